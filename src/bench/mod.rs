@@ -1,0 +1,3 @@
+//! Checks and times the operators.
+
+pub mod results;

@@ -1,0 +1,143 @@
+//! The result file's contents. `benches/peers` writes the same format.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use crate::error::named_choices;
+
+pub const FORMAT: &str = "wgsparse-results";
+pub const VERSION: u32 = 1;
+
+/// One run of `bench`, `check` or the peers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    pub format: String,
+    pub version: u32,
+    /// `wgsparse` or `pytorch`.
+    pub producer: String,
+    pub producer_version: String,
+    pub command: Vec<String>,
+    pub seed: u32,
+    pub preset: String,
+    /// False while the run goes on, and so in the file that an interrupted run leaves.
+    pub complete: bool,
+    /// Everything that ran; a row names its device by its place here.
+    pub devices: Vec<Device>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    pub name: String,
+    /// `discrete`, `integrated`, `virtual`, `software`, `other`, or `host` for the CPU references.
+    pub kind: String,
+    pub driver: String,
+    pub backend: String,
+    /// The best tier that the run allowed; each row names the one that ran.
+    pub tier: String,
+    pub features: Vec<String>,
+    /// Measured copy bandwidth, bytes read plus written.
+    pub copy_gb_per_s: Option<f64>,
+    /// Measured multiply-add rate of the best unit for each element type.
+    pub peak_tflop_per_s: BTreeMap<String, f64>,
+}
+
+/// One variant of one case.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub device: usize,
+    pub suite: String,
+    /// The case's dimensions by flag name. Equal maps are the same workload.
+    pub case: BTreeMap<String, String>,
+    pub variant: String,
+    pub status: Status,
+    /// Why the row was skipped, failed or is wrong.
+    pub reason: Option<String>,
+    /// In a peer's file: our variants that do the same job, the usual one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peer_of: Vec<String>,
+    pub tier: Option<String>,
+    /// Useful arithmetic and least memory traffic of one call.
+    pub flops: Option<f64>,
+    pub bytes: Option<f64>,
+    pub accuracy: Option<Accuracy>,
+    pub timing: Option<Timing>,
+    pub compile_ms: Option<f64>,
+    pub gate_ms: Option<f64>,
+    /// Facts about the case and its plan, such as group sizes, density, tiles and scratch bytes.
+    #[serde(default)]
+    pub facts: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Ok,
+    /// The case does not fit the device, or there is no device.
+    Skipped,
+    Error,
+    /// The gate found a wrong result.
+    Wrong,
+}
+named_choices!(Status, "status", { Ok => "ok", Skipped => "skipped", Error => "error", Wrong => "wrong" });
+
+/// How close the output that came nearest to its bound was to the reference.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Accuracy {
+    /// ‖out − ref‖ / ‖ref‖.
+    pub relative_error: f64,
+    /// What that may be; zero when bits are compared, absent when only elements are bounded.
+    pub bound: Option<f64>,
+    /// Elements compared, over all outputs.
+    pub elements: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Timestamps around back-to-back launches.
+    #[default]
+    Hot,
+    /// Timestamps around one launch, after a cache flush.
+    Cold,
+    /// The host's clock, from the call to the finished result.
+    Wall,
+}
+named_choices!(Mode, "timing mode", { Hot => "hot", Cold => "cold", Wall => "wall" });
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    pub mode: Mode,
+    /// The time of one call in each sample, in the order taken.
+    pub samples_ms: Vec<f64>,
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// Samples whose timestamps were zero or ran backwards.
+    #[serde(default)]
+    pub dropped: u32,
+    /// False when time ran out while the samples were still noisy or drifting.
+    pub settled: bool,
+    /// Device time by kernel, for an operator of several.
+    #[serde(default)]
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub median_ms: f64,
+    pub mean_ms: f64,
+    /// The sample standard deviation.
+    pub deviation_ms: f64,
+    pub min_ms: f64,
+    pub max_ms: f64,
+    pub q20_ms: f64,
+    pub q80_ms: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    pub ms: f64,
+}

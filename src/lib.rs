@@ -1,0 +1,27 @@
+//! Sparse operators of today's models, as WGSL compute shaders.
+
+#![deny(unsafe_code)]
+#![warn(missing_docs)]
+// The command uses internals that the library alone does not.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+mod dtype;
+mod error;
+mod host;
+mod random;
+mod shape;
+
+#[cfg(feature = "cli")]
+mod bench;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "cli")]
+mod files;
+#[cfg(feature = "cli")]
+mod report;
+
+pub use dtype::DType;
+pub use error::{Error, Result};
+pub use host::HostTensor;
+pub use wgpu;

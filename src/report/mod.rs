@@ -1,0 +1,1 @@
+//! Result files, tables, comparisons and plots.

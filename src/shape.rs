@@ -1,0 +1,48 @@
+//! Shape arithmetic and the checks that host and GPU tensors share.
+
+use crate::{DType, Error, Result};
+
+/// The bytes of a tightly packed tensor; an error if that overflows.
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    // An empty dimension must not hide an overflow among the others: rows are counted without it.
+    let bound = shape
+        .iter()
+        .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)))
+        .filter(|&bytes| bytes <= isize::MAX as usize / 16)
+        .ok_or_else(|| Error::invalid(format!("the shape {shape:?} is too large")))?;
+    Ok(if shape.contains(&0) { 0 } else { bound })
+}
+
+/// A tensor seen as a matrix: the last dimension is its columns, all others its rows.
+pub(crate) fn rows_and_cols(shape: &[usize]) -> (usize, usize) {
+    match shape.split_last() {
+        Some((&cols, outer)) => (outer.iter().product(), cols),
+        None => (1, 1),
+    }
+}
+
+/// What host and GPU tensors have in common.
+pub(crate) trait Shaped {
+    fn dtype_and_shape(&self) -> (DType, &[usize]);
+
+    /// The tensor's `N` dimensions; `form` names them for the error, as in `"[M, K]"`.
+    fn dims<const N: usize>(&self, name: &str, form: &str) -> Result<[usize; N]> {
+        let shape = self.dtype_and_shape().1;
+        shape
+            .try_into()
+            .map_err(|_| Error::tensor(name, format!("expected the shape {form}, got {shape:?}")))
+    }
+
+    /// Fails unless the tensor has exactly this type and shape.
+    fn require(&self, name: &str, dtype: DType, shape: &[usize]) -> Result<()> {
+        let (actual_dtype, actual_shape) = self.dtype_and_shape();
+        let problem = if actual_dtype != dtype {
+            format!("expected the type {dtype}, got {actual_dtype}")
+        } else if actual_shape != shape {
+            format!("expected the shape {shape:?}, got {actual_shape:?}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::tensor(name, problem))
+    }
+}
