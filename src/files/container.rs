@@ -1,0 +1,98 @@
+//! One tensor file of any format, recognised by its first bytes.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::{fs::File, sync::Arc};
+
+use super::array::Array;
+use super::numpy::{self, Npz};
+use super::printable;
+use super::safetensors::{self, Safetensors};
+use crate::host::SharedBytes;
+use crate::{Error, Result};
+
+enum Contents {
+    Safetensors(Safetensors),
+    Npz(Npz),
+    Npy(Array),
+}
+
+pub struct Container {
+    pub path: PathBuf,
+    /// Empty for an npy file, whose one tensor has no name.
+    pub names: Vec<String>,
+    contents: Contents,
+}
+
+impl Container {
+    pub fn open(path: &Path) -> Result<Self> {
+        let contents = read_contents(path);
+        let contents = contents.map_err(|problem| Error::file(path, printable(&problem)))?;
+        Ok(Self {
+            path: path.to_owned(),
+            names: match &contents {
+                Contents::Safetensors(file) => file.names(),
+                Contents::Npz(file) => file.names(),
+                Contents::Npy(_) => Vec::new(),
+            },
+            contents,
+        })
+    }
+
+    pub fn is_npy(&self) -> bool {
+        matches!(self.contents, Contents::Npy(_))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.names.iter().any(|name| name == key)
+    }
+
+    /// An npy file gives its tensor for any key.
+    pub fn read(&self, key: &str) -> Result<Array> {
+        let array = match &self.contents {
+            Contents::Safetensors(file) => file.read(key),
+            Contents::Npz(file) => file.read(key),
+            Contents::Npy(array) => Ok(array.clone()),
+        };
+        let explain = |problem| printable(&format!("tensor `{key}`: {problem}"));
+        array.map_err(|problem| Error::file(&self.path, explain(problem)))
+    }
+}
+
+fn read_contents(path: &Path) -> Result<Contents, String> {
+    let cannot_read = |error| format!("cannot read: {error}");
+    let file = File::open(path).map_err(cannot_read)?;
+    let mut start = Vec::new();
+    let first_bytes = (&file).take(32).read_to_end(&mut start);
+    first_bytes.map_err(cannot_read)?;
+    let whole = || map_or_read(&file, &start).map_err(cannot_read);
+    if numpy::recognises_npy(&start) {
+        numpy::read_npy(whole()?).map(Contents::Npy)
+    } else if safetensors::recognises(&start) {
+        Safetensors::open(whole()?).map(Contents::Safetensors)
+    } else if numpy::recognises_npz(&start) {
+        Npz::open(whole()?).map(Contents::Npz)
+    } else {
+        Err(match start.len() {
+            0 => "the file is empty".into(),
+            length @ 1..=8 => format!("the file is cut short: it holds only {length} bytes"),
+            _ if start.starts_with(b"version https://git-lfs") => {
+                "this is a Git LFS pointer; fetch the real file with `git lfs pull`".into()
+            }
+            _ => "this is not a safetensors, npy or npz file".into(),
+        })
+    }
+}
+
+/// Maps a regular file. A pipe is read to its end; `start` is what was taken from it already.
+fn map_or_read(mut file: &File, start: &[u8]) -> io::Result<SharedBytes> {
+    if file.metadata()?.is_file() {
+        // SAFETY: a map is sound while nothing changes the file. This crate replaces files only by
+        // renaming; like every reader of mapped weights, it trusts other programs not to rewrite one.
+        #[allow(unsafe_code)]
+        return Ok(Arc::new(unsafe { memmap2::Mmap::map(file) }?));
+    }
+    let mut bytes = start.to_vec();
+    file.read_to_end(&mut bytes)?;
+    Ok(Arc::new(bytes))
+}

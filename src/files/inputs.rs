@@ -1,0 +1,206 @@
+//! The tensors that `--input` arguments name.
+
+use std::path::Path;
+
+use super::array::{Array, Element};
+use super::container::Container;
+use super::printable;
+use crate::{DType, Error, HostTensor, Result};
+
+/// A checkpoint holds hundreds of names; past this many, an error lists the nearest.
+const MOST_NAMES_LISTED: usize = 40;
+
+/// One `NAME=FILE[:KEY]` argument.
+struct Named {
+    name: String,
+    file: Container,
+    key: String,
+}
+
+/// Tensors by name. Each is decoded only when it is asked for.
+pub struct Inputs {
+    named: Vec<Named>,
+    whole: Vec<Container>,
+    convert_to: Option<DType>,
+}
+
+impl Inputs {
+    /// Opens `FILE` and `NAME=FILE[:KEY]` arguments. Float tensors will be rounded to `convert_to`.
+    pub fn open(arguments: &[String], convert_to: Option<DType>) -> Result<Self> {
+        let (mut named, mut whole) = (Vec::new(), Vec::new());
+        for argument in arguments {
+            match split_name(argument) {
+                Some((name, source)) => named.push(Named::open(name, source)?),
+                None => whole.push(open_whole(argument)?),
+            }
+        }
+        Ok(Self {
+            named,
+            whole,
+            convert_to,
+        })
+    }
+
+    /// Fails on a `NAME=` argument that is none of `known`, which would be ignored otherwise.
+    pub fn check_names(&self, known: &[&str]) -> Result<()> {
+        let mut names = self.named.iter().map(|named| named.name.as_str());
+        let Some(unknown) = names.find(|name| !known.contains(name)) else {
+            return Ok(());
+        };
+        let taken = if known.is_empty() {
+            "none".to_owned()
+        } else {
+            known.join(", ")
+        };
+        let problem = format!("the operator has no such input; it takes {taken}");
+        Err(Error::tensor(unknown, problem))
+    }
+
+    pub fn float(&self, name: &str) -> Result<HostTensor> {
+        self.required(name, self.optional_float(name)?)
+    }
+
+    pub fn optional_float(&self, name: &str) -> Result<Option<HostTensor>> {
+        self.optional_as(name, self.convert_to)
+    }
+
+    /// A tensor that is f32 whatever the type of the others.
+    pub fn optional_f32(&self, name: &str) -> Result<Option<HostTensor>> {
+        self.optional_as(name, Some(DType::F32))
+    }
+
+    /// Any integer type, as i32.
+    pub fn index(&self, name: &str) -> Result<HostTensor> {
+        self.required(name, self.optional_index(name)?)
+    }
+
+    pub fn optional_index(&self, name: &str) -> Result<Option<HostTensor>> {
+        let array = self.find(name)?;
+        array.map(|array| array.to_index(name)).transpose()
+    }
+
+    /// Bool or any integer type, as i32 zeros and ones.
+    pub fn mask(&self, name: &str) -> Result<HostTensor> {
+        self.required(name, self.find(name)?)?.to_mask(name)
+    }
+
+    fn optional_as(&self, name: &str, convert_to: Option<DType>) -> Result<Option<HostTensor>> {
+        let Some(array) = self.find(name)? else {
+            return Ok(None);
+        };
+        let tensor = array.to_float(name, convert_to)?;
+        let dtype = tensor.dtype();
+        if array.element == Element::F64 {
+            eprintln!("note: tensor `{name}` is float64 and is read as {dtype}");
+        }
+        let overflows = array.overflows_in(dtype);
+        if overflows > 0 {
+            eprintln!(
+                "note: tensor `{name}`: {overflows} values overflow {dtype} and are infinite"
+            );
+        }
+        Ok(Some(tensor))
+    }
+
+    fn find(&self, name: &str) -> Result<Option<Array>> {
+        let named = self.named.iter().filter(|named| named.name == name);
+        let mut sources: Vec<_> = named.map(|named| (&named.file, &*named.key)).collect();
+        let mut advice = "give it once".to_owned();
+        if sources.is_empty() {
+            let holders = self.whole.iter().filter(|file| file.has(name));
+            sources.extend(holders.map(|file| (file, name)));
+            advice = format!("choose one with --input {name}=FILE");
+        }
+        match sources[..] {
+            [] => Ok(None),
+            [(file, key)] => file.read(key).map(Some),
+            [(first, _), (second, _), ..] => {
+                let (first, second) = (first.path.display(), second.path.display());
+                let problem = format!("it is given twice, by {first} and by {second}; {advice}");
+                Err(Error::tensor(name, problem))
+            }
+        }
+    }
+
+    fn required<T>(&self, name: &str, found: Option<T>) -> Result<T> {
+        found.ok_or_else(|| {
+            let named = self.named.iter().map(|named| &named.name);
+            let there = named.chain(self.whole.iter().flat_map(|file| &file.names));
+            let there = list_names(there, name);
+            let advice = format!("give it with --input {name}=FILE[:KEY]");
+            Error::tensor(name, format!("missing; the inputs hold {there}; {advice}"))
+        })
+    }
+}
+
+impl Named {
+    fn open(name: &str, source: &str) -> Result<Self> {
+        let (path, key) = split_key(source);
+        if path.is_empty() {
+            return Err(Error::tensor(name, "no file follows the `=`"));
+        }
+        let file = Container::open(Path::new(path))?;
+        let wanted = key.unwrap_or(name);
+        let key = match (key, &file.names[..]) {
+            (Some(key), _) if file.is_npy() => {
+                let problem = format!("an npy file holds one unnamed tensor; leave out `:{key}`");
+                return Err(Error::file(path, problem));
+            }
+            _ if file.is_npy() || file.has(wanted) => wanted,
+            (None, [only]) => only,
+            (_, names) => {
+                let there = list_names(names.iter(), wanted);
+                let advice = format!("choose one with {name}=FILE:KEY");
+                let problem = format!("no tensor `{wanted}`; the file holds {there}; {advice}");
+                return Err(Error::file(path, problem));
+            }
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            key: key.to_owned(),
+            file,
+        })
+    }
+}
+
+fn open_whole(path: &str) -> Result<Container> {
+    let file = Container::open(Path::new(path))?;
+    if file.is_npy() {
+        let problem = format!("an npy file does not name its tensor; use --input NAME={path}");
+        return Err(Error::file(path, problem));
+    }
+    Ok(file)
+}
+
+/// Splits `NAME=SOURCE`, unless the whole argument is a path.
+fn split_name(argument: &str) -> Option<(&str, &str)> {
+    let (name, source) = argument.split_once('=')?;
+    let is_name = !name.is_empty() && !name.contains(std::path::is_separator);
+    (is_name && !Path::new(argument).exists()).then_some((name, source))
+}
+
+/// Splits `FILE[:KEY]` after the longest path that exists: both parts may hold colons.
+fn split_key(source: &str) -> (&str, Option<&str>) {
+    let splits = source.rmatch_indices(':');
+    let splits = splits.map(|(at, _)| (&source[..at], Some(&source[at + 1..])));
+    let mut readings = std::iter::once((source, None)).chain(splits);
+    let existing = readings.find(|(path, _)| Path::new(path).exists());
+    existing.unwrap_or((source, None))
+}
+
+fn list_names<'a>(names: impl Iterator<Item = &'a String>, wanted: &str) -> String {
+    let mut names: Vec<String> = names.map(|name| printable(name)).collect();
+    names.sort();
+    names.dedup();
+    let left_out = names.len().saturating_sub(MOST_NAMES_LISTED);
+    if left_out > 0 {
+        let unlikeness = |name: &String| 1.0 - strsim::sorensen_dice(name, wanted);
+        names.sort_by_cached_key(|name| (unlikeness(name) * 1e6) as u32);
+        let nearest = names[..MOST_NAMES_LISTED].join(", ");
+        format!("{nearest} and {left_out} more")
+    } else if names.is_empty() {
+        "no tensors".to_owned()
+    } else {
+        names.join(", ")
+    }
+}
