@@ -1,3 +1,4 @@
 //! Checks and times the operators.
 
 pub mod results;
+pub mod statistics;

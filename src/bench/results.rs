@@ -1,6 +1,6 @@
 //! The result file's contents. `benches/peers` writes the same format.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
 
 use crate::error::named_choices;
@@ -43,13 +43,16 @@ pub struct Device {
     pub peak_tflop_per_s: BTreeMap<String, f64>,
 }
 
+/// A case's dimensions by flag name.
+pub type Case = BTreeMap<String, String>;
+
 /// One variant of one case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub device: usize,
     pub suite: String,
-    /// The case's dimensions by flag name. Equal maps are the same workload.
-    pub case: BTreeMap<String, String>,
+    /// Equal maps are the same workload.
+    pub case: Case,
     pub variant: String,
     pub status: Status,
     /// Why the row was skipped, failed or is wrong.
@@ -70,6 +73,42 @@ pub struct Row {
     pub facts: BTreeMap<String, String>,
 }
 
+impl Row {
+    /// The timing, if the result was right and a sample was kept.
+    pub fn timed(&self) -> Option<&Timing> {
+        self.timing.as_ref().filter(|timing| {
+            self.status == Status::Ok
+                && !timing.samples_ms.is_empty()
+                && timing.summary.median_ms > 0.0
+        })
+    }
+
+    pub fn tflop_per_s(&self) -> Option<f64> {
+        Some(self.per_second(self.flops)? / 1e12)
+    }
+
+    pub fn gb_per_s(&self) -> Option<f64> {
+        Some(self.per_second(self.bytes)? / 1e9)
+    }
+
+    fn per_second(&self, amount: Option<f64>) -> Option<f64> {
+        let rate = amount? / self.timed()?.summary.median_ms * 1e3;
+        (rate.is_finite() && rate > 0.0).then_some(rate)
+    }
+
+    /// The row's rate over the device's measured copy bandwidth.
+    pub fn share_of_copy(&self, device: &Device) -> Option<f64> {
+        let peak = device.copy_gb_per_s.filter(|&peak| peak > 0.0)?;
+        Some(self.gb_per_s()? / peak)
+    }
+
+    /// The row's rate over the device's measured multiply-add rate for the case's type.
+    pub fn share_of_multiply_add(&self, device: &Device) -> Option<f64> {
+        let peak = device.peak_tflop_per_s.get(self.case.get("dtype")?);
+        Some(self.tflop_per_s()? / peak.filter(|&&peak| peak > 0.0)?)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -87,11 +126,17 @@ named_choices!(Status, "status", { Ok => "ok", Skipped => "skipped", Error => "e
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Accuracy {
     /// ‖out − ref‖ / ‖ref‖.
+    #[serde(deserialize_with = "nan_from_null")]
     pub relative_error: f64,
     /// What that may be; zero when bits are compared, absent when only elements are bounded.
     pub bound: Option<f64>,
     /// Elements compared, over all outputs.
     pub elements: u64,
+}
+
+/// JSON has no NaN or infinity, so the error of a wrong result may have been written as `null`.
+fn nan_from_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
