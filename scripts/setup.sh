@@ -1,0 +1,148 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds or installs the tools, drivers and data that they need.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/wgsparse
+conda_prefix=$cache/lavapipe
+model_file=$cache/SmolLM2-135M-Instruct.safetensors
+
+note() { printf 'wgsparse: %s\n' "$*" >&2; }
+
+fail() {
+    note "error: $*"
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Prints the first argument that exists; the arguments are usually globs.
+first_existing() {
+    local path
+    for path; do
+        if [[ -e $path ]]; then
+            printf '%s\n' "$path"
+            return
+        fi
+    done
+    return 1
+}
+
+target_directory() {
+    cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/'
+}
+
+# Installs those of the Debian packages that are missing.
+apt_install() {
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ! have apt-get; then
+        note "without apt-get, install the equivalent of: ${missing[*]}"
+        return 1
+    fi
+    if (($(id -u) != 0)); then
+        if ! have sudo; then
+            note "without sudo, have root run: apt-get install ${missing[*]}"
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    note "installing ${missing[*]}"
+    # One unreachable package source fails the update but seldom the installation.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# require COMMAND PACKAGE…: installs the packages unless the command is there.
+require() {
+    have "$1" || apt_install "${@:2}" || fail "$1 is missing"
+}
+
+require_rust() {
+    have cargo || fail "cargo is not on PATH; install Rust first"
+    require cc gcc libc6-dev
+}
+
+# download URL FILE [SHA256]: FILE appears only when it is whole.
+download() {
+    local url=$1 file=$2 sha256=${3:-} part=$2.$$.part
+    have curl || apt_install curl ca-certificates || return 1
+    mkdir -p "${file%/*}" || return 1
+    note "downloading $url"
+    if curl --fail --location --silent --show-error --retry 3 --connect-timeout 20 --output "$part" "$url"; then
+        if [[ -z $sha256 || $(sha256sum <"$part") == "$sha256 "* ]]; then
+            mv "$part" "$file"
+            return
+        fi
+        note "the download's SHA-256 is not $sha256"
+    fi
+    rm -f "$part"
+    return 1
+}
+
+has_gpu_device() { first_existing /dev/nvidia[0-9]* /dev/dri/renderD* /dev/dxg >/dev/null; }
+
+has_chosen_vulkan_driver() { [[ -n ${VK_DRIVER_FILES:-}${VK_ICD_FILENAMES:-}${VK_ADD_DRIVER_FILES:-} ]]; }
+
+# Looks for a driver manifest where the Vulkan loader does.
+has_vulkan_driver() {
+    local roots root
+    has_chosen_vulkan_driver && return
+    IFS=: read -ra roots <<<"${XDG_CONFIG_HOME:-$HOME/.config}:${XDG_CONFIG_DIRS:-/etc/xdg}:/etc:${XDG_DATA_HOME:-$HOME/.local/share}:${XDG_DATA_DIRS:-/usr/local/share:/usr/share}"
+    for root in "${roots[@]}"; do
+        first_existing "$root"/vulkan/icd.d/*.json >/dev/null && return
+    done
+    return 1
+}
+
+# Only ever adds drivers, and selects none, so a real GPU stays in view.
+offer_vulkan_driver() {
+    [[ $(uname -s) == Linux ]] || return 0
+    if has_vulkan_driver; then
+        if have apt-get; then apt_install libvulkan1 || note "the Vulkan loader may be missing"; fi
+        return 0
+    fi
+    note "no Vulkan driver found: setting up Mesa's drivers, among them lavapipe, which runs shaders on the CPU"
+    apt_install libvulkan1 mesa-vulkan-drivers || note "lavapipe could not be set up"
+    if has_gpu_device; then
+        note "this machine has a GPU; if it goes unused, \`wgsparse devices\` says why"
+    fi
+}
+
+system_lavapipe() { first_existing /usr/share/vulkan/icd.d/lvp_icd{".$(uname -m)",}.json; }
+
+conda_lavapipe() { first_existing "$conda_prefix"/share/vulkan/icd.d/lvp_icd*.json; }
+
+# Prints a conda client, fetching micromamba if the machine has none.
+conda_client() {
+    local platform client=$cache/micromamba
+    type -P micromamba || type -P mamba || type -P conda || {
+        if [[ ! -x $client ]]; then
+            platform=linux-$(uname -m)
+            download "https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-${platform/x86_/}" \
+                "$client" && chmod +x "$client" || return 1
+        fi
+        printf '%s\n' "$client"
+    }
+}
+
+# Lavapipe 26 has cooperative matrices, and only a recent spirv-val knows bf16.
+install_conda_lavapipe() {
+    local client
+    if conda_lavapipe >/dev/null && [[ -x $conda_prefix/bin/spirv-val ]]; then return; fi
+    note "setting up lavapipe 26 and spirv-val in $conda_prefix"
+    client=$(conda_client) || return 1
+    rm -rf "$conda_prefix"
+    "$client" create --yes --quiet --prefix "$conda_prefix" --override-channels --channel conda-forge \
+        'mesa-lavapipe=26' 'spirv-tools>=2025.2' >&2
+}
+
+download_model() {
+    [[ -f $model_file ]] && return
+    local hub=${HF_ENDPOINT:-https://huggingface.co}
+    download "${hub%/}/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/model.safetensors" "$model_file" \
+        5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c
+}

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Runs the tests on two versions of lavapipe and on the machine's GPU if it has one, then checks the
+# OpenGL back end. With CI=true, anything that cannot be set up is an error instead of a skip.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+source scripts/setup.sh
+
+(($# == 0)) || fail "scripts/test.sh takes no arguments; for some tests only, use \`cargo test FILTER\`"
+
+skipped=()
+test_flags=(--include-ignored)
+# One selection for every step: another would change naga's features and rebuild wgpu.
+targets=(--locked --lib --bins --tests --examples)
+
+# skip WHAT CAUSE
+skip() {
+    [[ ${CI:-} != true ]] || fail "$2, and CI must not skip $1"
+    note "skipping $1: $2"
+    skipped+=("$1: $2")
+}
+
+# on_driver MANIFEST TIER COMMAND…: the tests assert that the driver offers the tier.
+on_driver() { VK_DRIVER_FILES=$1 VK_ICD_FILENAMES=$1 WGSPARSE_TEST_TIER=$2 "${@:3}"; }
+
+require_rust
+has_vulkan_driver || note "no Vulkan driver found: setting up lavapipe, which runs shaders on the CPU"
+
+manifests=() tiers=()
+if install_conda_lavapipe && manifest=$(conda_lavapipe); then
+    manifests+=("$manifest") tiers+=(matrix)
+    PATH=$conda_prefix/bin:$PATH
+else
+    skip "the matrix tier on lavapipe and the needs_spirv_val tests" "lavapipe 26 could not be set up"
+    test_flags+=(--skip needs_spirv_val)
+fi
+
+apt_install libvulkan1 mesa-vulkan-drivers || true
+if manifest=$(system_lavapipe); then
+    manifests+=("$manifest") tiers+=(portable)
+else
+    skip "the system's lavapipe" "it could not be installed"
+fi
+((${#manifests[@]})) || fail "no lavapipe could be set up; \`cargo test\` runs on the machine's own driver"
+
+has_egl=true
+if ! apt_install libegl1 libegl-mesa0 libgl1-mesa-dri; then
+    skip "the OpenGL check" "Mesa's EGL could not be installed"
+    has_egl=false
+fi
+
+if download_model; then
+    export WGSPARSE_TEST_MODEL=$model_file
+else
+    skip "the needs_model tests" "the model could not be downloaded"
+    test_flags+=(--skip needs_model)
+fi
+
+cargo test "${targets[@]}" --no-run
+run_tests=(cargo test "${targets[@]}" --no-fail-fast -- "${test_flags[@]}")
+for i in "${!manifests[@]}"; do
+    note "testing on lavapipe with the ${tiers[i]} tier (${manifests[i]})"
+    on_driver "${manifests[i]}" "${tiers[i]}" "${run_tests[@]}"
+done
+if has_gpu_device || has_chosen_vulkan_driver; then
+    note "testing on this machine's own driver"
+    "${run_tests[@]}"
+fi
+
+note "testing the documentation's examples"
+on_driver "${manifests[0]}" "${tiers[0]}" cargo test --locked --doc
+
+if $has_egl; then
+    note "checking the OpenGL back end"
+    "$(target_directory)/debug/wgsparse" check --backend gl
+fi
+
+for what in "${skipped[@]}"; do note "skipped $what"; done
+note "all tests that ran have passed"
