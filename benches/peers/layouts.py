@@ -1,0 +1,41 @@
+"""Block layouts, the same as wgsparse builds."""
+
+import functools
+import math
+
+import torch
+
+WORD = 0xFFFF_FFFF
+# Blocks stored on each side of the diagonal in the banded layout.
+BAND_REACH = 1
+
+
+def mix(x: torch.Tensor) -> torch.Tensor:
+    """`mix` of src/random.rs. Products stay within an int64 when the factors are signed words."""
+    x = ((x ^ (x >> 16)) * 0x7FEB_352D) & WORD
+    x = ((x ^ (x >> 15)) * (0x846C_A68B - 2**32)) & WORD
+    return x ^ (x >> 16)
+
+
+def random_bits(seed: int, row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
+    """`bits` of src/random.rs."""
+    return mix((mix(mix(torch.tensor(seed)) ^ row) + column * 0x9E37_79B9) & WORD)
+
+
+@functools.cache
+def block_mask(layout: str, blocks: int, density: float, seed: int) -> torch.Tensor:
+    """The stored ones of blocks × blocks, on the CPU."""
+    column = torch.arange(blocks)
+    row = column[:, None]
+    if layout == "diagonal":
+        return row == column
+    if layout == "causal":
+        return row >= column
+    if layout == "banded":
+        return (row - column).abs() <= BAND_REACH
+    # Halves round up, as in Rust.
+    count = max(1, math.floor(density * (blocks * blocks) + 0.5))
+    smallest = random_bits(seed, row, column).flatten().argsort(stable=True)[:count]
+    mask = torch.zeros(blocks * blocks, dtype=torch.bool)
+    mask[smallest] = True
+    return mask.view(blocks, blocks)

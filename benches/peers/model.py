@@ -1,0 +1,118 @@
+"""What a suite declares: dimensions, variants, and how to build a case's workload."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from accuracy import Check
+from tensors import DTYPES
+from timing import Call, Timing
+
+# Values by flag name, as typed: `wgsparse compare` matches rows by these strings.
+Case = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Dimension:
+    name: str
+    # Without defaults, a dimension is part of a case only when its flag is given.
+    defaults: tuple[str, ...]
+    allowed: str
+    accepts: Callable[[str], bool]
+
+
+def number(
+    name: str, *defaults: float, low: float = 1, high: float = math.inf, whole: bool = True
+) -> Dimension:
+    def accepts(text: str) -> bool:
+        try:
+            return low <= (int(text) if whole else float(text)) <= high
+        except ValueError:
+            return False
+
+    kind = "whole numbers" if whole else "numbers"
+    allowed = f"{kind} from {low}" + (f" to {high}" if high < math.inf else "")
+    return Dimension(name, tuple(map(str, defaults)), allowed, accepts)
+
+
+def choice(name: str, *defaults: str, also: tuple[str, ...] = ()) -> Dimension:
+    choices = list(dict.fromkeys(defaults + also))
+    return Dimension(name, defaults, ", ".join(choices), lambda text: text in choices)
+
+
+def dtypes(*defaults: str) -> Dimension:
+    return choice("dtype", *defaults, also=tuple(DTYPES))
+
+
+def integers(case: Case, *names: str) -> list[int]:
+    return [int(case[name]) for name in names]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    # The variants of wgsparse that do the same job, the usual one first.
+    peer_of: tuple[str, ...]
+    # Whether the first call compiles kernels.
+    compiles: bool = False
+
+
+@dataclass
+class Workload:
+    call: Call
+    # Holds what `call` returned against float64.
+    check: Callable[[Any], Check]
+    sample: Callable[[Call], Timing]
+    # Useful arithmetic and least memory traffic of one call.
+    flops: int | None = None
+    bytes: int | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    dimensions: tuple[Dimension, ...]
+    variants: tuple[Variant, ...]
+    # Takes the case, the variant's name and the seed.
+    build: Callable[[Case, str, int], Workload]
+    # Dimensions that the peer does not depend on: one measurement serves all their values.
+    ignores: tuple[str, ...] = ()
+
+    def has_dimension(self, name: str) -> bool:
+        return any(dimension.name == name for dimension in self.dimensions)
+
+    def cases(self, chosen: dict[str, list[str]]) -> list[Case]:
+        """Every combination of the chosen values, or of the defaults where none are chosen."""
+        axes = []
+        for dimension in self.dimensions:
+            values = chosen.get(dimension.name, dimension.defaults)
+            for value in values:
+                if not dimension.accepts(value):
+                    raise ValueError(
+                        f"--{dimension.name} {value!r}: {self.name} takes {dimension.allowed}"
+                    )
+            if values:
+                axes.append([(dimension.name, value) for value in values])
+        return [dict(pairs) for pairs in itertools.product(*axes)]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One variant of one case: a row of the result file."""
+
+    suite: Suite
+    case: Case
+    variant: Variant
+    seed: int
+
+    @property
+    def work(self) -> str:
+        """Names what is measured; jobs that differ only in ignored dimensions share it."""
+        used = (f"{k}={v}" for k, v in self.case.items() if k not in self.suite.ignores)
+        return " ".join((self.suite.name, self.variant.name, *used))
+
+    def build(self) -> Workload:
+        return self.suite.build(self.case, self.variant.name, self.seed)
