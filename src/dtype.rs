@@ -40,9 +40,7 @@ impl DType {
 
     pub(crate) fn require_float(self) -> crate::Result<()> {
         match self {
-            DType::I32 => Err(Error::invalid(
-                "the element type must be f32, f16 or bf16, not i32",
-            )),
+            DType::I32 => Err(Error::invalid("the element type must be f32, f16 or bf16, not i32")),
             _ => Ok(()),
         }
     }
@@ -61,11 +59,7 @@ impl DType {
         // `half` drops the low bits of an f64 before it rounds, which breaks near-ties wrongly.
         let step = self.ulp(value);
         let rounded = (value / step).round_ties_even() * step;
-        if rounded.abs() > largest {
-            f64::INFINITY.copysign(value)
-        } else {
-            rounded
-        }
+        if rounded.abs() > largest { f64::INFINITY.copysign(value) } else { rounded }
     }
 
     /// One unit in the last place at `value`; at zero, the subnormal step.

@@ -53,17 +53,11 @@ impl Error {
     }
 
     pub(crate) fn tensor(name: &str, problem: impl Display) -> Self {
-        Error::InvalidTensor {
-            name: name.to_owned(),
-            problem: problem.to_string(),
-        }
+        Error::InvalidTensor { name: name.to_owned(), problem: problem.to_string() }
     }
 
     pub(crate) fn file(path: impl AsRef<std::path::Path>, problem: impl Display) -> Self {
-        Error::File {
-            path: path.as_ref().to_owned(),
-            problem: problem.to_string(),
-        }
+        Error::File { path: path.as_ref().to_owned(), problem: problem.to_string() }
     }
 }
 
@@ -72,10 +66,7 @@ pub(crate) fn parse_choice<T: Display + Copy>(what: &str, name: &str, choices: &
     let names: Vec<String> = choices.iter().map(T::to_string).collect();
     match names.iter().position(|choice| choice == name) {
         Some(index) => Ok(choices[index]),
-        None => Err(Error::invalid(format!(
-            "unknown {what} `{name}`; use one of {}",
-            names.join(", ")
-        ))),
+        None => Err(Error::invalid(format!("unknown {what} `{name}`; use one of {}", names.join(", ")))),
     }
 }
 

@@ -47,11 +47,7 @@ impl HostTensor {
     pub fn random(dtype: DType, shape: &[usize], seed: u32, deviation: f32) -> Result<Self> {
         dtype.require_float()?;
         byte_count(dtype, shape)?;
-        Ok(Self {
-            dtype,
-            shape: shape.to_vec(),
-            contents: Contents::Generated(Normal::new(seed, deviation)),
-        })
+        Ok(Self { dtype, shape: shape.to_vec(), contents: Contents::Generated(Normal::new(seed, deviation)) })
     }
 
     pub(crate) fn from_f64(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Self> {
@@ -91,11 +87,7 @@ impl HostTensor {
                 "a {dtype} tensor of shape {shape:?} takes {needed} bytes, but {given} were given"
             )));
         }
-        Ok(Self {
-            dtype,
-            shape: shape.to_vec(),
-            contents: Contents::Stored(bytes, range),
-        })
+        Ok(Self { dtype, shape: shape.to_vec(), contents: Contents::Stored(bytes, range) })
     }
 
     /// The element type.

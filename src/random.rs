@@ -25,10 +25,7 @@ pub(crate) struct Normal {
 impl Normal {
     pub fn new(seed: u32, deviation: f32) -> Self {
         let steps_per_deviation = 65536.0 * (8.0f32 + 1.0 / 12.0).sqrt();
-        Self {
-            seed,
-            unit: deviation / steps_per_deviation,
-        }
+        Self { seed, unit: deviation / steps_per_deviation }
     }
 
     pub fn at(self, row: u32, col: u32) -> f32 {
@@ -46,13 +43,7 @@ mod tests {
     fn moments_are_those_of_a_normal_distribution() {
         let normal = Normal::new(7, 2.0);
         let values = (0..500).flat_map(|row| (0..500).map(move |col| normal.at(row, col)));
-        let moment = |power| {
-            values
-                .clone()
-                .map(|v| f64::from(v).powi(power))
-                .sum::<f64>()
-                / 25e4
-        };
+        let moment = |power| values.clone().map(|v| f64::from(v).powi(power)).sum::<f64>() / 25e4;
         assert!(moment(1).abs() < 0.02);
         assert!((moment(2) - 4.0).abs() < 0.05);
         assert!((moment(4) / 16.0 - 3.0).abs() < 0.15);

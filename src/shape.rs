@@ -28,9 +28,7 @@ pub(crate) trait Shaped {
     /// The tensor's `N` dimensions; `form` names them for the error, as in `"[M, K]"`.
     fn dims<const N: usize>(&self, name: &str, form: &str) -> Result<[usize; N]> {
         let shape = self.dtype_and_shape().1;
-        shape
-            .try_into()
-            .map_err(|_| Error::tensor(name, format!("expected the shape {form}, got {shape:?}")))
+        shape.try_into().map_err(|_| Error::tensor(name, format!("expected the shape {form}, got {shape:?}")))
     }
 
     /// Fails unless the tensor has exactly this type and shape.

@@ -85,11 +85,7 @@ impl Array {
                 element.reverse();
             }
         }
-        Ok(Self {
-            range: 0..bytes.len(),
-            bytes: Arc::new(bytes),
-            ..self
-        })
+        Ok(Self { range: 0..bytes.len(), bytes: Arc::new(bytes), ..self })
     }
 
     /// Rounds to `convert_to`; without it, float64 becomes f32 and other types stay mapped.

@@ -10,10 +10,7 @@ use crate::{Error, Result};
 /// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
 ///
 /// A symbolic link is followed and stays a link. A device or a pipe is written in place.
-pub fn write_atomically(
-    path: &Path,
-    write: impl FnOnce(&mut File) -> io::Result<()>,
-) -> Result<()> {
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let attempt = || match Target::of(path)? {
         Target::Stream => write(&mut open_stream(path)?),
         Target::File(target) => {
@@ -105,9 +102,8 @@ fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
         let problem = format!("the directory {} does not exist", directory.display());
         return Err(io::Error::other(problem));
     }
-    let temporary = tempfile::Builder::new()
-        .prefix(".wgsparse-")
-        .make_in(directory, |path| File::create_new(path))?;
+    let temporary =
+        tempfile::Builder::new().prefix(".wgsparse-").make_in(directory, |path| File::create_new(path))?;
     if target.exists() {
         // A rename would replace even a file that is protected against writing.
         let existing = File::options().write(true).open(target)?;

@@ -34,11 +34,7 @@ impl Inputs {
                 None => whole.push(open_whole(argument)?),
             }
         }
-        Ok(Self {
-            named,
-            whole,
-            convert_to,
-        })
+        Ok(Self { named, whole, convert_to })
     }
 
     /// Fails on a `NAME=` argument that is none of `known`, which would be ignored otherwise.
@@ -47,11 +43,7 @@ impl Inputs {
         let Some(unknown) = names.find(|name| !known.contains(name)) else {
             return Ok(());
         };
-        let taken = if known.is_empty() {
-            "none".to_owned()
-        } else {
-            known.join(", ")
-        };
+        let taken = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         let problem = format!("the operator has no such input; it takes {taken}");
         Err(Error::tensor(unknown, problem))
     }
@@ -95,9 +87,7 @@ impl Inputs {
         }
         let overflows = array.overflows_in(dtype);
         if overflows > 0 {
-            eprintln!(
-                "note: tensor `{name}`: {overflows} values overflow {dtype} and are infinite"
-            );
+            eprintln!("note: tensor `{name}`: {overflows} values overflow {dtype} and are infinite");
         }
         Ok(Some(tensor))
     }
@@ -155,11 +145,7 @@ impl Named {
                 return Err(Error::file(path, problem));
             }
         };
-        Ok(Self {
-            name: name.to_owned(),
-            key: key.to_owned(),
-            file,
-        })
+        Ok(Self { name: name.to_owned(), key: key.to_owned(), file })
     }
 }
 

@@ -84,12 +84,8 @@ impl Header {
 
     /// The array whose data lies in `bytes` from `start` on.
     fn into_array(self, bytes: SharedBytes, start: usize) -> Result<Array, String> {
-        let stored = Array {
-            element: self.element,
-            shape: self.shape,
-            bytes,
-            range: start..start + self.data_length,
-        };
+        let stored =
+            Array { element: self.element, shape: self.shape, bytes, range: start..start + self.data_length };
         let array = stored.reorder(self.big_endian, self.column_major);
         array.map_err(|error| error.to_string())
     }
@@ -123,9 +119,7 @@ fn screen(header: &str) -> Result<(), String> {
     let tuple = header.rsplit(['(', '[']).next().unwrap_or_default();
     let sizes = tuple.split(|character: char| !character.is_ascii_digit());
     let mut sizes = sizes.filter(|digits| !digits.is_empty());
-    let count = sizes.try_fold(1u64, |count, size| {
-        count.checked_mul(size.parse::<u64>().ok()?.max(1))
-    });
+    let count = sizes.try_fold(1u64, |count, size| count.checked_mul(size.parse::<u64>().ok()?.max(1)));
     let problem = "its header claims a shape of more than 2^64 elements";
     count.map(drop).ok_or(problem.to_owned())
 }
@@ -173,11 +167,7 @@ impl Npz {
                         save a PyTorch checkpoint as safetensors first"
                 .into());
         }
-        Ok(Self {
-            bytes,
-            archive,
-            members,
-        })
+        Ok(Self { bytes, archive, members })
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -227,9 +217,7 @@ pub fn type_string(dtype: DType) -> Option<&'static str> {
 
 pub fn write_npz(output: impl Write + Seek, tensors: &[(&str, HostTensor)]) -> io::Result<()> {
     let mut archive = ZipWriter::new(output);
-    let options = SimpleFileOptions::default()
-        .compression_method(CompressionMethod::Stored)
-        .large_file(true);
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, tensor) in tensors {
         let scalar = type_string(tensor.dtype()).and_then(|name| name.parse().ok());
         let scalar = scalar.ok_or(io::ErrorKind::Unsupported)?;

@@ -37,20 +37,12 @@ impl Safetensors {
             .map_err(|error| format!("the safetensors header is damaged: {error}"))?;
         let (claimed, held) = (metadata.data_len(), data.len());
         if claimed != held {
-            let fault = if claimed > held {
-                "cut short"
-            } else {
-                "too long"
-            };
+            let fault = if claimed > held { "cut short" } else { "too long" };
             return Err(format!(
                 "the file is {fault}: its header claims {claimed} bytes of data, but it holds {held}"
             ));
         }
-        Ok(Self {
-            data_start: PREFIX + header.len(),
-            bytes,
-            metadata,
-        })
+        Ok(Self { data_start: PREFIX + header.len(), bytes, metadata })
     }
 
     pub fn names(&self) -> Vec<String> {

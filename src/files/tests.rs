@@ -172,12 +172,7 @@ fn claims_beyond_the_file_are_refused() {
 
 #[test]
 fn no_cut_file_is_read_and_no_damaged_archive_gives_other_values() {
-    for file in [
-        "single.safetensors",
-        "ramp.npy",
-        "types.npz",
-        "compressed.npz",
-    ] {
+    for file in ["single.safetensors", "ramp.npy", "types.npz", "compressed.npz"] {
         let bytes = fs::read(fixture(file)).unwrap();
         let step = if file.ends_with("npz") { 7 } else { 1 };
         for at in (1..bytes.len()).step_by(step) {

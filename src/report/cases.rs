@@ -41,19 +41,13 @@ impl<'a> Dimensions<'a> {
         let cases = distinct(cases);
         let changes = |key: &String| {
             let neighbours = cases.windows(2);
-            neighbours
-                .filter(|w| w[0].get(key) != w[1].get(key))
-                .count()
+            neighbours.filter(|w| w[0].get(key) != w[1].get(key)).count()
         };
         let keys: BTreeSet<_> = cases.iter().flat_map(|case| case.keys()).collect();
-        let (mut varying, constant): (Vec<_>, Vec<_>) =
-            keys.into_iter().partition(|key| changes(key) > 0);
+        let (mut varying, constant): (Vec<_>, Vec<_>) = keys.into_iter().partition(|key| changes(key) > 0);
         varying.sort_by_cached_key(|key| changes(key));
         let constant = cases.first().map(|case| describe(case, constant));
-        Self {
-            constant: constant.unwrap_or_default(),
-            varying,
-        }
+        Self { constant: constant.unwrap_or_default(), varying }
     }
 }
 
@@ -67,11 +61,7 @@ pub fn describe<'a>(case: &Case, keys: impl IntoIterator<Item = &'a String>) -> 
 /// The name, with the back end and driver that are known.
 pub fn describe_device(device: &Device) -> String {
     let details = join_present([&device.backend, &device.driver], ", ");
-    if details.is_empty() {
-        device.name.clone()
-    } else {
-        format!("{} ({details})", device.name)
-    }
+    if details.is_empty() { device.name.clone() } else { format!("{} ({details})", device.name) }
 }
 
 /// Joins the parts that are not empty.

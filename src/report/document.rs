@@ -45,11 +45,7 @@ impl Grid {
     fn add(&mut self, title: &str, is_numeric: bool, cells: impl Iterator<Item = Option<String>>) {
         let cells: Vec<String> = cells.map(Option::unwrap_or_default).collect();
         if cells.iter().any(|cell| !cell.is_empty()) {
-            self.columns.push(Column {
-                title: title.to_owned(),
-                is_numeric,
-                cells,
-            });
+            self.columns.push(Column { title: title.to_owned(), is_numeric, cells });
         }
     }
 

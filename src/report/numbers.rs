@@ -38,9 +38,5 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn error(value: f64) -> String {
-    if value == 0.0 {
-        "0".to_owned()
-    } else {
-        format!("{value:.1e}")
-    }
+    if value == 0.0 { "0".to_owned() } else { format!("{value:.1e}") }
 }

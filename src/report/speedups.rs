@@ -18,10 +18,8 @@ fn baselines(suite: &str) -> &'static [&'static str] {
 
 /// Adds the speed-up columns for the rows of one suite on one device.
 pub fn add_columns(grid: &mut Grid, suite: &str, rows: &[&Row]) {
-    let timings: HashMap<_, _> = rows
-        .iter()
-        .filter_map(|row| Some(((&row.case, row.variant.as_str()), row.timed()?)))
-        .collect();
+    let timings: HashMap<_, _> =
+        rows.iter().filter_map(|row| Some(((&row.case, row.variant.as_str()), row.timed()?))).collect();
     // The baseline's summary and the row's own, if they were timed alike.
     let both = |baseline, row: &Row| -> Option<(Summary, Summary)> {
         let (base, own) = (timings.get(&(&row.case, baseline))?, row.timed()?);
@@ -40,9 +38,7 @@ pub fn add_columns(grid: &mut Grid, suite: &str, rows: &[&Row]) {
         grid.numbers("deviation", rows, |r| Some(time(summary(r)?.deviation_ms)));
         let pair = |row: &Row| both("cpu-upload", row).filter(|_| row.variant == "gpu");
         grid.numbers("cpu-upload / gpu", rows, |row| pair(row).map(by_median));
-        grid.numbers("by mean", rows, |row| {
-            pair(row).map(|(base, own)| factor(base.mean_ms / own.mean_ms))
-        });
+        grid.numbers("by mean", rows, |row| pair(row).map(|(base, own)| factor(base.mean_ms / own.mean_ms)));
         grid.text("medians", rows, |row| {
             let (base, own) = pair(row)?;
             let gap = (base.median_ms - own.median_ms).abs();

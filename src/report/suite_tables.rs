@@ -45,10 +45,7 @@ pub fn suite_blocks(suite: &str, device: &Device, rows: &[&Row]) -> Vec<Block> {
 }
 
 fn add_timing_columns(grid: &mut Grid, device: &Device, rows: &[&Row]) {
-    let modes = distinct(
-        rows.iter()
-            .filter_map(|r| Some(r.timed()?.mode.to_string())),
-    );
+    let modes = distinct(rows.iter().filter_map(|r| Some(r.timed()?.mode.to_string())));
     if modes.len() > 1 {
         grid.text("mode", rows, |row| Some(row.timed()?.mode.to_string()));
     }
@@ -62,27 +59,17 @@ fn add_timing_columns(grid: &mut Grid, device: &Device, rows: &[&Row]) {
     // The larger share is that of the limit which the row is nearer to.
     grid.numbers("of peak", rows, |row| {
         let (copy, math) = (row.share_of_copy(device), row.share_of_multiply_add(device));
-        let (share, peak) = if math > copy {
-            (math?, "math")
-        } else {
-            (copy?, "copy")
-        };
+        let (share, peak) = if math > copy { (math?, "math") } else { (copy?, "copy") };
         Some(format!("{} {peak}", numbers::percent(share)))
     });
 }
 
 fn add_accuracy_columns(grid: &mut Grid, rows: &[&Row]) {
-    grid.numbers("error", rows, |row| {
-        Some(numbers::error(row.accuracy.as_ref()?.relative_error))
-    });
+    grid.numbers("error", rows, |row| Some(numbers::error(row.accuracy.as_ref()?.relative_error)));
     // A check has the room for more.
     if rows.iter().all(|row| row.timing.is_none()) {
-        grid.numbers("bound", rows, |row| {
-            Some(describe_bound(row.accuracy.as_ref()?.bound))
-        });
-        grid.numbers("elements", rows, |row| {
-            Some(row.accuracy.as_ref()?.elements.to_string())
-        });
+        grid.numbers("bound", rows, |row| Some(describe_bound(row.accuracy.as_ref()?.bound)));
+        grid.numbers("elements", rows, |row| Some(row.accuracy.as_ref()?.elements.to_string()));
     }
 }
 
@@ -97,10 +84,7 @@ pub fn describe_bound(bound: Option<f64>) -> String {
 /// Long text goes under the table, each text once; rows refer to it by number.
 fn add_notes_column(grid: &mut Grid, rows: &[&Row], suite_facts: &Facts) -> Option<Block> {
     let cases = group_by(rows.iter().copied(), |row| &row.case);
-    let case_facts: HashMap<_, _> = cases
-        .iter()
-        .map(|(case, rows)| (*case, shared_facts(rows)))
-        .collect();
+    let case_facts: HashMap<_, _> = cases.iter().map(|(case, rows)| (*case, shared_facts(rows))).collect();
     let mut notes: Vec<String> = Vec::new();
     grid.text("notes", rows, |row| {
         let facts = row.facts.iter();
@@ -135,9 +119,7 @@ fn add_notes_column(grid: &mut Grid, rows: &[&Row], suite_facts: &Facts) -> Opti
 fn shared_facts<'a>(rows: &[&'a Row]) -> Facts<'a> {
     let ran = || rows.iter().filter(|row| row.status == Status::Ok);
     let candidates = ran().take(1).flat_map(|row| &row.facts);
-    candidates
-        .filter(|(key, value)| ran().all(|row| row.facts.get(*key) == Some(value)))
-        .collect()
+    candidates.filter(|(key, value)| ran().all(|row| row.facts.get(*key) == Some(value))).collect()
 }
 
 fn describe_facts(facts: Facts) -> String {
@@ -160,9 +142,7 @@ fn describe_stages(row: &Row) -> String {
 
 /// The timing mode, and the time spent before timing began.
 fn describe_method(rows: &[&Row]) -> String {
-    let modes = rows
-        .iter()
-        .filter_map(|r| Some(r.timed()?.mode.to_string()));
+    let modes = rows.iter().filter_map(|r| Some(r.timed()?.mode.to_string()));
     let modes = distinct(modes).join(" and ");
     let total = |what: &str, ms: fn(&Row) -> Option<f64>| {
         let total = rows.iter().filter_map(|row| ms(row)).reduce(|a, b| a + b)?;

@@ -16,11 +16,7 @@ pub fn row(suite: &str, case: &str, variant: &str, samples_ms: &[f64]) -> Row {
         tier: Some("matrix".into()),
         flops: Some(2e9),
         bytes: Some(1e6),
-        accuracy: Some(Accuracy {
-            relative_error: 1.5e-3,
-            bound: Some(4e-3),
-            elements: 640,
-        }),
+        accuracy: Some(Accuracy { relative_error: 1.5e-3, bound: Some(4e-3), elements: 640 }),
         timing: Some(Timing {
             samples_ms: samples_ms.to_vec(),
             summary: summarize(samples_ms),
@@ -34,13 +30,7 @@ pub fn row(suite: &str, case: &str, variant: &str, samples_ms: &[f64]) -> Row {
 }
 
 pub fn failed(row: Row, status: Status, reason: &str) -> Row {
-    Row {
-        status,
-        reason: Some(reason.into()),
-        timing: None,
-        accuracy: None,
-        ..row
-    }
+    Row { status, reason: Some(reason.into()), timing: None, accuracy: None, ..row }
 }
 
 pub fn results(rows: Vec<Row>) -> Results {
@@ -95,10 +85,7 @@ fn grouped() -> Results {
     }
     let timing = rows[4].timing.as_mut().unwrap();
     (timing.settled, timing.dropped) = (false, 2);
-    let stage = |name: &str, ms| Stage {
-        name: name.into(),
-        ms,
-    };
+    let stage = |name: &str, ms| Stage { name: name.into(), ms };
     timing.stages = vec![stage("map", 0.25), stage("gemm", 0.75)];
     results(rows)
 }
@@ -186,9 +173,7 @@ fn names_stay_text() {
 #[test]
 fn numbers_keep_three_digits_across_units() {
     let times = [0.00005, 0.0021, 0.9996, 9.996, 153.4, 12000.0].map(numbers::time);
-    let expected = [
-        "50.0 ns", "2.10 µs", "1.00 ms", "10.0 ms", "153 ms", "12.0 s",
-    ];
+    let expected = ["50.0 ns", "2.10 µs", "1.00 ms", "10.0 ms", "153 ms", "12.0 s"];
     assert_eq!(times, expected);
     assert_eq!(numbers::significant(3035.4), "3035");
 }
@@ -218,10 +203,7 @@ fn bad_files_are_named_with_their_cause() {
     let assert_refused = |text: &str, cause: &str| {
         fs::write(&path, text).unwrap();
         let message = store::load(&path).unwrap_err().to_string();
-        assert!(
-            message.contains("bad.json") && message.contains(cause),
-            "{message}"
-        );
+        assert!(message.contains("bad.json") && message.contains(cause), "{message}");
     };
     for length in (1..good.len()).step_by(13) {
         assert_refused(&good[..length], "cut short");
