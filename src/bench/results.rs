@@ -1,9 +1,10 @@
 //! The result file's contents. `benches/peers` writes the same format.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use crate::error::named_choices;
+pub use crate::reference::Accuracy;
 
 pub const FORMAT: &str = "wgsparse-results";
 pub const VERSION: u32 = 1;
@@ -77,9 +78,7 @@ impl Row {
     /// The timing, if the result was right and a sample was kept.
     pub fn timed(&self) -> Option<&Timing> {
         self.timing.as_ref().filter(|timing| {
-            self.status == Status::Ok
-                && !timing.samples_ms.is_empty()
-                && timing.summary.median_ms > 0.0
+            self.status == Status::Ok && !timing.samples_ms.is_empty() && timing.summary.median_ms > 0.0
         })
     }
 
@@ -121,23 +120,6 @@ pub enum Status {
     Wrong,
 }
 named_choices!(Status, "status", { Ok => "ok", Skipped => "skipped", Error => "error", Wrong => "wrong" });
-
-/// How close the output that came nearest to its bound was to the reference.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Accuracy {
-    /// ‖out − ref‖ / ‖ref‖.
-    #[serde(deserialize_with = "nan_from_null")]
-    pub relative_error: f64,
-    /// What that may be; zero when bits are compared, absent when only elements are bounded.
-    pub bound: Option<f64>,
-    /// Elements compared, over all outputs.
-    pub elements: u64,
-}
-
-/// JSON has no NaN or infinity, so the error of a wrong result may have been written as `null`.
-fn nan_from_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

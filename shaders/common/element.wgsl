@@ -1,0 +1,83 @@
+// The element type. Memory moves in chunks of 16 bytes, and arithmetic is f32.
+
+const PER_CHUNK = {{ 8 if dtype in ["f16", "bf16"] else 4 }}u;
+
+// Eight neighbours in a row, four to a column of the matrix.
+alias Values = mat2x4<f32>;
+
+// By the bits, since some drivers compile as if there were no NaN.
+fn is_nan(value: f32) -> bool { return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u; }
+
+// Replaces all but the first `count` values with zero.
+fn keep_first(values: Values, count: u32) -> Values {
+    let place = vec4(0u, 1u, 2u, 3u);
+    return Values(
+        select(vec4(0.0), values[0], place < vec4(count)),
+        select(vec4(0.0), values[1], place + 4u < vec4(count)),
+    );
+}
+
+#if dtype in ["f16", "bf16"]
+fn unpack_pair(word: u32) -> vec2<f32> {
+    #if dtype == "f16"
+    return unpack2x16float(word);
+    #else
+    return bitcast<vec2<f32>>(vec2(word << 16u, word & 0xffff0000u));
+    #endif
+}
+
+// Rounds to nearest even.
+fn pack_pair(pair: vec2<f32>) -> u32 {
+    #if native_rounding and dtype == "f16"
+    return pack2x16float(pair);
+    #elif native_rounding
+    // f16 becomes bfloat16 when this shader is compiled.
+    return bitcast<u32>(vec2<f16>(pair));
+    #else
+    let bits = bitcast<vec2<u32>>(pair);
+    let size = bits & vec2(0x7fffffffu);
+    #if dtype == "bf16"
+    let rounded = (bits + 0x7fffu + ((bits >> vec2(16u)) & vec2(1u))) >> vec2(16u);
+    #else
+    let normal = (size - 0x38000000u + 0xfffu + ((size >> vec2(13u)) & vec2(1u))) >> vec2(13u);
+    let subnormal = vec2<u32>(round(bitcast<vec2<f32>>(min(size, vec2(0x38800000u))) * 16777216.0));
+    let magnitude = select(min(normal, vec2(0x7c00u)), subnormal, size < vec2(0x38800000u));
+    let rounded = magnitude | ((bits >> vec2(16u)) & vec2(0x8000u));
+    #endif
+    let halves = select(rounded, vec2(0x7fffu), size > vec2(0x7f800000u));
+    return halves.x | (halves.y << 16u);
+    #endif
+}
+
+fn unpack(chunk: vec4<u32>) -> Values {
+    return Values(
+        vec4(unpack_pair(chunk.x), unpack_pair(chunk.y)),
+        vec4(unpack_pair(chunk.z), unpack_pair(chunk.w)),
+    );
+}
+
+fn pack(values: Values) -> vec4<u32> {
+    return vec4(pack_pair(values[0].xy), pack_pair(values[0].zw), pack_pair(values[1].xy), pack_pair(values[1].zw));
+}
+
+// The values that the element type would store.
+fn round_to_element(values: vec4<f32>) -> vec4<f32> {
+    return vec4(unpack_pair(pack_pair(values.xy)), unpack_pair(pack_pair(values.zw)));
+}
+
+// Zeroes all but a chunk's first `count` elements.
+fn mask_chunk(chunk: vec4<u32>, count: u32) -> vec4<u32> {
+    let place = vec4(0u, 2u, 4u, 6u);
+    let low = select(vec4(0u), vec4(0xffffu), place < vec4(count));
+    return chunk & select(low, vec4(0xffffffffu), place + 1u < vec4(count));
+}
+#else
+// A chunk of f32 fills only the first four values.
+fn unpack(chunk: vec4<u32>) -> Values { return Values(bitcast<vec4<f32>>(chunk), vec4(0.0)); }
+fn pack(values: Values) -> vec4<u32> { return bitcast<vec4<u32>>(values[0]); }
+fn round_to_element(values: vec4<f32>) -> vec4<f32> { return values; }
+
+fn mask_chunk(chunk: vec4<u32>, count: u32) -> vec4<u32> {
+    return select(vec4(0u), chunk, vec4(0u, 1u, 2u, 3u) < vec4(count));
+}
+#endif

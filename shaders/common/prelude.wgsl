@@ -1,0 +1,21 @@
+// Comes before every shader.
+#set uses_matrices = tiling is defined and tiling.fragment is defined
+#if uses_matrices or (dtype == "bf16" and native_rounding)
+enable f16;
+#endif
+#if uses_matrices
+enable wgpu_cooperative_matrix;
+// naga cannot see that a branch on a tile, or on a subgroup's number, is uniform within a subgroup.
+diagnostic(off, derivative_uniformity);
+#endif
+
+// Entry 0 describes the grid, and each later one a tensor.
+@group(0) @binding(1) var<uniform> placements: array<vec4<u32>, {{ tensor_count + 1 }}>;
+
+// A workgroup's number in a grid that may be folded. Folding adds a few past group_count().
+fn group_index(id: vec3<u32>) -> u32 { return id.y * placements[0].x + id.x; }
+fn group_count() -> u32 { return placements[0].y; }
+
+fn div_ceil(value: u32, divisor: u32) -> u32 { return (value + divisor - 1u) / divisor; }
+
+#include "common/element.wgsl"

@@ -1,0 +1,46 @@
+// The matrix units' multiply-add rate: sums = turns * (terms * transpose(terms)), with nothing loaded in the loop.
+// `terms` is four fragments tall and one wide. Each subgroup computes the whole product, and stores its own copy.
+
+struct Params { turns: u32 }
+@group(0) @binding(0) var<uniform> params: Params;
+{{ input("terms") }}
+{{ output("sums", "f32") }}
+
+#set side = tiling.fragment
+const SIDE = {{ side }}u;
+const SUBGROUPS = {{ subgroups }}u;
+var<workgroup> stage: array<vec4<f16>, SIDE * SIDE>;
+
+@compute @workgroup_size({{ subgroups * subgroup_max }})
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(local_invocation_index) thread: u32,
+    @builtin(subgroup_id) subgroup: u32,
+) {
+    if thread < SIDE * SIDE / 2u {
+        let chunk = load_terms(thread);
+        stage[2u * thread] = bitcast<vec4<f16>>(chunk.xy);
+        stage[2u * thread + 1u] = bitcast<vec4<f16>>(chunk.zw);
+    }
+    workgroupBarrier();
+    if subgroup >= SUBGROUPS || group_index(group) >= group_count() { return; }
+    #for i in range(4)
+    let left{{ i }} = coopLoadT<coop_mat{{ side }}x{{ side }}<f16, A>>(&stage[{{ i }}u * SIDE * SIDE / 4u], SIDE / 4u);
+    let right{{ i }} = coopLoad<coop_mat{{ side }}x{{ side }}<f16, B>>(&stage[{{ i }}u * SIDE * SIDE / 4u], SIDE / 4u);
+    #endfor
+    #for i in range(16)
+    var sum{{ i }} = coop_mat{{ side }}x{{ side }}<f32, C>();
+    #endfor
+    for (var turn = 0u; turn < params.turns; turn++) {
+        #for i in range(16)
+        sum{{ i }} = coopMultiplyAdd(left{{ i // 4 }}, right{{ i % 4 }}, sum{{ i }});
+        #endfor
+    }
+    let first_row = (group_index(group) * SUBGROUPS + subgroup) * 4u * SIDE;
+    let pitch = sums_pitch();
+    #for i in range(16)
+    let done{{ i }} = sum{{ i }};
+    let address{{ i }} = sums_row(first_row + {{ i // 4 }}u * SIDE) + {{ i % 4 }}u * SIDE;
+    coopStoreT(done{{ i }}, &sums[address{{ i }}], pitch);
+    #endfor
+}

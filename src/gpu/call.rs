@@ -1,0 +1,267 @@
+//! One call of an operator: its checked tensors, and the dispatches that it records.
+
+use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
+use super::{Context, Kernel, Tensor};
+use crate::shape::Shaped;
+use crate::{DType, Error, Result};
+
+/// Everything is validated while a call is put together, so a failed one records nothing.
+pub(crate) struct Call {
+    context: Context,
+    arguments: Vec<Argument>,
+    dispatches: Vec<Dispatch>,
+}
+
+struct Argument {
+    name: &'static str,
+    tensor: Tensor,
+    written: bool,
+}
+
+struct Dispatch {
+    name: &'static str,
+    pipeline: wgpu::ComputePipeline,
+    bindings: wgpu::BindGroup,
+    grid: [u32; 2],
+}
+
+impl Call {
+    pub fn new(context: &Context) -> Self {
+        Self { context: context.clone(), arguments: Vec::new(), dispatches: Vec::new() }
+    }
+
+    /// Checks a tensor that the operator reads.
+    pub fn input(
+        &mut self,
+        name: &'static str,
+        tensor: &Tensor,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<()> {
+        tensor.require(name, dtype, shape)?;
+        self.admit(Argument { name, tensor: tensor.clone(), written: false })
+    }
+
+    /// Checks a tensor that the operator writes.
+    pub fn output(
+        &mut self,
+        name: &'static str,
+        tensor: &Tensor,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<()> {
+        tensor.require(name, dtype, shape)?;
+        self.admit(Argument { name, tensor: tensor.clone(), written: true })
+    }
+
+    fn admit(&mut self, new: Argument) -> Result<()> {
+        for old in self.arguments.iter().filter(|old| old.written || new.written) {
+            let pairs = old.tensor.pieces.iter().flat_map(|a| new.tensor.pieces.iter().map(move |b| (a, b)));
+            for (a, b) in pairs.filter(|(a, b)| a.buffer == b.buffer) {
+                if old.written != new.written {
+                    let problem = format!(
+                        "shares a buffer with `{}`; an output needs a buffer that holds no input",
+                        old.name
+                    );
+                    return Err(Error::tensor(new.name, problem));
+                }
+                if a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end {
+                    return Err(Error::tensor(new.name, format!("overlaps the output `{}`", old.name)));
+                }
+            }
+        }
+        self.arguments.push(new);
+        Ok(())
+    }
+
+    /// Starts a dispatch of `groups` workgroups; with none, it is left out.
+    pub fn launch<'a>(&'a mut self, kernel: &'a Kernel, groups: usize) -> Launch<'a> {
+        Launch { call: self, kernel, groups, tensors: Vec::new(), params: Vec::new() }
+    }
+
+    /// Appends the dispatches of a call that follows this one.
+    pub fn then(mut self, next: Call) -> Self {
+        self.dispatches.extend(next.dispatches);
+        self
+    }
+
+    /// Records every dispatch in one compute pass.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        self.context.check_alive()?;
+        let descriptor = wgpu::ComputePassDescriptor { label: Some("wgsparse"), timestamp_writes: None };
+        self.encode(&mut encoder.begin_compute_pass(&descriptor));
+        Ok(())
+    }
+
+    pub fn encode(&self, pass: &mut wgpu::ComputePass) {
+        (0..self.dispatches.len()).for_each(|index| self.encode_one(pass, index));
+    }
+
+    pub fn encode_one(&self, pass: &mut wgpu::ComputePass, index: usize) {
+        let Dispatch { pipeline, bindings, grid, .. } = &self.dispatches[index];
+        pass.set_pipeline(pipeline);
+        pass.set_bind_group(0, bindings, &[]);
+        pass.dispatch_workgroups(grid[0], grid[1], 1);
+    }
+
+    /// The kernel of each dispatch.
+    pub fn kernel_names(&self) -> Vec<&'static str> {
+        self.dispatches.iter().map(|dispatch| dispatch.name).collect()
+    }
+}
+
+/// A value for a member of a shader's `params`.
+pub(crate) trait Word {
+    /// Its 32 bits, if it has no more.
+    fn word(self) -> Option<u32>;
+}
+
+impl Word for usize {
+    fn word(self) -> Option<u32> {
+        self.try_into().ok()
+    }
+}
+
+impl Word for u32 {
+    fn word(self) -> Option<u32> {
+        Some(self)
+    }
+}
+
+impl Word for f32 {
+    fn word(self) -> Option<u32> {
+        Some(self.to_bits())
+    }
+}
+
+impl Word for bool {
+    fn word(self) -> Option<u32> {
+        Some(self.into())
+    }
+}
+
+/// A dispatch being described. Tensors and parameters are matched to the shader's by name;
+/// those that this variant of the shader does not declare are ignored.
+#[must_use = "a launch does nothing until it is added"]
+pub(crate) struct Launch<'a> {
+    call: &'a mut Call,
+    kernel: &'a Kernel,
+    groups: usize,
+    tensors: Vec<(&'static str, &'a Tensor)>,
+    params: Vec<(&'static str, Option<u32>)>,
+}
+
+impl<'a> Launch<'a> {
+    pub fn bind(mut self, name: &'static str, tensor: &'a Tensor) -> Self {
+        self.tensors.push((name, tensor));
+        self
+    }
+
+    pub fn bind_optional(mut self, name: &'static str, tensor: Option<&'a Tensor>) -> Self {
+        self.tensors.extend(tensor.map(|tensor| (name, tensor)));
+        self
+    }
+
+    pub fn param(mut self, name: &'static str, value: impl Word) -> Self {
+        self.params.push((name, value.word()));
+        self
+    }
+
+    pub fn add(self) -> Result<()> {
+        if self.groups == 0 {
+            return Ok(());
+        }
+        let context = &self.call.context;
+        let program = &self.kernel.program;
+        let compiled = program.compiled()?;
+        let grid = fold_grid(self.groups, context.capabilities().grid_width)
+            .ok_or_else(|| self.too_large(&format!("{} workgroups", self.groups)))?;
+
+        let params = self.param_words()?;
+        let mut placements = vec![grid[0], self.groups as u32, 0, 0];
+        let mut storage = Vec::new();
+        for slot in &program.slots {
+            let tensor = self.find(&self.tensors, &slot.name)?;
+            placements.extend(self.placement_words(slot, tensor)?);
+            // Bindings that a shorter tensor leaves over repeat its last piece, and are never read.
+            let pieces = tensor.pieces.iter().chain(tensor.pieces.last().into_iter().cycle());
+            storage.extend((slot.first_binding..).zip(pieces.take(slot.pieces).map(|piece| piece.binding())));
+        }
+        let bindings = context.guarded(|| {
+            let uniforms = [
+                (PARAMS_BINDING, context.uniform(&params)?),
+                (PLACEMENTS_BINDING, context.uniform(&placements)?),
+            ];
+            let uniforms =
+                uniforms.iter().map(|(binding, buffer)| (*binding, buffer.as_entire_buffer_binding()));
+            let entries = uniforms.chain(storage).map(|(binding, buffer)| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(buffer),
+            });
+            Ok(context.device().create_bind_group(&wgpu::BindGroupDescriptor {
+                label: Some(self.kernel.name),
+                layout: &compiled.layout,
+                entries: &entries.collect::<Vec<_>>(),
+            }))
+        })?;
+        self.call.dispatches.push(Dispatch {
+            name: self.kernel.name,
+            pipeline: compiled.pipeline.clone(),
+            bindings,
+            grid,
+        });
+        Ok(())
+    }
+
+    fn find<T: Copy>(&self, given: &[(&str, T)], name: &str) -> Result<T> {
+        let found = given.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        found.ok_or_else(|| {
+            Error::Validation(format!("{} was launched without `{name}`", self.kernel.program.path))
+        })
+    }
+
+    fn too_large(&self, what: &str) -> Error {
+        Error::Unsupported(format!("the kernel `{}` cannot count {what} in 32 bits", self.kernel.name))
+    }
+
+    fn param_words(&self) -> Result<Vec<u32>> {
+        let members = &self.kernel.program.params;
+        let length = members.last().map_or(1, |(_, place)| place + 1);
+        let mut words = vec![0; length.next_multiple_of(4)];
+        for (name, place) in members {
+            words[*place] =
+                self.find(&self.params, name)?.ok_or_else(|| self.too_large(&format!("`{name}`")))?;
+        }
+        Ok(words)
+    }
+
+    /// The tensor's first address, row pitch and piece length, in the units the shader addresses it in.
+    fn placement_words(&self, slot: &Slot, tensor: &Tensor) -> Result<[u32; 4]> {
+        if tensor.pieces.len() > slot.pieces {
+            // The caller knows the tensor by its name in the operator, not in the shader.
+            let mut arguments = self.call.arguments.iter();
+            let argument = arguments.find(|known| known.tensor.pieces[0].buffer == tensor.pieces[0].buffer);
+            return Err(Error::Unsupported(format!(
+                "tensor `{}` spans {} bindings of at most {} bytes, but the kernel `{}` takes {}",
+                argument.map_or(slot.name.as_str(), |argument| argument.name),
+                tensor.pieces.len(),
+                self.call.context.capabilities().binding_bytes,
+                self.kernel.name,
+                slot.pieces
+            )));
+        }
+        let pitch = tensor.row_pitch() / slot.unit;
+        let span = tensor.piece_rows() * pitch;
+        if (span * slot.pieces).word().is_none() {
+            return Err(self.too_large(&format!("the addresses of `{}`", slot.name)));
+        }
+        Ok([tensor.first_row * pitch, pitch, span, tensor.rows()].map(|word| word as u32))
+    }
+}
+
+/// Folds a count of workgroups into rows of at most `widest`, with few to spare.
+pub(super) fn fold_grid(groups: usize, widest: usize) -> Option<[u32; 2]> {
+    let height = groups.div_ceil(widest);
+    let width = groups.div_ceil(height);
+    (height <= widest && width * height <= u32::MAX as usize).then_some([width as u32, height as u32])
+}

@@ -1,0 +1,180 @@
+//! Parses, checks and compiles assembled shaders, once each.
+
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use std::sync::{Arc, OnceLock};
+
+use super::context::lock;
+use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
+use super::{Context, Shader, Tier, bf16};
+use crate::{DType, Error, Result};
+
+/// A planned kernel. It can be launched once its planner has been built.
+#[derive(Clone)]
+pub(crate) struct Kernel {
+    pub(super) name: &'static str,
+    pub(super) program: Arc<Program>,
+}
+
+pub(super) struct Program {
+    pub path: &'static str,
+    pub source: String,
+    pub slots: Vec<Slot>,
+    /// The members of `params`, with their places in words.
+    pub params: Vec<(String, usize)>,
+    pub tier: Tier,
+    pub threads: usize,
+    pub workgroup_bytes: usize,
+    /// Whether its `f16` stands for bfloat16.
+    pub retyped: bool,
+    compiled: OnceLock<Compiled>,
+}
+
+pub(super) struct Compiled {
+    pub pipeline: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+}
+
+impl Program {
+    /// The context's one program for this shader and these constants.
+    pub fn cached(context: &Context, shader: &Shader) -> Result<Arc<Self>> {
+        let key = format!("{:?}", (shader.path, shader.dtype, &shader.constants, &shader.pieces));
+        if let Some(program) = lock(&context.shared.programs).get(&key) {
+            return Ok(Arc::clone(program));
+        }
+        let program = Arc::new(Self::new(shader)?);
+        Ok(Arc::clone(lock(&context.shared.programs).entry(key).or_insert(program)))
+    }
+
+    fn new(shader: &Shader) -> Result<Self> {
+        let (source, slots) = shader.assemble()?;
+        let (module, _) = parse(shader.path, &source)?;
+        let has_type =
+            |wanted: fn(&naga::TypeInner) -> bool| module.types.iter().any(|(_, ty)| wanted(&ty.inner));
+        let tier = if has_type(|ty| matches!(ty, naga::TypeInner::CooperativeMatrix { .. })) {
+            Tier::Matrix
+        } else if Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module).is_ok() {
+            Tier::Portable
+        } else {
+            Tier::Subgroup
+        };
+        let mut params = Vec::new();
+        let mut workgroup_bytes = 0;
+        for (_, variable) in module.global_variables.iter() {
+            let ty = &module.types[variable.ty].inner;
+            match (variable.space, variable.name.as_deref(), ty) {
+                (naga::AddressSpace::WorkGroup, ..) => {
+                    workgroup_bytes += (ty.size(module.to_ctx()) as usize).next_multiple_of(16);
+                }
+                (_, Some("params"), naga::TypeInner::Struct { members, .. }) => {
+                    let place =
+                        |m: &naga::StructMember| (m.name.clone().unwrap_or_default(), m.offset as usize / 4);
+                    params = members.iter().map(place).collect();
+                }
+                _ => {}
+            }
+        }
+        let sizes = module.entry_points.iter().flat_map(|entry| entry.workgroup_size);
+        Ok(Self {
+            path: shader.path,
+            slots,
+            params,
+            tier,
+            threads: sizes.product::<u32>() as usize,
+            workgroup_bytes,
+            retyped: shader.dtype == Some(DType::Bf16)
+                && has_type(|ty| ty.scalar() == Some(naga::Scalar::F16)),
+            source,
+            compiled: OnceLock::new(),
+        })
+    }
+
+    pub fn compiled(&self) -> Result<&Compiled> {
+        self.compiled
+            .get()
+            .ok_or_else(|| Error::Validation(format!("{} was launched before it was built", self.path)))
+    }
+
+    pub fn compile(&self, context: &Context) -> Result<()> {
+        if self.compiled.get().is_none() {
+            let compiled = context.guarded(|| self.create_pipeline(context.device()))?;
+            self.compiled.get_or_init(|| compiled);
+        }
+        Ok(())
+    }
+
+    pub fn bf16_spirv(&self) -> Result<Vec<u32>> {
+        let (module, info) = parse(self.path, &self.source)?;
+        bf16::compile(&module, &info)
+    }
+
+    fn create_module(&self, device: &wgpu::Device) -> Result<wgpu::ShaderModule> {
+        let label = Some(self.path);
+        if self.retyped {
+            let entry = wgpu::PassthroughShaderEntryPoint {
+                name: "main".into(),
+                workgroup_size: (self.threads as u32, 1, 1),
+            };
+            let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+                label,
+                spirv: Some(self.bf16_spirv()?.into()),
+                entry_points: vec![entry].into(),
+                ..Default::default()
+            };
+            // SAFETY: naga validated the module, the retyping keeps it valid, and the device has the
+            // extension. Its accesses are in bounds as those of the trusted modules below are.
+            return Ok(unsafe { device.create_shader_module_passthrough(descriptor) });
+        }
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label,
+            source: wgpu::ShaderSource::Wgsl(self.source.as_str().into()),
+        };
+        // SAFETY: naga's checks cost a tenth of a product's speed. Without them the shaders stay in bounds
+        // because calls validate every shape, and shaders clamp every index that they read.
+        Ok(unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) })
+    }
+
+    fn create_pipeline(&self, device: &wgpu::Device) -> Result<Compiled> {
+        let uniforms =
+            [PARAMS_BINDING, PLACEMENTS_BINDING].map(|binding| (binding, wgpu::BufferBindingType::Uniform));
+        let tensors = self.slots.iter().flat_map(|slot| {
+            let ty = wgpu::BufferBindingType::Storage { read_only: !slot.writable };
+            (slot.first_binding..).take(slot.pieces).map(move |binding| (binding, ty))
+        });
+        let entries = uniforms.into_iter().chain(tensors).map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        });
+        let label = Some(self.path);
+        let entries: Vec<_> = entries.collect();
+        let layout =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: 0,
+        });
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&pipeline_layout),
+            module: &self.create_module(device)?,
+            entry_point: Some("main"),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        Ok(Compiled { pipeline, layout })
+    }
+}
+
+pub(super) fn parse(path: &str, source: &str) -> Result<(naga::Module, ModuleInfo)> {
+    let module = naga::front::wgsl::parse_str(source)
+        .map_err(|error| Error::Validation(error.emit_to_string_with_path(source, path)))?;
+    let info = Validator::new(ValidationFlags::all(), Capabilities::all())
+        .validate(&module)
+        .map_err(|error| Error::Validation(error.emit_to_string_with_path(source, path)))?;
+    Ok((module, info))
+}

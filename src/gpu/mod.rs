@@ -1,0 +1,38 @@
+//! The GPU layer: devices, tensors, shaders and dispatches. All of the library's `unsafe` is here.
+
+#![allow(unsafe_code)]
+
+mod adapter;
+mod bf16;
+mod call;
+mod capabilities;
+mod context;
+mod kernel;
+mod placement;
+mod planner;
+mod rounding;
+mod shader;
+mod tensor;
+mod timestamps;
+mod transfer;
+mod tuning;
+mod vulkan;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use adapter::{describe_driver, list_adapters};
+pub(crate) use call::Call;
+pub(crate) use capabilities::Capabilities;
+pub use capabilities::Tier;
+pub use context::{Context, ContextOptions};
+pub(crate) use kernel::Kernel;
+pub(crate) use placement::Placement;
+pub(crate) use planner::{Decision, Planner, Scratch};
+pub use planner::{KernelPlan, Plan};
+pub(crate) use shader::Shader;
+pub use tensor::Tensor;
+pub(crate) use tensor::row_segments;
+pub(crate) use timestamps::Timestamps;
+pub(crate) use transfer::Filler;
+pub(crate) use tuning::TuningFile;

@@ -1,0 +1,255 @@
+//! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
+
+use rayon::prelude::*;
+use std::fmt::{self, Display};
+use std::sync::{Arc, OnceLock};
+
+use super::kernel::Program;
+use super::{Capabilities, Context, Kernel, Placement, Shader, Tensor, Tier, describe_driver};
+use crate::{DType, Error, Result};
+
+/// What an operator will run and allocate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The highest tier among the kernels.
+    pub tier: Tier,
+    /// The kernels, in the order they first run.
+    pub kernels: Vec<KernelPlan>,
+    /// GPU memory that the operator holds besides the caller's tensors.
+    pub scratch_bytes: u64,
+    /// Why the shape, type or device misses a faster path.
+    pub notes: Vec<String>,
+    pub(crate) decisions: Vec<Decision>,
+}
+
+/// One kernel of a [`Plan`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelPlan {
+    /// What it does.
+    pub name: String,
+    /// The tier it uses.
+    pub tier: Tier,
+    /// Its tile or other work split, in words; empty for a kernel that has none to choose.
+    pub tile: String,
+}
+
+/// A choice that tuning may override.
+#[derive(Clone, Debug)]
+pub(crate) struct Decision {
+    pub class: String,
+    pub chosen: String,
+    pub candidates: Vec<String>,
+}
+
+/// A tensor that the operator owns. It exists once its planner has been built.
+#[derive(Clone)]
+pub(crate) struct Scratch {
+    dtype: DType,
+    shape: Vec<usize>,
+    pieces: usize,
+    tensor: Arc<OnceLock<Tensor>>,
+}
+
+impl Scratch {
+    pub fn pieces(&self) -> usize {
+        self.pieces
+    }
+}
+
+impl std::ops::Deref for Scratch {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        self.tensor.get().expect("an operator is handed out only after its planner is built")
+    }
+}
+
+pub(crate) struct Planner {
+    context: Context,
+    dtype: DType,
+    programs: Vec<Arc<Program>>,
+    scratch: Vec<Scratch>,
+    plan: Plan,
+}
+
+impl Planner {
+    pub fn new(context: &Context, dtype: DType) -> Self {
+        let plan = Plan {
+            tier: Tier::Portable,
+            kernels: Vec::new(),
+            scratch_bytes: 0,
+            notes: Vec::new(),
+            decisions: Vec::new(),
+        };
+        Self { context: context.clone(), dtype, programs: Vec::new(), scratch: Vec::new(), plan }
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn capabilities(&self) -> &Capabilities {
+        self.context.capabilities()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Assembles a shader and checks it against the device's limits.
+    ///
+    /// Every template sees `dtype`, `native_rounding`, and `subgroup_min` and `subgroup_max`,
+    /// which are 0 where subgroups are not available.
+    pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
+        let dtype = *shader.dtype.get_or_insert(self.dtype);
+        if !shader.constants.contains_key("native_rounding") {
+            shader = shader.with("native_rounding", self.context.rounds_natively(dtype)?);
+        }
+        let capabilities = self.context.capabilities();
+        let (least, most) = capabilities.subgroup_sizes.clone().unwrap_or(0..=0).into_inner();
+        let shader = shader.with("subgroup_min", least).with("subgroup_max", most);
+        let program = Program::cached(&self.context, &shader)?;
+
+        let bindings: usize = program.slots.iter().map(|slot| slot.pieces).sum();
+        if let Some(widest) =
+            program.slots.iter().max_by_key(|slot| slot.pieces).filter(|slot| slot.pieces > 1)
+            && bindings > capabilities.storage_bindings
+        {
+            return Err(Error::Unsupported(format!(
+                "tensor `{}` spans {} bindings of {} bytes, so the kernel `{}` needs {bindings}; the device allows {}",
+                widest.name,
+                widest.pieces,
+                capabilities.binding_bytes,
+                shader.name,
+                capabilities.storage_bindings
+            )));
+        }
+        for (needed, allowed, what) in [
+            (bindings, capabilities.storage_bindings, "storage bindings"),
+            (program.threads, capabilities.workgroup_threads, "threads a workgroup"),
+            (program.workgroup_bytes, capabilities.workgroup_bytes, "bytes of workgroup memory"),
+        ] {
+            if needed > allowed {
+                return Err(Error::Unsupported(format!(
+                    "the kernel `{}` needs {needed} {what}; the device allows {allowed}",
+                    shader.name
+                )));
+            }
+        }
+
+        self.plan.tier = self.plan.tier.max(program.tier);
+        self.plan.kernels.push(KernelPlan {
+            name: shader.name.into(),
+            tier: program.tier,
+            tile: shader.detail,
+        });
+        if !self.programs.iter().any(|known| Arc::ptr_eq(known, &program)) {
+            self.programs.push(Arc::clone(&program));
+        }
+        Ok(Kernel { name: shader.name, program })
+    }
+
+    /// How a tensor of this type and shape will be laid out; the error names it.
+    pub fn placement(&self, name: &str, dtype: DType, shape: &[usize]) -> Result<Placement> {
+        Placement::new(self.capabilities(), dtype, shape, None)
+            .map_err(|error| Error::Unsupported(format!("tensor `{name}`: {error}")))
+    }
+
+    /// The bindings that a tensor of the plan's type spans, for [`Shader::spanning`].
+    pub fn pieces(&self, name: &str, shape: &[usize]) -> Result<usize> {
+        Ok(self.placement(name, self.dtype, shape)?.pieces())
+    }
+
+    pub fn scratch(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Scratch> {
+        let placement = self.placement(name, dtype, shape)?;
+        self.plan.scratch_bytes += placement.bytes() as u64;
+        let scratch =
+            Scratch { dtype, shape: shape.to_vec(), pieces: placement.pieces(), tensor: Arc::default() };
+        self.scratch.push(scratch.clone());
+        Ok(scratch)
+    }
+
+    /// Says why a faster path is missed.
+    pub fn note(&mut self, note: impl Display) {
+        let note = note.to_string();
+        if !self.plan.notes.contains(&note) {
+            self.plan.notes.push(note);
+        }
+    }
+
+    /// The tuned choice for `class` if it is among `candidates`, which must all be valid; else `default`.
+    ///
+    /// A class names a kernel and a coarse shape. Choices are stored as they print.
+    pub fn choose<T: Display>(
+        &mut self,
+        class: impl Display,
+        default: T,
+        candidates: impl IntoIterator<Item = T>,
+    ) -> T {
+        let class = format!("{class} {} {}", self.dtype, self.context.tier());
+        let mut options = vec![default];
+        let mut names = vec![options[0].to_string()];
+        for candidate in candidates {
+            if !names.contains(&candidate.to_string()) {
+                names.push(candidate.to_string());
+                options.push(candidate);
+            }
+        }
+        let tuned = self.context.choices.get(&class);
+        let index = names.iter().position(|name| Some(name) == tuned).unwrap_or(0);
+        if self.plan.decisions.iter().all(|decision| decision.class != class) {
+            self.plan.decisions.push(Decision { class, chosen: names[index].clone(), candidates: names });
+        }
+        options.swap_remove(index)
+    }
+
+    /// Refuses work whose loops, counted together for one thread, the driver would cut short.
+    pub fn check_loops(&self, iterations: usize, what: impl Display) -> Result<()> {
+        match self.capabilities().loop_budget {
+            Some(budget) if iterations >= budget => Err(Error::Unsupported(format!(
+                "{what} takes {iterations} loop iterations in one thread, but this driver ({}) ends loops \
+                 after {budget}; Mesa 26.2 does not",
+                describe_driver(self.context.adapter_info())
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// What has been planned so far.
+    pub fn plan(&self) -> Plan {
+        self.plan.clone()
+    }
+
+    /// Allocates the scratch memory and compiles the kernels, on all cores.
+    pub fn build(self) -> Result<()> {
+        self.context.check_alive()?;
+        for scratch in &self.scratch {
+            let tensor = self.context.zeros(scratch.dtype, &scratch.shape)?;
+            scratch.tensor.get_or_init(|| tensor);
+        }
+        if self.context.compiles_in_parallel() {
+            self.programs.par_iter().try_for_each(|program| program.compile(&self.context))
+        } else {
+            self.programs.iter().try_for_each(|program| program.compile(&self.context))
+        }
+    }
+}
+
+impl Context {
+    /// OpenGL has one lock, which wgpu waits for only briefly.
+    pub(crate) fn compiles_in_parallel(&self) -> bool {
+        self.adapter_info().backend != wgpu::Backend::Gl
+    }
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tier, {} bytes of scratch", self.tier, self.scratch_bytes)?;
+        for kernel in &self.kernels {
+            write!(f, "\n  {} ({}) {}", kernel.name, kernel.tier, kernel.tile)?;
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\n  note: {note}"))
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds out whether the device's own conversion to 16 bits rounds to nearest even.
+//!
+//! No API promises that, and rounding with integer steps costs a dozen instructions an element.
+
+use super::context::lock;
+use super::{Call, Context, Planner, Shader};
+use crate::{DType, HostTensor, Result};
+
+impl Context {
+    pub(super) fn rounds_natively(&self, dtype: DType) -> Result<bool> {
+        let bf16 = self.capabilities().bf16;
+        if !(dtype == DType::F16 || (dtype == DType::Bf16 && bf16)) {
+            return Ok(false);
+        }
+        if let Some(&known) = lock(&self.shared.rounds_natively).get(&dtype) {
+            return Ok(known);
+        }
+        let values = hard_cases(dtype);
+        let rounded = self.round_on_device(dtype, &values, true)?;
+        let exact = same_values(&rounded, &HostTensor::from_f32(dtype, &[values.len()], &values)?);
+        lock(&self.shared.rounds_natively).insert(dtype, exact);
+        Ok(exact)
+    }
+
+    /// Takes both conversions as exact without asking the device, whose shaders will never run.
+    #[cfg(test)]
+    pub(crate) fn planning_only(&self) -> Self {
+        let adapter = super::list_adapters(wgpu::Backends::all()).swap_remove(0);
+        let context = Self::from_device(&adapter, self.device(), self.queue());
+        lock(&context.shared.rounds_natively).extend([(DType::F16, true), (DType::Bf16, true)]);
+        context
+    }
+
+    pub(super) fn round_on_device(&self, dtype: DType, values: &[f32], native: bool) -> Result<HostTensor> {
+        let mut planner = Planner::new(self, dtype);
+        let kernel =
+            planner.kernel(Shader::new("round", "support/round.wgsl").with("native_rounding", native))?;
+        planner.build()?;
+        let shape = [values.len()];
+        let wide =
+            self.upload(&HostTensor::from_bytes(DType::F32, &shape, bytemuck::cast_slice(values).to_vec())?)?;
+        let narrow = self.zeros(dtype, &shape)?;
+        let mut call = Call::new(self);
+        let launch = call.launch(&kernel, values.len().div_ceil(8 * 64));
+        launch.bind("wide", &wide).bind("narrow", &narrow).param("count", values.len()).add()?;
+        self.submit(|encoder| call.record(encoder))?;
+        self.download(&narrow)
+    }
+}
+
+/// Ties and their neighbours, among subnormal, ordinary and overflowing values of both signs.
+pub(super) fn hard_cases(dtype: DType) -> Vec<f32> {
+    let largest = match dtype {
+        DType::F16 => half::f16::MAX.to_f64(),
+        _ => half::bf16::MAX.to_f64(),
+    };
+    let mut values = vec![
+        0.0,
+        f32::NAN,
+        f32::from_bits(0x7fff_ffff),
+        f32::from_bits(0x7f80_0001),
+        f32::INFINITY,
+        f32::MAX,
+    ];
+    for base in [0.0, 1023.0 * dtype.ulp(0.0), 1.0, 1000.0, largest] {
+        for steps in [0.5, 1.5, 2.5] {
+            let tie = (dtype.round(base) + steps * dtype.ulp(base)) as f32;
+            values.extend([tie.next_down(), tie, tie.next_up()]);
+        }
+    }
+    values.iter().flat_map(|&value| [value, -value]).collect()
+}
+
+/// Equal bits, or NaN on both sides.
+pub(super) fn same_values(a: &HostTensor, b: &HostTensor) -> bool {
+    let same = |(a, b): (f32, f32)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+    a.to_f32().into_iter().zip(b.to_f32()).all(same)
+}

@@ -1,0 +1,137 @@
+//! Assembles WGSL from the embedded templates.
+//!
+//! A line that starts with `#` is a template statement. `{{ input("a") }}` and `{{ output("c") }}`
+//! declare a tensor and its accessors (`shaders/common/tensor.wgsl`); a second argument names the
+//! WGSL type to address it in. A shader's own sizes are `var<uniform> params` at binding 0.
+
+use include_dir::{Dir, include_dir};
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use super::context::lock;
+use crate::{DType, Error, Result};
+
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/shaders");
+
+pub(super) const PARAMS_BINDING: u32 = 0;
+pub(super) const PLACEMENTS_BINDING: u32 = 1;
+const FIRST_TENSOR_BINDING: usize = 2;
+
+static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
+    let mut templates = Environment::new();
+    let mut syntax = minijinja::syntax::SyntaxConfig::builder();
+    syntax.line_statement_prefix("#").keep_trailing_newline(true);
+    templates.set_syntax(syntax.build().expect("the delimiters are distinct"));
+    templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    templates.set_loader(|path| Ok(FILES.get_file(path).and_then(|file| file.contents_utf8())));
+    templates
+});
+
+/// A shader file and the constants to assemble it with.
+#[derive(Clone, Debug)]
+pub(crate) struct Shader {
+    pub(super) name: &'static str,
+    pub(super) path: &'static str,
+    pub(super) dtype: Option<DType>,
+    pub(super) constants: BTreeMap<&'static str, serde_json::Value>,
+    pub(super) pieces: BTreeMap<&'static str, usize>,
+    pub(super) detail: String,
+}
+
+/// A tensor that a shader declared.
+#[derive(Clone, Debug)]
+pub(super) struct Slot {
+    pub name: String,
+    pub writable: bool,
+    pub first_binding: u32,
+    pub pieces: usize,
+    /// The bytes of the type that the shader addresses it in.
+    pub unit: usize,
+}
+
+impl Shader {
+    /// `name` labels the kernel in plans and in the breakdown of a time.
+    pub fn new(name: &'static str, path: &'static str) -> Self {
+        Self {
+            name,
+            path,
+            dtype: None,
+            constants: BTreeMap::new(),
+            pieces: BTreeMap::new(),
+            detail: String::new(),
+        }
+    }
+
+    /// Sets a template constant.
+    pub fn with(mut self, name: &'static str, value: impl Serialize) -> Self {
+        let value = serde_json::to_value(value).expect("constants are plain data");
+        self.constants.insert(name, value);
+        self
+    }
+
+    /// Overrides the plan's element type. Kernels that touch only indices use f32, and so compile once.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Lets a tensor span up to `pieces` bindings; any other must fit one.
+    pub fn spanning(mut self, tensor: &'static str, pieces: usize) -> Self {
+        self.pieces.insert(tensor, pieces);
+        self
+    }
+
+    /// Describes the tile or other choice, for the plan.
+    pub fn detail(mut self, detail: impl ToString) -> Self {
+        self.detail = detail.to_string();
+        self
+    }
+
+    /// The WGSL text, and the tensors that it declares.
+    pub(super) fn assemble(&self) -> Result<(String, Vec<Slot>)> {
+        let slots = Arc::new(Mutex::new(Vec::<Slot>::new()));
+        let declare = |writable: bool| {
+            let (slots, pieces, dtype) = (Arc::clone(&slots), self.pieces.clone(), self.dtype);
+            Value::from_function(move |name: String, element: Option<String>| {
+                let element = element.unwrap_or_else(|| "vec4<u32>".into());
+                let mut slots = lock(&slots);
+                let pieces = pieces.get(name.as_str()).copied().unwrap_or(1);
+                let first_binding =
+                    FIRST_TENSOR_BINDING + slots.iter().map(|slot| slot.pieces).sum::<usize>();
+                let unit = if element.starts_with("vec4") { 16 } else { 4 };
+                slots.push(Slot {
+                    name: name.clone(),
+                    writable,
+                    first_binding: first_binding as u32,
+                    pieces,
+                    unit,
+                });
+                let (index, dtype) = (slots.len(), Serde(dtype));
+                let declaration = TEMPLATES.get_template("common/tensor.wgsl")?;
+                declaration.render(context! { name, element, writable, pieces, first_binding, index, dtype })
+            })
+        };
+        let mut values: BTreeMap<&str, Value> =
+            self.constants.iter().map(|(&name, value)| (name, Serde(value).into())).collect();
+        values.insert("input", declare(false));
+        values.insert("output", declare(true));
+        let render = |path: &str, values: &BTreeMap<&str, Value>| {
+            let rendered = TEMPLATES.get_template(path).and_then(|template| template.render(values.clone()));
+            rendered.map_err(|error| Error::Validation(format!("assembling {}: {error:#}", self.path)))
+        };
+        values.insert("dtype", Serde(self.dtype).into());
+        let body = render(self.path, &values)?;
+        let slots = lock(&slots).clone();
+        values.insert("tensor_count", slots.len().into());
+        Ok((render("common/prelude.wgsl", &values)? + &body, slots))
+    }
+}
+
+/// The paths of the shaders that have an entry point.
+#[cfg(test)]
+pub(super) fn all_files() -> impl Iterator<Item = &'static include_dir::File<'static>> {
+    FILES.dirs().flat_map(Dir::files)
+}

@@ -1,0 +1,261 @@
+//! Tensors in GPU memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use wgpu::BufferUsages;
+
+use super::{Context, Placement};
+use crate::shape::{Shaped, rows_and_cols};
+use crate::{DType, Error, Result};
+
+/// A row-major tensor on the GPU. Clones share their memory.
+///
+/// Each row (the last dimension) starts on a 16-byte boundary. The bytes from a row's end to the
+/// next such boundary belong to the tensor: operators ignore them in inputs and may overwrite them
+/// in outputs. A tensor larger than one binding spans several.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    pub(super) placement: Placement,
+    /// Rows of the first piece that come before this tensor, when it is a view.
+    pub(super) first_row: usize,
+    pub(super) pieces: Vec<Piece>,
+    _reservation: Option<Arc<Reservation>>,
+}
+
+/// What one binding shows.
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub buffer: wgpu::Buffer,
+    pub bytes: Range<u64>,
+}
+
+/// Counts memory against the device's size while a tensor lives.
+struct Reservation {
+    total: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+impl Context {
+    /// Allocates a tensor of zeros.
+    pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let placement = Placement::new(self.capabilities(), dtype, shape, None)?;
+        let describe = || format!("a {dtype} tensor of shape {shape:?}");
+        let reservation = self.reserve(placement.bytes() as u64, describe)?;
+        self.check_alive()?;
+        let allocate = |piece| {
+            // A binding cannot be empty.
+            let size = placement.piece_bytes(piece).max(16) as u64;
+            let buffer = self.device().create_buffer(&wgpu::BufferDescriptor {
+                label: Some("wgsparse tensor"),
+                size,
+                usage: BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
+                mapped_at_creation: false,
+            });
+            Piece { buffer, bytes: 0..size }
+        };
+        let pieces = self.guarded(|| Ok((0..placement.pieces()).map(allocate).collect()));
+        let pieces = pieces.map_err(|error| match error {
+            Error::OutOfMemory(_) => {
+                Error::OutOfMemory(format!("the GPU refused {} bytes for {}", placement.bytes(), describe()))
+            }
+            other => other,
+        })?;
+        Ok(Tensor {
+            dtype,
+            shape: shape.to_vec(),
+            placement,
+            first_row: 0,
+            pieces,
+            _reservation: Some(Arc::new(reservation)),
+        })
+    }
+
+    fn reserve(&self, bytes: u64, describe: impl Fn() -> String) -> Result<Reservation> {
+        let total = Arc::clone(&self.shared.allocated_bytes);
+        let in_use = total.fetch_add(bytes, Ordering::Relaxed);
+        let reservation = Reservation { total, bytes };
+        match self.capabilities().memory_bytes {
+            Some(size) if in_use + bytes > size => Err(Error::OutOfMemory(format!(
+                "{} takes {bytes} bytes, but the GPU has {size}, of which {in_use} are in use",
+                describe()
+            ))),
+            _ => Ok(reservation),
+        }
+    }
+
+    /// Views part of the application's buffer as a tensor, without a copy.
+    ///
+    /// The buffer needs `STORAGE` usage, and `COPY_SRC` to be downloaded. `offset` must be a multiple
+    /// of the device's `min_storage_buffer_offset_alignment` and of 16. `row_pitch`, the bytes from one
+    /// row to the next, must be a multiple of 16; [`Tensor::least_row_pitch`] gives the smallest.
+    /// No output of a call may share a buffer with one of its inputs, even in a separate range.
+    pub fn wrap(
+        &self,
+        buffer: &wgpu::Buffer,
+        offset: u64,
+        row_pitch: usize,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor> {
+        let refuse = |problem: String| Err(Error::invalid(format!("cannot wrap the buffer: {problem}")));
+        let alignment = self.capabilities().offset_alignment;
+        let placement = Placement::new(self.capabilities(), dtype, shape, Some(row_pitch))?;
+        if !buffer.usage().contains(BufferUsages::STORAGE) {
+            return refuse("it lacks STORAGE usage".into());
+        }
+        if !offset.is_multiple_of(alignment as u64) {
+            return refuse(format!("the offset {offset} is not a multiple of {alignment}"));
+        }
+        if !row_pitch.is_multiple_of(16) || row_pitch < placement.row_bytes {
+            return refuse(format!(
+                "the row pitch {row_pitch} must be a multiple of 16, and at least {}",
+                placement.row_bytes
+            ));
+        }
+        if shape.contains(&0) {
+            return self.zeros(dtype, shape);
+        }
+        let needed = (placement.bytes() - row_pitch + placement.row_bytes) as u64;
+        if offset.saturating_add(needed) > buffer.size() {
+            return refuse(format!(
+                "the tensor takes {needed} bytes from offset {offset}, but the buffer has {}",
+                buffer.size()
+            ));
+        }
+        let stride = placement.piece_rows * row_pitch;
+        if placement.pieces() > 1 && !stride.is_multiple_of(alignment) {
+            return refuse(format!(
+                "it spans bindings, so give it a row pitch that is a multiple of {alignment}"
+            ));
+        }
+        let pieces = (0..placement.pieces()).map(|piece| {
+            let start = offset + (piece * stride) as u64;
+            Piece { buffer: buffer.clone(), bytes: start..start + placement.piece_bytes(piece) as u64 }
+        });
+        Ok(Tensor {
+            dtype,
+            shape: shape.to_vec(),
+            placement,
+            first_row: 0,
+            pieces: pieces.collect(),
+            _reservation: None,
+        })
+    }
+}
+
+impl Tensor {
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The dimensions.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The bytes from one row to the next.
+    pub fn row_pitch(&self) -> usize {
+        self.placement.pitch
+    }
+
+    /// The pitch of rows of `cols` elements in a tensor that this crate allocates.
+    pub const fn least_row_pitch(dtype: DType, cols: usize) -> usize {
+        cols.div_ceil(dtype.per_chunk()).saturating_mul(16)
+    }
+
+    /// The buffer ranges that hold the rows, in order, for the application's own passes.
+    /// There is one unless the tensor is larger than a binding.
+    pub fn bindings(&self) -> impl ExactSizeIterator<Item = wgpu::BufferBinding<'_>> {
+        self.pieces.iter().map(Piece::binding)
+    }
+
+    /// The product of all dimensions but the last.
+    pub(crate) fn rows(&self) -> usize {
+        self.placement.rows
+    }
+
+    pub(crate) fn cols(&self) -> usize {
+        rows_and_cols(&self.shape).1
+    }
+
+    /// Rows in every piece but the last.
+    pub(crate) fn piece_rows(&self) -> usize {
+        self.placement.piece_rows
+    }
+
+    /// Some of the rows, as a matrix that binds only the pieces they lie in.
+    pub(crate) fn row_range(&self, rows: Range<usize>) -> Tensor {
+        let piece_rows = self.placement.piece_rows;
+        let start = self.first_row + rows.start;
+        let first_piece = (start / piece_rows).min(self.pieces.len() - 1);
+        let last_piece = (start + rows.len()).div_ceil(piece_rows).max(first_piece + 1);
+        Tensor {
+            dtype: self.dtype,
+            shape: vec![rows.len(), self.cols()],
+            placement: Placement { rows: rows.len(), ..self.placement },
+            first_row: start - first_piece * piece_rows,
+            pieces: self.pieces[first_piece..last_piece].to_vec(),
+            _reservation: self._reservation.clone(),
+        }
+    }
+
+    /// The same rows under other leading dimensions.
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
+        assert_eq!(rows_and_cols(shape), (self.rows(), self.cols()), "a reshape keeps rows and columns");
+        Tensor { shape: shape.to_vec(), ..self.clone() }
+    }
+
+    /// The piece that holds `row`, and the row's offset in that piece's buffer.
+    pub(super) fn locate(&self, row: usize) -> (&wgpu::Buffer, u64) {
+        let Placement { piece_rows, pitch, .. } = self.placement;
+        let row = self.first_row + row;
+        let piece = &self.pieces[row / piece_rows];
+        (&piece.buffer, piece.bytes.start + (row % piece_rows * pitch) as u64)
+    }
+}
+
+impl Piece {
+    pub fn binding(&self) -> wgpu::BufferBinding<'_> {
+        wgpu::BufferBinding {
+            buffer: &self.buffer,
+            offset: self.bytes.start,
+            size: wgpu::BufferSize::new(self.bytes.end - self.bytes.start),
+        }
+    }
+}
+
+/// Cuts the rows of equally tall tensors into runs of at most `longest` that lie in one piece of each.
+pub(crate) fn row_segments(tensors: &[&Tensor], longest: usize) -> Vec<Range<usize>> {
+    let rows = tensors.first().map_or(0, |tensor| tensor.rows());
+    let mut segments = Vec::new();
+    let mut start = 0;
+    while start < rows {
+        let room = |tensor: &&Tensor| tensor.piece_rows() - (tensor.first_row + start) % tensor.piece_rows();
+        let length = tensors.iter().map(room).fold(longest.clamp(1, rows - start), usize::min);
+        segments.push(start..start + length);
+        start += length;
+    }
+    segments
+}
+
+impl Shaped for Tensor {
+    fn dtype_and_shape(&self) -> (DType, &[usize]) {
+        (self.dtype, &self.shape)
+    }
+}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Tensor({} {:?})", self.dtype, self.shape)
+    }
+}

@@ -1,0 +1,118 @@
+//! What wgpu does not expose of Vulkan: bfloat16 matrices and the memory's size.
+
+/// What the Vulkan driver says about an adapter; the default elsewhere.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Extras {
+    pub bf16: bool,
+    pub memory_bytes: Option<u64>,
+}
+
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+pub(super) use native::{open_with_bf16, query};
+
+#[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
+pub(super) fn query(_: &wgpu::Adapter) -> Extras {
+    Extras::default()
+}
+
+#[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
+pub(super) fn open_with_bf16(
+    _: &wgpu::Adapter,
+    _: &wgpu::DeviceDescriptor,
+) -> Result<(wgpu::Device, wgpu::Queue), String> {
+    Err("bf16 matrices need Vulkan".into())
+}
+
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+mod native {
+    use ash::vk;
+    use std::ffi::{CStr, c_void};
+    use wgpu::hal::api::Vulkan;
+
+    use super::Extras;
+
+    const BF16_EXTENSION: &CStr = c"VK_KHR_shader_bfloat16";
+
+    /// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`, which ash 0.38 lacks.
+    #[repr(C)]
+    struct Bf16Features {
+        structure_type: vk::StructureType,
+        next: *mut c_void,
+        scalar_type: vk::Bool32,
+        dot_product: vk::Bool32,
+        cooperative_matrix: vk::Bool32,
+    }
+
+    // SAFETY: the struct has the specification's layout, and the specification lets it extend both.
+    unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Bf16Features {}
+    // SAFETY: as above.
+    unsafe impl vk::ExtendsDeviceCreateInfo for Bf16Features {}
+
+    impl Bf16Features {
+        fn new(enabled: vk::Bool32) -> Self {
+            Self {
+                structure_type: vk::StructureType::from_raw(1_000_141_000),
+                next: std::ptr::null_mut(),
+                scalar_type: enabled,
+                dot_product: vk::FALSE,
+                cooperative_matrix: enabled,
+            }
+        }
+    }
+
+    pub fn query(adapter: &wgpu::Adapter) -> Extras {
+        // SAFETY: the handles are only read, and not kept.
+        let Some(hal) = (unsafe { adapter.as_hal::<Vulkan>() }) else {
+            return Extras::default();
+        };
+        let instance = hal.shared_instance().raw_instance();
+        let physical = hal.raw_physical_device();
+
+        let mut bf16 = Bf16Features::new(vk::FALSE);
+        let capabilities = hal.physical_device_capabilities();
+        // The retyped shaders are SPIR-V 1.6, which came with Vulkan 1.3.
+        if capabilities.supports_extension(BF16_EXTENSION)
+            && capabilities.properties().api_version >= vk::API_VERSION_1_3
+        {
+            let mut features = vk::PhysicalDeviceFeatures2::default().push_next(&mut bf16);
+            // SAFETY: the device belongs to the instance, and supports the chained struct's extension.
+            unsafe { instance.get_physical_device_features2(physical, &mut features) };
+        }
+
+        // SAFETY: the device belongs to the instance.
+        let memory = unsafe { instance.get_physical_device_memory_properties(physical) };
+        let discrete = adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
+        let heaps = memory.memory_heaps_as_slice().iter();
+        let usable = heaps.filter(|heap| !discrete || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        Extras {
+            bf16: bf16.scalar_type == vk::TRUE && bf16.cooperative_matrix == vk::TRUE,
+            memory_bytes: Some(usable.map(|heap| heap.size).sum()),
+        }
+    }
+
+    /// Opens a device on an adapter for which `query` reports bf16.
+    pub fn open_with_bf16(
+        adapter: &wgpu::Adapter,
+        descriptor: &wgpu::DeviceDescriptor,
+    ) -> Result<(wgpu::Device, wgpu::Queue), String> {
+        let mut bf16 = Bf16Features::new(vk::TRUE);
+        let features = &mut bf16;
+        // SAFETY: the features and limits are among the adapter's own, the callback only adds an
+        // extension that it supports, and the device goes back to the adapter that opened it.
+        unsafe {
+            let hal = adapter.as_hal::<Vulkan>().ok_or("bf16 matrices need Vulkan")?;
+            let opened = hal.open_with_callback(
+                descriptor.required_features,
+                &descriptor.required_limits,
+                &descriptor.memory_hints,
+                Some(Box::new(move |arguments| {
+                    arguments.extensions.push(BF16_EXTENSION);
+                    *arguments.create_info = arguments.create_info.push_next(features);
+                })),
+            );
+            drop(hal);
+            let opened = opened.map_err(|error| error.to_string())?;
+            adapter.create_device_from_hal(opened, descriptor).map_err(|error| error.to_string())
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The operators. Each validates its configuration, plans its kernels, and records calls.
+
+/// Gives an operator its constructors, from a private
+/// `fn design(&mut Planner, &Config) -> Result<Self>` and a `plan` field.
+macro_rules! operator {
+    ($operator:ident, $config:ident, $dtype:expr) => {
+        impl $operator {
+            /// Plans for `config`, compiles the kernels and allocates the scratch memory.
+            pub fn new(context: &$crate::Context, config: &$config) -> $crate::Result<Self> {
+                let mut planner = Self::planner(context, config)?;
+                let operator = Self::design(&mut planner, config)?;
+                planner.build()?;
+                Ok(operator)
+            }
+
+            /// What [`new`](Self::new) would build, without compiling or allocating it.
+            pub fn inspect(context: &$crate::Context, config: &$config) -> $crate::Result<$crate::Plan> {
+                Ok(Self::design(&mut Self::planner(context, config)?, config)?.plan)
+            }
+
+            /// The kernels, tiles and scratch memory in use.
+            pub fn plan(&self) -> &$crate::Plan {
+                &self.plan
+            }
+
+            fn planner(context: &$crate::Context, config: &$config) -> $crate::Result<$crate::gpu::Planner> {
+                let dtype_of: fn(&$config) -> $crate::DType = $dtype;
+                dtype_of(config).require_float()?;
+                Ok($crate::gpu::Planner::new(context, dtype_of(config)))
+            }
+        }
+
+        impl std::fmt::Debug for $operator {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($operator)).field("plan", &self.plan).finish_non_exhaustive()
+            }
+        }
+    };
+    ($operator:ident, $config:ident) => {
+        $crate::ops::operator!($operator, $config, |config| config.dtype);
+    };
+}
+use operator;
+
+/// Fails when a call has more rows than its operator was planned for.
+fn check_rows(name: &str, rows: usize, planned: usize) -> crate::Result<()> {
+    if rows > planned {
+        return Err(crate::Error::tensor(
+            name,
+            format!("has {rows} rows, but the plan allows at most {planned}"),
+        ));
+    }
+    Ok(())
+}
