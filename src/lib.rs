@@ -7,9 +7,16 @@
 
 mod dtype;
 mod error;
+mod gpu;
 mod host;
+mod ops;
 mod random;
 mod shape;
+
+#[cfg(any(test, feature = "cli"))]
+mod reference;
+#[cfg(test)]
+mod testing;
 
 #[cfg(feature = "cli")]
 mod bench;
@@ -20,8 +27,11 @@ pub mod cli;
 mod files;
 #[cfg(feature = "cli")]
 mod report;
+#[cfg(feature = "cli")]
+mod run;
 
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use gpu::{Context, ContextOptions, KernelPlan, Plan, Tensor, Tier};
 pub use host::HostTensor;
 pub use wgpu;

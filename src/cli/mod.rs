@@ -1,8 +1,85 @@
 //! Arguments and exit codes.
 
+mod bench;
+mod device_options;
+mod run;
+mod suite_options;
+mod tune;
+
+use clap::{Parser, Subcommand};
+use std::io::Write;
 use std::process::ExitCode;
+
+use crate::Result;
+use crate::bench::suites::SUITES;
+use device_options::DeviceOptions;
+
+/// Checks, times and runs sparse operators as WGSL compute shaders.
+#[derive(Parser)]
+#[command(name = "wgsparse", version)]
+#[command(after_help = "Exit codes: 0 done, 1 error, 2 a result was wrong, 3 regression, 64 usage.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check every variant against the CPU reference
+    Check(bench::CheckArguments),
+    /// Check, then time, the workloads of each suite
+    Bench(bench::BenchArguments),
+    /// Run an operator on tensors from files
+    Run(run::Arguments),
+    /// Find the fastest tiles for this device, and store them
+    Tune(tune::Arguments),
+}
+
+/// How a command ended; the values are the exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Done = 0,
+    Error = 1,
+    Wrong = 2,
+    Regression = 3,
+    Usage = 64,
+}
 
 /// Runs the command with the process's arguments.
 pub fn main() -> ExitCode {
-    ExitCode::FAILURE
+    let outcome = match Arguments::try_parse() {
+        Ok(arguments) => execute(arguments).unwrap_or_else(|error| complain(&error, Outcome::Error)),
+        Err(error) => {
+            // If even that cannot be printed, the exit code still tells.
+            drop(error.print());
+            if error.use_stderr() { Outcome::Usage } else { Outcome::Done }
+        }
+    };
+    ExitCode::from(outcome as u8)
+}
+
+fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
+    match command {
+        Command::Check(arguments) => bench::check(&arguments, &device, SUITES),
+        Command::Bench(arguments) => bench::bench(&arguments, &device, SUITES),
+        Command::Run(arguments) => run::run(&arguments, &device),
+        Command::Tune(arguments) => tune::run(&arguments, &device),
+    }
+}
+
+fn complain(error: &impl std::fmt::Display, outcome: Outcome) -> Outcome {
+    eprintln!("error: {error}");
+    outcome
+}
+
+/// Writes results to stdout. A reader that has left, as `head` does, is no error.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(crate::Error::file("stdout", error))
+        }
+        _ => Ok(()),
+    }
 }

@@ -1,0 +1,133 @@
+//! Measures a device's ceilings: copy bandwidth and multiply-add rates. They pass the gate like any result.
+
+use serde_json::json;
+
+use super::gate;
+use super::results::{Device, Mode};
+use super::sampler::Sampler;
+use super::suite::Trial;
+use crate::gpu::{Call, Planner, Shader};
+use crate::reference::{Bound, Exact, Expected, Failure, dot};
+use crate::{Context, DType, HostTensor, Result};
+
+/// Thousands of f32 additions in a row lose about this much.
+const LONG_SUM_TOLERANCE: f64 = 1e-3;
+
+/// A trial, and the bytes it moves or the operations it does.
+type Peak = Result<(Trial, f64)>;
+
+pub fn measure(context: &Context, sampler: &mut Sampler, device: &mut Device) -> Result<(), Failure> {
+    let mut per_second = |(trial, amount): (Trial, f64)| {
+        gate::pass(context, &trial)?;
+        let median_ms = sampler.sample(&[&trial.job], Mode::Hot)?[0].summary.median_ms;
+        Ok::<_, Failure>((median_ms > 0.0).then(|| amount / median_ms * 1e3))
+    };
+    device.copy_gb_per_s = per_second(copy(context)?)?.map(|rate| rate / 1e9);
+    let fma_rate = per_second(fma(context)?)?;
+    for dtype in DType::FLOATS {
+        let rate = match context.capabilities().fragment_for(dtype) {
+            Ok(side) => per_second(matrix(context, dtype, side)?)?,
+            Err(_) => fma_rate,
+        };
+        device.peak_tflop_per_s.extend(rate.map(|rate| (dtype.to_string(), rate / 1e12)));
+    }
+    Ok(())
+}
+
+/// An f32 output whose elements are each within `LONG_SUM_TOLERANCE` of the size that `element` gives.
+fn long_sums(
+    shape: &[usize],
+    element: impl Fn(usize, usize) -> (f64, f64) + Send + Sync + 'static,
+) -> Expected {
+    Expected::new("sums", DType::F32, shape, Bound::Elements, 1 << 14, move |rows, cols| {
+        let pairs = rows.iter().flat_map(|&row| cols.iter().map(move |&col| (row, col)));
+        let exact = |(value, size): (f64, f64)| Exact { value, tolerance: LONG_SUM_TOLERANCE * size };
+        pairs.map(|(row, col)| exact(element(row, col))).collect()
+    })
+    .sampling_rows([0, shape[0] - 1])
+}
+
+fn copy(context: &Context) -> Peak {
+    let capabilities = context.capabilities();
+    let memory = capabilities.memory_bytes.map_or(usize::MAX, |bytes| bytes as usize / 8);
+    let bytes =
+        if capabilities.software { 16 << 20 } else { capabilities.binding_bytes.min(memory).min(1 << 30) };
+    let shape = [bytes / 4096, 1024];
+    let values = HostTensor::random(DType::F32, &shape, 1, 1.0)?;
+    let (source, copy) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
+    let mut planner = Planner::new(context, DType::F32);
+    let kernel = planner.kernel(Shader::new("copy", "support/copy.wgsl"))?;
+    let plan = planner.plan();
+    planner.build()?;
+    let expected = Expected::new("copy", DType::F32, &shape, Bound::Bits, 1 << 14, move |rows, cols| {
+        rows.iter()
+            .flat_map(|&row| cols.iter().map(|&col| Exact::only(values.at(row, col))).collect::<Vec<_>>())
+            .collect()
+    });
+    let context = context.clone();
+    let trial =
+        Trial::new(&plan, vec![(copy.clone(), expected.sampling_rows([0, shape[0] - 1]))], move || {
+            let mut call = Call::new(&context);
+            call.launch(&kernel, shape[0]).bind("source", &source).bind("copy", &copy).add()?;
+            Ok(call)
+        });
+    Ok((trial, 2.0 * (shape[0] * 4096) as f64))
+}
+
+fn fma(context: &Context) -> Peak {
+    const STEPS_PER_TURN: usize = 16;
+    let (groups, turns): (usize, usize) =
+        if context.capabilities().software { (16, 32) } else { (4096, 128) };
+    let (shape, steps) = ([groups * 256, 16], turns * STEPS_PER_TURN);
+    let factor = 1.0 - 2f32.powi(-12);
+    let values = HostTensor::random(DType::F32, &shape, 2, 1.0)?;
+    let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
+    let mut planner = Planner::new(context, DType::F32);
+    let kernel = planner.kernel(
+        Shader::new("multiply-add", "support/peak_fma.wgsl").with("steps_per_turn", STEPS_PER_TURN),
+    )?;
+    let plan = planner.plan();
+    planner.build()?;
+    let series = (1.0 - f64::from(factor).powi(steps as i32)) / (1.0 - f64::from(factor));
+    let expected =
+        long_sums(&shape, move |row, col| (values.at(row, col) * series, values.at(row, col).abs() * series));
+    let context = context.clone();
+    let trial = Trial::new(&plan, vec![(sums.clone(), expected)], move || {
+        let mut call = Call::new(&context);
+        call.launch(&kernel, groups)
+            .bind("terms", &terms)
+            .bind("sums", &sums)
+            .param("turns", turns)
+            .param("factor", factor)
+            .add()?;
+        Ok(call)
+    });
+    Ok((trial, 2.0 * (shape[0] * shape[1] * steps) as f64))
+}
+
+fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
+    const SUBGROUPS: usize = 4;
+    let (groups, turns): (usize, usize) =
+        if context.capabilities().software { (8, 16) } else { (1584, 1024) };
+    let lines = 4 * side;
+    let shape = [groups * SUBGROUPS * lines, lines];
+    let values = HostTensor::random(dtype, &[lines, side], 3, 1.0)?;
+    let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
+    let mut planner = Planner::new(context, dtype);
+    let shader =
+        Shader::new("multiply-add", "support/peak_matrix.wgsl").with("tiling", json!({ "fragment": side }));
+    let kernel = planner.kernel(shader.with("subgroups", SUBGROUPS))?;
+    let plan = planner.plan();
+    planner.build()?;
+    let expected = long_sums(&shape, move |row, col| {
+        let (value, size) = dot(&values.row(row % lines), &values.row(col));
+        (value * turns as f64, size * turns as f64)
+    });
+    let context = context.clone();
+    let trial = Trial::new(&plan, vec![(sums.clone(), expected)], move || {
+        let mut call = Call::new(&context);
+        call.launch(&kernel, groups).bind("terms", &terms).bind("sums", &sums).param("turns", turns).add()?;
+        Ok(call)
+    });
+    Ok((trial, 2.0 * (shape[0] * lines * side * turns) as f64))
+}

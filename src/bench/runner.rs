@@ -1,0 +1,224 @@
+//! Runs cases through the gate and the sampler, and keeps the rows.
+
+use std::time::Instant;
+
+use super::results::{Device, Mode, Results, Row, Status};
+use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
+use super::selection::Selected;
+use super::suite::{Case, Job, Trial};
+use super::{gate, peaks, progress_bar};
+use crate::gpu::describe_driver;
+use crate::reference::Failure;
+use crate::{Context, Error, Plan, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timed {
+    /// Overrides each suite's own mode.
+    pub mode: Option<Mode>,
+    pub sampling: Sampling,
+}
+
+pub struct Runner<'a> {
+    pub results: Results,
+    /// `None` checks without timing.
+    pub timed: Option<Timed>,
+    /// Called after each case, so that an interrupted run keeps what it finished.
+    pub save: &'a dyn Fn(&Results) -> Result<()>,
+}
+
+impl Runner<'_> {
+    pub fn has(&self, status: Status) -> bool {
+        self.results.rows.iter().any(|row| row.status == status)
+    }
+
+    /// Runs the cases on one device. A timed run stops at the first wrong result.
+    pub fn run(&mut self, context: &Context, cases: &[Selected]) -> Result<(), Failure> {
+        let mut device = describe_device(context);
+        let mut sampler = self.timed.map(|timed| Sampler::new(context, timed.sampling)).transpose()?;
+        if let Some(sampler) = &mut sampler {
+            if !context.capabilities().timestamps {
+                eprintln!(
+                    "note: {} has no timestamp queries, so every time is by the wall clock",
+                    device.name
+                );
+            }
+            peaks::measure(context, sampler, &mut device)?;
+        }
+        self.results.devices.push(device);
+
+        let progress = progress_bar(cases.len());
+        for selected in cases {
+            progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
+            let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
+            let mut rows: Vec<Row> =
+                selected.variants.iter().map(|variant| self.row(selected, &*case, variant)).collect();
+            let trials = gate_variants(context, &*case, &mut rows);
+            let wrong = rows.iter().any(|row| row.status == Status::Wrong);
+            if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, wrong) {
+                time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows);
+            }
+            self.results.rows.extend(rows);
+            if wrong {
+                let same_suite = self.results.rows.iter_mut().filter(|row| row.suite == selected.suite.name);
+                same_suite.for_each(|row| row.timing = None);
+            }
+            (self.save)(&self.results)?;
+            if wrong && self.timed.is_some() {
+                break;
+            }
+            // wgpu frees a case's memory at the next poll, which also finds a lost device.
+            drop(trials);
+            context.wait()?;
+            progress.inc(1);
+        }
+        progress.finish_and_clear();
+        Ok(())
+    }
+
+    /// Without an adapter: times the CPU references, and marks the variants skipped.
+    pub fn run_references(&mut self, cases: &[Selected], why: &str) -> Result<()> {
+        let name = format!("CPU reference in f64, {} threads", rayon::current_num_threads());
+        self.results.devices.push(Device { name, kind: "host".into(), ..Device::default() });
+        let sampling = self.timed.map(|timed| timed.sampling).unwrap_or_default();
+        let progress = progress_bar(cases.len());
+        for selected in cases {
+            progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
+            let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
+            let last_variant = selected.suite.variants.last().copied().unwrap_or_default();
+            let mut row = Row { variant: "reference".into(), ..self.row(selected, &*case, last_variant) };
+            let round = |_| Ok(vec![Some(wall_ms(|| case.run_reference())?)]);
+            match sample_in_turn(1, Mode::Wall, sampling, Patience::CPU, round) {
+                Ok(mut timings) => row.timing = timings.pop(),
+                Err(error) => record_failure(&mut row, error.into()),
+            }
+            self.results.rows.push(row);
+            for variant in &selected.variants {
+                let row = Row {
+                    status: Status::Skipped,
+                    reason: Some(why.into()),
+                    ..self.row(selected, &*case, variant)
+                };
+                self.results.rows.push(row);
+            }
+            (self.save)(&self.results)?;
+            progress.inc(1);
+        }
+        progress.finish_and_clear();
+        Ok(())
+    }
+
+    fn row(&self, selected: &Selected, case: &dyn Case, variant: &str) -> Row {
+        let work = case.work(variant);
+        Row {
+            device: self.results.devices.len() - 1,
+            suite: selected.suite.name.into(),
+            case: selected.dimensions.0.clone(),
+            variant: variant.into(),
+            flops: work.flops,
+            bytes: work.bytes,
+            facts: case.facts().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            ..Row::default()
+        }
+    }
+}
+
+/// Builds and checks each row's variant. Gives those that passed, with their rows' places.
+fn gate_variants(context: &Context, case: &dyn Case, rows: &mut [Row]) -> Vec<(usize, Trial)> {
+    let prepare = case.load(context);
+    let gate_one = |row: &mut Row| -> Result<Trial, Failure> {
+        let started = Instant::now();
+        let trial = prepare.as_ref().map_err(Error::clone)?(context, &row.variant)?;
+        row.compile_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+        if let Some(plan) = &trial.plan {
+            describe_plan(plan, row);
+        }
+        let started = Instant::now();
+        row.accuracy = Some(gate::pass(context, &trial)?);
+        row.gate_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+        Ok(trial)
+    };
+    let gated = rows.iter_mut().enumerate().filter_map(|(index, row)| match gate_one(row) {
+        Ok(trial) => Some((index, trial)),
+        Err(failure) => {
+            record_failure(row, failure);
+            None
+        }
+    });
+    gated.collect()
+}
+
+fn time_variants(sampler: &mut Sampler, mode: Mode, trials: &[(usize, Trial)], rows: &mut [Row]) {
+    let jobs: Vec<&Job> = trials.iter().map(|(_, trial)| &trial.job).collect();
+    if jobs.is_empty() {
+        return;
+    }
+    let timings = sampler.sample(&jobs, mode);
+    for (place, (index, trial)) in trials.iter().enumerate() {
+        let timing = timings.as_ref().map_err(Error::clone).and_then(|timings| {
+            let mut timing = timings[place].clone();
+            if timing.samples_ms.is_empty() {
+                return Err(Error::Validation(
+                    "every timestamp was zero or ran backwards; use `--mode wall`".into(),
+                ));
+            }
+            timing.stages = sampler.stages(&trial.job, mode)?;
+            Ok(timing)
+        });
+        match timing {
+            Ok(timing) => rows[*index].timing = Some(timing),
+            Err(error) => record_failure(&mut rows[*index], error.into()),
+        }
+    }
+}
+
+fn record_failure(row: &mut Row, failure: Failure) {
+    let (status, reason) = match failure {
+        Failure::Wrong(element) => (Status::Wrong, element),
+        Failure::Error(error @ (Error::OutOfMemory(_) | Error::Unsupported(_))) => {
+            (Status::Skipped, error.to_string())
+        }
+        Failure::Error(error) => (Status::Error, error.to_string()),
+    };
+    (row.status, row.reason) = (status, Some(reason));
+}
+
+fn describe_plan(plan: &Plan, row: &mut Row) {
+    row.tier = Some(plan.tier.to_string());
+    let kernels = plan.kernels.iter().map(|kernel| match kernel.tile.as_str() {
+        "" => kernel.name.clone(),
+        tile => format!("{} [{tile}]", kernel.name),
+    });
+    row.facts.insert("kernels".into(), kernels.collect::<Vec<_>>().join(", "));
+    if plan.scratch_bytes > 0 {
+        row.facts.insert("scratch bytes".into(), plan.scratch_bytes.to_string());
+    }
+    if !plan.notes.is_empty() {
+        row.facts.insert("notes".into(), plan.notes.join("; "));
+    }
+}
+
+fn describe_device(context: &Context) -> Device {
+    let info = context.adapter_info();
+    let features = context.device().features();
+    let mut features: Vec<String> = features.iter_names().map(|(name, _)| name.to_owned()).collect();
+    features.extend(context.capabilities().bf16.then(|| "BF16_MATRICES".into()));
+    Device {
+        name: info.name.clone(),
+        kind: device_kind(info.device_type).into(),
+        driver: describe_driver(info),
+        backend: info.backend.to_string(),
+        tier: context.tier().to_string(),
+        features,
+        ..Device::default()
+    }
+}
+
+pub fn device_kind(device_type: wgpu::DeviceType) -> &'static str {
+    match device_type {
+        wgpu::DeviceType::DiscreteGpu => "discrete",
+        wgpu::DeviceType::IntegratedGpu => "integrated",
+        wgpu::DeviceType::VirtualGpu => "virtual",
+        wgpu::DeviceType::Cpu => "software",
+        wgpu::DeviceType::Other => "other",
+    }
+}

@@ -1,0 +1,137 @@
+//! Turns suite names, dimension flags and filters into a list of cases.
+
+use std::collections::BTreeMap;
+
+use super::suite::{Dimensions, Preset, Suite};
+use crate::{Error, Result};
+
+/// What the user asked for; an empty list means everything.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub suites: Vec<String>,
+    pub dimensions: BTreeMap<String, Vec<String>>,
+    /// A case is kept if it has every term of any one of these.
+    pub cases: Vec<String>,
+    pub variants: Vec<String>,
+}
+
+pub struct Selected {
+    pub suite: &'static Suite,
+    pub dimensions: Dimensions,
+    pub variants: Vec<&'static str>,
+}
+
+impl Request {
+    /// Every error here is a usage error.
+    pub fn select(&self, known: &'static [Suite], preset: Preset, seed: u32) -> Result<Vec<Selected>> {
+        let suites = self.suites(known)?;
+        self.check_names(&suites, preset)?;
+        let mut selected = Vec::new();
+        let mut terms = Vec::new();
+        for suite in suites {
+            let wanted =
+                |variant: &&str| self.variants.is_empty() || self.variants.iter().any(|name| name == variant);
+            let variants: Vec<_> = suite.variants.iter().copied().filter(wanted).collect();
+            for dimensions in self.cases_of(suite, preset).into_iter().filter(|_| !variants.is_empty()) {
+                terms.extend(dimensions.to_string().split(' ').map(String::from));
+                if self.cases.is_empty() || self.cases.iter().any(|filter| matches(filter, &dimensions)) {
+                    (suite.case)(&dimensions, seed)
+                        .map_err(|error| Error::invalid(format!("{} {dimensions}: {error}", suite.name)))?;
+                    selected.push(Selected { suite, dimensions, variants: variants.clone() });
+                }
+            }
+        }
+        match self.cases.first() {
+            Some(filter) if selected.is_empty() => {
+                let stray = split_terms(filter)
+                    .find(|term| !terms.iter().any(|known| known == term))
+                    .unwrap_or(filter);
+                let hint = suggestion(stray, terms.iter().map(String::as_str));
+                Err(Error::invalid(format!(
+                    "no case of the {preset} preset matches `{filter}`{hint} `--list` shows the cases"
+                )))
+            }
+            _ => Ok(selected),
+        }
+    }
+
+    fn suites(&self, known: &'static [Suite]) -> Result<Vec<&'static Suite>> {
+        let names: Vec<&str> = known.iter().map(|suite| suite.name).collect();
+        self.suites.iter().try_for_each(|name| require_known("suite", name, &names))?;
+        Ok(known
+            .iter()
+            .filter(|suite| self.suites.is_empty() || self.suites.iter().any(|name| name == suite.name))
+            .collect())
+    }
+
+    fn check_names(&self, suites: &[&Suite], preset: Preset) -> Result<()> {
+        let variants: Vec<&str> = suites.iter().flat_map(|suite| suite.variants).copied().collect();
+        self.variants.iter().try_for_each(|name| require_known("variant", name, &variants))?;
+        let dimensions: Vec<&str> =
+            suites.iter().flat_map(|suite| (suite.dimensions)(preset)).map(|d| d.name).collect();
+        self.dimensions
+            .keys()
+            .try_for_each(|name| require_known("dimension for these suites", name, &dimensions))
+    }
+
+    fn cases_of(&self, suite: &Suite, preset: Preset) -> Vec<Dimensions> {
+        let mut cases = vec![Dimensions::default()];
+        for dimension in (suite.dimensions)(preset) {
+            let values = distinct(self.dimensions.get(dimension.name).unwrap_or(&dimension.values));
+            if values.is_empty() {
+                continue;
+            }
+            let extended = cases.iter().flat_map(|case| {
+                values.iter().map(|&value| {
+                    let mut case = case.clone();
+                    case.0.insert(dimension.name.into(), value.clone());
+                    case
+                })
+            });
+            cases = extended.collect();
+        }
+        cases
+    }
+}
+
+fn distinct<T: PartialEq>(items: &[T]) -> Vec<&T> {
+    items
+        .iter()
+        .enumerate()
+        .filter(|(index, item)| !items[..*index].contains(item))
+        .map(|(_, item)| item)
+        .collect()
+}
+
+fn split_terms(filter: &str) -> impl Iterator<Item = &str> {
+    filter.split([',', ' ']).filter(|term| !term.is_empty())
+}
+
+/// A term is `name=value`, or a value alone.
+fn matches(filter: &str, case: &Dimensions) -> bool {
+    split_terms(filter).all(|term| match term.split_once('=') {
+        Some((name, value)) => case.0.get(name).is_some_and(|actual| actual == value),
+        None => case.0.values().any(|value| value == term),
+    })
+}
+
+fn require_known(what: &str, name: &str, known: &[&str]) -> Result<()> {
+    if known.contains(&name) {
+        return Ok(());
+    }
+    let listed: Vec<&str> = distinct(known).into_iter().copied().collect();
+    let hint = suggestion(name, known.iter().copied());
+    Err(Error::invalid(format!("`{name}` is not a {what}{hint} The choices are {}", listed.join(", "))))
+}
+
+/// Ends a sentence, with the nearest of `known` if there is one.
+fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let likeness = |candidate: &&str| {
+        let value = candidate.split_once('=').map_or(*candidate, |(_, value)| value);
+        strsim::jaro_winkler(name, candidate).max(strsim::jaro_winkler(name, value))
+    };
+    match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => format!("; did you mean `{nearest}`?"),
+        None => ".".into(),
+    }
+}

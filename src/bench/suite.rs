@@ -1,0 +1,146 @@
+//! What a suite tells the runner: its cases, and how to run and verify each variant.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::results::Mode;
+use crate::error::named_choices;
+use crate::gpu::Call;
+use crate::reference::{Accuracy, Expected, Verdict};
+use crate::{Context, Error, Plan, Result, Tensor};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preset {
+    /// Small ragged sizes in every type: what `check` runs.
+    Check,
+    /// The rows of `Full` at small sizes.
+    Quick,
+    Full,
+}
+named_choices!(Preset, "preset", { Check => "check", Quick => "quick", Full => "full" });
+
+pub struct Suite {
+    pub name: &'static str,
+    pub mode: Mode,
+    pub variants: &'static [&'static str],
+    /// The cases are every combination of these. Each preset lists the same names.
+    pub dimensions: fn(Preset) -> Vec<Dimension>,
+    /// Validates a case and describes its inputs, without touching a GPU.
+    pub case: fn(&Dimensions, seed: u32) -> Result<Box<dyn Case>>,
+}
+
+/// One axis of a suite, and the flag that sets it.
+pub struct Dimension {
+    pub name: &'static str,
+    /// With no values, the dimension is absent from a case unless its flag is given.
+    pub values: Vec<String>,
+}
+
+impl Dimension {
+    pub fn new<T: Display>(name: &'static str, values: &[T]) -> Self {
+        Self { name, values: values.iter().map(T::to_string).collect() }
+    }
+
+    pub fn optional(name: &'static str) -> Self {
+        Self { name, values: Vec::new() }
+    }
+}
+
+/// The values of one case.
+#[derive(Clone, Debug, Default)]
+pub struct Dimensions(pub BTreeMap<String, String>);
+
+impl Dimensions {
+    pub fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |value: &String| {
+            value.parse().map_err(|error| Error::invalid(format!("--{name} {value}: {error}")))
+        };
+        self.0.get(name).map(parse).transpose()
+    }
+
+    pub fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| Error::invalid(format!("--{name} needs a value")))
+    }
+
+    /// A size. It is held to 31 bits, so that products of a few sizes cannot overflow unnoticed.
+    pub fn size(&self, name: &str) -> Result<usize> {
+        let size: usize = self.get(name)?;
+        if size > i32::MAX as usize {
+            return Err(Error::invalid(format!("--{name} {size}: a size is at most {}", i32::MAX)));
+        }
+        Ok(size)
+    }
+}
+
+impl Display for Dimensions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pairs: Vec<String> = self.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        f.pad(&pairs.join(" "))
+    }
+}
+
+/// The useful arithmetic and the least memory traffic of one call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub flops: Option<f64>,
+    pub bytes: Option<f64>,
+}
+
+/// Plans and compiles one variant. `tune` calls it from several threads, with contexts that force choices.
+pub type Prepare = Box<dyn Fn(&Context, &str) -> Result<Trial> + Send + Sync>;
+
+pub trait Case {
+    fn work(&self, variant: &str) -> Work;
+
+    /// Figures worth printing with the case, such as its group sizes.
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// Computes the whole result on the CPU. This is what is timed when there is no adapter.
+    fn run_reference(&self) -> Result<()>;
+
+    /// Puts the tensors that the variants share on the GPU.
+    fn load(&self, context: &Context) -> Result<Prepare>;
+}
+
+/// One variant, ready to run.
+pub struct Trial {
+    /// Absent for a variant that runs no kernel.
+    pub plan: Option<Plan>,
+    pub job: Job,
+    /// Filled with NaN before the gate.
+    pub outputs: Vec<Tensor>,
+    /// Judges what the job has just produced.
+    pub verify: Box<dyn Fn(&Context) -> Verdict + Send>,
+}
+
+pub enum Job {
+    /// Puts together one call, which the runner records as often as it needs.
+    Device(Box<dyn Fn() -> Result<Call> + Send>),
+    /// Does all the work, waits included. It can only be timed by the wall clock.
+    Host(Box<dyn Fn() -> Result<()> + Send>),
+}
+
+impl Trial {
+    /// A call whose outputs are each held against their reference.
+    pub fn new(
+        plan: &Plan,
+        outputs: Vec<(Tensor, Expected)>,
+        call: impl Fn() -> Result<Call> + Send + 'static,
+    ) -> Self {
+        Self {
+            plan: Some(plan.clone()),
+            job: Job::Device(Box::new(call)),
+            outputs: outputs.iter().map(|(tensor, _)| tensor.clone()).collect(),
+            verify: Box::new(move |context| verify_all(context, &outputs)),
+        }
+    }
+}
+
+pub fn verify_all(context: &Context, outputs: &[(Tensor, Expected)]) -> Verdict {
+    outputs.iter().try_fold(Accuracy::default(), |so_far, (tensor, expected)| {
+        Ok(so_far.and(expected.verify(tensor, |rows| context.download_rows(tensor, rows))?))
+    })
+}

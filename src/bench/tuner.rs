@@ -1,0 +1,180 @@
+//! Tries every candidate of every decision that a case's plans make, and finds the winners.
+
+use rayon::prelude::*;
+use std::collections::{BTreeMap, HashSet};
+
+use super::results::Mode;
+use super::sampler::{Sampler, Sampling};
+use super::selection::Selected;
+use super::suite::{Job, Prepare, Trial};
+use super::{gate, progress_bar};
+use crate::gpu::Decision;
+use crate::reference::Failure;
+use crate::{Context, Error, Result};
+
+/// Candidates that are built and timed together; each holds its own scratch memory.
+const BATCH: usize = 15;
+/// A candidate must beat the built-in rule by more than noise.
+const LEAST_GAIN: f64 = 1.01;
+
+/// The times of one class's candidates, over the cases that share the class.
+#[derive(Default)]
+pub struct Standings {
+    pub built_in: String,
+    /// The built-in choice's median in each case.
+    pub built_in_ms: Vec<f64>,
+    /// Each candidate's speed over the built-in choice, in each case.
+    speedups: BTreeMap<String, Vec<f64>>,
+}
+
+impl Standings {
+    /// The candidates that passed every case, fastest first, with their mean and their speed-up in each case.
+    pub fn ranking(&self) -> Vec<(&str, f64, &[f64])> {
+        let complete = self.speedups.iter().filter(|(_, speedups)| speedups.len() == self.built_in_ms.len());
+        let mean =
+            |speedups: &[f64]| (speedups.iter().map(|s| s.ln()).sum::<f64>() / speedups.len() as f64).exp();
+        let mut ranking: Vec<_> =
+            complete.map(|(name, speedups)| (name.as_str(), mean(speedups), &speedups[..])).collect();
+        ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranking
+    }
+
+    pub fn winner(&self) -> (&str, f64) {
+        match self.ranking().first() {
+            Some(&(name, speedup, _)) if speedup > LEAST_GAIN => (name, speedup),
+            _ => (&self.built_in, 1.0),
+        }
+    }
+}
+
+pub struct Tuner {
+    context: Context,
+    sampler: Sampler,
+    /// Only classes that contain one of these are tuned; with none, all are.
+    class_filters: Vec<String>,
+    pub classes: BTreeMap<String, Standings>,
+    pub found_wrong: bool,
+}
+
+impl Tuner {
+    pub fn new(context: &Context, sampling: Sampling, class_filters: &[String]) -> Result<Self> {
+        Ok(Self {
+            context: context.clone(),
+            sampler: Sampler::new(context, sampling)?,
+            class_filters: class_filters.to_vec(),
+            classes: BTreeMap::new(),
+            found_wrong: false,
+        })
+    }
+
+    /// Calls `save` after each case, since one shader that a driver rejects can lose the device.
+    pub fn tune(
+        &mut self,
+        cases: &[Selected],
+        seed: u32,
+        mut save: impl FnMut(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let progress = progress_bar(cases.len());
+        for selected in cases {
+            let title = format!("{} {}", selected.suite.name, selected.dimensions);
+            progress.set_message(title.clone());
+            match self.tune_case(selected, seed) {
+                Err(error @ (Error::OutOfMemory(_) | Error::Unsupported(_))) => {
+                    eprintln!("note: skipped {title}: {error}")
+                }
+                other => other?,
+            }
+            save(self)?;
+            self.context.wait()?;
+            progress.inc(1);
+        }
+        progress.finish_and_clear();
+        Ok(())
+    }
+
+    fn tune_case(&mut self, selected: &Selected, seed: u32) -> Result<()> {
+        let prepare = (selected.suite.case)(&selected.dimensions, seed)?.load(&self.context)?;
+        // The host's share of a wall time is the same for every candidate, and only adds noise.
+        let mode = if selected.suite.mode == Mode::Cold { Mode::Cold } else { Mode::Hot };
+        let mut tried = HashSet::new();
+        // The last variant is the one that users run, so a class that variants share is judged on it.
+        for variant in selected.variants.iter().rev() {
+            let built_in = prepare(&self.context, variant)?;
+            let wanted = |decision: &&Decision| {
+                let filters = &self.class_filters;
+                decision.candidates.len() > 1
+                    && (filters.is_empty() || filters.iter().any(|filter| decision.class.contains(filter)))
+                    && tried.insert(decision.class.clone())
+            };
+            let decisions: Vec<&Decision> =
+                built_in.plan.iter().flat_map(|plan| &plan.decisions).filter(wanted).collect();
+            if !decisions.is_empty() && self.passes(&built_in, "the built-in choice")? {
+                decisions
+                    .into_iter()
+                    .try_for_each(|decision| self.sweep(&prepare, variant, &built_in, decision, mode))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sweep(
+        &mut self,
+        prepare: &Prepare,
+        variant: &str,
+        built_in: &Trial,
+        decision: &Decision,
+        mode: Mode,
+    ) -> Result<()> {
+        let others: Vec<&String> =
+            decision.candidates.iter().filter(|name| **name != decision.chosen).collect();
+        let mut built_in_ms = 0.0;
+        let mut speedups = Vec::new();
+        for batch in others.chunks(BATCH) {
+            let context = &self.context;
+            let build = |name: &&String| prepare(&context.with_choice(&decision.class, name), variant);
+            let built: Vec<_> = match context.compiles_in_parallel() {
+                true => batch.par_iter().map(build).collect(),
+                false => batch.iter().map(build).collect(),
+            };
+            let mut passed = Vec::new();
+            for (name, trial) in batch.iter().zip(built) {
+                let title = format!("{}: {name}", decision.class);
+                match trial {
+                    Ok(trial) if self.passes(&trial, &title)? => passed.push((*name, trial)),
+                    Ok(_) => {}
+                    Err(error @ Error::DeviceLost(_)) => return Err(error),
+                    Err(error) => eprintln!("note: skipped {title}: {error}"),
+                }
+            }
+            // The built-in choice runs in every batch, so drift between batches cancels.
+            let jobs: Vec<&Job> =
+                [&built_in.job].into_iter().chain(passed.iter().map(|(_, trial)| &trial.job)).collect();
+            let timings = self.sampler.sample(&jobs, mode)?;
+            built_in_ms = timings[0].summary.median_ms;
+            let measured =
+                passed.iter().zip(&timings[1..]).filter(|(_, timing)| timing.summary.median_ms > 0.0);
+            speedups.extend(
+                measured.map(|((name, _), timing)| ((*name).clone(), built_in_ms / timing.summary.median_ms)),
+            );
+        }
+        let standings = self.classes.entry(decision.class.clone()).or_default();
+        standings.built_in.clone_from(&decision.chosen);
+        standings.built_in_ms.push(built_in_ms);
+        for (name, speedup) in speedups.into_iter().chain([(decision.chosen.clone(), 1.0)]) {
+            standings.speedups.entry(name).or_default().push(speedup);
+        }
+        Ok(())
+    }
+
+    fn passes(&mut self, trial: &Trial, title: &str) -> Result<bool> {
+        match gate::pass(&self.context, trial) {
+            Ok(_) => Ok(true),
+            Err(Failure::Wrong(element)) => {
+                eprintln!("wrong: {title}: {element}");
+                self.found_wrong = true;
+                Ok(false)
+            }
+            Err(Failure::Error(error)) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! `wgsparse check` and `wgsparse bench`.
+
+use clap::Args;
+use std::path::PathBuf;
+
+use super::suite_options::{SamplingOptions, SuiteOptions};
+use super::{DeviceOptions, Outcome, complain, print};
+use crate::bench::results::{FORMAT, Mode, Results, Status, VERSION};
+use crate::bench::runner::{Runner, Timed};
+use crate::bench::selection::Selected;
+use crate::bench::suite::{Preset, Suite};
+use crate::files::{check_writable, is_stream, write_bytes};
+use crate::reference::Failure;
+use crate::report::{csv, markdown, store, table};
+use crate::{Context, Error, Result};
+
+#[derive(Args)]
+pub struct CheckArguments {
+    #[command(flatten)]
+    selection: SuiteOptions,
+    /// List the cases and their variants, and run nothing
+    #[arg(long)]
+    list: bool,
+    /// Run on every adapter in turn
+    #[arg(long, conflicts_with = "adapter")]
+    all_adapters: bool,
+    /// Write the results as JSON, anew after each case
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the results as CSV
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write the results as Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct BenchArguments {
+    #[command(flatten)]
+    common: CheckArguments,
+    /// The timing mode [default: each suite's own]
+    #[arg(long, value_name = "hot|cold|wall")]
+    mode: Option<Mode>,
+    #[command(flatten)]
+    sampling: SamplingOptions,
+}
+
+pub(super) fn check(
+    arguments: &CheckArguments,
+    device: &DeviceOptions,
+    suites: &'static [Suite],
+) -> Result<Outcome> {
+    let preset = arguments.selection.preset.unwrap_or(Preset::Check);
+    match arguments.selection.select(suites, preset) {
+        Ok(cases) if arguments.list => list(&cases),
+        Ok(cases) => arguments.execute(&arguments.open(device)?, &cases, preset, None),
+        Err(usage) => Ok(usage),
+    }
+}
+
+pub(super) fn bench(
+    arguments: &BenchArguments,
+    device: &DeviceOptions,
+    suites: &'static [Suite],
+) -> Result<Outcome> {
+    let common = &arguments.common;
+    let (contexts, preset) = match common.open(device) {
+        Ok(contexts) => {
+            let preset = common.selection.timing_preset(&contexts);
+            (contexts, preset)
+        }
+        Err(Error::NoAdapter(_)) if common.list => (Vec::new(), common.selection.timing_preset(&[])),
+        Err(Error::NoAdapter(advice)) => {
+            eprintln!("note: {advice}\nnote: timing only the CPU references, at the quick sizes");
+            (Vec::new(), Preset::Quick)
+        }
+        Err(error) => return Err(error),
+    };
+    let timed = Timed { mode: arguments.mode, sampling: arguments.sampling.sampling() };
+    match common.selection.select(suites, preset) {
+        Ok(cases) if common.list => list(&cases),
+        Ok(cases) => common.execute(&contexts, &cases, preset, Some(timed)),
+        Err(usage) => Ok(usage),
+    }
+}
+
+fn list(cases: &[Selected]) -> Result<Outcome> {
+    let line =
+        |case: &Selected| format!("{} {}: {}\n", case.suite.name, case.dimensions, case.variants.join(", "));
+    print(&cases.iter().map(line).collect::<String>())?;
+    Ok(Outcome::Done)
+}
+
+impl CheckArguments {
+    fn open(&self, device: &DeviceOptions) -> Result<Vec<Context>> {
+        if self.all_adapters { device.open_all() } else { Ok(vec![device.open()?]) }
+    }
+
+    fn execute(
+        &self,
+        contexts: &[Context],
+        cases: &[Selected],
+        preset: Preset,
+        timed: Option<Timed>,
+    ) -> Result<Outcome> {
+        let files = [&self.json, &self.csv, &self.markdown];
+        files.into_iter().flatten().try_for_each(|path| check_writable(path))?;
+        let results = Results {
+            format: FORMAT.into(),
+            version: VERSION,
+            producer: "wgsparse".into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            command: command_line(),
+            seed: self.selection.seed,
+            preset: preset.to_string(),
+            ..Results::default()
+        };
+        // A stream cannot be rewritten, so it gets only the final results.
+        let rewritable = self.json.as_ref().filter(|path| !is_stream(path));
+        let save = |results: &Results| rewritable.map_or(Ok(()), |path| store::save(path, results));
+        let mut runner = Runner { results, timed, save: &save };
+
+        let mut stop = None;
+        if contexts.is_empty() {
+            runner.run_references(cases, "no GPU adapter")?;
+        }
+        for context in contexts {
+            if timed.is_none() || !runner.has(Status::Wrong) {
+                stop = stop.or(runner.run(context, cases).err());
+            }
+        }
+        runner.results.complete = stop.is_none() && !(timed.is_some() && runner.has(Status::Wrong));
+        if !runner.results.rows.is_empty() {
+            self.publish(&runner.results)?;
+        }
+        Ok(conclude(&runner, stop))
+    }
+
+    fn publish(&self, results: &Results) -> Result<()> {
+        let files = [&self.json, &self.csv, &self.markdown];
+        if !files.into_iter().flatten().any(|path| path.ends_with("dev/stdout")) {
+            print(&table::render(results))?;
+        }
+        self.json.iter().try_for_each(|path| store::save(path, results))?;
+        self.csv.iter().try_for_each(|path| write_bytes(path, csv::render(results).as_bytes()))?;
+        self.markdown.iter().try_for_each(|path| write_bytes(path, markdown::render(results).as_bytes()))
+    }
+}
+
+/// The arguments, without the directory that the program happens to be in.
+fn command_line() -> Vec<String> {
+    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
+    ["wgsparse".to_owned()].into_iter().chain(arguments).collect()
+}
+
+/// Sums the run up on stderr; a wrong result outranks an error.
+fn conclude(runner: &Runner, stop: Option<Failure>) -> Outcome {
+    let rows = &runner.results.rows;
+    let counts = Status::ALL
+        .iter()
+        .map(|&status| format!("{} {status}", rows.iter().filter(|row| row.status == status).count()));
+    eprintln!("{}", counts.collect::<Vec<_>>().join(", "));
+    let stopped = match stop {
+        Some(Failure::Wrong(element)) => {
+            complain(&format!("a measurement of the device's peak is wrong: {element}"), Outcome::Wrong)
+        }
+        Some(Failure::Error(error)) => complain(&error, Outcome::Error),
+        None => Outcome::Done,
+    };
+    for (status, outcome) in [(Status::Wrong, Outcome::Wrong), (Status::Error, Outcome::Error)] {
+        if let Some(row) = rows.iter().find(|row| row.status == status) {
+            let case = crate::bench::suite::Dimensions(row.case.clone());
+            let reason = row.reason.as_deref().unwrap_or_default();
+            return complain(&format!("{} {case}, variant {}: {reason}", row.suite, row.variant), outcome);
+        }
+    }
+    if runner.timed.is_none() && stopped == Outcome::Done && !runner.has(Status::Ok) {
+        return complain(&"nothing was checked: every case was skipped", Outcome::Error);
+    }
+    stopped
+}

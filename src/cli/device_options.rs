@@ -1,0 +1,135 @@
+//! The flags that choose a device.
+
+use clap::{Args, ValueEnum};
+use std::path::PathBuf;
+
+use crate::files::printable;
+use crate::gpu::{describe_driver, list_adapters};
+use crate::{Context, ContextOptions, Error, Result, Tier};
+
+#[derive(Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceOptions {
+    /// The adapter: its index or part of its name, as `devices` lists them
+    #[arg(long, global = true, value_name = "NAME|INDEX")]
+    adapter: Option<String>,
+    /// The graphics API
+    #[arg(long, global = true, default_value = "auto")]
+    backend: Backend,
+    /// `matrix` requires cooperative matrices; `portable` keeps to standard WGSL
+    #[arg(long, global = true, default_value = "auto")]
+    tier: TierChoice,
+    /// The tuning file [default: wgsparse/tuning.json in the user's cache, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    tuning: Option<PathBuf>,
+    /// Use the built-in rules even if there is a tuning file
+    #[arg(long, global = true, conflicts_with = "tuning")]
+    no_tuning: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Backend {
+    Auto,
+    Vulkan,
+    Metal,
+    Dx12,
+    #[value(aliases = ["opengl", "gles"])]
+    Gl,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TierChoice {
+    Auto,
+    Matrix,
+    Portable,
+}
+
+impl DeviceOptions {
+    pub fn backends(&self) -> wgpu::Backends {
+        match self.backend {
+            Backend::Auto => wgpu::Backends::all(),
+            Backend::Vulkan => wgpu::Backends::VULKAN,
+            Backend::Metal => wgpu::Backends::METAL,
+            Backend::Dx12 => wgpu::Backends::DX12,
+            Backend::Gl => wgpu::Backends::GL,
+        }
+    }
+
+    fn context_options(&self) -> ContextOptions {
+        let tier = match self.tier {
+            TierChoice::Auto => None,
+            TierChoice::Matrix => Some(Tier::Matrix),
+            TierChoice::Portable => Some(Tier::Portable),
+        };
+        ContextOptions {
+            adapter: self.adapter.clone(),
+            backends: self.backends(),
+            tier,
+            ..ContextOptions::with_software_fallback()
+        }
+    }
+
+    /// The chosen device with its built-in rules.
+    pub fn open_untuned(&self) -> Result<Context> {
+        Context::new(&self.context_options()).inspect(announce)
+    }
+
+    pub fn open(&self) -> Result<Context> {
+        Ok(self.tuned(self.open_untuned()?))
+    }
+
+    /// Every adapter that has the tier.
+    pub fn open_all(&self) -> Result<Vec<Context>> {
+        let mut contexts = Vec::new();
+        for adapter in list_adapters(self.backends()) {
+            match Context::from_adapter(&adapter, &self.context_options()) {
+                Ok(context) => {
+                    announce(&context);
+                    contexts.push(self.tuned(context));
+                }
+                Err(error) => eprintln!("note: skipping an adapter: {error}"),
+            }
+        }
+        if contexts.is_empty() {
+            contexts.push(self.open()?);
+        }
+        Ok(contexts)
+    }
+
+    pub fn tuning_path(&self) -> Result<PathBuf> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let cache = || {
+            variable("XDG_CACHE_HOME")
+                .or_else(|| variable("LOCALAPPDATA"))
+                .or_else(|| Some(variable("HOME")?.join(".cache")))
+        };
+        let path = self.tuning.clone().or_else(|| Some(cache()?.join("wgsparse").join("tuning.json")));
+        path.ok_or_else(|| Error::invalid("there is no cache directory; name a file with --tuning"))
+    }
+
+    fn tuned(&self, context: Context) -> Context {
+        let wanted = |path: &PathBuf| !self.no_tuning && (self.tuning.is_some() || path.exists());
+        let Some(path) = self.tuning_path().ok().filter(wanted) else {
+            return context;
+        };
+        match context.with_tuning(&path) {
+            Ok(tuned) => {
+                eprintln!("note: using the tuning in {}", path.display());
+                tuned
+            }
+            Err(error) => {
+                eprintln!("note: ignoring {error}; using the built-in rules");
+                context
+            }
+        }
+    }
+}
+
+fn announce(context: &Context) {
+    let info = context.adapter_info();
+    let (name, driver) = (printable(&info.name), printable(&describe_driver(info)));
+    eprintln!("adapter: {name} ({driver}, {}), up to the {} tier", info.backend, context.tier());
+    if context.capabilities().software {
+        eprintln!("note: this is a software adapter; the shaders run on the CPU");
+    }
+}

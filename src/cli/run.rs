@@ -1,0 +1,61 @@
+//! `wgsparse run`.
+
+use clap::Args;
+use std::path::PathBuf;
+
+use super::{DeviceOptions, Outcome, complain};
+use crate::files::{Inputs, check_output, write_tensors};
+use crate::run::Operator;
+use crate::{DType, Error, Result};
+
+#[derive(Args)]
+#[command(subcommand_value_name = "OP", subcommand_help_heading = "Operators")]
+pub struct Arguments {
+    #[command(subcommand)]
+    operator: Operator,
+    /// A safetensors or npz file whose tensors are taken by name, or one tensor from such a file or from npy
+    #[arg(long, global = true, value_name = "FILE|NAME=FILE[:KEY]", num_args = 1..)]
+    input: Vec<String>,
+    /// The safetensors or npz file to write
+    #[arg(long, global = true, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Convert the float inputs to this type
+    #[arg(long, global = true, value_name = "f32|f16|bf16")]
+    dtype: Option<DType>,
+    /// Compute on the CPU, in f64
+    #[arg(long, global = true)]
+    reference: bool,
+}
+
+pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outcome> {
+    let operation = arguments.operator.operation();
+    // clap cannot require a flag that may stand on either side of the operator.
+    let Some(output) = &arguments.output else {
+        return Ok(complain(&"`run` needs --output FILE", Outcome::Usage));
+    };
+    if arguments.input.is_empty() && !operation.input_names().is_empty() {
+        let names = operation.input_names().join(", ");
+        return Ok(complain(&format!("`run` needs --input; this operator takes {names}"), Outcome::Usage));
+    }
+    check_output(output, arguments.dtype.unwrap_or(DType::F32))?;
+    let inputs = Inputs::open(&arguments.input, arguments.dtype)?;
+    inputs.check_names(operation.input_names())?;
+
+    let context = (!arguments.reference).then(|| device.open()).transpose().map_err(|error| match error {
+        Error::NoAdapter(advice) => {
+            Error::NoAdapter(format!("{advice}. To compute on the CPU instead, pass --reference"))
+        }
+        other => other,
+    })?;
+    let outputs = operation.run(&inputs, context.as_ref())?;
+    write_tensors(output, &outputs.tensors)?;
+
+    outputs.plan.iter().flat_map(|plan| &plan.notes).for_each(|note| eprintln!("note: {note}"));
+    let source = outputs.plan.map_or("the CPU reference".into(), |plan| format!("the {} tier", plan.tier));
+    let tensors = outputs
+        .tensors
+        .iter()
+        .map(|(name, tensor)| format!("{name} {} {:?}", tensor.dtype(), tensor.shape()));
+    eprintln!("wrote {} to {}, from {source}", tensors.collect::<Vec<_>>().join(", "), output.display());
+    Ok(Outcome::Done)
+}

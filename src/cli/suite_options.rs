@@ -1,0 +1,124 @@
+//! The flags that choose cases and set the sampling.
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Outcome, complain};
+use crate::Context;
+use crate::bench::sampler::Sampling;
+use crate::bench::selection::{Request, Selected};
+use crate::bench::suite::{Preset, Suite};
+use crate::bench::suites::SUITES;
+
+#[derive(Args)]
+pub struct SuiteOptions {
+    #[arg(value_name = "SUITE", help = suites_help())]
+    suites: Vec<String>,
+    /// `full` is the real workloads, `quick` the same rows at small sizes, `check` ragged sizes in every type
+    #[arg(long, value_name = "quick|full|check")]
+    pub preset: Option<Preset>,
+    /// Keep the cases that have all of these terms, as in `experts=128,skewed`; repeat for alternatives
+    #[arg(long = "case", value_name = "TERMS")]
+    cases: Vec<String>,
+    /// Keep only these variants
+    #[arg(long = "variant", value_name = "NAMES", value_delimiter = ',')]
+    variants: Vec<String>,
+    /// The seed of the generated inputs
+    #[arg(long, default_value_t = 0)]
+    pub seed: u32,
+    #[command(flatten)]
+    dimensions: DimensionFlags,
+}
+
+fn suites_help() -> String {
+    let names: Vec<&str> = SUITES.iter().map(|suite| suite.name).collect();
+    format!("Any of {}; by default all", names.join(", "))
+}
+
+impl SuiteOptions {
+    /// The cases, or the usage error's outcome once it has been printed.
+    pub(super) fn select(&self, suites: &'static [Suite], preset: Preset) -> Result<Vec<Selected>, Outcome> {
+        let request = Request {
+            suites: self.suites.clone(),
+            dimensions: self.dimensions.0.clone(),
+            cases: self.cases.clone(),
+            variants: self.variants.clone(),
+        };
+        request.select(suites, preset, self.seed).map_err(|error| complain(&error, Outcome::Usage))
+    }
+
+    /// The preset for timing: by default `full`, unless a device is a CPU.
+    pub fn timing_preset(&self, contexts: &[Context]) -> Preset {
+        let all_real =
+            !contexts.is_empty() && contexts.iter().all(|context| !context.capabilities().software);
+        self.preset.unwrap_or(if all_real { Preset::Full } else { Preset::Quick })
+    }
+}
+
+/// A flag for each dimension of any suite.
+struct DimensionFlags(BTreeMap<String, Vec<String>>);
+
+/// Each dimension, with the suites that have it.
+fn dimension_owners() -> BTreeMap<&'static str, Vec<&'static str>> {
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for suite in SUITES {
+        for dimension in (suite.dimensions)(Preset::Full) {
+            owners.entry(dimension.name).or_default().push(suite.name);
+        }
+    }
+    owners
+}
+
+impl Args for DimensionFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(dimension_owners().into_iter().map(|(name, suites)| {
+            Arg::new(name)
+                .long(name)
+                .value_name("VALUES")
+                .value_delimiter(',')
+                .allow_negative_numbers(true)
+                .action(ArgAction::Append)
+                .help(format!("In {}", suites.join(", ")))
+                .help_heading("Dimensions (separate several values with commas)")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for DimensionFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given =
+            |name: &str| Some((name.to_owned(), matches.get_many::<String>(name)?.cloned().collect()));
+        Ok(Self(dimension_owners().into_keys().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct SamplingOptions {
+    /// Take exactly this many samples [default: until they settle, or time is up]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    samples: Option<u32>,
+    /// Warm up for this many milliseconds before each case [default: 600 after a pause]
+    #[arg(long, value_name = "MS", value_parser = parse_milliseconds)]
+    warmup: Option<Duration>,
+}
+
+fn parse_milliseconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<f64>().ok().and_then(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
+    duration.ok_or("expected a number of milliseconds, zero or more")
+}
+
+impl SamplingOptions {
+    pub fn sampling(&self) -> Sampling {
+        Sampling { samples: self.samples.map(|samples| samples as usize), warm_up: self.warmup }
+    }
+}

@@ -1,0 +1,101 @@
+//! `wgsparse tune`.
+
+use clap::Args;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::suite_options::{SamplingOptions, SuiteOptions};
+use super::{DeviceOptions, Outcome, complain, print};
+use crate::bench::suites::SUITES;
+use crate::bench::tuner::Tuner;
+use crate::files::{check_writable, write_bytes};
+use crate::gpu::TuningFile;
+use crate::{Error, Result};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: SuiteOptions,
+    /// Tune only the classes whose names contain this; repeat for several
+    #[arg(long = "class", value_name = "TEXT")]
+    classes: Vec<String>,
+    /// Print every candidate, not only the winners
+    #[arg(long)]
+    verbose: bool,
+    /// The file to store the winners in, beside what it holds [default: the tuning file]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    sampling: SamplingOptions,
+}
+
+pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outcome> {
+    let context = device.open_untuned()?;
+    let preset = arguments.selection.timing_preset(std::slice::from_ref(&context));
+    let cases = match arguments.selection.select(SUITES, preset) {
+        Ok(cases) => cases,
+        Err(usage) => return Ok(usage),
+    };
+    let path = arguments.output.clone().map_or_else(|| device.tuning_path(), Ok)?;
+    let mut file = open_for_update(&path)?;
+
+    let mut tuner = Tuner::new(&context, arguments.sampling.sampling(), &arguments.classes)?;
+    let finished = tuner.tune(&cases, arguments.selection.seed, |tuner| {
+        for (class, standings) in &tuner.classes {
+            file.insert(&context, class, standings.winner().0);
+        }
+        let json = serde_json::to_vec_pretty(&file).map_err(|error| Error::file(&path, error))?;
+        if tuner.classes.is_empty() { Ok(()) } else { write_bytes(&path, &json) }
+    });
+    print(&summary(&tuner, arguments.verbose))?;
+    finished?;
+    if !tuner.classes.is_empty() {
+        eprintln!("stored {} choices in {}", tuner.classes.len(), path.display());
+    } else if !arguments.classes.is_empty() {
+        return Ok(complain(
+            &"no class of these cases matches --class; run without it to see them",
+            Outcome::Usage,
+        ));
+    } else {
+        eprintln!("note: these cases have nothing to tune");
+    }
+    Ok(if tuner.found_wrong { Outcome::Wrong } else { Outcome::Done })
+}
+
+/// The file's present contents. One that cannot be read is kept under another name, not overwritten.
+fn open_for_update(path: &Path) -> Result<TuningFile> {
+    if let Some(directory) = path.parent() {
+        std::fs::create_dir_all(directory).map_err(|error| Error::file(directory, error))?;
+    }
+    check_writable(path)?;
+    if !path.is_file() {
+        return Ok(TuningFile::default());
+    }
+    TuningFile::load(path).or_else(|error| {
+        let mut names = (1..).map(|number| path.with_added_extension(format!("old{number}")));
+        let kept = names.find(|name| !name.exists()).unwrap_or_default();
+        std::fs::copy(path, &kept).map_err(|error| Error::file(&kept, error))?;
+        eprintln!("note: ignoring {error}; it is kept as {}", kept.display());
+        Ok(TuningFile::default())
+    })
+}
+
+fn summary(tuner: &Tuner, verbose: bool) -> String {
+    let mut text = String::new();
+    let joined = |values: &[f64], digits: usize| {
+        values.iter().map(|v| format!("{v:.digits$}")).collect::<Vec<_>>().join(" ")
+    };
+    for (class, standings) in &tuner.classes {
+        let (winner, speedup) = standings.winner();
+        let times = joined(&standings.built_in_ms, 4);
+        let _ = writeln!(
+            text,
+            "{class}: {winner}, {speedup:.3}x the built-in {} ({times} ms)",
+            standings.built_in
+        );
+        for (name, mean, speedups) in standings.ranking().into_iter().filter(|_| verbose) {
+            let _ = writeln!(text, "  {mean:.3}x  {name}  ({})", joined(speedups, 2));
+        }
+    }
+    text
+}

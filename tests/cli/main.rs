@@ -1,0 +1,3 @@
+//! Tests of the `wgsparse` command, as one binary so that it links once.
+
+mod support;
