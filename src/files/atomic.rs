@@ -28,6 +28,12 @@ pub fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
     write_atomically(path, |file| file.write_all(bytes))
 }
 
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let mut text = serde_json::to_vec(value).map_err(|error| Error::file(path, error))?;
+    text.push(b'\n');
+    write_bytes(path, &text)
+}
+
 /// Fails if `path` could not be written, so that no long work is done in vain.
 pub fn check_writable(path: &Path) -> Result<()> {
     let attempt = || match Target::of(path)? {
@@ -36,6 +42,27 @@ pub fn check_writable(path: &Path) -> Result<()> {
         Target::File(target) => temporary_beside(&target).map(drop),
     };
     attempt().map_err(|error| cannot_write(path, error))
+}
+
+/// As [`check_writable`], and fails if writing `path` would destroy one of `inputs`.
+pub fn check_writable_apart<'a>(
+    path: &Path,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let mut inputs = inputs
+        .into_iter()
+        .filter_map(|input| input.canonicalize().ok());
+    if path.is_file()
+        && path
+            .canonicalize()
+            .is_ok_and(|output| inputs.any(|input| input == output))
+    {
+        return Err(Error::file(
+            path,
+            "this is an input too; write to another file",
+        ));
+    }
+    check_writable(path)
 }
 
 /// Whether a second write to `path` would follow the first instead of replacing it.

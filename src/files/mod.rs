@@ -10,7 +10,9 @@ mod safetensors;
 #[cfg(test)]
 mod tests;
 
-pub use atomic::{check_writable, is_stream, write_atomically, write_bytes};
+pub use atomic::{
+    check_writable, check_writable_apart, is_stream, write_atomically, write_bytes, write_json,
+};
 pub use inputs::Inputs;
 pub use outputs::{check_output, write_tensors};
 

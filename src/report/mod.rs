@@ -1,10 +1,15 @@
 //! Result files, and what is made from them: tables, comparisons and plots.
 
 mod cases;
+pub mod compare;
 pub mod csv;
 mod document;
 pub mod markdown;
 mod numbers;
+pub mod page;
+mod plot;
+mod run;
+mod side_by_side;
 mod speedups;
 pub mod store;
 mod suite_tables;

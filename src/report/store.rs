@@ -15,14 +15,25 @@ pub fn save(path: &Path, results: &Results) -> Result<()> {
     if !results.complete && files::is_stream(path) {
         return Ok(());
     }
-    let mut text = serde_json::to_vec(results).map_err(|error| Error::file(path, error))?;
-    text.push(b'\n');
-    files::write_bytes(path, &text)
+    files::write_json(path, results)
 }
 
 pub fn load(path: &Path) -> Result<Results> {
     let results = read(path).and_then(|text| parse(&text));
     results.map_err(|problem| Error::file(path, printable(&problem)))
+}
+
+/// The devices and rows of several files, for one table.
+pub fn merge(files: impl Iterator<Item = Results>) -> Results {
+    let mut merged = Results::default();
+    for mut results in files {
+        for row in &mut results.rows {
+            row.device += merged.devices.len();
+        }
+        merged.devices.append(&mut results.devices);
+        merged.rows.append(&mut results.rows);
+    }
+    merged
 }
 
 /// Looks at the start first, so that a model's weights given by mistake are not read whole.

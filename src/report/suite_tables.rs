@@ -15,7 +15,8 @@ pub fn blocks(results: &Results) -> Vec<Block> {
     let tables = group_by(&results.rows, |row| (row.device, row.suite.as_str()));
     let tables = tables.iter().flat_map(|((device, suite), rows)| {
         let device = results.devices.get(*device).unwrap_or(&unknown);
-        suite_blocks(suite, device, rows)
+        let heading = Block::Heading(format!("{suite} on {}", describe_device(device)));
+        std::iter::once(heading).chain(suite_blocks(suite, device, rows))
     });
     tables.collect()
 }
@@ -37,10 +38,9 @@ pub fn suite_blocks(suite: &str, device: &Device, rows: &[&Row]) -> Vec<Block> {
     add_accuracy_columns(&mut grid, rows);
     let notes = add_notes_column(&mut grid, rows, &suite_facts);
 
-    let heading = Block::Heading(format!("{suite} on {}", describe_device(device)));
     let facts = describe_facts(suite_facts);
     let above = Block::lines([dimensions.constant, facts, describe_method(rows)]);
-    let blocks = [Some(heading), above, Some(Block::Table(grid)), notes];
+    let blocks = [above, Some(Block::Table(grid)), notes];
     blocks.into_iter().flatten().collect()
 }
 

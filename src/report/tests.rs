@@ -217,3 +217,66 @@ fn bad_files_are_named_with_their_cause() {
     assert_refused(&good.replace("[4.0]", "[-4.0]"), "negative");
     assert_refused(&good.replace(r#""hot""#, r#""warm""#), "warm");
 }
+
+fn page(files: impl IntoIterator<Item = Results>) -> page::Page {
+    let files: Vec<_> = files.into_iter().map(|r| (HOSTILE.to_owned(), r)).collect();
+    page::Page::new(&files).unwrap()
+}
+
+#[test]
+fn a_large_suite_becomes_small_plots_along_its_longest_dimension() {
+    let mut rows = Vec::new();
+    for op in ["sdd", "dsd", "dds"] {
+        for size in [1024, 128, 512, 4096] {
+            let case = |block| format!("op={op} size={size} block={block}");
+            rows.extend([16, 32].map(|block| row("blocksparse", &case(block), "csr", &[1.0, 2.0])));
+        }
+    }
+    let page = page([results(rows)]);
+    let files = page.svg_files();
+    assert_eq!(files.len(), 3 * 2 + 1);
+    assert_eq!(files[0].0, "blocksparse-block-16-op-sdd.svg");
+    assert_eq!(files[6].0, "roofline-a-card.svg");
+    let labels = ["\n128\n", "\n512\n", "\n1024\n", "\n4096\n"];
+    assert!(
+        labels
+            .map(|label| files[0].1.find(label).unwrap())
+            .is_sorted()
+    );
+    assert!(files[0].1.contains("TFLOP/s, higher is better"));
+    assert_eq!(page.to_html().unwrap().matches("<svg").count(), files.len());
+}
+
+#[test]
+fn variants_that_do_unequal_work_are_plotted_by_time() {
+    let mut rows = ["dense", "sparse"].map(|variant| row("ffn", "", variant, &[2.0]));
+    (rows[1].flops, rows[1].bytes) = (Some(1e8), None);
+    let page = page([results(rows.into())]);
+    assert!(page.svg_files()[0].1.contains("ms, lower is better"));
+}
+
+#[test]
+fn the_page_takes_any_names_and_numbers() {
+    let times = [5e-324, 1e-300, 1e300, f64::MAX];
+    let extreme = |ms| row("../dense", &format!("size={ms:e}"), "dense", &[0.0, ms, ms]);
+    let mut extremes = results(times.map(extreme).into());
+    extremes.devices[0].copy_gb_per_s = Some(1e-320);
+    extremes.devices[0]
+        .peak_tflop_per_s
+        .insert("f32".into(), -1.0);
+    let page = page([
+        hostile_results(),
+        hostile_results(),
+        extremes,
+        results(vec![]),
+    ]);
+    let html = page.to_html().unwrap();
+    assert!(html.contains("&lt;script&gt;") && html.contains("B against A"));
+    assert!(!html.contains("<script") && !html.contains('\u{1b}'));
+    for (name, _) in page.svg_files() {
+        assert!(
+            !name.contains(['/', '<', ' ']) && !name.starts_with('.'),
+            "{name}"
+        );
+    }
+}

@@ -1,0 +1,68 @@
+//! `wgsparse compare`.
+
+use clap::Args;
+use std::path::PathBuf;
+
+use super::Outcome;
+use crate::files::{self, printable};
+use crate::report::compare::{Comparison, DEFAULT_THRESHOLD};
+use crate::report::store;
+use crate::{Error, Result};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The result file to measure against; may be a peer's
+    old: PathBuf,
+    /// The result file to judge; may be a peer's
+    new: PathBuf,
+    /// The least change in time that counts as faster or slower
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, default_value_t = DEFAULT_THRESHOLD * 100.0)]
+    threshold: f64,
+    /// Exit with 3 if a row or a suite is slower, or a row that was ok is wrong or an error
+    #[arg(long)]
+    fail_on_regression: bool,
+    /// Also write the comparison as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Also write the comparison as Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    let percent = percent.filter(|percent| (0.0..f64::INFINITY).contains(percent));
+    percent.ok_or("expected a percentage of zero or more, such as 5 or 2.5%")
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let inputs = [&arguments.old, &arguments.new];
+    let (old, new) = (store::load(inputs[0])?, store::load(inputs[1])?);
+    for output in [&arguments.json, &arguments.markdown].into_iter().flatten() {
+        files::check_writable_apart(output, inputs)?;
+    }
+    let [old_name, new_name] = inputs.map(|path| path.display().to_string());
+    let threshold = arguments.threshold / 100.0;
+    let comparison = Comparison::new((&old_name, &old), (&new_name, &new), threshold);
+    print!("{}", comparison.to_table());
+    for warning in &comparison.warnings {
+        eprintln!("warning: {}", printable(warning));
+    }
+    // Finding no regression among no rows must not pass for a success.
+    if comparison.is_empty() {
+        return Err(Error::invalid(format!(
+            "{old_name} and {new_name} have no row in common; run the same suites and preset for both"
+        )));
+    }
+    if let Some(path) = &arguments.json {
+        files::write_json(path, &comparison)?;
+    }
+    if let Some(path) = &arguments.markdown {
+        files::write_bytes(path, comparison.to_markdown().as_bytes())?;
+    }
+    Ok(if arguments.fail_on_regression && comparison.regression {
+        Outcome::Regression
+    } else {
+        Outcome::Done
+    })
+}

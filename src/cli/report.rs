@@ -1,0 +1,69 @@
+//! `wgsparse report`.
+
+use clap::{ArgGroup, Args};
+use std::path::PathBuf;
+
+use super::Outcome;
+use crate::bench::results::Results;
+use crate::report::page::Page;
+use crate::report::{csv, markdown, store};
+use crate::{Error, Result, files};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("outputs").required(true).multiple(true)))]
+pub struct Arguments {
+    /// Result files of `bench`, `check` or the peers
+    #[arg(required = true, value_name = "RESULTS")]
+    results: Vec<PathBuf>,
+    /// Write one self-contained page
+    #[arg(long, value_name = "FILE", group = "outputs")]
+    html: Option<PathBuf>,
+    /// Write each plot as a file in this directory
+    #[arg(long, value_name = "DIR", group = "outputs")]
+    svg: Option<PathBuf>,
+    /// Write all rows as CSV
+    #[arg(long, value_name = "FILE", group = "outputs")]
+    csv: Option<PathBuf>,
+    /// Write all tables as Markdown
+    #[arg(long, value_name = "FILE", group = "outputs")]
+    markdown: Option<PathBuf>,
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
+    let loaded: Vec<(String, Results)> =
+        arguments.results.iter().map(load).collect::<Result<_>>()?;
+    for output in [&arguments.html, &arguments.csv, &arguments.markdown]
+        .into_iter()
+        .flatten()
+    {
+        files::check_writable_apart(output, &arguments.results)?;
+    }
+    for (name, results) in &loaded {
+        if results.rows.is_empty() {
+            eprintln!("warning: {name} holds no rows");
+        } else if !results.complete {
+            eprintln!("warning: {name} is of a run that did not finish");
+        }
+    }
+    let page = Page::new(&loaded)?;
+    if let Some(directory) = &arguments.svg {
+        std::fs::create_dir_all(directory).map_err(|error| {
+            Error::file(directory, format!("cannot make the directory: {error}"))
+        })?;
+        for (name, svg) in page.svg_files() {
+            files::write_bytes(&directory.join(name), svg.as_bytes())?;
+        }
+    }
+    if let Some(path) = &arguments.html {
+        files::write_bytes(path, page.to_html()?.as_bytes())?;
+    }
+    let merged = store::merge(loaded.into_iter().map(|(_, results)| results));
+    if let Some(path) = &arguments.csv {
+        files::write_bytes(path, csv::render(&merged).as_bytes())?;
+    }
+    if let Some(path) = &arguments.markdown {
+        files::write_bytes(path, markdown::render(&merged).as_bytes())?;
+    }
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,294 @@
+//! Compares two result files.
+
+mod estimate;
+mod pairing;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use serde::Serialize;
+use std::collections::{HashMap, HashSet};
+
+use super::cases::{distinct, group_by};
+use super::run::Run;
+use crate::bench::results::{Case, Mode, Results, Row, Status};
+use estimate::{Estimate, Ratio};
+use pairing::Pair;
+
+/// Changes below this share do not count, unless the user says otherwise.
+pub const DEFAULT_THRESHOLD: f64 = 0.05;
+
+/// What the new run is, seen from the old one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Faster,
+    Slower,
+    Same,
+    Unclear,
+    /// Was ok, and is wrong or an error.
+    Broken,
+    /// Was wrong or an error, and is ok.
+    Fixed,
+    /// One side or both have no time.
+    Untimed,
+}
+
+impl Verdict {
+    fn of_ratio(ratio: Ratio, threshold: f64) -> Self {
+        let (least, most) = (1.0 / (1.0 + threshold), 1.0 + threshold);
+        match ratio.interval {
+            Some([low, _]) if low > most => Verdict::Slower,
+            Some([_, high]) if high < least => Verdict::Faster,
+            Some([low, high]) if low >= least && high <= most => Verdict::Same,
+            _ => Verdict::Unclear,
+        }
+    }
+
+    fn of_statuses(old: Status, new: Status) -> Self {
+        match (old, new) {
+            (Status::Ok, Status::Wrong | Status::Error) => Verdict::Broken,
+            (Status::Wrong | Status::Error, Status::Ok) => Verdict::Fixed,
+            _ => Verdict::Untimed,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Comparison<'a> {
+    format: &'static str,
+    version: u32,
+    threshold: f64,
+    pub regression: bool,
+    pub warnings: Vec<String>,
+    devices: Vec<DevicePair<'a>>,
+    only_old: Vec<Unmatched<'a>>,
+    only_new: Vec<Unmatched<'a>>,
+}
+
+#[derive(Serialize)]
+pub(super) struct DevicePair<'a> {
+    old: String,
+    new: String,
+    rows: Vec<Change<'a>>,
+    means: Vec<Mean<'a>>,
+}
+
+#[derive(Serialize)]
+struct Change<'a> {
+    suite: &'a str,
+    case: &'a Case,
+    old: Side<'a>,
+    new: Side<'a>,
+    usual: bool,
+    ratio: Option<Ratio>,
+    verdict: Verdict,
+    #[serde(skip)]
+    pair: Pair<'a>,
+    #[serde(skip)]
+    estimate: Option<Estimate>,
+}
+
+#[derive(Serialize)]
+struct Side<'a> {
+    variant: &'a str,
+    status: Status,
+    mode: Option<Mode>,
+    median_ms: Option<f64>,
+}
+
+/// A geometric mean.
+#[derive(Serialize)]
+struct Mean<'a> {
+    suite: &'a str,
+    /// Old and new; `None` for the usual pairs of the whole suite.
+    variants: Option<[&'a str; 2]>,
+    rows: usize,
+    ratio: Ratio,
+    verdict: Verdict,
+}
+
+#[derive(Serialize)]
+struct Unmatched<'a> {
+    device: &'a str,
+    suite: &'a str,
+    case: &'a Case,
+    variant: &'a str,
+    status: Status,
+}
+
+impl<'a> Comparison<'a> {
+    /// Each side is a file's name and its contents.
+    pub fn new(old: (&'a str, &'a Results), new: (&'a str, &'a Results), threshold: f64) -> Self {
+        let (old_runs, new_runs) = (Run::split(old.0, old.1), Run::split(new.0, new.1));
+        let devices: Vec<_> = pairing::pair_devices(&old_runs, &new_runs)
+            .into_iter()
+            .map(|(old, new)| DevicePair::new(&old_runs[old], &new_runs[new], threshold))
+            .filter(|pair| !pair.is_empty())
+            .collect();
+        let pairs = || devices.iter().flat_map(|d| &d.rows).map(|row| row.pair);
+
+        let incomplete = [old, new].into_iter().filter(|file| !file.1.complete);
+        let mut warnings: Vec<String> = incomplete
+            .map(|(name, _)| format!("{name} is of a run that did not finish"))
+            .collect();
+        if old.1.seed != new.1.seed {
+            let seeds = format!("{} and {}", old.1.seed, new.1.seed);
+            warnings.push(format!("the seeds differ ({seeds}), and so do the inputs"));
+        }
+        warnings.extend(devices.iter().flat_map(DevicePair::warnings));
+        Self {
+            format: "wgsparse-comparison",
+            version: 1,
+            threshold,
+            regression: devices.iter().any(DevicePair::has_regression),
+            warnings: distinct(warnings),
+            only_old: unmatched(&old_runs, pairs().map(|pair| pair.old)),
+            only_new: unmatched(&new_runs, pairs().map(|pair| pair.new)),
+            devices,
+        }
+    }
+
+    /// Whether the files have no row in common.
+    pub fn is_empty(&self) -> bool {
+        self.devices.is_empty()
+    }
+}
+
+impl<'a> DevicePair<'a> {
+    pub fn new(old: &Run<'a>, new: &Run<'a>, threshold: f64) -> Self {
+        let (old_drifts, new_drifts) = (drifts(old), drifts(new));
+        let pairs = pairing::pair_rows(&old.rows, &new.rows);
+        let change = |&pair: &Pair<'a>| {
+            let suite = pair.old.suite.as_str();
+            let estimate = pair.old.timed().zip(pair.new.timed()).map(|(old, new)| {
+                let ratio = Estimate::of_median(new, new_drifts[suite])
+                    .over(Estimate::of_median(old, old_drifts[suite]));
+                if old.mode == new.mode {
+                    ratio
+                } else {
+                    ratio.without_interval()
+                }
+            });
+            let ratio = estimate.map(|estimate| estimate.to_ratio(pairs.len()));
+            Change {
+                suite,
+                case: &pair.old.case,
+                old: Side::of(pair.old),
+                new: Side::of(pair.new),
+                usual: pair.is_usual,
+                ratio,
+                verdict: match ratio {
+                    Some(ratio) => Verdict::of_ratio(ratio, threshold),
+                    None => Verdict::of_statuses(pair.old.status, pair.new.status),
+                },
+                pair,
+                estimate,
+            }
+        };
+        let rows: Vec<Change> = pairs.iter().map(change).collect();
+        Self {
+            old: old.describe(),
+            new: new.describe(),
+            means: means(&rows, threshold),
+            rows,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    fn has_regression(&self) -> bool {
+        let row_regressed = |row: &Change| {
+            row.verdict == Verdict::Broken || row.usual && row.verdict == Verdict::Slower
+        };
+        let suite_regressed =
+            |mean: &Mean| mean.variants.is_none() && mean.verdict == Verdict::Slower;
+        self.rows.iter().any(row_regressed) || self.means.iter().any(suite_regressed)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |row: &Change| {
+            let problem = match (row.old.mode, row.new.mode) {
+                (Some(old), Some(new)) if old != new => {
+                    format!("the timing modes differ ({old} and {new}), so no verdict is given")
+                }
+                _ if (row.old.status, row.new.status) == (Status::Ok, Status::Skipped) => {
+                    "rows that ran before are skipped now".to_owned()
+                }
+                _ if row.ratio?.interval.is_none() => {
+                    "rows have too few samples for a verdict".to_owned()
+                }
+                _ => return None,
+            };
+            Some(format!("{}: {problem}", row.suite))
+        };
+        distinct(self.rows.iter().filter_map(warning))
+    }
+}
+
+impl<'a> Side<'a> {
+    fn of(row: &'a Row) -> Self {
+        Self {
+            variant: &row.variant,
+            status: row.status,
+            mode: row.timed().map(|timing| timing.mode),
+            median_ms: row.timed().map(|timing| timing.summary.median_ms),
+        }
+    }
+}
+
+fn drifts<'a>(run: &Run<'a>) -> HashMap<&'a str, f64> {
+    let suites = group_by(run.rows.iter().copied(), |row| row.suite.as_str());
+    let drift =
+        |rows: Vec<&Row>| estimate::drift(run.device, rows.into_iter().filter_map(Row::timed));
+    suites
+        .into_iter()
+        .map(|(suite, rows)| (suite, drift(rows)))
+        .collect()
+}
+
+/// For each suite, the mean of its usual pairs, then of each pair of variants if it has several.
+fn means<'a>(rows: &[Change<'a>], threshold: f64) -> Vec<Mean<'a>> {
+    let suites = group_by(rows, |row| row.suite);
+    let mut means = Vec::new();
+    for (suite, rows) in &suites {
+        let usual = rows.iter().copied().filter(|row| row.usual).collect();
+        let mut groups = group_by(rows.iter().copied(), |row| {
+            Some([row.old.variant, row.new.variant])
+        });
+        if groups.len() == 1 {
+            groups.clear();
+        }
+        for (variants, rows) in [(None, usual)].into_iter().chain(groups) {
+            let estimates: Vec<Estimate> = rows.iter().filter_map(|row| row.estimate).collect();
+            let ratio =
+                Estimate::geometric_mean(&estimates).map(|mean| mean.to_ratio(suites.len()));
+            means.extend(ratio.map(|ratio| Mean {
+                suite,
+                variants,
+                rows: estimates.len(),
+                ratio,
+                verdict: Verdict::of_ratio(ratio, threshold),
+            }));
+        }
+    }
+    means
+}
+
+fn unmatched<'a>(runs: &[Run<'a>], matched: impl Iterator<Item = &'a Row>) -> Vec<Unmatched<'a>> {
+    let matched: HashSet<*const Row> = matched.map(std::ptr::from_ref).collect();
+    let rows = runs
+        .iter()
+        .flat_map(|run| run.rows.iter().map(|&row| (run.device, row)));
+    rows.filter(|&(_, row)| !matched.contains(&std::ptr::from_ref(row)))
+        .map(|(device, row)| Unmatched {
+            device: &device.name,
+            suite: &row.suite,
+            case: &row.case,
+            variant: &row.variant,
+            status: row.status,
+        })
+        .collect()
+}

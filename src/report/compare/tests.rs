@@ -1,0 +1,167 @@
+use super::*;
+use crate::bench::results::Device;
+use crate::random::Normal;
+use crate::report::tests::{assert_line, failed, hostile_results, results, row};
+
+fn steady(ms: f64) -> Vec<f64> {
+    [0.998, 1.0, 1.002]
+        .repeat(5)
+        .iter()
+        .map(|s| s * ms)
+        .collect()
+}
+
+fn dense(times: &[f64]) -> Results {
+    let case = |(size, &ms)| row("dense", &format!("size={size}"), "dense", &steady(ms));
+    results(times.iter().enumerate().map(case).collect())
+}
+
+fn compare<'a>(old: &'a Results, new: &'a Results) -> Comparison<'a> {
+    Comparison::new(("a.json", old), ("b.json", new), DEFAULT_THRESHOLD)
+}
+
+fn verdicts(comparison: &Comparison) -> Vec<Verdict> {
+    let rows = comparison.devices.iter().flat_map(|pair| &pair.rows);
+    rows.map(|row| row.verdict).collect()
+}
+
+#[test]
+fn verdicts_follow_the_interval_and_the_threshold() {
+    use Verdict::*;
+    let (old, new) = (dense(&[1.0; 5]), dense(&[0.5, 2.0, 1.01, 1.05]));
+    let comparison = compare(&old, &new);
+    assert_eq!(verdicts(&comparison), [Faster, Slower, Same, Unclear]);
+    assert!(comparison.regression && comparison.warnings.is_empty());
+    assert_eq!(
+        (comparison.only_old.len(), comparison.only_new.len()),
+        (1, 0)
+    );
+    let mean = comparison.devices[0].means[0].ratio.value;
+    assert!((mean - (1.01f64 * 1.05).powf(0.25)).abs() < 1e-12);
+    let text = comparison.to_table();
+    assert_line(
+        &text,
+        "1 dense 1.00 ms 2.00 ms 2.00 1.96 to 2.04 0.500× slower",
+    );
+    assert_line(&text, "dense size=4 dense");
+    assert_line(&text, "a regression at a threshold of 5.0%");
+
+    let lenient = Comparison::new(("a", &old), ("b", &new), 1.5);
+    assert!(!lenient.regression && verdicts(&lenient) == [Same; 4]);
+}
+
+#[test]
+fn a_row_that_breaks_is_a_regression_and_a_skip_is_a_warning() {
+    let old = dense(&[1.0]);
+    let with = |status| results(vec![failed(old.rows[0].clone(), status, "why")]);
+    for status in [Status::Wrong, Status::Error] {
+        let new = with(status);
+        assert!(compare(&old, &new).regression);
+        assert!(!compare(&new, &new).regression);
+        assert_eq!(verdicts(&compare(&new, &old)), [Verdict::Fixed]);
+    }
+    let skipped = with(Status::Skipped);
+    let comparison = compare(&old, &skipped);
+    assert!(!comparison.regression && comparison.warnings[0].contains("skipped"));
+}
+
+#[test]
+fn doubtful_files_get_warnings_and_no_verdict() {
+    let (old, mut new) = (dense(&[1.0, 1.0]), dense(&[9.0, 9.0]));
+    new.complete = false;
+    new.rows[0].timing.as_mut().unwrap().mode = Mode::Wall;
+    new.rows[1].timing.as_mut().unwrap().samples_ms.truncate(1);
+    let comparison = compare(&old, &new);
+    assert_eq!(verdicts(&comparison), [Verdict::Unclear; 2]);
+    assert!(!comparison.regression);
+    let causes = [
+        "b.json is of a run that did not finish",
+        "hot and wall",
+        "too few",
+    ];
+    assert_eq!(comparison.warnings.len(), causes.len());
+    for (warning, cause) in comparison.warnings.iter().zip(causes) {
+        assert!(warning.contains(cause), "{warning}");
+    }
+    let hostile = hostile_results();
+    assert!(
+        !compare(&hostile, &hostile)
+            .to_markdown()
+            .contains("<script")
+    );
+}
+
+#[test]
+fn peers_meet_the_variants_that_do_their_job_in_either_order() {
+    let timed = |variant, ms| row("ffn", "tokens=8", variant, &steady(ms));
+    let ours = results(vec![timed("dense", 8.0), timed("sparse", 1.0)]);
+    // The peer shares a name with a variant that is not its usual match.
+    let mut peers = results(vec![timed("dense", 2.0)]);
+    peers.rows[0].peer_of = vec!["absent".into(), "sparse".into(), "dense".into()];
+    peers.devices[0].name = "The same card under CUDA".into();
+    let means = |old, new| -> Vec<_> {
+        let means = compare(old, new).devices.remove(0).means.into_iter();
+        means
+            .map(|mean| (mean.variants, (mean.ratio.value * 100.0).round()))
+            .collect()
+    };
+    let (same, across) = (Some(["dense"; 2]), Some(["dense", "sparse"]));
+    assert_eq!(
+        means(&peers, &ours),
+        [(None, 50.0), (same, 400.0), (across, 50.0)]
+    );
+    assert_eq!(means(&ours, &peers)[..2], [(None, 200.0), (same, 25.0)]);
+    assert!(!compare(&peers, &ours).regression && compare(&ours, &peers).regression);
+    assert_eq!(verdicts(&compare(&peers, &peers)), [Verdict::Same]);
+}
+
+#[test]
+fn devices_are_paired_by_name_and_else_with_the_only_one() {
+    let on = |names: &[&str]| {
+        let mut file = dense(&vec![1.0; names.len()]);
+        let device = |name: &&str| Device {
+            name: name.to_string(),
+            ..Device::default()
+        };
+        file.devices = names.iter().map(device).collect();
+        file.rows
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(row, place)| row.device = place);
+        file
+    };
+    let pairs = |old: &[&str], new: &[&str]| {
+        pairing::pair_devices(&Run::split("", &on(old)), &Run::split("", &on(new)))
+    };
+    assert_eq!(pairs(&["a", "b"], &["b", "a"]), [(0, 1), (1, 0)]);
+    assert_eq!(pairs(&["a", "b"], &["b"]), [(1, 0)]);
+    assert_eq!(pairs(&["a"], &["b", "c"]), [(0, 0), (0, 1)]);
+    assert_eq!(pairs(&["a", "b"], &["c", "d"]), []);
+}
+
+/// 200 cases whose samples follow each other closely, in a run that is off as a whole.
+fn noisy_run(seed: u32, factor: f64) -> Results {
+    let noise = |case, index| f64::from(Normal::new(seed, 0.03).at(case, index));
+    let case = |case| {
+        let walk = (1..=30).scan(noise(case, 0), |level, index| {
+            *level = 0.8 * *level + 0.6 * noise(case, index);
+            Some(factor * (*level + noise(u32::MAX, 0) / 2.0).exp())
+        });
+        row(
+            "dense",
+            &format!("size={case}"),
+            "dense",
+            &walk.collect::<Vec<_>>(),
+        )
+    };
+    results((0..200).map(case).collect())
+}
+
+#[test]
+fn correlated_noise_is_no_regression_and_does_not_hide_one() {
+    for seed in 0..20 {
+        let old = noisy_run(2 * seed, 1.0);
+        assert!(!compare(&old, &noisy_run(2 * seed + 1, 1.0)).regression);
+        assert!(compare(&old, &noisy_run(2 * seed + 1, 1.3)).regression);
+    }
+}

@@ -1,0 +1,142 @@
+//! The self-contained HTML page. `page.html` lays it out.
+
+use minijinja::{Environment, value::Serde};
+use serde::Serialize;
+use std::collections::HashMap;
+
+use super::cases::distinct;
+use super::compare::{DEFAULT_THRESHOLD, DevicePair};
+use super::document::Block;
+use super::plot::{self, Plot};
+use super::run::Run;
+use super::{side_by_side, suite_tables};
+use crate::bench::results::Results;
+use crate::files::printable;
+use crate::{Error, Result};
+
+/// A table of more cases than this starts folded.
+const MOST_CASES_UNFOLDED: usize = 16;
+
+#[derive(Serialize)]
+pub struct Page {
+    devices: Vec<Block>,
+    differences: Vec<Block>,
+    suites: Vec<Suite>,
+    rooflines: Vec<Plot>,
+    accuracy: Vec<Block>,
+}
+
+#[derive(Serialize)]
+struct Suite {
+    name: String,
+    plots: Vec<Plot>,
+    medians: Vec<Block>,
+    is_short: bool,
+    details: Vec<Block>,
+}
+
+impl Page {
+    /// Each file is a name and its contents.
+    pub fn new(files: &[(String, Results)]) -> Result<Self> {
+        let runs = files
+            .iter()
+            .flat_map(|(name, results)| Run::split(name, results));
+        let runs: Vec<Run> = runs.collect();
+        let labels: Vec<String> = runs.iter().enumerate().map(label).collect();
+        let rows = runs.iter().flat_map(|run| &run.rows);
+        let suites = distinct(rows.map(|row| row.suite.as_str()));
+        let rooflines = (runs.iter().zip(&labels))
+            .filter_map(|(run, label)| plot::roofline(label, run, &suites).transpose());
+        let suite = |name: &&str| Suite::new(name, &runs, &labels);
+        Ok(Self {
+            devices: side_by_side::devices(&runs),
+            differences: differences(&runs),
+            suites: suites.iter().map(suite).collect::<Result<_>>()?,
+            rooflines: rooflines.collect::<Result<_>>()?,
+            accuracy: side_by_side::accuracy(&runs),
+        })
+    }
+
+    pub fn to_html(&self) -> Result<String> {
+        let mut environment = Environment::new();
+        environment.add_filter("printable", |text: &str| printable(text));
+        // The extension turns on escaping.
+        environment
+            .render_named_str("page.html", include_str!("page.html"), Serde(self))
+            .map_err(|error| Error::invalid(format!("cannot lay out the page: {error}")))
+    }
+
+    /// Every plot's SVG, under a file name of its own.
+    pub fn svg_files(&self) -> Vec<(String, &str)> {
+        let plots = self.suites.iter().flat_map(|suite| &suite.plots);
+        let mut uses = HashMap::new();
+        let file_name = |plot: &Plot| {
+            let stem = plot.file_stem();
+            match *uses
+                .entry(stem.clone())
+                .and_modify(|n| *n += 1)
+                .or_insert(1)
+            {
+                1 if !stem.is_empty() => format!("{stem}.svg"),
+                count => format!("{stem}_{count}.svg"),
+            }
+        };
+        let plots: Vec<&Plot> = plots.chain(&self.rooflines).collect();
+        let names = plots.iter().copied().map(file_name);
+        names
+            .zip(plots.iter().map(|plot| plot.svg.as_str()))
+            .collect()
+    }
+}
+
+impl Suite {
+    fn new(name: &str, runs: &[Run], labels: &[String]) -> Result<Self> {
+        let labelled = labels.iter().zip(runs);
+        let rows: Vec<_> = labelled
+            .map(|(label, run)| (label.as_str(), run.rows_of(name)))
+            .collect();
+        let cases = distinct(rows.iter().flat_map(|(_, rows)| rows).map(|row| &row.case));
+        let mut details = Vec::new();
+        for ((label, rows), run) in rows.iter().zip(runs) {
+            if !rows.is_empty() {
+                details.push(Block::Heading(label.to_string()));
+                details.extend(suite_tables::suite_blocks(name, run.device, rows));
+            }
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            plots: plot::sweeps(name, &rows)?,
+            medians: side_by_side::medians(name, &cases, runs),
+            is_short: cases.len() <= MOST_CASES_UNFOLDED,
+            details,
+        })
+    }
+}
+
+fn label((place, run): (usize, &Run)) -> String {
+    let (letter, name) = (side_by_side::letter(place), &run.device.name);
+    match run.results.producer.as_str() {
+        "wgsparse" => format!("{letter}: {name}"),
+        producer => format!("{letter}: {producer} on {name}"),
+    }
+}
+
+/// Each run against the first before it that shares a row with it. A peer is always the baseline.
+fn differences(runs: &[Run]) -> Vec<Block> {
+    let is_peer = |place: usize| runs[place].rows.iter().any(|row| !row.peer_of.is_empty());
+    let difference = |earlier, later| {
+        let mut places = [earlier, later];
+        places.sort_by_key(|&place| !is_peer(place));
+        let pair = DevicePair::new(&runs[places[0]], &runs[places[1]], DEFAULT_THRESHOLD);
+        let [old, new] = places.map(side_by_side::letter);
+        let mut blocks = vec![Block::Heading(format!("{new} against {old}"))];
+        blocks.extend(pair.summary());
+        blocks.extend(Block::lines(pair.warnings()));
+        (!pair.is_empty()).then_some(blocks)
+    };
+    let first_difference = |later| (0..later).find_map(|earlier| difference(earlier, later));
+    (0..runs.len())
+        .filter_map(first_difference)
+        .flatten()
+        .collect()
+}
