@@ -4,7 +4,7 @@ use clap::Args;
 use std::path::PathBuf;
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print};
+use super::{DeviceOptions, Outcome, complain, print, print_table};
 use crate::bench::results::{FORMAT, Mode, Results, Status, VERSION};
 use crate::bench::runner::{Runner, Timed};
 use crate::bench::selection::Selected;
@@ -138,10 +138,7 @@ impl CheckArguments {
     }
 
     fn publish(&self, results: &Results) -> Result<()> {
-        let files = [&self.json, &self.csv, &self.markdown];
-        if !files.into_iter().flatten().any(|path| path.ends_with("dev/stdout")) {
-            print(&table::render(results))?;
-        }
+        print_table(&table::render(results), &[&self.json, &self.csv, &self.markdown])?;
         self.json.iter().try_for_each(|path| store::save(path, results))?;
         self.csv.iter().try_for_each(|path| write_bytes(path, csv::render(results).as_bytes()))?;
         self.markdown.iter().try_for_each(|path| write_bytes(path, markdown::render(results).as_bytes()))

@@ -3,7 +3,7 @@
 use clap::Args;
 use std::path::PathBuf;
 
-use super::Outcome;
+use super::{Outcome, print_table};
 use crate::files::{self, printable};
 use crate::report::compare::{Comparison, DEFAULT_THRESHOLD};
 use crate::report::store;
@@ -38,13 +38,14 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let inputs = [&arguments.old, &arguments.new];
     let (old, new) = (store::load(inputs[0])?, store::load(inputs[1])?);
-    for output in [&arguments.json, &arguments.markdown].into_iter().flatten() {
+    let outputs = [&arguments.json, &arguments.markdown];
+    for output in outputs.into_iter().flatten() {
         files::check_writable_apart(output, inputs)?;
     }
     let [old_name, new_name] = inputs.map(|path| path.display().to_string());
     let threshold = arguments.threshold / 100.0;
     let comparison = Comparison::new((&old_name, &old), (&new_name, &new), threshold);
-    print!("{}", comparison.to_table());
+    print_table(&comparison.to_table(), &outputs)?;
     for warning in &comparison.warnings {
         eprintln!("warning: {}", printable(warning));
     }

@@ -1,13 +1,16 @@
 //! Arguments and exit codes.
 
 mod bench;
+mod compare;
 mod device_options;
+mod report;
 mod run;
 mod suite_options;
 mod tune;
 
 use clap::{Parser, Subcommand};
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::Result;
@@ -33,6 +36,10 @@ enum Command {
     Bench(bench::BenchArguments),
     /// Run an operator on tensors from files
     Run(run::Arguments),
+    /// Say what is faster or slower between two result files
+    Compare(compare::Arguments),
+    /// Draw result files as one HTML page, or convert them
+    Report(report::Arguments),
     /// Find the fastest tiles for this device, and store them
     Tune(tune::Arguments),
 }
@@ -65,6 +72,8 @@ fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
         Command::Check(arguments) => bench::check(&arguments, &device, SUITES),
         Command::Bench(arguments) => bench::bench(&arguments, &device, SUITES),
         Command::Run(arguments) => run::run(&arguments, &device),
+        Command::Compare(arguments) => compare::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Tune(arguments) => tune::run(&arguments, &device),
     }
 }
@@ -72,6 +81,12 @@ fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
 fn complain(error: &impl std::fmt::Display, outcome: Outcome) -> Outcome {
     eprintln!("error: {error}");
     outcome
+}
+
+/// Prints a table, unless one of the `files` to be written is stdout too.
+fn print_table(table: &str, files: &[&Option<PathBuf>]) -> Result<()> {
+    let is_taken = files.iter().copied().flatten().any(|path| path.ends_with("dev/stdout"));
+    if is_taken { Ok(()) } else { print(table) }
 }
 
 /// Writes results to stdout. A reader that has left, as `head` does, is no error.

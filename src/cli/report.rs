@@ -31,12 +31,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
-    let loaded: Vec<(String, Results)> =
-        arguments.results.iter().map(load).collect::<Result<_>>()?;
-    for output in [&arguments.html, &arguments.csv, &arguments.markdown]
-        .into_iter()
-        .flatten()
-    {
+    let loaded: Vec<(String, Results)> = arguments.results.iter().map(load).collect::<Result<_>>()?;
+    for output in [&arguments.html, &arguments.csv, &arguments.markdown].into_iter().flatten() {
         files::check_writable_apart(output, &arguments.results)?;
     }
     for (name, results) in &loaded {
@@ -48,9 +44,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     }
     let page = Page::new(&loaded)?;
     if let Some(directory) = &arguments.svg {
-        std::fs::create_dir_all(directory).map_err(|error| {
-            Error::file(directory, format!("cannot make the directory: {error}"))
-        })?;
+        std::fs::create_dir_all(directory)
+            .map_err(|error| Error::file(directory, format!("cannot make the directory: {error}")))?;
         for (name, svg) in page.svg_files() {
             files::write_bytes(&directory.join(name), svg.as_bytes())?;
         }

@@ -45,22 +45,10 @@ pub fn check_writable(path: &Path) -> Result<()> {
 }
 
 /// As [`check_writable`], and fails if writing `path` would destroy one of `inputs`.
-pub fn check_writable_apart<'a>(
-    path: &Path,
-    inputs: impl IntoIterator<Item = &'a PathBuf>,
-) -> Result<()> {
-    let mut inputs = inputs
-        .into_iter()
-        .filter_map(|input| input.canonicalize().ok());
-    if path.is_file()
-        && path
-            .canonicalize()
-            .is_ok_and(|output| inputs.any(|input| input == output))
-    {
-        return Err(Error::file(
-            path,
-            "this is an input too; write to another file",
-        ));
+pub fn check_writable_apart<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let mut inputs = inputs.into_iter().filter_map(|input| input.canonicalize().ok());
+    if path.is_file() && path.canonicalize().is_ok_and(|output| inputs.any(|input| input == output)) {
+        return Err(Error::file(path, "this is an input too; write to another file"));
     }
     check_writable(path)
 }

@@ -38,9 +38,7 @@ struct Suite {
 impl Page {
     /// Each file is a name and its contents.
     pub fn new(files: &[(String, Results)]) -> Result<Self> {
-        let runs = files
-            .iter()
-            .flat_map(|(name, results)| Run::split(name, results));
+        let runs = files.iter().flat_map(|(name, results)| Run::split(name, results));
         let runs: Vec<Run> = runs.collect();
         let labels: Vec<String> = runs.iter().enumerate().map(label).collect();
         let rows = runs.iter().flat_map(|run| &run.rows);
@@ -72,29 +70,21 @@ impl Page {
         let mut uses = HashMap::new();
         let file_name = |plot: &Plot| {
             let stem = plot.file_stem();
-            match *uses
-                .entry(stem.clone())
-                .and_modify(|n| *n += 1)
-                .or_insert(1)
-            {
+            match *uses.entry(stem.clone()).and_modify(|n| *n += 1).or_insert(1) {
                 1 if !stem.is_empty() => format!("{stem}.svg"),
                 count => format!("{stem}_{count}.svg"),
             }
         };
         let plots: Vec<&Plot> = plots.chain(&self.rooflines).collect();
         let names = plots.iter().copied().map(file_name);
-        names
-            .zip(plots.iter().map(|plot| plot.svg.as_str()))
-            .collect()
+        names.zip(plots.iter().map(|plot| plot.svg.as_str())).collect()
     }
 }
 
 impl Suite {
     fn new(name: &str, runs: &[Run], labels: &[String]) -> Result<Self> {
         let labelled = labels.iter().zip(runs);
-        let rows: Vec<_> = labelled
-            .map(|(label, run)| (label.as_str(), run.rows_of(name)))
-            .collect();
+        let rows: Vec<_> = labelled.map(|(label, run)| (label.as_str(), run.rows_of(name))).collect();
         let cases = distinct(rows.iter().flat_map(|(_, rows)| rows).map(|row| &row.case));
         let mut details = Vec::new();
         for ((label, rows), run) in rows.iter().zip(runs) {
@@ -135,8 +125,5 @@ fn differences(runs: &[Run]) -> Vec<Block> {
         (!pair.is_empty()).then_some(blocks)
     };
     let first_difference = |later| (0..later).find_map(|earlier| difference(earlier, later));
-    (0..runs.len())
-        .filter_map(first_difference)
-        .flatten()
-        .collect()
+    (0..runs.len()).filter_map(first_difference).flatten().collect()
 }

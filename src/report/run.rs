@@ -15,12 +15,7 @@ impl<'a> Run<'a> {
     /// One for each device that has rows.
     pub fn split(file: &'a str, results: &'a Results) -> Vec<Self> {
         let run = |(device, rows): (usize, _)| {
-            Some(Run {
-                file,
-                results,
-                device: results.devices.get(device)?,
-                rows,
-            })
+            Some(Run { file, results, device: results.devices.get(device)?, rows })
         };
         let groups = group_by(&results.rows, |row| row.device);
         groups.into_iter().filter_map(run).collect()

@@ -26,31 +26,18 @@ const PROPERTIES: &[Property] = &[
     ("driver", |run| run.device.driver.clone()),
     ("tier", |run| run.device.tier.clone()),
     ("features", |run| run.device.features.join(", ")),
-    ("copy, GB/s", |run| {
-        run.device
-            .copy_gb_per_s
-            .map(numbers::significant)
-            .unwrap_or_default()
-    }),
+    ("copy, GB/s", |run| run.device.copy_gb_per_s.map(numbers::significant).unwrap_or_default()),
     ("multiply-add, TFLOP/s", |run| {
         let peaks = run.device.peak_tflop_per_s.iter();
         let peaks = peaks.map(|(dtype, &peak)| format!("{dtype} {}", numbers::significant(peak)));
         join_present(peaks, ", ")
     }),
-    ("program", |run| {
-        format!("{} {}", run.results.producer, run.results.producer_version)
-    }),
+    ("program", |run| format!("{} {}", run.results.producer, run.results.producer_version)),
     ("command", |run| run.results.command.join(" ")),
-    ("preset and seed", |run| {
-        format!("{}, {}", run.results.preset, run.results.seed)
-    }),
+    ("preset and seed", |run| format!("{}, {}", run.results.preset, run.results.seed)),
     ("file", |run| run.file.to_owned()),
     ("rows", |run| {
-        let ending = if run.results.complete {
-            ""
-        } else {
-            "; the run did not finish"
-        };
+        let ending = if run.results.complete { "" } else { "; the run did not finish" };
         count_statuses(&run.rows) + ending
     }),
 ];
@@ -91,11 +78,7 @@ pub fn accuracy(runs: &[Run]) -> Vec<Block> {
         let bound = suite_tables::describe_bound(row.accuracy.as_ref()?.bound);
         Some((&row.suite, row.case.get("dtype"), bound))
     }
-    let kinds = distinct(
-        runs.iter()
-            .flat_map(|run| &run.rows)
-            .filter_map(|row| kind(row)),
-    );
+    let kinds = distinct(runs.iter().flat_map(|run| &run.rows).filter_map(|row| kind(row)));
     let mut grid = Grid::default();
     grid.text("suite", &kinds, |kind| Some(kind.0.clone()));
     grid.text("type", &kinds, |kind| kind.1.cloned());
@@ -109,26 +92,13 @@ pub fn accuracy(runs: &[Run]) -> Vec<Block> {
             let rows = groups.get(&Some(kind.clone()))?;
             let errors = rows.iter().filter_map(|row| row.accuracy.as_ref());
             // This order puts NaN above every number.
-            let worst = errors
-                .map(|a| a.relative_error.abs())
-                .max_by(f64::total_cmp)?;
-            Some(format!(
-                "{} ({})",
-                numbers::error(worst),
-                count_statuses(rows)
-            ))
+            let worst = errors.map(|a| a.relative_error.abs()).max_by(f64::total_cmp)?;
+            Some(format!("{} ({})", numbers::error(worst), count_statuses(rows)))
         });
-        let failed = run
-            .rows
-            .iter()
-            .copied()
-            .filter(|row| row.status != Status::Ok);
+        let failed = run.rows.iter().copied().filter(|row| row.status != Status::Ok);
         for ((suite, reason), rows) in group_by(failed, |row| (&row.suite, &row.reason)) {
             let place = format!("{letter}, {suite}, {}", count_statuses(&rows));
-            problems.push(join_present(
-                [Some(&place), reason.as_ref()].into_iter().flatten(),
-                ": ",
-            ));
+            problems.push(join_present([Some(&place), reason.as_ref()].into_iter().flatten(), ": "));
         }
     }
     let table = (!kinds.is_empty()).then_some(Block::Table(grid));
@@ -137,10 +107,5 @@ pub fn accuracy(runs: &[Run]) -> Vec<Block> {
 
 fn count_statuses(rows: &[&Row]) -> String {
     let groups = group_by(rows, |row| row.status.to_string());
-    join_present(
-        groups
-            .iter()
-            .map(|(status, rows)| format!("{} {status}", rows.len())),
-        ", ",
-    )
+    join_present(groups.iter().map(|(status, rows)| format!("{} {status}", rows.len())), ", ")
 }

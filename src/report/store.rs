@@ -9,12 +9,7 @@ use crate::files::{self, printable};
 use crate::{Error, Result};
 
 /// Replaces the file whole, so it can be saved after every case.
-///
-/// A pipe or a terminal cannot take anything back, and gets the complete run only.
 pub fn save(path: &Path, results: &Results) -> Result<()> {
-    if !results.complete && files::is_stream(path) {
-        return Ok(());
-    }
     files::write_json(path, results)
 }
 

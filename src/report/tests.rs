@@ -238,11 +238,7 @@ fn a_large_suite_becomes_small_plots_along_its_longest_dimension() {
     assert_eq!(files[0].0, "blocksparse-block-16-op-sdd.svg");
     assert_eq!(files[6].0, "roofline-a-card.svg");
     let labels = ["\n128\n", "\n512\n", "\n1024\n", "\n4096\n"];
-    assert!(
-        labels
-            .map(|label| files[0].1.find(label).unwrap())
-            .is_sorted()
-    );
+    assert!(labels.map(|label| files[0].1.find(label).unwrap()).is_sorted());
     assert!(files[0].1.contains("TFLOP/s, higher is better"));
     assert_eq!(page.to_html().unwrap().matches("<svg").count(), files.len());
 }
@@ -261,22 +257,12 @@ fn the_page_takes_any_names_and_numbers() {
     let extreme = |ms| row("../dense", &format!("size={ms:e}"), "dense", &[0.0, ms, ms]);
     let mut extremes = results(times.map(extreme).into());
     extremes.devices[0].copy_gb_per_s = Some(1e-320);
-    extremes.devices[0]
-        .peak_tflop_per_s
-        .insert("f32".into(), -1.0);
-    let page = page([
-        hostile_results(),
-        hostile_results(),
-        extremes,
-        results(vec![]),
-    ]);
+    extremes.devices[0].peak_tflop_per_s.insert("f32".into(), -1.0);
+    let page = page([hostile_results(), hostile_results(), extremes, results(vec![])]);
     let html = page.to_html().unwrap();
     assert!(html.contains("&lt;script&gt;") && html.contains("B against A"));
     assert!(!html.contains("<script") && !html.contains('\u{1b}'));
     for (name, _) in page.svg_files() {
-        assert!(
-            !name.contains(['/', '<', ' ']) && !name.starts_with('.'),
-            "{name}"
-        );
+        assert!(!name.contains(['/', '<', ' ']) && !name.starts_with('.'), "{name}");
     }
 }

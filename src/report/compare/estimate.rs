@@ -61,10 +61,7 @@ impl Estimate {
     }
 
     pub fn without_interval(self) -> Self {
-        Self {
-            sampling: None,
-            ..self
-        }
+        Self { sampling: None, ..self }
     }
 
     pub fn geometric_mean(estimates: &[Self]) -> Option<Self> {
@@ -85,10 +82,7 @@ impl Estimate {
             let reach = deviations * (sampling + self.drift).sqrt();
             [-reach, reach].map(|offset| (self.logarithm + offset).exp())
         });
-        Ratio {
-            value: self.logarithm.exp(),
-            interval,
-        }
+        Ratio { value: self.logarithm.exp(), interval }
     }
 }
 

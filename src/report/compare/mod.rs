@@ -129,9 +129,8 @@ impl<'a> Comparison<'a> {
         let pairs = || devices.iter().flat_map(|d| &d.rows).map(|row| row.pair);
 
         let incomplete = [old, new].into_iter().filter(|file| !file.1.complete);
-        let mut warnings: Vec<String> = incomplete
-            .map(|(name, _)| format!("{name} is of a run that did not finish"))
-            .collect();
+        let mut warnings: Vec<String> =
+            incomplete.map(|(name, _)| format!("{name} is of a run that did not finish")).collect();
         if old.1.seed != new.1.seed {
             let seeds = format!("{} and {}", old.1.seed, new.1.seed);
             warnings.push(format!("the seeds differ ({seeds}), and so do the inputs"));
@@ -164,11 +163,7 @@ impl<'a> DevicePair<'a> {
             let estimate = pair.old.timed().zip(pair.new.timed()).map(|(old, new)| {
                 let ratio = Estimate::of_median(new, new_drifts[suite])
                     .over(Estimate::of_median(old, old_drifts[suite]));
-                if old.mode == new.mode {
-                    ratio
-                } else {
-                    ratio.without_interval()
-                }
+                if old.mode == new.mode { ratio } else { ratio.without_interval() }
             });
             let ratio = estimate.map(|estimate| estimate.to_ratio(pairs.len()));
             Change {
@@ -187,12 +182,7 @@ impl<'a> DevicePair<'a> {
             }
         };
         let rows: Vec<Change> = pairs.iter().map(change).collect();
-        Self {
-            old: old.describe(),
-            new: new.describe(),
-            means: means(&rows, threshold),
-            rows,
-        }
+        Self { old: old.describe(), new: new.describe(), means: means(&rows, threshold), rows }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -200,11 +190,9 @@ impl<'a> DevicePair<'a> {
     }
 
     fn has_regression(&self) -> bool {
-        let row_regressed = |row: &Change| {
-            row.verdict == Verdict::Broken || row.usual && row.verdict == Verdict::Slower
-        };
-        let suite_regressed =
-            |mean: &Mean| mean.variants.is_none() && mean.verdict == Verdict::Slower;
+        let row_regressed =
+            |row: &Change| row.verdict == Verdict::Broken || row.usual && row.verdict == Verdict::Slower;
+        let suite_regressed = |mean: &Mean| mean.variants.is_none() && mean.verdict == Verdict::Slower;
         self.rows.iter().any(row_regressed) || self.means.iter().any(suite_regressed)
     }
 
@@ -217,9 +205,7 @@ impl<'a> DevicePair<'a> {
                 _ if (row.old.status, row.new.status) == (Status::Ok, Status::Skipped) => {
                     "rows that ran before are skipped now".to_owned()
                 }
-                _ if row.ratio?.interval.is_none() => {
-                    "rows have too few samples for a verdict".to_owned()
-                }
+                _ if row.ratio?.interval.is_none() => "rows have too few samples for a verdict".to_owned(),
                 _ => return None,
             };
             Some(format!("{}: {problem}", row.suite))
@@ -241,12 +227,8 @@ impl<'a> Side<'a> {
 
 fn drifts<'a>(run: &Run<'a>) -> HashMap<&'a str, f64> {
     let suites = group_by(run.rows.iter().copied(), |row| row.suite.as_str());
-    let drift =
-        |rows: Vec<&Row>| estimate::drift(run.device, rows.into_iter().filter_map(Row::timed));
-    suites
-        .into_iter()
-        .map(|(suite, rows)| (suite, drift(rows)))
-        .collect()
+    let drift = |rows: Vec<&Row>| estimate::drift(run.device, rows.into_iter().filter_map(Row::timed));
+    suites.into_iter().map(|(suite, rows)| (suite, drift(rows))).collect()
 }
 
 /// For each suite, the mean of its usual pairs, then of each pair of variants if it has several.
@@ -255,16 +237,13 @@ fn means<'a>(rows: &[Change<'a>], threshold: f64) -> Vec<Mean<'a>> {
     let mut means = Vec::new();
     for (suite, rows) in &suites {
         let usual = rows.iter().copied().filter(|row| row.usual).collect();
-        let mut groups = group_by(rows.iter().copied(), |row| {
-            Some([row.old.variant, row.new.variant])
-        });
+        let mut groups = group_by(rows.iter().copied(), |row| Some([row.old.variant, row.new.variant]));
         if groups.len() == 1 {
             groups.clear();
         }
         for (variants, rows) in [(None, usual)].into_iter().chain(groups) {
             let estimates: Vec<Estimate> = rows.iter().filter_map(|row| row.estimate).collect();
-            let ratio =
-                Estimate::geometric_mean(&estimates).map(|mean| mean.to_ratio(suites.len()));
+            let ratio = Estimate::geometric_mean(&estimates).map(|mean| mean.to_ratio(suites.len()));
             means.extend(ratio.map(|ratio| Mean {
                 suite,
                 variants,
@@ -279,9 +258,7 @@ fn means<'a>(rows: &[Change<'a>], threshold: f64) -> Vec<Mean<'a>> {
 
 fn unmatched<'a>(runs: &[Run<'a>], matched: impl Iterator<Item = &'a Row>) -> Vec<Unmatched<'a>> {
     let matched: HashSet<*const Row> = matched.map(std::ptr::from_ref).collect();
-    let rows = runs
-        .iter()
-        .flat_map(|run| run.rows.iter().map(|&row| (run.device, row)));
+    let rows = runs.iter().flat_map(|run| run.rows.iter().map(|&row| (run.device, row)));
     rows.filter(|&(_, row)| !matched.contains(&std::ptr::from_ref(row)))
         .map(|(device, row)| Unmatched {
             device: &device.name,

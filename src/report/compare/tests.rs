@@ -4,11 +4,7 @@ use crate::random::Normal;
 use crate::report::tests::{assert_line, failed, hostile_results, results, row};
 
 fn steady(ms: f64) -> Vec<f64> {
-    [0.998, 1.0, 1.002]
-        .repeat(5)
-        .iter()
-        .map(|s| s * ms)
-        .collect()
+    [0.998, 1.0, 1.002].repeat(5).iter().map(|s| s * ms).collect()
 }
 
 fn dense(times: &[f64]) -> Results {
@@ -32,17 +28,11 @@ fn verdicts_follow_the_interval_and_the_threshold() {
     let comparison = compare(&old, &new);
     assert_eq!(verdicts(&comparison), [Faster, Slower, Same, Unclear]);
     assert!(comparison.regression && comparison.warnings.is_empty());
-    assert_eq!(
-        (comparison.only_old.len(), comparison.only_new.len()),
-        (1, 0)
-    );
+    assert_eq!((comparison.only_old.len(), comparison.only_new.len()), (1, 0));
     let mean = comparison.devices[0].means[0].ratio.value;
     assert!((mean - (1.01f64 * 1.05).powf(0.25)).abs() < 1e-12);
     let text = comparison.to_table();
-    assert_line(
-        &text,
-        "1 dense 1.00 ms 2.00 ms 2.00 1.96 to 2.04 0.500× slower",
-    );
+    assert_line(&text, "1 dense 1.00 ms 2.00 ms 2.00 1.96 to 2.04 0.500× slower");
     assert_line(&text, "dense size=4 dense");
     assert_line(&text, "a regression at a threshold of 5.0%");
 
@@ -74,21 +64,13 @@ fn doubtful_files_get_warnings_and_no_verdict() {
     let comparison = compare(&old, &new);
     assert_eq!(verdicts(&comparison), [Verdict::Unclear; 2]);
     assert!(!comparison.regression);
-    let causes = [
-        "b.json is of a run that did not finish",
-        "hot and wall",
-        "too few",
-    ];
+    let causes = ["b.json is of a run that did not finish", "hot and wall", "too few"];
     assert_eq!(comparison.warnings.len(), causes.len());
     for (warning, cause) in comparison.warnings.iter().zip(causes) {
         assert!(warning.contains(cause), "{warning}");
     }
     let hostile = hostile_results();
-    assert!(
-        !compare(&hostile, &hostile)
-            .to_markdown()
-            .contains("<script")
-    );
+    assert!(!compare(&hostile, &hostile).to_markdown().contains("<script"));
 }
 
 #[test]
@@ -101,15 +83,10 @@ fn peers_meet_the_variants_that_do_their_job_in_either_order() {
     peers.devices[0].name = "The same card under CUDA".into();
     let means = |old, new| -> Vec<_> {
         let means = compare(old, new).devices.remove(0).means.into_iter();
-        means
-            .map(|mean| (mean.variants, (mean.ratio.value * 100.0).round()))
-            .collect()
+        means.map(|mean| (mean.variants, (mean.ratio.value * 100.0).round())).collect()
     };
     let (same, across) = (Some(["dense"; 2]), Some(["dense", "sparse"]));
-    assert_eq!(
-        means(&peers, &ours),
-        [(None, 50.0), (same, 400.0), (across, 50.0)]
-    );
+    assert_eq!(means(&peers, &ours), [(None, 50.0), (same, 400.0), (across, 50.0)]);
     assert_eq!(means(&ours, &peers)[..2], [(None, 200.0), (same, 25.0)]);
     assert!(!compare(&peers, &ours).regression && compare(&ours, &peers).regression);
     assert_eq!(verdicts(&compare(&peers, &peers)), [Verdict::Same]);
@@ -119,15 +96,9 @@ fn peers_meet_the_variants_that_do_their_job_in_either_order() {
 fn devices_are_paired_by_name_and_else_with_the_only_one() {
     let on = |names: &[&str]| {
         let mut file = dense(&vec![1.0; names.len()]);
-        let device = |name: &&str| Device {
-            name: name.to_string(),
-            ..Device::default()
-        };
+        let device = |name: &&str| Device { name: name.to_string(), ..Device::default() };
         file.devices = names.iter().map(device).collect();
-        file.rows
-            .iter_mut()
-            .zip(0..)
-            .for_each(|(row, place)| row.device = place);
+        file.rows.iter_mut().zip(0..).for_each(|(row, place)| row.device = place);
         file
     };
     let pairs = |old: &[&str], new: &[&str]| {
@@ -147,12 +118,7 @@ fn noisy_run(seed: u32, factor: f64) -> Results {
             *level = 0.8 * *level + 0.6 * noise(case, index);
             Some(factor * (*level + noise(u32::MAX, 0) / 2.0).exp())
         });
-        row(
-            "dense",
-            &format!("size={case}"),
-            "dense",
-            &walk.collect::<Vec<_>>(),
-        )
+        row("dense", &format!("size={case}"), "dense", &walk.collect::<Vec<_>>())
     };
     results((0..200).map(case).collect())
 }

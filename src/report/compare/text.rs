@@ -15,9 +15,7 @@ impl Comparison<'_> {
     /// Holds the warnings too, which the terminal gets on stderr.
     pub fn to_markdown(&self) -> String {
         let mut blocks = self.blocks();
-        blocks.extend(Block::lines(
-            self.warnings.iter().map(|w| format!("warning: {w}")),
-        ));
+        blocks.extend(Block::lines(self.warnings.iter().map(|w| format!("warning: {w}"))));
         markdown::render_blocks(&blocks)
     }
 
@@ -30,9 +28,7 @@ impl Comparison<'_> {
                 let dimensions = Dimensions::of(rows.iter().map(|row| row.case));
                 let grid = changes(&dimensions, &rows);
                 blocks.push(Block::Heading(suite.to_owned()));
-                blocks.extend(Block::lines(
-                    sides.into_iter().flatten().chain([dimensions.constant]),
-                ));
+                blocks.extend(Block::lines(sides.into_iter().flatten().chain([dimensions.constant])));
                 blocks.push(Block::Table(grid));
             }
         }
@@ -63,9 +59,7 @@ impl DevicePair<'_> {
         let means = &self.means;
         let mut grid = Grid::default();
         grid.text("suite", means, |mean| Some(mean.suite.to_owned()));
-        grid.text("variant", means, |mean| {
-            Some(mean.variants.map_or("(suite)".to_owned(), variants))
-        });
+        grid.text("variant", means, |mean| Some(mean.variants.map_or("(suite)".to_owned(), variants)));
         grid.numbers("rows", means, |mean| Some(mean.rows.to_string()));
         add_ratio_columns(&mut grid, means, |mean| Some(mean.ratio));
         grid.text("verdict", means, |mean| Some(word(mean.verdict)));
@@ -80,15 +74,8 @@ fn changes(dimensions: &Dimensions, rows: &[&Change]) -> Grid {
     for &key in &dimensions.varying {
         grid.text(key, rows, |row| row.case.get(key).cloned());
     }
-    grid.text("variant", rows, |row| {
-        Some(variants([row.old.variant, row.new.variant]))
-    });
-    let time = |side: &Side| {
-        Some(
-            side.median_ms
-                .map_or(side.status.to_string(), numbers::time),
-        )
-    };
+    grid.text("variant", rows, |row| Some(variants([row.old.variant, row.new.variant])));
+    let time = |side: &Side| Some(side.median_ms.map_or(side.status.to_string(), numbers::time));
     grid.numbers("old", rows, |row| time(&row.old));
     grid.numbers("new", rows, |row| time(&row.new));
     add_ratio_columns(&mut grid, rows, |row| row.ratio);
@@ -97,16 +84,11 @@ fn changes(dimensions: &Dimensions, rows: &[&Change]) -> Grid {
         let (old, new) = (row.pair.old, row.pair.new);
         let tiers = old.tier.as_ref().zip(new.tier.as_ref());
         let tiers = tiers.filter(|(old, new)| old != new && !old.is_empty());
-        let is_unsettled = [old, new]
-            .iter()
-            .filter_map(|r| r.timed())
-            .any(|t| !t.settled);
+        let is_unsettled = [old, new].iter().filter_map(|r| r.timed()).any(|t| !t.settled);
         let notes = [
             tiers.map(|(old, new)| format!("{old} → {new}")),
             is_unsettled.then(|| "unsettled".to_owned()),
-            new.reason
-                .clone()
-                .filter(|_| row.verdict == Verdict::Broken),
+            new.reason.clone().filter(|_| row.verdict == Verdict::Broken),
         ];
         Some(join_present(notes.into_iter().flatten(), "; "))
     });
@@ -114,15 +96,11 @@ fn changes(dimensions: &Dimensions, rows: &[&Change]) -> Grid {
 }
 
 fn add_ratio_columns<T>(grid: &mut Grid, rows: &[T], ratio: fn(&T) -> Option<Ratio>) {
-    grid.numbers("new/old", rows, |row| {
-        Some(numbers::significant(ratio(row)?.value))
-    });
+    grid.numbers("new/old", rows, |row| Some(numbers::significant(ratio(row)?.value)));
     grid.numbers("95% interval", rows, |row| {
         Some(ratio(row)?.interval?.map(numbers::significant).join(" to "))
     });
-    grid.numbers("speed-up", rows, |row| {
-        Some(numbers::factor(1.0 / ratio(row)?.value))
-    });
+    grid.numbers("speed-up", rows, |row| Some(numbers::factor(1.0 / ratio(row)?.value)));
 }
 
 fn one_sided(title: &str, rows: &[Unmatched]) -> Vec<Block> {
@@ -132,16 +110,10 @@ fn one_sided(title: &str, rows: &[Unmatched]) -> Vec<Block> {
     let cases = group_by(rows, |row| (row.device, row.suite, row.case));
     let mut grid = Grid::default();
     if rows.iter().any(|row| row.device != rows[0].device) {
-        grid.text("device", &cases, |((device, ..), _)| {
-            Some(device.to_string())
-        });
+        grid.text("device", &cases, |((device, ..), _)| Some(device.to_string()));
     }
-    grid.text("suite", &cases, |((_, suite, _), _)| {
-        Some(suite.to_string())
-    });
-    grid.text("case", &cases, |((.., case), _)| {
-        Some(describe(case, case.keys()))
-    });
+    grid.text("suite", &cases, |((_, suite, _), _)| Some(suite.to_string()));
+    grid.text("case", &cases, |((.., case), _)| Some(describe(case, case.keys())));
     grid.text("variants", &cases, |(_, rows)| {
         let names = rows.iter().map(|row| match row.status {
             Status::Ok => row.variant.to_owned(),
@@ -153,11 +125,7 @@ fn one_sided(title: &str, rows: &[Unmatched]) -> Vec<Block> {
 }
 
 fn variants([old, new]: [&str; 2]) -> String {
-    if old == new {
-        old.to_owned()
-    } else {
-        format!("{old} → {new}")
-    }
+    if old == new { old.to_owned() } else { format!("{old} → {new}") }
 }
 
 fn word(verdict: Verdict) -> String {

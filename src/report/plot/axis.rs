@@ -34,17 +34,13 @@ impl Axis {
         }
         let decade = 10f64.powf((most / 5.0).log10().floor());
         let mut steps = [1.0, 2.0, 5.0].into_iter().map(|digit| digit * decade);
-        let step = steps
-            .find(|step| most / step <= 5.5)
-            .unwrap_or(10.0 * decade);
+        let step = steps.find(|step| most / step <= 5.5).unwrap_or(10.0 * decade);
         let count = (1.04 * most / step).ceil();
         Self {
             title: title.to_owned(),
             is_logarithmic: false,
             ends: [0.0, count * step],
-            ticks: (0..=count as u32)
-                .map(|n| tick(f64::from(n) * step))
-                .collect(),
+            ticks: (0..=count as u32).map(|n| tick(f64::from(n) * step)).collect(),
         }
     }
 
@@ -55,9 +51,7 @@ impl Axis {
         let candidates = |digits: &[f64]| -> Vec<f64> {
             let decades = (ends[0].floor() as i32..=ends[1].ceil() as i32).map(|n| 10f64.powi(n));
             let values = decades.flat_map(|decade| digits.iter().map(move |digit| digit * decade));
-            values
-                .filter(|value| (ends[0]..=ends[1]).contains(&value.log10()))
-                .collect()
+            values.filter(|value| (ends[0]..=ends[1]).contains(&value.log10())).collect()
         };
         let mut values = candidates(&[1.0, 2.0, 5.0]);
         if values.len() > MOST_TICKS {
@@ -74,11 +68,7 @@ impl Axis {
 
     /// From 0 at the axis's start to 1 at its end.
     pub fn place(&self, value: f64) -> f64 {
-        let scaled = if self.is_logarithmic {
-            value.log10()
-        } else {
-            value
-        };
+        let scaled = if self.is_logarithmic { value.log10() } else { value };
         let [start, end] = self.ends;
         ((scaled - start) / (end - start)).clamp(0.0, 1.0)
     }
@@ -86,21 +76,14 @@ impl Axis {
 
 /// Bounded, so that no number in a file can make an axis empty or endless.
 pub fn extremes(values: &[f64]) -> [f64; 2] {
-    let usable = || {
-        values
-            .iter()
-            .filter(|&&value| value > 0.0)
-            .map(|v| v.clamp(1e-30, 1e30))
-    };
+    let usable = || values.iter().filter(|&&value| value > 0.0).map(|v| v.clamp(1e-30, 1e30));
     [f64::min, f64::max].map(|pick| usable().reduce(pick).unwrap_or(1.0))
 }
 
 fn tick(value: f64) -> (f64, String) {
     let label = if value == 0.0 || (1e-4..1e6).contains(&value) {
         let digits = numbers::significant(value);
-        digits
-            .parse()
-            .map_or(digits, |short: f64| short.to_string())
+        digits.parse().map_or(digits, |short: f64| short.to_string())
     } else {
         format!("{value:.1e}").replace(".0e", "e")
     };

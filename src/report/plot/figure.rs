@@ -78,16 +78,11 @@ impl Figure {
         let mut svg = String::new();
         let draw = |area: Area| {
             area.fill(&WHITE)?;
-            for (line, y) in title
-                .iter()
-                .zip((MARGIN + LINE / 2..).step_by(LINE as usize))
-            {
+            for (line, y) in title.iter().zip((MARGIN + LINE / 2..).step_by(LINE as usize)) {
                 write(&area, line, (MARGIN, y), HPos::Left, FontStyle::Bold)?;
             }
             self.draw_axes(&area, top)?;
-            self.series
-                .iter()
-                .try_for_each(|series| self.draw_series(&area, top, series))?;
+            self.series.iter().try_for_each(|series| self.draw_series(&area, top, series))?;
             legend.draw(&area)?;
             area.present()
         };
@@ -124,16 +119,9 @@ impl Figure {
                 free_from = x + width_of(text) / 2 + CHARACTER;
             }
         }
-        area.draw(&PathElement::new(
-            [(PLOT_LEFT, top), (PLOT_LEFT, bottom), (right, bottom)],
-            INK,
-        ))?;
+        area.draw(&PathElement::new([(PLOT_LEFT, top), (PLOT_LEFT, bottom), (right, bottom)], INK))?;
         label(&self.y.title, (MARGIN, top - LINE + 2), HPos::Left)?;
-        label(
-            &self.x.title,
-            ((PLOT_LEFT + right) / 2, bottom + 11 + LINE),
-            HPos::Center,
-        )
+        label(&self.x.title, ((PLOT_LEFT + right) / 2, bottom + 11 + LINE), HPos::Center)
     }
 
     fn draw_series(&self, area: &Area, top: i32, series: &Series) -> Drawn {
@@ -150,10 +138,7 @@ impl Figure {
             if let Some(ends) = point.spread {
                 let (x, [from, to]) = (pixel(point).0, ends.map(|end| self.row(top, end)));
                 let cap = |y| [(x, y), (x - 4, y), (x + 4, y), (x, y)];
-                area.draw(&PathElement::new(
-                    [cap(from), cap(to)].concat(),
-                    series.colour(),
-                ))?;
+                area.draw(&PathElement::new([cap(from), cap(to)].concat(), series.colour()))?;
             }
             series.draw_marker(area, pixel(point))?;
         }
@@ -167,10 +152,7 @@ impl Series {
     }
 
     fn draw_line(&self, area: &Area, pixels: Vec<Pixel>) -> Drawn {
-        area.draw(&PathElement::new(
-            pixels,
-            self.colour().mix(0.7).stroke_width(2),
-        ))
+        area.draw(&PathElement::new(pixels, self.colour().mix(0.7).stroke_width(2)))
     }
 
     fn draw_marker(&self, area: &Area, (x, y): Pixel) -> Drawn {
@@ -213,11 +195,7 @@ impl<'a> Legend<'a> {
             }
             y += LINE + 2;
         }
-        Self {
-            headings,
-            entries,
-            bottom: y,
-        }
+        Self { headings, entries, bottom: y }
     }
 
     fn draw(&self, area: &Area) -> Drawn {
@@ -229,13 +207,7 @@ impl<'a> Legend<'a> {
                 series.draw_line(area, vec![(x, y), (x + 18, y)])?;
             }
             series.draw_marker(area, (x + 9, y))?;
-            write(
-                area,
-                &series.label,
-                (x + Self::SAMPLE, y),
-                HPos::Left,
-                FontStyle::Normal,
-            )?;
+            write(area, &series.label, (x + Self::SAMPLE, y), HPos::Left, FontStyle::Normal)?;
         }
         Ok(())
     }
@@ -247,21 +219,9 @@ fn write(area: &Area, text: &str, at: Pixel, anchor: HPos, weight: FontStyle) ->
     if text.chars().count() > LINE_CHARACTERS {
         shown.push('…');
     }
-    let size = if matches!(weight, FontStyle::Bold) {
-        14.5
-    } else {
-        15.0
-    };
-    let font = FontDesc::new(
-        FontFamily::Name("Arial, Helvetica, sans-serif"),
-        size,
-        weight,
-    );
-    area.draw_text(
-        &shown,
-        &font.color(&INK).pos(Pos::new(anchor, VPos::Center)),
-        at,
-    )
+    let size = if matches!(weight, FontStyle::Bold) { 14.5 } else { 15.0 };
+    let font = FontDesc::new(FontFamily::Name("Arial, Helvetica, sans-serif"), size, weight);
+    area.draw_text(&shown, &font.color(&INK).pos(Pos::new(anchor, VPos::Center)), at)
 }
 
 fn width_of(text: &str) -> i32 {

@@ -38,10 +38,7 @@ pub fn roofline(label: &str, run: &Run, suites: &[&str]) -> Result<Option<Plot>>
         y: Axis::logarithmic("TFLOP/s", &ys),
         series,
     };
-    Ok(Some(Plot {
-        name: format!("roofline {label}"),
-        svg: figure.to_svg()?,
-    }))
+    Ok(Some(Plot { name: format!("roofline {label}"), svg: figure.to_svg()? }))
 }
 
 fn at(x: f64, y: f64) -> Point {
@@ -60,29 +57,20 @@ fn roofs(run: &Run, rows: &[Series], first_colour: usize) -> Vec<Series> {
     };
     let ridge = |peak: f64| 1e3 * peak / gb_per_s;
     let peaks = &run.device.peak_tflop_per_s;
-    let around_ridges = peaks
-        .values()
-        .flat_map(|&peak| [ridge(peak) / 4.0, ridge(peak) * 4.0]);
-    let intensities = rows
-        .iter()
-        .flat_map(|series| &series.points)
-        .map(|point| point.x);
+    let around_ridges = peaks.values().flat_map(|&peak| [ridge(peak) / 4.0, ridge(peak) * 4.0]);
+    let intensities = rows.iter().flat_map(|series| &series.points).map(|point| point.x);
     let [left, right] = extremes(&intensities.chain(around_ridges).collect::<Vec<_>>());
-    let equal_peaks = group_by(peaks, |(_, peak)| significant(**peak));
-    let roof = |(index, (rate, types)): (usize, (String, Vec<(&String, &f64)>))| {
-        let peak = *types[0].1;
-        let types = join_present(types.iter().map(|(dtype, _)| dtype), ", ");
+    let equal_peaks = group_by(peaks.keys(), |&dtype| significant(peaks[dtype]));
+    let roof = |(index, (rate, types)): (usize, (String, Vec<&String>))| {
+        let peak = peaks[types[0]];
+        let types = join_present(types, ", ");
         Series {
             group: format!("measured peaks; copy {} GB/s", significant(gb_per_s)),
             label: format!("{types}: {rate} TFLOP/s"),
             colour: first_colour + index,
             marker: None,
             style: Style::Line,
-            points: vec![
-                at(left, left * gb_per_s / 1e3),
-                at(ridge(peak), peak),
-                at(right, peak),
-            ],
+            points: vec![at(left, left * gb_per_s / 1e3), at(ridge(peak), peak), at(right, peak)],
         }
     };
     equal_peaks.into_iter().enumerate().map(roof).collect()

@@ -29,11 +29,7 @@ pub fn sweeps(suite: &str, runs: &[(&str, Vec<&Row>)]) -> Result<Vec<Plot>> {
     let along = swept_key(&cases);
     let others = |case: &Case| describe(case, case.keys().filter(|&key| Some(key) != along));
     let colours = distinct(samples.iter().map(Sample::series));
-    let sweep = Sweep {
-        along,
-        labels: runs.iter().map(|run| run.0).collect(),
-        colours,
-    };
+    let sweep = Sweep { along, labels: runs.iter().map(|run| run.0).collect(), colours };
 
     let plot = |(setting, samples): (String, Vec<Sample>)| {
         let name = join_present([suite, &setting], " ");
@@ -72,29 +68,23 @@ impl Sweep<'_> {
         let spread = |sample: &Sample| {
             [sample.summary.q20_ms, sample.summary.q80_ms].map(|ms| measure.value(sample.row, ms))
         };
-        let y = Axis::fitting(
-            &measure.title(),
-            &samples.iter().flat_map(spread).collect::<Vec<_>>(),
-        );
+        let y = Axis::fitting(&measure.title(), &samples.iter().flat_map(spread).collect::<Vec<_>>());
 
         // Series stand apart, so that their spreads do not cover each other.
         let members = group_by(samples, |sample| sample.series());
         let mut gap = 0.75 / members.len() as f64;
-        let style =
-            if categories.len() > 2 && categories.iter().all(|label| number(label).is_some()) {
-                gap = gap.min(0.007 * categories.len() as f64);
-                Style::Line
-            } else if y.is_logarithmic {
-                Style::Points
-            } else {
-                Style::Bars(0.85 * gap)
-            };
+        let style = if categories.len() > 2 && categories.iter().all(|label| number(label).is_some()) {
+            gap = gap.min(0.007 * categories.len() as f64);
+            Style::Line
+        } else if y.is_logarithmic {
+            Style::Points
+        } else {
+            Style::Bars(0.85 * gap)
+        };
         let middle = (members.len() - 1) as f64 / 2.0;
         let series = members.iter().enumerate().map(|(index, (key, samples))| {
             let point = |sample: &&Sample| {
-                let place = categories
-                    .iter()
-                    .position(|&label| label == self.category(sample));
+                let place = categories.iter().position(|&label| label == self.category(sample));
                 Point {
                     x: place.unwrap_or(0) as f64 + gap * (index as f64 - middle),
                     y: measure.value(sample.row, sample.summary.median_ms),
@@ -106,11 +96,7 @@ impl Sweep<'_> {
             Series {
                 group: self.labels[key.0].to_owned(),
                 label: key.1.to_owned(),
-                colour: self
-                    .colours
-                    .iter()
-                    .position(|other| other == key)
-                    .unwrap_or(0),
+                colour: self.colours.iter().position(|other| other == key).unwrap_or(0),
                 marker: Some(key.0),
                 style,
                 points,
@@ -133,8 +119,7 @@ fn number(text: &str) -> Option<f64> {
 fn swept_key<'a>(cases: &[&'a Case]) -> Option<&'a String> {
     let varying = Dimensions::of(cases.iter().copied()).varying;
     varying.into_iter().rev().min_by_key(|&key| {
-        let others =
-            |case: &&'a Case| -> Vec<_> { case.iter().filter(|(k, _)| *k != key).collect() };
+        let others = |case: &&'a Case| -> Vec<_> { case.iter().filter(|(k, _)| *k != key).collect() };
         let mut values = cases.iter().filter_map(|case| case.get(key));
         let is_text = values.any(|value| number(value).is_none());
         (distinct(cases.iter().map(others)).len(), is_text)
