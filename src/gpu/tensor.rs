@@ -188,6 +188,11 @@ impl Tensor {
         rows_and_cols(&self.shape).1
     }
 
+    /// Whether the rows follow each other without gaps, from the start of the first binding.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.first_row == 0 && self.placement.pitch == self.placement.row_bytes
+    }
+
     /// Rows in every piece but the last.
     pub(crate) fn piece_rows(&self) -> usize {
         self.placement.piece_rows

@@ -1,5 +1,7 @@
 //! The operators. Each validates its configuration, plans its kernels, and records calls.
 
+pub mod gelu_sparse;
+
 /// Gives an operator its constructors, from a private
 /// `fn design(&mut Planner, &Config) -> Result<Self>` and a `plan` field.
 macro_rules! operator {

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod expected;
+pub mod gelu_sparse;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};

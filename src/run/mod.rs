@@ -1,16 +1,23 @@
 //! `wgsparse run`: each operator on tensors from files, on the GPU or by its reference.
 
+mod gelu_sparse;
+
 use crate::files::Inputs;
 use crate::reference::Expected;
 use crate::{Context, Error, HostTensor, Plan, Result, Tensor};
 
 /// An operator with its flags.
 #[derive(clap::Subcommand)]
-pub enum Operator {}
+pub enum Operator {
+    /// The sparse GELU gate of Gemma 3n: x [..., 2d] to y [..., d]
+    GeluSparse(gelu_sparse::Flags),
+}
 
 impl Operator {
     pub fn operation(&self) -> &dyn Operation {
-        match *self {}
+        match self {
+            Operator::GeluSparse(flags) => flags,
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The suites, one file each.
 
+mod gelu_sparse;
+
 use super::suite::Suite;
 
-pub const SUITES: &[Suite] = &[];
+pub const SUITES: &[Suite] = &[gelu_sparse::SUITE];

@@ -1,0 +1,72 @@
+//! The sparse GELU gate, fused and as a pass for each step.
+
+use crate::bench::results::Mode;
+use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::ops::gelu_sparse::unfused::Unfused;
+use crate::ops::gelu_sparse::{Config, GeluSparse, Tensors};
+use crate::reference::{self, Expected};
+use crate::{Context, DType, HostTensor, Result};
+
+pub const SUITE: Suite =
+    Suite { name: "gelu-sparse", mode: Mode::Hot, variants: &["unfused", "fused"], dimensions, case };
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (tokens, d, dtypes, forms): (&[usize], &[usize], &[DType], &[&str]) = match preset {
+        Preset::Check => (&[3, 70], &[37, 2100], &DType::FLOATS, &["tanh", "none"]),
+        Preset::Quick => (&[1, 8, 128], &[2048, 4096, 13824], &[DType::Bf16], &[]),
+        Preset::Full => {
+            (&[1, 2, 8, 32, 128, 512, 2048], &[2048, 4096, 8192, 13824, 16384, 32768], &[DType::Bf16], &[])
+        }
+    };
+    vec![
+        Dimension::new("tokens", tokens),
+        Dimension::new("d", d),
+        Dimension::new("dtype", dtypes),
+        Dimension::new("approximate", forms),
+    ]
+}
+
+struct Gate {
+    config: Config,
+    x: HostTensor,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let mut config = Config::new(dimensions.get("dtype")?, dimensions.size("tokens")?, dimensions.size("d")?);
+    config.approximate = dimensions.optional("approximate")?.unwrap_or_default();
+    let x = HostTensor::random(config.dtype, &[config.max_rows, 2 * config.d], seed, 1.0)?;
+    Ok(Box::new(Gate { config, x }))
+}
+
+impl Gate {
+    fn expected(&self) -> Result<Expected> {
+        reference::gelu_sparse::expected(&self.x, &self.config)
+    }
+}
+
+impl Case for Gate {
+    fn work(&self, _: &str) -> Work {
+        let Config { dtype, max_rows, d, .. } = self.config;
+        Work { flops: None, bytes: Some(3.0 * (max_rows * d * dtype.size()) as f64) }
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        self.expected()?.evaluate().map(drop)
+    }
+
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let (config, expected) = (self.config.clone(), self.expected()?);
+        let (x, y) = (context.upload(&self.x)?, context.zeros(config.dtype, expected.shape())?);
+        Ok(Box::new(move |context, variant| {
+            let (x, y) = (x.clone(), y.clone());
+            let outputs = vec![(y.clone(), expected.clone())];
+            Ok(if variant == "fused" {
+                let gate = GeluSparse::new(context, &config)?;
+                Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
+            } else {
+                let gate = Unfused::new(context, &config)?;
+                Trial::new(&gate.plan.clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
+            })
+        }))
+    }
+}

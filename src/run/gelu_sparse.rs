@@ -1,0 +1,36 @@
+//! `wgsparse run gelu-sparse`.
+
+use super::{Operation, Outputs, upload};
+use crate::files::Inputs;
+use crate::ops::gelu_sparse::{Approximate, Config, GeluSparse, Tensors};
+use crate::{Context, Result, reference};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// How many deviations above its mean a gate is cut off
+    #[arg(long, value_name = "M", default_value_t = Config::STD_MULTIPLIER, allow_hyphen_values = true)]
+    std_multiplier: f32,
+    /// The form of GELU; `none` is the exact one
+    #[arg(long, value_name = "tanh|none", default_value_t)]
+    approximate: Approximate,
+}
+
+impl Operation for Flags {
+    fn input_names(&self) -> &'static [&'static str] {
+        &["x"]
+    }
+
+    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+        let x = inputs.float("x")?;
+        let mut config = Config::new(x.dtype(), x.rows(), x.cols() / 2);
+        (config.std_multiplier, config.approximate) = (self.std_multiplier, self.approximate);
+        let expected = reference::gelu_sparse::expected(&x, &config)?;
+        let Some(context) = context else {
+            return Outputs::evaluate(&[expected]);
+        };
+        let gate = GeluSparse::new(context, &config)?;
+        let (x, y) = (upload(context, "x", &x)?, context.zeros(x.dtype(), expected.shape())?);
+        context.submit(|encoder| gate.record(encoder, &Tensors { x: &x, y: &y }))?;
+        Outputs::download(context, gate.plan(), &[("y", &y)])
+    }
+}
