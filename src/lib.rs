@@ -34,5 +34,5 @@ pub use dtype::DType;
 pub use error::{Error, Result};
 pub use gpu::{Context, ContextOptions, KernelPlan, Plan, Tensor, Tier};
 pub use host::HostTensor;
-pub use ops::gelu_sparse;
+pub use ops::*;
 pub use wgpu;

@@ -1,6 +1,8 @@
 //! The operators. Each validates its configuration, plans its kernels, and records calls.
 
+pub mod dense;
 pub mod gelu_sparse;
+mod gemm;
 
 /// Gives an operator its constructors, from a private
 /// `fn design(&mut Planner, &Config) -> Result<Self>` and a `plan` field.

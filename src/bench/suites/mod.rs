@@ -1,7 +1,13 @@
 //! The suites, one file each.
 
+mod dense;
 mod gelu_sparse;
 
 use super::suite::Suite;
 
-pub const SUITES: &[Suite] = &[gelu_sparse::SUITE];
+pub const SUITES: &[Suite] = &[gelu_sparse::SUITE, dense::SUITE];
+
+/// A seed for each of a case's tensors.
+fn seeds<const N: usize>(seed: u32) -> [u32; N] {
+    std::array::from_fn(|tensor| crate::random::bits(seed, tensor as u32, 0))
+}

@@ -1,0 +1,46 @@
+// c[z] = op(a[z]) * op(b[z]), where op(a) is [m, k] and op(b) is [k, n]. A workgroup owns one tile of c.
+
+struct Params { m: u32, n: u32, k: u32 }
+@group(0) @binding(0) var<uniform> params: Params;
+{{ input("a") }}
+{{ input("b") }}
+{{ output("c") }}
+
+struct Tile { rows: u32, cols: u32, depth: u32, z: u32, row: u32, col: u32 }
+
+#if operands.left_transposed
+fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.z * params.k) + (tile.row + line) / PER_CHUNK; }
+fn left_depth(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
+#else
+fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.z * params.m + tile.row + line); }
+fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+#endif
+
+#if operands.right_transposed
+fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.k) + (tile.col + line) / PER_CHUNK; }
+fn right_depth(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
+#else
+fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.n + tile.col + line); }
+fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+#endif
+
+fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
+fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
+
+fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
+    write_c(c_row(tile.z * params.m + tile.row + row), tile.col + col, params.n, values);
+}
+
+#include "gemm/multiply.wgsl"
+#include "gemm/bands.wgsl"
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let index = group_index(invocation.group);
+    if index >= group_count() { return; }
+    let tiles = div_ceil(params.m, TILE_ROWS) * div_ceil(params.n, TILE_COLS);
+    let corner = corner_in_matrix(index % tiles, params.m, params.n);
+    let rows = min(TILE_ROWS, params.m - corner.row);
+    let cols = min(TILE_COLS, params.n - corner.col);
+    multiply(Tile(rows, cols, params.k, index / tiles, corner.row, corner.col), invocation);
+}

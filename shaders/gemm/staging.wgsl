@@ -1,0 +1,125 @@
+// How both main loops bring a step's operands from memory into registers, a step before they are needed.
+//
+// A panel is one operand's share of a step: `outer` runs of `chunks` chunks. A thread holds one chunk of
+// every `outer_step`-th run, each in a variable of its own, since drivers keep indexed arrays in memory.
+// The main loop defines `<panel>_chunk` and `<panel>_run`, which say where the thread starts.
+// Where a panel has several `owners`, its runs hold the first line of each, then the second, and so on.
+
+// The k at which a step starts. With two parts in depth, the parts take turns.
+#macro step_start(step)
+{{- "(" ~ step ~ ") / 2u" if operands.two_depths else "(" ~ step ~ ")" }} * TILE_DEPTH
+#endmacro
+
+#macro declare(panels)
+    let steps = div_ceil(tile.depth, TILE_DEPTH){{ " * 2u" if operands.two_depths else "" }};
+    // Lines and k past the tile's end are clamped, not branched around.
+    let last_k = tile.depth - 1u;
+    #for p in panels
+    #set last_line = "tile.rows - 1u" if p.side == "left" else "tile.cols - 1u"
+    #if p.transposed
+    let {{ p.name }}_at = {{ p.side }}_line(tile, min({{ p.name }}_chunk * PER_CHUNK, ({{ last_line }}) / PER_CHUNK * PER_CHUNK));
+    #endif
+    #for i in range(p.loads)
+    #if not p.transposed
+    #set run = p.name ~ "_run + " ~ i * p.outer_step ~ "u"
+    #set line = "(" ~ run ~ ") % " ~ p.owners ~ "u * " ~ p.lines // p.owners ~ "u + (" ~ run ~ ") / " ~ p.owners ~ "u" if p.owners > 1 else run
+    let {{ p.name }}_at{{ i }} = {{ p.side }}_line(tile, min({{ line }}, {{ last_line }}));
+    #endif
+    #if p.transposed or i == 0
+    var {{ p.name }}_k{{ i }} = 0u;
+    #endif
+    var {{ p.name }}{{ i }} = vec4(0u);
+    #endfor
+    #endfor
+#endmacro
+
+#macro locate(panels, step)
+    #for p in panels
+    #if p.transposed
+    #for i in range(p.loads)
+    {{ p.name }}_k{{ i }} = {{ p.side }}_depth(tile, min({{ step_start(step) }} + {{ p.name }}_run + {{ i * p.outer_step }}u, last_k));
+    #endfor
+    #else
+    {{ p.name }}_k0 = {{ p.side }}_depth(tile, min({{ step_start(step) }} + {{ p.name }}_chunk * PER_CHUNK, last_k / PER_CHUNK * PER_CHUNK));
+    #endif
+    #endfor
+#endmacro
+
+#macro load(panels, side, depth_part, piece)
+    #for p in panels if p.side == side
+    #for i in range(p.loads)
+    #set address = p.name ~ "_at + " ~ p.name ~ "_k" ~ i if p.transposed else p.name ~ "_at" ~ i ~ " + " ~ p.name ~ "_k0"
+    #set fetched = "fetch_" ~ side ~ "(" ~ (p.part + depth_part) ~ "u, " ~ (piece ~ "u, " if side == "right" else "") ~ address ~ ")"
+    #if (i + 1) * p.outer_step > p.outer
+    if {{ p.name }}_run < {{ p.outer - i * p.outer_step }}u { {{ p.name }}{{ i }} = {{ fetched }}; }
+    #else
+    {{ p.name }}{{ i }} = {{ fetched }};
+    #endif
+    #endfor
+    #endfor
+#endmacro
+
+#macro load_part(panels, depth_part)
+    #if operands.right_pieces > 1
+    switch tile.piece {
+        #for piece in range(operands.right_pieces)
+        {{ "case " ~ piece ~ "u" if piece else "default" }}: {
+            {{ load(panels, "right", depth_part, piece) }}
+        }
+        #endfor
+    }
+    #else
+    {{ load(panels, "right", depth_part, 0) }}
+    #endif
+    {{ load(panels, "left", depth_part, 0) }}
+#endmacro
+
+// Starts the loads of `step`. Addresses that come from a table are looked up one step earlier still.
+#macro fetch(panels, step, first)
+    if {{ step }} < steps {
+        #if first or not operands.looked_up
+        {{ locate(panels, step) }}
+        #endif
+        #if operands.two_depths
+        if ({{ step }}) % 2u == 0u {
+            {{ load_part(panels, 0) }}
+        } else {
+            {{ load_part(panels, 1) }}
+        }
+        #else
+        {{ load_part(panels, 0) }}
+        #endif
+        #if operands.looked_up
+        {{ locate(panels, step ~ " + 1u") }}
+        #endif
+    }
+#endmacro
+
+// Zeroes what `step` loaded from outside the sum, in both operands, since either may hold NaN.
+#macro mask(panels, step)
+    let remaining = tile.depth - {{ step_start(step) }};
+    if remaining < TILE_DEPTH {
+        #for p in panels
+        #for i in range(p.loads)
+        #if p.transposed
+        if {{ p.name }}_run + {{ i * p.outer_step }}u >= remaining { {{ p.name }}{{ i }} = vec4(0u); }
+        #else
+        {{ p.name }}{{ i }} = mask_chunk({{ p.name }}{{ i }}, remaining - min(remaining, {{ p.name }}_chunk * PER_CHUNK));
+        #endif
+        #endfor
+        #endfor
+    }
+    #if operands.skips
+    if {{ step }} == 0u {
+        #for p in panels
+        #for i in range(p.loads)
+        #if p.transposed
+        if {{ p.name }}_run + {{ i * p.outer_step }}u < tile.skipped { {{ p.name }}{{ i }} = vec4(0u); }
+        #else
+        if {{ p.name }}_chunk == 0u { {{ p.name }}{{ i }} ^= mask_chunk({{ p.name }}{{ i }}, tile.skipped); }
+        #endif
+        #endfor
+        #endfor
+    }
+    #endif
+#endmacro

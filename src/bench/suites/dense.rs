@@ -1,0 +1,69 @@
+//! The dense product c = a·bᵀ.
+
+use crate::bench::results::Mode;
+use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::dense::{Config, Dense, Tensors};
+use crate::reference::{self, Expected};
+use crate::{Context, DType, HostTensor, Result};
+
+pub const SUITE: Suite = Suite { name: "dense", mode: Mode::Hot, variants: &["dense"], dimensions, case };
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let sizes: &[usize] = match preset {
+        Preset::Check => &[1, 67, 200],
+        Preset::Quick => &[16, 32, 64, 96, 128, 256],
+        Preset::Full => &[128, 512, 1024, 2048, 4096, 8192],
+    };
+    let listed = [Dimension::new("size", sizes), Dimension::new("dtype", &DType::FLOATS)];
+    listed.into_iter().chain(["m", "n", "k"].map(Dimension::optional)).collect()
+}
+
+struct Product {
+    config: Config,
+    a: HostTensor,
+    b: HostTensor,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let side = |name| dimensions.size(if dimensions.0.contains_key(name) { name } else { "size" });
+    let (dtype, m, n, k) = (dimensions.get("dtype")?, side("m")?, side("n")?, side("k")?);
+    let [a_seed, b_seed] = super::seeds(seed);
+    Ok(Box::new(Product {
+        config: Config { trans_b: true, ..Config::new(dtype, m, n, k) },
+        a: HostTensor::random(dtype, &[m, k], a_seed, 1.0)?,
+        b: HostTensor::random(dtype, &[n, k], b_seed, 1.0)?,
+    }))
+}
+
+impl Product {
+    fn expected(&self) -> Expected {
+        reference::dense::product(&self.a, &self.b, false, true)
+    }
+}
+
+impl Case for Product {
+    fn work(&self, _: &str) -> Work {
+        let [m, n, k] = [self.config.max_rows, self.config.n, self.config.k].map(|size| size as f64);
+        Work {
+            flops: Some(2.0 * m * n * k),
+            bytes: Some((m * k + n * k + m * n) * self.config.dtype.size() as f64),
+        }
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        self.expected().evaluate().map(drop)
+    }
+
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let config = self.config.clone();
+        let c = context.zeros(config.dtype, &[config.max_rows, config.n])?;
+        let (a, b, expected) = (context.upload(&self.a)?, context.upload(&self.b)?, self.expected());
+        Ok(Box::new(move |context, _| {
+            let dense = Dense::new(context, &config)?;
+            let (plan, a, b, c) = (dense.plan().clone(), a.clone(), b.clone(), c.clone());
+            Ok(Trial::new(&plan, vec![(c.clone(), expected.clone())], move || {
+                dense.call(&Tensors { a: &a, b: &b, c: &c })
+            }))
+        }))
+    }
+}

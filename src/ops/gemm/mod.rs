@@ -1,0 +1,76 @@
+//! The host's side of the main loop that every product shares (`shaders/gemm/multiply.wgsl`).
+
+mod operands;
+mod rules;
+mod tiling;
+
+pub(crate) use operands::Operands;
+pub(crate) use rules::Problem;
+pub(crate) use tiling::Tiling;
+
+use std::fmt::Display;
+
+use crate::gpu::{Kernel, Planner, Shader};
+use crate::{Error, Result};
+
+/// Row tiles that run together, to share the right operand in the cache.
+pub(crate) const BAND: usize = 16;
+
+/// A kernel on the main loop.
+pub(crate) struct Product {
+    pub kernel: Kernel,
+    pub tiling: Tiling,
+}
+
+impl Product {
+    /// Plans `shader` with the tuned tiling of this class and problem, or else that of the built-in rules.
+    pub fn plan(
+        planner: &mut Planner,
+        class: impl Display,
+        shader: Shader,
+        operands: Operands,
+        problem: Problem,
+    ) -> Result<Self> {
+        let tiling = Tiling::choose(planner, class, operands, problem)?;
+        Self::with_tiling(planner, shader, operands, tiling)
+    }
+
+    pub fn with_tiling(
+        planner: &mut Planner,
+        shader: Shader,
+        operands: Operands,
+        tiling: Tiling,
+    ) -> Result<Self> {
+        let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
+        let geometry = tiling
+            .geometry(capabilities, dtype, operands)
+            .ok_or_else(|| Error::Unsupported(format!("the tiling {tiling} does not fit this device")))?;
+        if let (Some(_), Err(reason)) = (capabilities.fragment, capabilities.fragment_for(dtype)) {
+            planner.note(format!("{dtype} products take the FMA loop: {reason}"));
+        }
+        let shader = shader
+            .with("tiling", tiling)
+            .with("operands", operands)
+            .with("band", BAND)
+            .with("threads", geometry.threads)
+            .with("heights", geometry.heights)
+            .with("stage_chunks", geometry.stage_chunks)
+            .with("handover", geometry.handover)
+            .detail(tiling);
+        Ok(Self { kernel: planner.kernel(shader)?, tiling })
+    }
+
+    /// The tiles that cover a matrix.
+    pub fn tiles(&self, rows: usize, cols: usize) -> usize {
+        rows.div_ceil(self.tiling.rows) * self.col_tiles(cols)
+    }
+
+    pub fn col_tiles(&self, cols: usize) -> usize {
+        cols.div_ceil(self.tiling.cols)
+    }
+
+    /// Refuses a sum that the driver would cut short.
+    pub fn check_depth(&self, planner: &Planner, depth: usize) -> Result<()> {
+        planner.check_loops(depth.div_ceil(self.tiling.depth) + 1, format!("a sum of {depth} terms"))
+    }
+}

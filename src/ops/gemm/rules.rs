@@ -1,0 +1,192 @@
+//! The built-in choice of a tiling, and the candidates that tuning tries beside it.
+//!
+//! The rules see only shapes and capabilities. Their numbers are fitted to an NVIDIA H100.
+
+use std::fmt::Display;
+
+use super::{Operands, Tiling};
+use crate::gpu::{Capabilities, Planner};
+use crate::{DType, Error, Result};
+
+/// With fewer workgroups than this, smaller tiles fill a large GPU better.
+const ENOUGH_WORKGROUPS: usize = 256;
+
+/// The typical size of a kernel's products.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Problem {
+    pub rows: usize,
+    pub cols: usize,
+    pub depth: usize,
+    /// Products of that size in one dispatch.
+    pub count: usize,
+    /// Set when the rows differ between the products: the fewest rows that a tile is to be multiplied as.
+    pub ragged_to: Option<usize>,
+}
+
+impl Problem {
+    pub fn new([rows, cols, depth]: [usize; 3], count: usize) -> Self {
+        Self { rows, cols, depth, count, ragged_to: None }
+    }
+
+    pub fn ragged_to(self, rows: usize) -> Self {
+        Self { ragged_to: Some(rows), ..self }
+    }
+
+    /// Rounds to powers of two, so that one tuned choice serves the shapes near it.
+    fn coarse(self) -> Self {
+        let round = |size: usize| (size - size / 4).min(1 << 24).next_power_of_two();
+        Self {
+            rows: round(self.rows),
+            cols: round(self.cols),
+            depth: round(self.depth),
+            count: round(self.count),
+            ..self
+        }
+    }
+
+    fn workgroups(&self, rows: usize, cols: usize) -> usize {
+        self.count.saturating_mul(self.rows.div_ceil(rows) * self.cols.div_ceil(cols))
+    }
+}
+
+/// Prints the shape class.
+impl Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { rows, cols, depth, count, .. } = self.coarse();
+        write!(f, "{count}x{rows}x{cols}x{depth}")
+    }
+}
+
+impl Tiling {
+    pub fn choose(
+        planner: &mut Planner,
+        class: impl Display,
+        operands: Operands,
+        problem: Problem,
+    ) -> Result<Self> {
+        let problem = problem.coarse();
+        let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
+        let built_in =
+            rules.built_in().ok_or_else(|| Error::Unsupported("no tile fits this device's limits".into()))?;
+        let candidates = rules.neighbours(built_in);
+        let class = format!("{class} {} {problem}", operands.orientation());
+        Ok(planner.choose(class, built_in, candidates))
+    }
+}
+
+struct Rules<'a> {
+    capabilities: &'a Capabilities,
+    dtype: DType,
+    operands: Operands,
+    problem: Problem,
+}
+
+impl Rules<'_> {
+    fn fragment(&self) -> Option<usize> {
+        self.capabilities.fragment_for(self.dtype).ok()
+    }
+
+    fn built_in(&self) -> Option<Tiling> {
+        let [mut rows, mut cols, mut depth] = self.preferred_tile();
+        // A device with less room than the rules assume gets a shallower tile, then a smaller one.
+        loop {
+            if let Some(tiling) = self.arrangements([rows, cols, depth]).next() {
+                return Some(tiling);
+            }
+            match (depth > if self.fragment().is_some() { 32 } else { 16 }, rows.max(cols) > 16) {
+                (true, _) => depth /= 2,
+                (false, true) if rows > cols => rows /= 2,
+                (false, true) => cols /= 2,
+                (false, false) if depth > 8 => depth /= 2,
+                (false, false) => return None,
+            }
+        }
+    }
+
+    fn preferred_tile(&self) -> [usize; 3] {
+        let Problem { depth, .. } = self.problem;
+        if self.capabilities.software {
+            // Compilation is most of a software driver's time, so every problem shares one small tile.
+            return [32, 32, if self.fragment().is_some() { 32 } else { 16 }];
+        }
+        // Ragged products are often several times their mean, and short tiles cost little.
+        let headroom = if self.problem.ragged_to.is_some() && self.problem.rows < 64 { 2 } else { 1 };
+        let mut rows = (self.problem.rows * headroom).clamp(16, 128);
+        let mut cols = self.problem.cols.clamp(16, 128 / self.operands.results());
+        while self.problem.workgroups(rows, cols) < ENOUGH_WORKGROUPS && rows.max(cols) > 32 {
+            *(if rows > cols { &mut rows } else { &mut cols }) /= 2;
+        }
+        if self.fragment().is_none() {
+            return [rows, cols, 16];
+        }
+        if depth <= 64 && rows == 128 {
+            // Storing is most of the work, and needs more workgroups at once.
+            rows = 64;
+        }
+        [rows, cols, depth.clamp(16, if rows * cols <= 32 * 64 { 128 } else { 64 })]
+    }
+
+    /// The ways to spread a tile over a workgroup that fit, the usual one first.
+    fn arrangements(&self, tile: [usize; 3]) -> impl Iterator<Item = Tiling> {
+        let [rows, cols, _] = tile;
+        let width = cols * self.operands.results();
+        let tilings: Vec<Tiling> = match self.fragment() {
+            Some(side) => {
+                let counts = if rows * width > 128 * 128 { [8, 16, 4, 2, 1] } else { [4, 8, 2, 1, 16] };
+                // A square share for each subgroup reads the least from workgroup memory.
+                let squarest = |count: usize| {
+                    let grids = [1, 2, 4, 8]
+                        .into_iter()
+                        .filter(|down| count.is_multiple_of(*down))
+                        .map(|down| [down, count / down]);
+                    let dividing = grids.filter(|[down, across]| {
+                        rows.is_multiple_of(down * side) && cols.is_multiple_of(across * side)
+                    });
+                    dividing.min_by_key(|[down, across]| rows / down + width / across)
+                };
+                counts.into_iter().filter_map(squarest).map(|grid| Tiling::matrix(side, tile, grid)).collect()
+            }
+            None => {
+                let usual = if rows * cols >= 64 * 128 && !self.operands.two_results { 8 } else { 4 };
+                [usual, 12 - usual].map(|thread_rows| Tiling::fma(tile, thread_rows)).into()
+            }
+        };
+        let shrinking = tilings.into_iter().map(|tiling| match self.problem.ragged_to {
+            Some(rows) => tiling.shrinking_to(rows.max(if self.capabilities.software { 16 } else { 0 })),
+            None => tiling,
+        });
+        shrinking.filter(|tiling| tiling.fits(self.capabilities, self.dtype, self.operands))
+    }
+
+    /// Tiles of half and twice each side, in their two best arrangements, and the other stagings.
+    fn neighbours(&self, centre: Tiling) -> Vec<Tiling> {
+        let Problem { rows, cols, depth, ragged_to, .. } = self.problem;
+        let near = |size: usize, least: usize, most: usize| {
+            [size / 2, size, 2 * size]
+                .into_iter()
+                .filter(move |&near| near == size || (least..=most).contains(&near))
+        };
+        let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
+        let least_depth = if self.fragment().is_some() { 32 } else { 8 };
+        let mut candidates = Vec::new();
+        if self.capabilities.software {
+            let tiles =
+                [[centre.rows / 2, centre.cols, centre.depth], [centre.rows, 2 * centre.cols, centre.depth]];
+            candidates.extend(tiles.into_iter().filter_map(|tile| self.arrangements(tile).next()));
+        } else {
+            for rows in near(centre.rows, 16, most_rows) {
+                for cols in near(centre.cols, 16, cols) {
+                    for depth in near(centre.depth, least_depth, depth) {
+                        candidates.extend(self.arrangements([rows, cols, depth]).take(2));
+                    }
+                }
+            }
+        }
+        for depth in [centre.depth, centre.depth / 2].into_iter().filter(|&depth| depth >= least_depth) {
+            candidates.push(Tiling { buffers: 2, depth, ..centre });
+        }
+        candidates.push(Tiling { early_fetch: false, ..centre });
+        candidates.retain(|tiling| tiling.fits(self.capabilities, self.dtype, self.operands));
+        candidates
+    }
+}

@@ -1,0 +1,230 @@
+//! A tile's shape, and the layout of workgroup memory that follows from it.
+
+use serde::Serialize;
+use std::fmt;
+
+use super::Operands;
+use crate::DType;
+use crate::gpu::Capabilities;
+
+/// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
+const MOST_SUMS: usize = 128;
+const MOST_PREFETCHED_CHUNKS: usize = 20;
+/// A wider handover would only cost workgroup memory, and with it occupancy.
+const WIDEST_HANDOVER: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Tiling {
+    pub rows: usize,
+    pub cols: usize,
+    /// The k that one step stages.
+    pub depth: usize,
+    /// Subgroups down and across the tile; threads in the FMA loop.
+    pub grid: [usize; 2],
+    /// The fragment's side; absent for the FMA loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fragment: Option<usize>,
+    /// Staging buffers: a second one saves a barrier a step.
+    pub buffers: usize,
+    pub early_fetch: bool,
+    /// The fewest rows that a short tile is multiplied as. Each halving adds a copy of the loop.
+    pub least_rows: usize,
+}
+
+/// One operand's share of a step, as `shaders/gemm/staging.wgsl` describes.
+#[derive(Serialize)]
+struct Panel {
+    name: &'static str,
+    side: &'static str,
+    part: usize,
+    transposed: bool,
+    lines: usize,
+    /// In the FMA loop, the threads that the lines are dealt to.
+    owners: usize,
+    outer: usize,
+    chunks: usize,
+    outer_step: usize,
+    loads: usize,
+    /// Its place in the stage, in units of 16 bytes.
+    offset: usize,
+}
+
+#[derive(Serialize)]
+pub(super) struct Height {
+    rows: usize,
+    panels: Vec<Panel>,
+}
+
+/// The block through which results leave the matrix loop, in units of 16 bytes.
+#[derive(Default, Serialize)]
+pub(super) struct Handover {
+    cols: usize,
+    pitch: usize,
+    chunks: usize,
+}
+
+pub(super) struct Geometry {
+    pub threads: usize,
+    pub heights: Vec<Height>,
+    pub stage_chunks: usize,
+    pub handover: Handover,
+}
+
+impl Tiling {
+    /// A tiling on cooperative matrices, with `grid` subgroups down and across.
+    pub fn matrix(fragment: usize, [rows, cols, depth]: [usize; 3], grid: [usize; 2]) -> Self {
+        Self {
+            rows,
+            cols,
+            depth,
+            grid,
+            fragment: Some(fragment),
+            buffers: 1,
+            early_fetch: true,
+            least_rows: rows,
+        }
+    }
+
+    /// A tiling of the FMA loop, in which a thread owns `thread_rows` rows by eight columns.
+    pub fn fma([rows, cols, depth]: [usize; 3], thread_rows: usize) -> Self {
+        let grid = [(rows / thread_rows).max(1), (cols / 8).max(1)];
+        Self { rows, cols, depth, grid, fragment: None, buffers: 1, early_fetch: true, least_rows: rows }
+    }
+
+    /// The same tile, multiplying short tiles with as few as `rows` rows where its grid allows.
+    pub fn shrinking_to(mut self, rows: usize) -> Self {
+        let smallest = (self.grid[0] * self.fragment.unwrap_or(1)).max(rows).max(8);
+        while self.least_rows.is_multiple_of(2 * smallest) && self.least_rows > self.rows / 4 {
+            self.least_rows /= 2;
+        }
+        self
+    }
+
+    pub fn fits(&self, capabilities: &Capabilities, dtype: DType, operands: Operands) -> bool {
+        self.geometry(capabilities, dtype, operands).is_some()
+    }
+
+    /// `None` if the tile breaks an assumption of the main loop or a limit of the device.
+    pub(super) fn geometry(
+        &self,
+        capabilities: &Capabilities,
+        dtype: DType,
+        operands: Operands,
+    ) -> Option<Geometry> {
+        let [down, across] = self.grid;
+        let (lanes, side) = match self.fragment {
+            Some(side) => (*capabilities.subgroup_sizes.as_ref()?.end(), side),
+            None => (1, 1),
+        };
+        let threads = down * across * lanes;
+        let divides = match self.fragment {
+            Some(_) => self.cols.is_multiple_of(across * side) && self.depth.is_multiple_of(side),
+            None => self.cols == 8 * across && self.least_rows.is_multiple_of(8),
+        };
+        let sums_fit = self.rows * self.cols * operands.results() <= MOST_SUMS * threads;
+        if !(divides
+            && sums_fit
+            && self.least_rows.is_multiple_of(down * side)
+            && threads <= capabilities.workgroup_threads)
+        {
+            return None;
+        }
+
+        let mut heights = Vec::new();
+        let mut stage_chunks = 0;
+        for rows in std::iter::successors(Some(self.least_rows), |rows| Some(2 * rows))
+            .take_while(|&rows| rows <= self.rows)
+        {
+            let (panels, chunks) = self.panels(rows, threads, dtype, operands)?;
+            heights.push(Height { rows, panels });
+            stage_chunks = chunks;
+        }
+        let room = ((capabilities.workgroup_bytes - operands.reserved_bytes) / 16)
+            .checked_sub(stage_chunks * self.buffers)?;
+        let handover = match self.fragment {
+            Some(side) => self.handover(side, operands, room)?,
+            None => Handover::default(),
+        };
+        Some(Geometry { threads, heights, stage_chunks, handover })
+    }
+
+    /// The panels of a tile of `rows` rows, and the size of the stage that holds them.
+    fn panels(
+        &self,
+        rows: usize,
+        threads: usize,
+        dtype: DType,
+        operands: Operands,
+    ) -> Option<(Vec<Panel>, usize)> {
+        let sides = [("left", "left", 0), ("right", "right", 0), ("second", "right", 1)];
+        let mut panels = Vec::new();
+        let mut offset = 0;
+        for (name, side, part) in sides.into_iter().take(1 + operands.results()) {
+            let (lines, transposed, owners) = match side {
+                "left" => (rows, operands.left_transposed, self.grid[0]),
+                _ => (self.cols, operands.right_transposed, self.grid[1]),
+            };
+            let (outer, inner) = if transposed { (self.depth, lines) } else { (lines, self.depth) };
+            let chunks = inner / dtype.per_chunk();
+            let reads_quads = self.fragment.is_some() || !transposed || lines.is_multiple_of(4 * owners);
+            if !(reads_quads && inner.is_multiple_of(8) && threads.is_multiple_of(chunks)) {
+                return None;
+            }
+            let outer_step = threads / chunks;
+            let (owners, size) = match self.fragment {
+                Some(_) => (1, outer * (chunks + 1)),
+                None => (owners, outer * inner / 4),
+            };
+            let loads = outer.div_ceil(outer_step);
+            panels.push(Panel {
+                name,
+                side,
+                part,
+                transposed,
+                lines,
+                owners,
+                outer,
+                chunks,
+                outer_step,
+                loads,
+                offset,
+            });
+            offset += size;
+        }
+        let prefetched: usize = panels.iter().map(|panel| panel.loads).sum();
+        (prefetched <= MOST_PREFETCHED_CHUNKS).then_some((panels, offset))
+    }
+
+    /// The widest handover that fits in `room`.
+    fn handover(&self, side: usize, operands: Operands, room: usize) -> Option<Handover> {
+        let least = self.grid[1] * side;
+        let widths = (least..=self.cols)
+            .rev()
+            .filter(|cols| cols.is_multiple_of(least) && self.cols.is_multiple_of(*cols));
+        let mut blocks = widths
+            .filter(|&cols| cols == least || cols * operands.results() <= WIDEST_HANDOVER)
+            .map(|cols| {
+                // Padding by two keeps the rows that a subgroup stores at once in different banks.
+                let pitch = cols * operands.results() / 4 + 2;
+                Handover { cols, pitch, chunks: self.grid[0] * side * pitch }
+            });
+        blocks.find(|handover| handover.chunks <= room)
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unit = if self.fragment.is_some() { "subgroups" } else { "threads" };
+        write!(f, "{}x{}x{} by {}x{} {unit}", self.rows, self.cols, self.depth, self.grid[0], self.grid[1])?;
+        if self.buffers > 1 {
+            write!(f, " twice staged")?;
+        }
+        if !self.early_fetch {
+            write!(f, " late")?;
+        }
+        if self.least_rows < self.rows {
+            write!(f, " down to {} rows", self.least_rows)?;
+        }
+        Ok(())
+    }
+}
