@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 use wgpu::Features;
 
 use super::adapter::choose_adapter;
@@ -13,6 +14,8 @@ use crate::{DType, Error, Result};
 
 /// Uniform buffers kept for reuse; past this many the cache starts afresh.
 const UNIFORM_CACHE_ENTRIES: usize = 4096;
+/// A wait polls this long first: waking from a sleep can take longer than a short call does.
+const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(300);
 
 /// How [`Context::new`] chooses and opens a device.
 #[derive(Clone, Debug)]
@@ -219,12 +222,22 @@ impl Context {
 
     /// Waits until all submitted work is done.
     pub fn wait(&self) -> Result<()> {
-        let wait = wgpu::PollType::wait_indefinitely();
+        let poll = || {
+            // A software adapter needs the core.
+            let spin = if self.capabilities.software { Duration::ZERO } else { SPIN_BEFORE_SLEEP };
+            let started = Instant::now();
+            while started.elapsed() < spin {
+                if self.device().poll(wgpu::PollType::Poll)?.is_queue_empty() {
+                    return Ok(());
+                }
+            }
+            self.device().poll(wgpu::PollType::wait_indefinitely()).map(drop)
+        };
         // wgpu reports a loss during the wait by panicking.
-        let polled = catch_unwind(AssertUnwindSafe(|| self.device().poll(wait)));
+        let polled = catch_unwind(AssertUnwindSafe(poll));
         self.check_alive()?;
         match polled {
-            Ok(Ok(_)) => Ok(()),
+            Ok(Ok(())) => Ok(()),
             Ok(Err(error)) => Err(Error::DeviceLost(error.to_string())),
             Err(_) => Err(Error::DeviceLost("the driver failed during a wait".into())),
         }
