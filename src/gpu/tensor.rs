@@ -221,7 +221,7 @@ impl Tensor {
     }
 
     /// The piece that holds `row`, and the row's offset in that piece's buffer.
-    pub(super) fn locate(&self, row: usize) -> (&wgpu::Buffer, u64) {
+    pub(crate) fn locate(&self, row: usize) -> (&wgpu::Buffer, u64) {
         let Placement { piece_rows, pitch, .. } = self.placement;
         let row = self.first_row + row;
         let piece = &self.pieces[row / piece_rows];

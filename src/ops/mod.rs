@@ -3,6 +3,7 @@
 pub mod dense;
 pub mod gelu_sparse;
 mod gemm;
+pub mod sigma_schedule;
 
 /// Gives an operator its constructors, from a private
 /// `fn design(&mut Planner, &Config) -> Result<Self>` and a `plan` field.

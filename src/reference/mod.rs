@@ -4,6 +4,7 @@ mod accuracy;
 pub mod dense;
 mod expected;
 pub mod gelu_sparse;
+pub mod sigma_schedule;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};

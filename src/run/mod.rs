@@ -1,6 +1,7 @@
 //! `wgsparse run`: each operator on tensors from files, on the GPU or by its reference.
 
 mod gelu_sparse;
+mod sigma_schedule;
 
 use crate::files::Inputs;
 use crate::reference::Expected;
@@ -11,12 +12,15 @@ use crate::{Context, Error, HostTensor, Plan, Result, Tensor};
 pub enum Operator {
     /// The sparse GELU gate of Gemma 3n: x [..., 2d] to y [..., d]
     GeluSparse(gelu_sparse::Flags),
+    /// The sigma schedule of MiniMax H3, bit for bit
+    SigmaSchedule(sigma_schedule::Flags),
 }
 
 impl Operator {
     pub fn operation(&self) -> &dyn Operation {
         match self {
             Operator::GeluSparse(flags) => flags,
+            Operator::SigmaSchedule(flags) => flags,
         }
     }
 }

@@ -3,4 +3,5 @@
 mod compare;
 mod gelu_sparse;
 mod report;
+mod sigma_schedule;
 mod support;

@@ -1,0 +1,13 @@
+// counts[tile] = the σ of that tile that differ from the one before; counts is i32 [tiles − 1].
+// A workgroup owns one tile. Nothing follows the last tile, so it is not counted.
+
+#include "sigma/grid.wgsl"
+{{ output("counts", "u32") }}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let tile = group_index(group);
+    if tile >= group_count() { return; }
+    let sums = scan(thread, vec2(four_from(4u * (tile * THREADS + thread)).count, 0u));
+    if thread == 0u { store_counts(counts_row(0u) + tile, sums.all.x); }
+}

@@ -1,0 +1,129 @@
+//! The sigma schedule, built on the host or on the GPU.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::bench::results::Mode;
+use crate::bench::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
+use crate::ops::sigma_schedule::host::HostSchedule;
+use crate::ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
+use crate::reference::Verdict;
+use crate::reference::sigma_schedule::Schedule;
+use crate::{Context, DType, Result, Tensor};
+
+pub const SUITE: Suite =
+    Suite { name: "sigma", mode: Mode::Wall, variants: &["cpu", "cpu-upload", "gpu"], dimensions, case };
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (steps, shifts): (&[usize], &[&str]) = match preset {
+        Preset::Check => (&[2, 25, 50, 1025, 100_003], &["1e-4", "1", "3", "12", "1e30"]),
+        Preset::Quick => (&[25, 50, 1000, 100_000], &["3", "12"]),
+        Preset::Full => (&[25, 50, 1000, 1_000_000], &["3", "12"]),
+    };
+    vec![Dimension::new("steps", steps), Dimension::new("shift", shifts)]
+}
+
+#[derive(Clone, Copy)]
+struct Sigma {
+    grid: Grid,
+    shift: f64,
+}
+
+fn case(dimensions: &Dimensions, _seed: u32) -> Result<Box<dyn Case>> {
+    let shift = dimensions.get("shift")?;
+    Ok(Box::new(Sigma { grid: Grid::new(dimensions.get::<i128>("steps")?, shift)?, shift }))
+}
+
+impl Case for Sigma {
+    fn work(&self, _: &str) -> Work {
+        Work::default()
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        std::hint::black_box(Schedule::new(&self.grid));
+        Ok(())
+    }
+
+    fn load(&self, _: &Context) -> Result<Prepare> {
+        let (case, reference) = (*self, Arc::new(Schedule::new(&self.grid)));
+        Ok(Box::new(move |context, variant| match variant {
+            "cpu" => Ok(case.on_host(Arc::clone(&reference))),
+            "cpu-upload" => case.uploaded(context, Arc::clone(&reference)),
+            _ => case.on_gpu(context, Arc::clone(&reference)),
+        }))
+    }
+}
+
+impl Sigma {
+    fn on_host(self, reference: Arc<Schedule>) -> Trial {
+        let built = Arc::new(Mutex::new(HostSchedule::default()));
+        let result = Arc::clone(&built);
+        let build = move || {
+            lock(&built).build(&self.grid);
+            Ok(())
+        };
+        let verify = move |_: &Context| {
+            let HostSchedule { sigmas, timesteps, .. } = &*lock(&result);
+            reference.verify(sigmas.len(), sigmas, timesteps)
+        };
+        Trial { plan: None, job: Job::Host(Box::new(build)), outputs: Vec::new(), verify: Box::new(verify) }
+    }
+
+    fn uploaded(self, context: &Context, reference: Arc<Schedule>) -> Result<Trial> {
+        let (built, context) = (Mutex::new(HostSchedule::default()), context.clone());
+        let outputs = outputs(&context, reference.sigmas.len())?;
+        Ok(device_trial(outputs, reference, move |[sigmas, timesteps]| {
+            let mut built = lock(&built);
+            built.build(&self.grid);
+            context.guarded(|| {
+                for (tensor, values) in [(sigmas, &built.sigmas), (timesteps, &built.timesteps)] {
+                    let (buffer, offset) = tensor.locate(0);
+                    context.queue().write_buffer(buffer, offset, bytemuck::cast_slice(values));
+                }
+                context.queue().submit([]);
+                Ok(())
+            })?;
+            context.wait()?;
+            Ok(built.sigmas.len())
+        }))
+    }
+
+    fn on_gpu(self, context: &Context, reference: Arc<Schedule>) -> Result<Trial> {
+        let steps = self.grid.steps;
+        let schedule = SigmaSchedule::new(context, &Config::new(steps))?;
+        let (plan, evals) = (schedule.plan().clone(), context.zeros(DType::I32, &[1])?);
+        let trial = device_trial(outputs(context, steps)?, reference, move |[sigmas, timesteps]| {
+            schedule.run(&Tensors { sigmas, timesteps, num_model_evals: &evals }, steps, self.shift)
+        });
+        Ok(Trial { plan: Some(plan), ..trial })
+    }
+}
+
+fn lock(schedule: &Mutex<HostSchedule>) -> MutexGuard<'_, HostSchedule> {
+    schedule.lock().expect("a panic ends the run")
+}
+
+/// Room for `length` sigmas and their timesteps.
+fn outputs(context: &Context, length: usize) -> Result<[Tensor; 2]> {
+    Ok([context.zeros(DType::F32, &[length])?, context.zeros(DType::F32, &[length - 1])?])
+}
+
+/// `build` leaves the schedule in `outputs`, and gives its length.
+fn device_trial(
+    outputs: [Tensor; 2],
+    reference: Arc<Schedule>,
+    build: impl Fn(&[Tensor; 2]) -> Result<usize> + Send + 'static,
+) -> Trial {
+    let length = Arc::new(AtomicUsize::new(0));
+    let (found, [sigmas, timesteps]) = (Arc::clone(&length), outputs.clone());
+    let verify = move |context: &Context| -> Verdict {
+        let (sigmas, timesteps) = (context.download(&sigmas)?, context.download(&timesteps)?);
+        reference.verify(found.load(Ordering::Relaxed), &sigmas.to_f32(), &timesteps.to_f32())
+    };
+    Trial {
+        plan: None,
+        outputs: outputs.to_vec(),
+        job: Job::Host(Box::new(move || build(&outputs).map(|found| length.store(found, Ordering::Relaxed)))),
+        verify: Box::new(verify),
+    }
+}
