@@ -137,6 +137,12 @@ impl HostTensor {
         Self::from_rows(dtype, &self.shape, |row, values| self.read(row, 0, values))
     }
 
+    /// The same rows under other leading dimensions.
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Self {
+        assert_eq!(rows_and_cols(shape), rows_and_cols(&self.shape), "a reshape keeps rows and columns");
+        Self { shape: shape.to_vec(), ..self.clone() }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.rows() * self.cols()
     }
@@ -182,6 +188,11 @@ impl HostTensor {
         let mut value = [0.0];
         self.read(row, col, &mut value);
         value[0]
+    }
+
+    /// The element at a row-major offset.
+    pub(crate) fn at_offset(&self, offset: usize) -> f64 {
+        self.at(offset / self.cols(), offset % self.cols())
     }
 
     /// Column `col` over `rows`.

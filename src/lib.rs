@@ -12,6 +12,7 @@ mod host;
 mod ops;
 mod random;
 mod shape;
+mod sparsity;
 
 #[cfg(any(test, feature = "cli"))]
 mod reference;

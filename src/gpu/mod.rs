@@ -22,13 +22,13 @@ mod vulkan;
 mod tests;
 
 pub(crate) use adapter::{describe_driver, list_adapters};
-pub(crate) use call::Call;
+pub(crate) use call::{Call, Launch};
 pub(crate) use capabilities::Capabilities;
 pub use capabilities::Tier;
 pub use context::{Context, ContextOptions};
 pub(crate) use kernel::Kernel;
 pub(crate) use placement::Placement;
-pub(crate) use planner::{Decision, Planner, Scratch};
+pub(crate) use planner::{Decision, Planner, Scratch, Tables};
 pub use planner::{KernelPlan, Plan};
 pub(crate) use shader::Shader;
 pub use tensor::Tensor;

@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 use std::fmt::{self, Display};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use super::context::{Shared, lock};
 use super::kernel::Program;
 use super::{Capabilities, Context, Kernel, Placement, Shader, Tensor, Tier, describe_driver};
-use crate::{DType, Error, Result};
+use crate::{DType, Error, HostTensor, Result};
 
 /// What an operator will run and allocate.
 #[derive(Clone, Debug)]
@@ -49,8 +50,14 @@ pub(crate) struct Scratch {
     dtype: DType,
     shape: Vec<usize>,
     pieces: usize,
+    /// What it starts with, if not zeros.
+    contents: Option<HostTensor>,
     tensor: Arc<OnceLock<Tensor>>,
 }
+
+/// Index tables by device and name, for the operators that share a sparsity pattern.
+#[derive(Default)]
+pub(crate) struct Tables(Mutex<Vec<(Weak<Shared>, String, Scratch)>>);
 
 impl Scratch {
     pub fn pieces(&self) -> usize {
@@ -165,10 +172,39 @@ impl Planner {
     pub fn scratch(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Scratch> {
         let placement = self.placement(name, dtype, shape)?;
         self.plan.scratch_bytes += placement.bytes() as u64;
-        let scratch =
-            Scratch { dtype, shape: shape.to_vec(), pieces: placement.pieces(), tensor: Arc::default() };
+        let (shape, pieces) = (shape.to_vec(), placement.pieces());
+        let scratch = Scratch { dtype, shape, pieces, contents: None, tensor: Arc::default() };
         self.scratch.push(scratch.clone());
         Ok(scratch)
+    }
+
+    /// A table of words in one binding. It is built and uploaded only if `tables` lacks it for this device.
+    pub fn table(
+        &mut self,
+        tables: &Tables,
+        name: &str,
+        words: impl FnOnce() -> Vec<u32>,
+    ) -> Result<Scratch> {
+        let device = Arc::downgrade(&self.context.shared);
+        let mut known = lock(&tables.0);
+        known.retain(|(owner, ..)| owner.strong_count() > 0);
+        let found = known.iter().position(|(owner, key, _)| owner.ptr_eq(&device) && key == name);
+        let table = match found {
+            Some(index) => known[index].2.clone(),
+            None => {
+                let words = words();
+                let contents = Some(HostTensor::from_i32(&[words.len()], bytemuck::cast_slice(&words))?);
+                let shape = vec![words.len()];
+                let table = Scratch { dtype: DType::I32, shape, pieces: 1, contents, tensor: Arc::default() };
+                known.push((device, name.into(), table.clone()));
+                table
+            }
+        };
+        if !self.scratch.iter().any(|held| Arc::ptr_eq(&held.tensor, &table.tensor)) {
+            self.plan.scratch_bytes += self.placement(name, table.dtype, &table.shape)?.bytes() as u64;
+            self.scratch.push(table.clone());
+        }
+        Ok(table)
     }
 
     /// Says why a faster path is missed.
@@ -225,8 +261,11 @@ impl Planner {
     /// Allocates the scratch memory and compiles the kernels, on all cores.
     pub fn build(self) -> Result<()> {
         self.context.check_alive()?;
-        for scratch in &self.scratch {
-            let tensor = self.context.zeros(scratch.dtype, &scratch.shape)?;
+        for scratch in self.scratch.iter().filter(|scratch| scratch.tensor.get().is_none()) {
+            let tensor = match &scratch.contents {
+                Some(contents) => self.context.upload(contents)?,
+                None => self.context.zeros(scratch.dtype, &scratch.shape)?,
+            };
             scratch.tensor.get_or_init(|| tensor);
         }
         if self.context.compiles_in_parallel() {

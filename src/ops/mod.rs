@@ -1,9 +1,12 @@
 //! The operators. Each validates its configuration, plans its kernels, and records calls.
 
+pub mod blocksparse;
+pub mod csr;
 pub mod dense;
 pub mod gelu_sparse;
 mod gemm;
 pub mod sigma_schedule;
+mod team;
 
 /// Gives an operator its constructors, from a private
 /// `fn design(&mut Planner, &Config) -> Result<Self>` and a `plan` field.
@@ -46,6 +49,11 @@ macro_rules! operator {
     };
 }
 use operator;
+
+/// An operator's backward kernels, which exist only if its configuration asked for them.
+fn planned_backward<T>(kernels: Option<T>) -> crate::Result<T> {
+    kernels.ok_or_else(|| crate::Error::invalid("gradients need a plan whose `backward` is true"))
+}
 
 /// Fails when a call has more rows than its operator was planned for.
 fn check_rows(name: &str, rows: usize, planned: usize) -> crate::Result<()> {

@@ -5,9 +5,15 @@ pub mod dense;
 mod expected;
 pub mod gelu_sparse;
 pub mod sigma_schedule;
+mod sparse_product;
+mod sparse_softmax;
+#[cfg(test)]
+mod sparse_tests;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};
+pub use sparse_product::SparseProduct;
+pub use sparse_softmax::SparseSoftmax;
 
 use crate::DType;
 

@@ -1,11 +1,14 @@
 //! `wgsparse run`: each operator on tensors from files, on the GPU or by its reference.
 
+mod blocksparse;
+mod csr;
 mod gelu_sparse;
 mod sigma_schedule;
 
 use crate::files::Inputs;
 use crate::reference::Expected;
-use crate::{Context, Error, HostTensor, Plan, Result, Tensor};
+use crate::shape::Shaped;
+use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
 
 /// An operator with its flags.
 #[derive(clap::Subcommand)]
@@ -14,6 +17,16 @@ pub enum Operator {
     GeluSparse(gelu_sparse::Flags),
     /// The sigma schedule of MiniMax H3, bit for bit
     SigmaSchedule(sigma_schedule::Flags),
+    /// c = op(a)·op(b), where one of the three is block-sparse: a, b, layout, dc? to c, da, db
+    BlocksparseMatmul(blocksparse::Matmul),
+    /// Softmax over each row's stored blocks: a, layout, rel?, dy? to y, da, drel
+    BlocksparseSoftmax(blocksparse::Softmax),
+    /// a·bᵀ at the entries of a CSR pattern: a, b, indptr, indices, dvalues? to values, da, db
+    CsrSddmm(csr::Sddmm),
+    /// A CSR matrix times a dense one: values, b, indptr, indices, dc? to c, dvalues, db
+    CsrSpmm(csr::Spmm),
+    /// Softmax over each row of a CSR matrix: values, indptr, indices, dy? to y, dvalues
+    CsrSoftmax(csr::Softmax),
 }
 
 impl Operator {
@@ -21,6 +34,11 @@ impl Operator {
         match self {
             Operator::GeluSparse(flags) => flags,
             Operator::SigmaSchedule(flags) => flags,
+            Operator::BlocksparseMatmul(flags) => flags,
+            Operator::BlocksparseSoftmax(flags) => flags,
+            Operator::CsrSddmm(flags) => flags,
+            Operator::CsrSpmm(flags) => flags,
+            Operator::CsrSoftmax(flags) => flags,
         }
     }
 }
@@ -49,6 +67,13 @@ impl Outputs {
         let tensors = tensors.iter().map(|&(name, tensor)| Ok((name, context.download(tensor)?)));
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, plan: Some(plan.clone()) })
     }
+}
+
+/// An optional gradient, which must have the type and shape of the output that it belongs to.
+fn read_gradient(inputs: &Inputs, name: &str, dtype: DType, shape: &[usize]) -> Result<Option<HostTensor>> {
+    let gradient = inputs.optional_float(name)?;
+    gradient.iter().try_for_each(|gradient| gradient.require(name, dtype, shape))?;
+    Ok(gradient)
 }
 
 /// Uploads an input; an error about its size names it.

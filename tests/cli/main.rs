@@ -1,6 +1,8 @@
 //! Tests of the `wgsparse` command, as one binary so that it links once.
 
+mod blocksparse;
 mod compare;
+mod csr;
 mod gelu_sparse;
 mod report;
 mod sigma_schedule;

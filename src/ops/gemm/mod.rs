@@ -5,7 +5,7 @@ mod rules;
 mod tiling;
 
 pub(crate) use operands::Operands;
-pub(crate) use rules::Problem;
+pub(crate) use rules::{Problem, coarse};
 pub(crate) use tiling::Tiling;
 
 use std::fmt::Display;

@@ -32,21 +32,19 @@ impl Problem {
         Self { ragged_to: Some(rows), ..self }
     }
 
-    /// Rounds to powers of two, so that one tuned choice serves the shapes near it.
     fn coarse(self) -> Self {
-        let round = |size: usize| (size - size / 4).min(1 << 24).next_power_of_two();
-        Self {
-            rows: round(self.rows),
-            cols: round(self.cols),
-            depth: round(self.depth),
-            count: round(self.count),
-            ..self
-        }
+        let [rows, cols, depth, count] = [self.rows, self.cols, self.depth, self.count].map(coarse);
+        Self { rows, cols, depth, count, ..self }
     }
 
     fn workgroups(&self, rows: usize, cols: usize) -> usize {
         self.count.saturating_mul(self.rows.div_ceil(rows) * self.cols.div_ceil(cols))
     }
+}
+
+/// Rounds to a power of two, so that one tuned choice serves the sizes near it.
+pub(crate) fn coarse(size: usize) -> usize {
+    (size - size / 4).min(1 << 24).next_power_of_two()
 }
 
 /// Prints the shape class.
@@ -66,10 +64,25 @@ impl Tiling {
     ) -> Result<Self> {
         let problem = problem.coarse();
         let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
-        let built_in =
-            rules.built_in().ok_or_else(|| Error::Unsupported("no tile fits this device's limits".into()))?;
+        let built_in = rules.fitted(rules.preferred_tile())?;
         let candidates = rules.neighbours(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
+        Ok(planner.choose(class, built_in, candidates))
+    }
+
+    /// For a kernel with rules of its own: `preferred`, shrunk until it fits, unless tuning chose among `others`.
+    pub fn choose_among(
+        planner: &mut Planner,
+        class: impl Display,
+        operands: Operands,
+        preferred: [usize; 3],
+        others: impl IntoIterator<Item = [usize; 3]>,
+    ) -> Result<Self> {
+        let problem = Problem::new(preferred, 1);
+        let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
+        let built_in = rules.fitted(preferred)?;
+        let mut candidates: Vec<_> = rules.arrangements(preferred).take(3).collect();
+        candidates.extend(others.into_iter().filter_map(|tile| rules.arrangements(tile).next()));
         Ok(planner.choose(class, built_in, candidates))
     }
 }
@@ -86,19 +99,18 @@ impl Rules<'_> {
         self.capabilities.fragment_for(self.dtype).ok()
     }
 
-    fn built_in(&self) -> Option<Tiling> {
-        let [mut rows, mut cols, mut depth] = self.preferred_tile();
+    fn fitted(&self, [mut rows, mut cols, mut depth]: [usize; 3]) -> Result<Tiling> {
         // A device with less room than the rules assume gets a shallower tile, then a smaller one.
         loop {
             if let Some(tiling) = self.arrangements([rows, cols, depth]).next() {
-                return Some(tiling);
+                return Ok(tiling);
             }
             match (depth > if self.fragment().is_some() { 32 } else { 16 }, rows.max(cols) > 16) {
                 (true, _) => depth /= 2,
                 (false, true) if rows > cols => rows /= 2,
                 (false, true) => cols /= 2,
                 (false, false) if depth > 8 => depth /= 2,
-                (false, false) => return None,
+                (false, false) => return Err(Error::Unsupported("no tile fits this device's limits".into())),
             }
         }
     }

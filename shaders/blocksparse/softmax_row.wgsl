@@ -1,0 +1,93 @@
+// Finds the row that a team owns. A row is walked in units of eight stored entries.
+
+const BLOCK = {{ block }}u;
+const BLOCK_UNITS = BLOCK / 8u;
+
+struct Params {
+    batch: u32,
+    // The block rows of one head, and of all heads.
+    head_lines: u32,
+    all_lines: u32,
+    stored: u32,
+    // This dispatch's share of the table of block rows.
+    first_line: u32,
+    lines: u32,
+    // The blocks in each block row, where all have the same.
+    length: u32,
+    rel_width: u32,
+    // The scale is sign · magnitude.
+    sign: f32,
+    magnitude: f32,
+}
+@group(0) @binding(0) var<uniform> params: Params;
+#if not regular
+// (first block, blocks, block row over all heads)
+{{ input("block_rows") }}
+#endif
+#if causal or relative
+{{ input("columns", "u32") }}
+#endif
+
+struct Row {
+    // Teams past the last row repeat it, and store nothing.
+    exists: bool,
+    units: u32,
+    first_block: u32,
+    // Its first row in a sparse tensor, its row in a dense one, and its row in its own matrix.
+    sparse: u32,
+    dense: u32,
+    m: u32,
+}
+
+fn find_row(team: u32) -> Row {
+    let wanted = team / BLOCK / params.batch;
+    let z = team / BLOCK % params.batch;
+    let place = params.first_line + min(wanted, params.lines - 1u);
+    #if regular
+    let line = vec3(place * params.length, params.length, place);
+    #else
+    let line = load_block_rows(place).xyz;
+    #endif
+    let within = team % BLOCK;
+    return Row(
+        wanted < params.lines,
+        line.y * BLOCK_UNITS,
+        line.x,
+        (z * params.stored + line.x) * BLOCK + within,
+        (z * params.all_lines + line.z) * BLOCK + within,
+        line.z % params.head_lines * BLOCK + within,
+    );
+}
+
+struct Unit {
+    // Where it lies in a sparse tensor.
+    row: u32,
+    chunk: u32,
+    // Its first column in the matrix.
+    n: u32,
+    // How many of its first entries are not masked.
+    kept: u32,
+}
+
+// A unit past the row's end lies on the last one and keeps nothing, so that no load waits for a branch.
+fn find_unit(row: Row, index: u32) -> Unit {
+    let clamped = min(index, row.units - 1u);
+    let block = clamped / BLOCK_UNITS;
+    let col = clamped % BLOCK_UNITS * 8u;
+    var unit = Unit(row.sparse + block * BLOCK, col / PER_CHUNK, 0u, select(0u, 8u, index < row.units));
+    #if causal or relative
+    unit.n = load_columns(row.first_block + block) * BLOCK + col;
+    #endif
+    #if causal
+    unit.kept = min(unit.kept, row.m + 1u - min(unit.n, row.m + 1u));
+    #endif
+    return unit;
+}
+
+fn mask_unit(unit: Unit, values: Values, filler: f32) -> Values {
+    #if causal
+    return keep_between(values, 0u, unit.kept, filler);
+    #else
+    return Values(select(vec4(filler), values[0], unit.kept > 0u), select(vec4(filler), values[1], unit.kept > 0u));
+    #endif
+}

@@ -1,0 +1,42 @@
+// The steps that the sparse softmax kernels share.
+
+fn minus_infinity() -> f32 {
+    // A constant expression may not be infinite.
+    var bits = 0xff800000u;
+    return bitcast<f32>(bits);
+}
+
+// What to subtract from a row's logits. A row of only −∞ subtracts nothing, and so gives zeros.
+fn pivot_of(peak: f32) -> f32 { return select(peak, 0.0, bitcast<u32>(peak) == 0xff800000u); }
+
+// 1 / sum, but 0 for an empty sum. The test is on the bits so that NaN stays NaN.
+fn inverse_or_zero(sum: f32) -> f32 { return select(1.0 / sum, 0.0, bitcast<u32>(sum) == 0u); }
+
+fn splat(value: f32) -> Values { return Values(vec4(value), vec4(value)); }
+fn times(a: Values, b: Values) -> Values { return Values(a[0] * b[0], a[1] * b[1]); }
+fn exponentials(values: Values) -> Values { return Values(exp(values[0]), exp(values[1])); }
+
+fn largest(values: Values) -> f32 {
+    let four = max(values[0], values[1]);
+    return max(max(four.x, four.y), max(four.z, four.w));
+}
+
+fn total(values: Values) -> f32 {
+    let four = values[0] + values[1];
+    return (four.x + four.y) + (four.z + four.w);
+}
+
+// Replaces the values outside start..end with `filler`.
+fn keep_between(values: Values, start: u32, end: u32, filler: f32) -> Values {
+    let place = vec4(0u, 1u, 2u, 3u) - start;
+    let count = vec4(end - start);
+    return Values(select(vec4(filler), values[0], place < count), select(vec4(filler), values[1], place + 4u < count));
+}
+
+// (Σ y·dy, Σ y) over eight entries.
+fn gradient_sums(outputs: Values, gradients: Values) -> vec2<f32> {
+    return vec2(total(times(outputs, gradients)), total(outputs));
+}
+
+// Σ y·dy. Σ y is 1 but for the rounding of y, which would swamp the gradient of a row with one large entry.
+fn mean_gradient(sums: vec2<f32>) -> f32 { return sums.x * inverse_or_zero(sums.y); }

@@ -1,0 +1,58 @@
+// A team is LANES neighbouring threads that share one piece of work.
+//
+// For each (name, type) of `reductions`, the kernel defines join_NAME(a, b) and gets team_NAME(value, thread),
+// which joins the values of a team in a fixed order. Every thread of the workgroup must call it.
+
+const LANES = {{ team.lanes }}u;
+const THREADS = {{ team.threads }}u;
+#set shuffled = [team.lanes, subgroup_min or 1] | min
+
+struct Invocation {
+    @builtin(workgroup_id) group: vec3<u32>,
+    #if shuffled > 1
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_size) width: u32,
+    @builtin(subgroup_invocation_id) place: u32,
+    #else
+    @builtin(local_invocation_index) thread: u32,
+    #endif
+}
+
+// Numbered by subgroup where lanes are shuffled, so that neighbours share one whatever its size.
+fn thread_index(invocation: Invocation) -> u32 {
+    return {{ "invocation.subgroup * invocation.width + invocation.place" if shuffled > 1 else "invocation.thread" }};
+}
+
+// The team's number in the grid.
+fn team_index(invocation: Invocation) -> u32 {
+    return group_index(invocation.group) * (THREADS / LANES) + thread_index(invocation) / LANES;
+}
+
+#for name, type in reductions
+#if team.lanes > shuffled
+var<workgroup> shared_{{ name }}: array<{{ type }}, THREADS>;
+#endif
+
+fn team_{{ name }}(own: {{ type }}, thread: u32) -> {{ type }} {
+    var value = own;
+    #for distance in [1, 2, 4, 8, 16, 32, 64] if distance < shuffled
+    value = join_{{ name }}(value, subgroupShuffleXor(value, {{ distance }}u));
+    #endfor
+    #for stride in [shuffled, shuffled * 8, shuffled * 64] if stride < team.lanes
+    #set parts = [8, team.lanes // stride] | min
+    {
+        #if not loop.first
+        workgroupBarrier();
+        #endif
+        shared_{{ name }}[thread] = value;
+        workgroupBarrier();
+        let first = thread - thread % {{ stride * parts }}u;
+        value = shared_{{ name }}[first];
+        #for part in range(1, parts)
+        value = join_{{ name }}(value, shared_{{ name }}[first + {{ part * stride }}u]);
+        #endfor
+    }
+    #endfor
+    return value;
+}
+#endfor

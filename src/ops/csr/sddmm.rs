@@ -1,0 +1,148 @@
+//! The product of two dense matrices at the stored entries.
+
+use super::Pattern;
+use super::kernels::{SampledProduct, Sizes, SparseProduct};
+use crate::gpu::{Call, Planner};
+use crate::ops::{operator, planned_backward};
+use crate::{Context, DType, Plan, Result, Tensor};
+
+/// What an [`Sddmm`] is planned for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SddmmConfig {
+    /// The type of every tensor.
+    pub dtype: DType,
+    /// The stored entries of M × N.
+    pub pattern: Pattern,
+    /// The last dimension of the dense tensors.
+    pub k: usize,
+    /// Z; 1 by default.
+    pub batch: usize,
+    /// Whether to plan [`Sddmm::record_backward`] too.
+    pub backward: bool,
+}
+
+impl SddmmConfig {
+    /// One batch, forward only.
+    pub fn new(dtype: DType, pattern: &Pattern, k: usize) -> Self {
+        Self { dtype, pattern: pattern.clone(), k, batch: 1, backward: false }
+    }
+
+    pub(crate) fn sizes(&self) -> Sizes<'_> {
+        Sizes { pattern: &self.pattern, batch: self.batch, k: self.k }
+    }
+}
+
+/// The tensors of [`Sddmm::record`].
+#[derive(Clone, Copy, Debug)]
+pub struct SddmmTensors<'a> {
+    /// `[Z, M, K]`.
+    pub a: &'a Tensor,
+    /// `[Z, N, K]`.
+    pub b: &'a Tensor,
+    /// Output: `[Z, nnz]`.
+    pub values: &'a Tensor,
+}
+
+/// The tensors of [`Sddmm::record_backward`].
+#[derive(Clone, Copy, Debug)]
+pub struct SddmmGradients<'a> {
+    /// As in the forward call.
+    pub a: &'a Tensor,
+    /// As in the forward call.
+    pub b: &'a Tensor,
+    /// The gradient of `values`.
+    pub dvalues: &'a Tensor,
+    /// Output: the gradient of `a`.
+    pub da: &'a Tensor,
+    /// Output: the gradient of `b`.
+    pub db: &'a Tensor,
+}
+
+/// `values[z, e] = a[z, i]·b[z, j]` for each stored entry `e` at row `i` and column `j`.
+///
+/// ```
+/// use wgsparse::csr::{Pattern, Sddmm, SddmmConfig, SddmmTensors};
+/// use wgsparse::{Context, ContextOptions, DType, HostTensor};
+///
+/// let context = Context::new(&ContextOptions::with_software_fallback())?;
+/// let pattern = Pattern::new(2, &[0, 1, 3], &[1, 0, 1])?;
+/// let sddmm = Sddmm::new(&context, &SddmmConfig::new(DType::F32, &pattern, 1))?;
+///
+/// let a = context.upload(&HostTensor::from_f32(DType::F32, &[1, 2, 1], &[1.0, 2.0])?)?;
+/// let b = context.upload(&HostTensor::from_f32(DType::F32, &[1, 2, 1], &[3.0, 4.0])?)?;
+/// let values = context.zeros(DType::F32, &[1, 3])?;
+/// context.submit(|encoder| sddmm.record(encoder, &SddmmTensors { a: &a, b: &b, values: &values }))?;
+/// assert_eq!(context.download(&values)?.to_f32(), [4.0, 6.0, 8.0]);
+/// # Ok::<(), wgsparse::Error>(())
+/// ```
+pub struct Sddmm {
+    context: Context,
+    config: SddmmConfig,
+    plan: Plan,
+    forward: SampledProduct,
+    backward: Option<[SparseProduct; 2]>,
+}
+
+operator!(Sddmm, SddmmConfig);
+
+impl Sddmm {
+    fn design(planner: &mut Planner, config: &SddmmConfig) -> Result<Self> {
+        let sizes = config.sizes();
+        let pieces = sizes.pieces(planner, ["values", "a", "b"])?;
+        let forward = SampledProduct::plan(planner, "sddmm", sizes, pieces)?;
+        let mut gradient = |name, transposed| SparseProduct::plan(planner, name, sizes, pieces, transposed);
+        let backward =
+            if config.backward { Some([gradient("da", false)?, gradient("db", true)?]) } else { None };
+        Ok(Self {
+            context: planner.context().clone(),
+            config: config.clone(),
+            plan: planner.plan(),
+            forward,
+            backward,
+        })
+    }
+
+    /// Records the product.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SddmmTensors) -> Result<()> {
+        self.call(tensors)?.record(encoder)
+    }
+
+    /// Records both gradients.
+    pub fn record_backward(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        tensors: &SddmmGradients,
+    ) -> Result<()> {
+        self.call_backward(tensors)?.record(encoder)
+    }
+
+    pub(crate) fn call(&self, &SddmmTensors { a, b, values }: &SddmmTensors) -> Result<Call> {
+        let mut call = self.call_with(a, b)?;
+        call.output("values", values, self.config.dtype, &self.config.sizes().values())?;
+        self.forward.add(&mut call, a, b, values)?;
+        Ok(call)
+    }
+
+    pub(crate) fn call_backward(
+        &self,
+        &SddmmGradients { a, b, dvalues, da, db }: &SddmmGradients,
+    ) -> Result<Call> {
+        let [of_a, of_b] = planned_backward(self.backward.as_ref())?;
+        let dtype = self.config.dtype;
+        let mut call = self.call_with(a, b)?;
+        call.input("dvalues", dvalues, dtype, &self.config.sizes().values())?;
+        call.output("da", da, dtype, a.shape())?;
+        call.output("db", db, dtype, b.shape())?;
+        of_a.add(&mut call, dvalues, b, da)?;
+        of_b.add(&mut call, dvalues, a, db)?;
+        Ok(call)
+    }
+
+    fn call_with(&self, a: &Tensor, b: &Tensor) -> Result<Call> {
+        let mut call = Call::new(&self.context);
+        call.input("a", a, self.config.dtype, &self.config.sizes().of_rows())?;
+        call.input("b", b, self.config.dtype, &self.config.sizes().of_columns())?;
+        Ok(call)
+    }
+}

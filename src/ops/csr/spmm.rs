@@ -1,0 +1,146 @@
+//! The product of a CSR matrix and a dense one.
+
+use super::Pattern;
+use super::kernels::{SampledProduct, Sizes, SparseProduct};
+use crate::gpu::{Call, Planner};
+use crate::ops::{operator, planned_backward};
+use crate::{Context, DType, Plan, Result, Tensor};
+
+/// What an [`Spmm`] is planned for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SpmmConfig {
+    /// The type of every tensor.
+    pub dtype: DType,
+    /// The stored entries of M × N.
+    pub pattern: Pattern,
+    /// The last dimension of the dense tensors.
+    pub k: usize,
+    /// Z; 1 by default.
+    pub batch: usize,
+    /// Whether to plan [`Spmm::record_backward`] too.
+    pub backward: bool,
+}
+
+impl SpmmConfig {
+    /// One batch, forward only.
+    pub fn new(dtype: DType, pattern: &Pattern, k: usize) -> Self {
+        Self { dtype, pattern: pattern.clone(), k, batch: 1, backward: false }
+    }
+
+    pub(crate) fn sizes(&self) -> Sizes<'_> {
+        Sizes { pattern: &self.pattern, batch: self.batch, k: self.k }
+    }
+}
+
+/// The tensors of [`Spmm::record`].
+#[derive(Clone, Copy, Debug)]
+pub struct SpmmTensors<'a> {
+    /// `[Z, nnz]`.
+    pub values: &'a Tensor,
+    /// `[Z, N, K]`.
+    pub b: &'a Tensor,
+    /// Output: `[Z, M, K]`.
+    pub c: &'a Tensor,
+}
+
+/// The tensors of [`Spmm::record_backward`].
+#[derive(Clone, Copy, Debug)]
+pub struct SpmmGradients<'a> {
+    /// As in the forward call.
+    pub values: &'a Tensor,
+    /// As in the forward call.
+    pub b: &'a Tensor,
+    /// The gradient of `c`.
+    pub dc: &'a Tensor,
+    /// Output: the gradient of `values`.
+    pub dvalues: &'a Tensor,
+    /// Output: the gradient of `b`.
+    pub db: &'a Tensor,
+}
+
+/// `c[z, i] = Σ values[z, e]·b[z, j]` over the stored entries `e` of row `i`, each at its column `j`.
+///
+/// ```
+/// use wgsparse::csr::{Pattern, Spmm, SpmmConfig, SpmmTensors};
+/// use wgsparse::{Context, ContextOptions, DType, HostTensor};
+///
+/// let context = Context::new(&ContextOptions::with_software_fallback())?;
+/// let pattern = Pattern::new(2, &[0, 1, 3], &[1, 0, 1])?;
+/// let spmm = Spmm::new(&context, &SpmmConfig::new(DType::F32, &pattern, 1))?;
+///
+/// let values = context.upload(&HostTensor::from_f32(DType::F32, &[1, 3], &[1.0, 2.0, 3.0])?)?;
+/// let b = context.upload(&HostTensor::from_f32(DType::F32, &[1, 2, 1], &[10.0, 1.0])?)?;
+/// let c = context.zeros(DType::F32, &[1, 2, 1])?;
+/// context.submit(|encoder| spmm.record(encoder, &SpmmTensors { values: &values, b: &b, c: &c }))?;
+/// assert_eq!(context.download(&c)?.to_f32(), [1.0, 23.0]);
+/// # Ok::<(), wgsparse::Error>(())
+/// ```
+pub struct Spmm {
+    context: Context,
+    config: SpmmConfig,
+    plan: Plan,
+    forward: SparseProduct,
+    backward: Option<(SampledProduct, SparseProduct)>,
+}
+
+operator!(Spmm, SpmmConfig);
+
+impl Spmm {
+    fn design(planner: &mut Planner, config: &SpmmConfig) -> Result<Self> {
+        let sizes = config.sizes();
+        let pieces = sizes.pieces(planner, ["values", "c", "b"])?;
+        let forward = SparseProduct::plan(planner, "spmm", sizes, pieces, false)?;
+        let mut backward = None;
+        if config.backward {
+            let of_values = SampledProduct::plan(planner, "dvalues", sizes, pieces)?;
+            backward = Some((of_values, SparseProduct::plan(planner, "db", sizes, pieces, true)?));
+        }
+        Ok(Self {
+            context: planner.context().clone(),
+            config: config.clone(),
+            plan: planner.plan(),
+            forward,
+            backward,
+        })
+    }
+
+    /// Records the product.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SpmmTensors) -> Result<()> {
+        self.call(tensors)?.record(encoder)
+    }
+
+    /// Records both gradients.
+    pub fn record_backward(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SpmmGradients) -> Result<()> {
+        self.call_backward(tensors)?.record(encoder)
+    }
+
+    pub(crate) fn call(&self, &SpmmTensors { values, b, c }: &SpmmTensors) -> Result<Call> {
+        let mut call = self.call_with(values, b)?;
+        call.output("c", c, self.config.dtype, &self.config.sizes().of_rows())?;
+        self.forward.add(&mut call, values, b, c)?;
+        Ok(call)
+    }
+
+    pub(crate) fn call_backward(
+        &self,
+        &SpmmGradients { values, b, dc, dvalues, db }: &SpmmGradients,
+    ) -> Result<Call> {
+        let (of_values, of_b) = planned_backward(self.backward.as_ref())?;
+        let dtype = self.config.dtype;
+        let mut call = self.call_with(values, b)?;
+        call.input("dc", dc, dtype, &self.config.sizes().of_rows())?;
+        call.output("dvalues", dvalues, dtype, values.shape())?;
+        call.output("db", db, dtype, b.shape())?;
+        of_values.add(&mut call, dc, b, dvalues)?;
+        of_b.add(&mut call, values, dc, db)?;
+        Ok(call)
+    }
+
+    fn call_with(&self, values: &Tensor, b: &Tensor) -> Result<Call> {
+        let mut call = Call::new(&self.context);
+        call.input("values", values, self.config.dtype, &self.config.sizes().values())?;
+        call.input("b", b, self.config.dtype, &self.config.sizes().of_columns())?;
+        Ok(call)
+    }
+}
