@@ -25,6 +25,8 @@ mod bench;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
+mod devices;
+#[cfg(feature = "cli")]
 mod files;
 #[cfg(feature = "cli")]
 mod report;

@@ -3,6 +3,7 @@
 mod bench;
 mod compare;
 mod device_options;
+mod devices;
 mod report;
 mod run;
 mod suite_options;
@@ -30,6 +31,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List the adapters and their limits, and say why a GPU is missing
+    Devices,
     /// Check every variant against the CPU reference
     Check(bench::CheckArguments),
     /// Check, then time, the workloads of each suite
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
 
 fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
     match command {
+        Command::Devices => devices::run(&device),
         Command::Check(arguments) => bench::check(&arguments, &device, SUITES),
         Command::Bench(arguments) => bench::bench(&arguments, &device, SUITES),
         Command::Run(arguments) => run::run(&arguments, &device),

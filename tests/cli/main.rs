@@ -3,6 +3,7 @@
 mod blocksparse;
 mod compare;
 mod csr;
+mod devices;
 mod gelu_sparse;
 mod report;
 mod sigma_schedule;

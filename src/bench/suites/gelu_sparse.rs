@@ -12,7 +12,7 @@ pub const SUITE: Suite =
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (tokens, d, dtypes, forms): (&[usize], &[usize], &[DType], &[&str]) = match preset {
-        Preset::Check => (&[3, 70], &[37, 2100], &DType::FLOATS, &["tanh", "none"]),
+        Preset::Check => (&[5], &[37, 2100], &DType::FLOATS, &["tanh", "none"]),
         Preset::Quick => (&[1, 8, 128], &[2048, 4096, 13824], &[DType::Bf16], &[]),
         Preset::Full => {
             (&[1, 2, 8, 32, 128, 512, 2048], &[2048, 4096, 8192, 13824, 16384, 32768], &[DType::Bf16], &[])

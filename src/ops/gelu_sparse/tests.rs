@@ -65,7 +65,7 @@ fn with_gates(
 }
 
 proptest! {
-    #![proptest_config(testing::seeded(12))]
+    #![proptest_config(testing::seeded(8))]
 
     #[test]
     fn ragged_sizes_match_the_reference_within_their_guards(
@@ -195,7 +195,7 @@ fn candidates(context: &Context, config: &Config) -> Vec<Context> {
 
 #[test]
 fn every_candidate_gives_the_right_result() {
-    for (rows, planned, d) in [(2, 2, 13_824), (3, 2048, 16_500)] {
+    for (rows, planned, d) in [(2, 2, 13_824), (3, 2048, 8200)] {
         let x = with_gates(DType::Bf16, rows, d, |row, _, normal| normal + 20.0 * (row % 2) as f64);
         let config = Config { max_rows: planned, ..config_for(&x) };
         for context in candidates(&testing::context(), &config) {

@@ -1,0 +1,29 @@
+use crate::support::Sandbox;
+
+#[test]
+fn the_first_adapter_is_the_one_that_index_zero_opens() {
+    let sandbox = Sandbox::new();
+    let listing = sandbox.exits(0, "devices").stdout;
+    let first = listing.split("\n\n").next().unwrap();
+    let fact = |name: &str| first.lines().find_map(|line| line.trim().strip_prefix(name)).expect(name).trim();
+    let opened = sandbox.exits(0, "check sigma --steps 2 --shift 3 --adapter 0").stderr;
+    let (name, driver, backend, tier) = (fact("0:"), fact("driver"), fact("back end"), fact("tier"));
+    assert!(
+        opened.contains(&format!("{name} ({driver}, {backend}), up to the {tier} tier")),
+        "{listing}{opened}"
+    );
+    assert_eq!(fact("products").contains("f16 on"), tier == "matrix");
+    assert_eq!(
+        first.contains("loops end silently"),
+        driver.contains("Mesa 22.3") && fact("kind") == "software"
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn without_drivers_it_succeeds_and_says_why() {
+    let listing = Sandbox::without_drivers().exits(0, "devices").stdout;
+    for part in ["No adapter was found", "VK_DRIVER_FILES names /nonexistent.json", "unset VK_DRIVER_FILES"] {
+        assert!(listing.contains(part), "{listing}");
+    }
+}
