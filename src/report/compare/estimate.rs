@@ -3,7 +3,7 @@
 use serde::Serialize;
 use std::f64::consts::SQRT_2;
 
-use crate::bench::results::{Device, Timing};
+use crate::bench::results::{Device, Mode, Timing};
 use crate::bench::statistics::summarize;
 
 /// How often any interval of a comparison may miss.
@@ -14,6 +14,11 @@ const FEWEST_SAMPLES: usize = 3;
 const MOST_INDEPENDENT_SAMPLES: f64 = 4.0;
 /// The 20% and 80% quantiles of a normal distribution lie this many deviations apart.
 const QUANTILE_SPAN: f64 = 1.683;
+const MOST_DRIFT: f64 = 0.1;
+/// A normal deviation is 1.25 mean distances; bursts of load have longer tails. Fitted on lavapipe.
+const SCATTER_PER_DISTANCE: f64 = 1.9;
+/// A burst hits many cases, so this part of the scatter's variance stays in a mean. Fitted likewise.
+const SHARED_SCATTER: f64 = 0.36;
 
 /// The relative deviation of a row's samples, from quantiles so that outliers do not count.
 fn spread(timing: &Timing) -> Option<f64> {
@@ -22,64 +27,115 @@ fn spread(timing: &Timing) -> Option<f64> {
     (timing.samples_ms.len() >= FEWEST_SAMPLES && spread.is_finite()).then_some(spread)
 }
 
-/// How far the times of a suite move together from one run to the next, as a relative deviation.
-///
-/// One run cannot show that. A device that is noisy within a run is taken to be as noisy between runs.
-pub fn drift<'a>(device: &Device, suite: impl Iterator<Item = &'a Timing>) -> f64 {
-    let shares_the_cpu = matches!(device.kind.as_str(), "software" | "host");
-    let least = if shares_the_cpu { 0.1 } else { 0.005 };
-    let spreads: Vec<f64> = suite.filter_map(spread).collect();
-    summarize(&spreads).median_ms.max(least)
+/// What is assumed of a clock. Like all errors here, these are deviations of a time's logarithm.
+#[derive(Clone, Copy)]
+struct Clock {
+    least_drift: f64,
+    /// Ratios that scatter more than this differ for real.
+    most_scatter: f64,
 }
 
-/// The logarithm of a time or of a ratio of times, with the variances of its errors.
+impl Clock {
+    const TIMESTAMPS: Self = Self { least_drift: 0.005, most_scatter: 0.03 };
+    const WALL: Self = Self { least_drift: 0.03, most_scatter: 0.15 };
+    /// Other programs take its cores for seconds at a time, which leaves a row's samples steady.
+    const SHARED_CPU: Self = Self { least_drift: MOST_DRIFT, most_scatter: 0.7 };
+
+    fn of(device: &Device, mode: Mode) -> Self {
+        match (device.kind.as_str(), mode) {
+            ("software" | "host", _) => Self::SHARED_CPU,
+            (_, Mode::Wall) => Self::WALL,
+            _ => Self::TIMESTAMPS,
+        }
+    }
+}
+
+/// The errors of one suite that a row's own samples cannot show.
+#[derive(Clone, Copy)]
+pub struct Noise {
+    /// The variance of a shift of all ratios together.
+    drift: f64,
+    /// The variance of the ratios from case to case.
+    scatter: f64,
+}
+
+impl Noise {
+    /// `variants` holds, for each pair of variants, the old and new timing of each case.
+    pub fn of_suite(devices: [&Device; 2], variants: &[Vec<[&Timing; 2]>]) -> Self {
+        let (mut drift, mut most_scatter) = (0.0, 0.0f64);
+        for (side, device) in devices.into_iter().enumerate() {
+            let timings = || variants.iter().flatten().map(|pair| pair[side]);
+            let clock = Clock::of(device, timings().next().map_or(Mode::Wall, |timing| timing.mode));
+            // A device that is noisy within a run is taken to be as noisy between runs.
+            let spreads: Vec<f64> = timings().filter_map(spread).collect();
+            drift += summarize(&spreads).median_ms.clamp(clock.least_drift, MOST_DRIFT).powi(2);
+            most_scatter = most_scatter.max(clock.most_scatter);
+        }
+        // One imagined case with the most scatter stands in where there are too few to tell.
+        let (mut sum, mut count) = (most_scatter, 1);
+        for cases in variants {
+            let ratios: Vec<f64> = cases.iter().copied().map(log_ratio).collect();
+            let centre = summarize(&ratios).median_ms;
+            let distances = ratios.iter().map(|ratio| (ratio - centre).abs().min(2.0 * most_scatter));
+            sum += SCATTER_PER_DISTANCE * distances.sum::<f64>();
+            count += cases.len().saturating_sub(1);
+        }
+        Self { drift, scatter: (sum / count as f64).min(most_scatter).powi(2) }
+    }
+}
+
+fn log_ratio([old, new]: [&Timing; 2]) -> f64 {
+    new.summary.median_ms.ln() - old.summary.median_ms.ln()
+}
+
+/// The logarithm of a ratio of times, with the variances of its errors.
 #[derive(Clone, Copy)]
 pub struct Estimate {
     logarithm: f64,
-    /// Its own, which averages out over cases. `None` if unknown.
-    sampling: Option<f64>,
-    /// Shared with the other cases of its run, which does not.
-    drift: f64,
+    /// What averages out over cases. `None` if unknown.
+    own: Option<f64>,
+    /// What does not.
+    shared: f64,
 }
 
 impl Estimate {
-    pub fn of_median(timing: &Timing, drift: f64) -> Self {
-        let independent = (timing.samples_ms.len() as f64 / 2.0).min(MOST_INDEPENDENT_SAMPLES);
-        Self {
-            logarithm: timing.summary.median_ms.ln(),
-            sampling: spread(timing).map(|spread| spread.powi(2) / independent),
-            drift: drift.powi(2),
+    pub fn new([old, new]: [&Timing; 2], noise: Noise) -> Self {
+        // One measurement, as when a file is compared with itself: its errors cancel.
+        if old == new {
+            return Self { logarithm: 0.0, own: Some(0.0), shared: 0.0 };
         }
-    }
-
-    pub fn over(self, other: Self) -> Self {
+        let sampling = |timing: &Timing| {
+            let independent = (timing.samples_ms.len() as f64 / 2.0).min(MOST_INDEPENDENT_SAMPLES);
+            Some(spread(timing)?.powi(2) / independent)
+        };
+        let samplings = sampling(old).zip(sampling(new)).filter(|_| old.mode == new.mode);
+        // Stalls only add time, so a change that the fastest samples do not share is in doubt.
+        let of_fastest = (new.summary.min_ms / old.summary.min_ms).ln();
+        let doubt = if of_fastest.is_finite() { (log_ratio([old, new]) - of_fastest) / 2.0 } else { 0.0 };
+        let unshared = doubt.powi(2) + (1.0 - SHARED_SCATTER) * noise.scatter;
         Self {
-            logarithm: self.logarithm - other.logarithm,
-            sampling: self.sampling.zip(other.sampling).map(|(a, b)| a + b),
-            drift: self.drift + other.drift,
+            logarithm: log_ratio([old, new]),
+            own: samplings.map(|(old, new)| old + new + unshared),
+            shared: noise.drift + SHARED_SCATTER * noise.scatter,
         }
-    }
-
-    pub fn without_interval(self) -> Self {
-        Self { sampling: None, ..self }
     }
 
     pub fn geometric_mean(estimates: &[Self]) -> Option<Self> {
         let count = estimates.len() as f64;
         let mean = |part: fn(&Self) -> f64| estimates.iter().map(part).sum::<f64>() / count;
-        let sampling: Option<f64> = estimates.iter().map(|estimate| estimate.sampling).sum();
+        let own: Option<f64> = estimates.iter().map(|estimate| estimate.own).sum();
         (!estimates.is_empty()).then(|| Self {
             logarithm: mean(|estimate| estimate.logarithm),
-            sampling: sampling.map(|sum| sum / count.powi(2)),
-            drift: mean(|estimate| estimate.drift),
+            own: own.map(|sum| sum / count.powi(2)),
+            shared: mean(|estimate| estimate.shared),
         })
     }
 
     /// The interval is one of `intervals` that all hold together with 95% confidence.
     pub fn to_ratio(self, intervals: usize) -> Ratio {
         let deviations = two_sided_normal_quantile(RISK / intervals.max(1) as f64);
-        let interval = self.sampling.map(|sampling| {
-            let reach = deviations * (sampling + self.drift).sqrt();
+        let interval = self.own.map(|own| {
+            let reach = deviations * (own + self.shared).sqrt();
             [-reach, reach].map(|offset| (self.logarithm + offset).exp())
         });
         Ratio { value: self.logarithm.exp(), interval }

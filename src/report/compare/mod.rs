@@ -11,8 +11,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::cases::{distinct, group_by};
 use super::run::Run;
-use crate::bench::results::{Case, Mode, Results, Row, Status};
-use estimate::{Estimate, Ratio};
+use crate::bench::results::{Case, Device, Mode, Results, Row, Status};
+use estimate::{Estimate, Noise, Ratio};
 use pairing::Pair;
 
 /// Changes below this share do not count, unless the user says otherwise.
@@ -156,15 +156,11 @@ impl<'a> Comparison<'a> {
 
 impl<'a> DevicePair<'a> {
     pub fn new(old: &Run<'a>, new: &Run<'a>, threshold: f64) -> Self {
-        let (old_drifts, new_drifts) = (drifts(old), drifts(new));
         let pairs = pairing::pair_rows(&old.rows, &new.rows);
+        let noise = noise_by_suite([old.device, new.device], &pairs);
         let change = |&pair: &Pair<'a>| {
             let suite = pair.old.suite.as_str();
-            let estimate = pair.old.timed().zip(pair.new.timed()).map(|(old, new)| {
-                let ratio = Estimate::of_median(new, new_drifts[suite])
-                    .over(Estimate::of_median(old, old_drifts[suite]));
-                if old.mode == new.mode { ratio } else { ratio.without_interval() }
-            });
+            let estimate = pair.timings().map(|timings| Estimate::new(timings, noise[suite]));
             let ratio = estimate.map(|estimate| estimate.to_ratio(pairs.len()));
             Change {
                 suite,
@@ -225,10 +221,14 @@ impl<'a> Side<'a> {
     }
 }
 
-fn drifts<'a>(run: &Run<'a>) -> HashMap<&'a str, f64> {
-    let suites = group_by(run.rows.iter().copied(), |row| row.suite.as_str());
-    let drift = |rows: Vec<&Row>| estimate::drift(run.device, rows.into_iter().filter_map(Row::timed));
-    suites.into_iter().map(|(suite, rows)| (suite, drift(rows))).collect()
+fn noise_by_suite<'a>(devices: [&Device; 2], pairs: &[Pair<'a>]) -> HashMap<&'a str, Noise> {
+    let noise = |pairs: Vec<&Pair>| {
+        let variants = group_by(pairs, |pair| [&pair.old.variant, &pair.new.variant]).into_iter();
+        let timings = variants.map(|(_, cases)| cases.iter().filter_map(|pair| pair.timings()).collect());
+        Noise::of_suite(devices, &timings.collect::<Vec<_>>())
+    };
+    let suites = group_by(pairs, |pair| pair.old.suite.as_str());
+    suites.into_iter().map(|(suite, pairs)| (suite, noise(pairs))).collect()
 }
 
 /// For each suite, the mean of its usual pairs, then of each pair of variants if it has several.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::bench::results::{Device, Row};
+use crate::bench::results::{Device, Row, Timing};
 use crate::report::cases::group_by;
 use crate::report::run::Run;
 
@@ -43,6 +43,12 @@ pub struct Pair<'a> {
     pub new: &'a Row,
     /// False for a peer beside any of our variants but the first that it names.
     pub is_usual: bool,
+}
+
+impl<'a> Pair<'a> {
+    pub fn timings(&self) -> Option<[&'a Timing; 2]> {
+        Some([self.old.timed()?, self.new.timed()?])
+    }
 }
 
 /// Pairs the rows of equal cases: by variant, or a peer with the variants that do its job.

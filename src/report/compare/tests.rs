@@ -1,5 +1,4 @@
 use super::*;
-use crate::bench::results::Device;
 use crate::random::Normal;
 use crate::report::tests::{assert_line, failed, hostile_results, results, row};
 
@@ -24,20 +23,20 @@ fn verdicts(comparison: &Comparison) -> Vec<Verdict> {
 #[test]
 fn verdicts_follow_the_interval_and_the_threshold() {
     use Verdict::*;
-    let (old, new) = (dense(&[1.0; 5]), dense(&[0.5, 2.0, 1.01, 1.05]));
+    let (old, new) = (dense(&[1.0; 45]), dense(&[&[0.5, 2.0, 1.01, 1.05], &[1.001; 40][..]].concat()));
     let comparison = compare(&old, &new);
-    assert_eq!(verdicts(&comparison), [Faster, Slower, Same, Unclear]);
+    assert_eq!(verdicts(&comparison)[..4], [Faster, Slower, Same, Unclear]);
     assert!(comparison.regression && comparison.warnings.is_empty());
     assert_eq!((comparison.only_old.len(), comparison.only_new.len()), (1, 0));
     let mean = comparison.devices[0].means[0].ratio.value;
-    assert!((mean - (1.01f64 * 1.05).powf(0.25)).abs() < 1e-12);
+    assert!((mean - (1.01 * 1.05 * 1.001f64.powi(40)).powf(1.0 / 44.0)).abs() < 1e-12);
     let text = comparison.to_table();
-    assert_line(&text, "1 dense 1.00 ms 2.00 ms 2.00 1.96 to 2.04 0.500× slower");
-    assert_line(&text, "dense size=4 dense");
+    assert_line(&text, "1 dense 1.00 ms 2.00 ms 2.00 1.93 to 2.07 0.500× slower");
+    assert_line(&text, "dense size=44 dense");
     assert_line(&text, "a regression at a threshold of 5.0%");
 
     let lenient = Comparison::new(("a", &old), ("b", &new), 1.5);
-    assert!(!lenient.regression && verdicts(&lenient) == [Same; 4]);
+    assert!(!lenient.regression && verdicts(&lenient) == [Same; 44]);
 }
 
 #[test]
@@ -130,4 +129,24 @@ fn correlated_noise_is_no_regression_and_does_not_hide_one() {
         assert!(!compare(&old, &noisy_run(2 * seed + 1, 1.0)).regression);
         assert!(compare(&old, &noisy_run(2 * seed + 1, 1.3)).regression);
     }
+}
+
+#[test]
+fn a_burst_of_load_on_a_software_adapter_is_no_regression() {
+    let on_cpu = |times: &[f64]| {
+        let mut file = dense(times);
+        file.devices[0].kind = "software".into();
+        file
+    };
+    let old = on_cpu(&[1.0; 18]);
+    let regresses = |times: &[f64]| compare(&old, &on_cpu(times)).regression;
+    let burst = [&[1.0; 10][..], &[2.2; 8]].concat();
+    assert!(!regresses(&burst));
+    assert!(compare(&dense(&[1.0; 18]), &dense(&burst)).regression);
+    assert!(regresses(&[1.5; 18]));
+    assert!(regresses(&[&[1.01; 17][..], &[3.0]].concat()));
+
+    let mut stalled = old.clone();
+    stalled.rows[0] = row("dense", "size=0", "dense", &[1.1, 24.0, 24.0, 24.0, 25.0, 25.0]);
+    assert!(!compare(&old, &stalled).regression);
 }
