@@ -30,7 +30,7 @@ fn workgroup_sum(place: Place, terms: vec2<f32>) -> vec2<f32> {
     let partial = subgroupAdd(terms);
     if place.lane == 0u { partial_sums[place.subgroup] = partial; }
     workgroupBarrier();
-    #if subgroup_min == subgroup_max and most_subgroups <= 16
+    #if subgroup_min == subgroup_max and 2 * most_subgroups <= subgroup_min
     // These loads overlap, where each step of a second subgroupAdd would wait for the one before.
     return {{ tree_sum("partial_sums", 0, most_subgroups) }};
     #elif subgroup_min == subgroup_max and most_subgroups <= subgroup_min
