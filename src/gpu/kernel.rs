@@ -81,8 +81,9 @@ impl Program {
             tier,
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
+            // naga lists no type for a mere conversion, so the module's types would not tell.
             retyped: shader.dtype == Some(DType::Bf16)
-                && has_type(|ty| ty.scalar() == Some(naga::Scalar::F16)),
+                && source.lines().any(|line| line.trim() == "enable f16;"),
             source,
             compiled: OnceLock::new(),
         })

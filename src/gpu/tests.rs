@@ -131,3 +131,14 @@ fn software_is_never_chosen_silently() {
         Err(error) => assert!(error.to_string().contains("allow_software"), "{error}"),
     }
 }
+
+#[test]
+fn a_shader_that_only_converts_to_bf16_is_retyped() {
+    for (dtype, native, retyped) in
+        [(DType::Bf16, true, true), (DType::Bf16, false, false), (DType::F16, true, false)]
+    {
+        let shader = Shader::new("round", "support/round.wgsl").with("native_rounding", native);
+        let kernel = Planner::new(&testing::context(), dtype).kernel(shader).unwrap();
+        assert_eq!(kernel.program.retyped, retyped, "{dtype}, native: {native}");
+    }
+}
