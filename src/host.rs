@@ -134,6 +134,18 @@ impl HostTensor {
         if dtype == self.dtype {
             return Ok(self.clone());
         }
+        self.rounded_copy(dtype)
+    }
+
+    /// The same values, in memory.
+    pub(crate) fn stored(&self) -> Result<Self> {
+        match self.contents {
+            Contents::Stored(..) => Ok(self.clone()),
+            Contents::Generated(_) => self.rounded_copy(self.dtype),
+        }
+    }
+
+    fn rounded_copy(&self, dtype: DType) -> Result<Self> {
         Self::from_rows(dtype, &self.shape, |row, values| self.read(row, 0, values))
     }
 

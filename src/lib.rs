@@ -16,6 +16,8 @@ mod sparsity;
 
 #[cfg(any(test, feature = "cli"))]
 mod reference;
+#[cfg(any(test, feature = "cli"))]
+mod resident;
 #[cfg(test)]
 mod testing;
 

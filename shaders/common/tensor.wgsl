@@ -56,10 +56,10 @@ fn read_{{ name }}(row: u32, col: u32, cols: u32) -> Values {
     #if halves
     var values = unpack(load_{{ name }}(row + col / 8u));
     #else
-    let second = row + col / 4u + u32(col + 4u < cols);
+    let second = row + col / 4u + u32(cols - col > 4u);
     var values = Values(bitcast<vec4<f32>>(load_{{ name }}(row + col / 4u)), bitcast<vec4<f32>>(load_{{ name }}(second)));
     #endif
-    if col + 8u > cols { values = keep_first(values, cols - col); }
+    if cols - col < 8u { values = keep_first(values, cols - col); }
     return values;
 }
 

@@ -18,3 +18,10 @@ fn corner_in_matrix(index: u32, rows: u32, cols: u32) -> Corner {
     let corner = corner_in_band(index % band_tiles, rows - first_row);
     return Corner(first_row + corner.row, corner.col);
 }
+
+// A tile among the rows of one group.
+struct RowTile { group: u32, row: u32, rows: u32, col: u32, cols: u32 }
+
+fn row_tile_at(group: u32, corner: Corner, end_row: u32, cols: u32) -> RowTile {
+    return RowTile(group, corner.row, min(TILE_ROWS, end_row - corner.row), corner.col, min(TILE_COLS, cols - corner.col));
+}

@@ -17,13 +17,13 @@
     #for p in panels
     #set last_line = "tile.rows - 1u" if p.side == "left" else "tile.cols - 1u"
     #if p.transposed
-    let {{ p.name }}_at = {{ p.side }}_line(tile, min({{ p.name }}_chunk * PER_CHUNK, ({{ last_line }}) / PER_CHUNK * PER_CHUNK));
+    let {{ p.name }}_at = {{ p.name }}_line(tile, min({{ p.name }}_chunk * PER_CHUNK, ({{ last_line }}) / PER_CHUNK * PER_CHUNK));
     #endif
     #for i in range(p.loads)
     #if not p.transposed
     #set run = p.name ~ "_run + " ~ i * p.outer_step ~ "u"
     #set line = "(" ~ run ~ ") % " ~ p.owners ~ "u * " ~ p.lines // p.owners ~ "u + (" ~ run ~ ") / " ~ p.owners ~ "u" if p.owners > 1 else run
-    let {{ p.name }}_at{{ i }} = {{ p.side }}_line(tile, min({{ line }}, {{ last_line }}));
+    let {{ p.name }}_at{{ i }} = {{ p.name }}_line(tile, min({{ line }}, {{ last_line }}));
     #endif
     #if p.transposed or i == 0
     var {{ p.name }}_k{{ i }} = 0u;
@@ -33,14 +33,15 @@
     #endfor
 #endmacro
 
-#macro locate(panels, step)
+#macro locate(panels, step, depth_part)
     #for p in panels
+    #set depth = "second_depth" if depth_part and p.side == "right" else p.side ~ "_depth"
     #if p.transposed
     #for i in range(p.loads)
-    {{ p.name }}_k{{ i }} = {{ p.side }}_depth(tile, min({{ step_start(step) }} + {{ p.name }}_run + {{ i * p.outer_step }}u, last_k));
+    {{ p.name }}_k{{ i }} = {{ depth }}(tile, min({{ step_start(step) }} + {{ p.name }}_run + {{ i * p.outer_step }}u, last_k));
     #endfor
     #else
-    {{ p.name }}_k0 = {{ p.side }}_depth(tile, min({{ step_start(step) }} + {{ p.name }}_chunk * PER_CHUNK, last_k / PER_CHUNK * PER_CHUNK));
+    {{ p.name }}_k0 = {{ depth }}(tile, min({{ step_start(step) }} + {{ p.name }}_chunk * PER_CHUNK, last_k / PER_CHUNK * PER_CHUNK));
     #endif
     #endfor
 #endmacro
@@ -77,20 +78,22 @@
 // Starts the loads of `step`. Addresses that come from a table are looked up one step earlier still.
 #macro fetch(panels, step, first)
     if {{ step }} < steps {
-        #if first or not operands.looked_up
-        {{ locate(panels, step) }}
-        #endif
         #if operands.two_depths
         if ({{ step }}) % 2u == 0u {
+            {{ locate(panels, step, 0) }}
             {{ load_part(panels, 0) }}
         } else {
+            {{ locate(panels, step, 1) }}
             {{ load_part(panels, 1) }}
         }
         #else
-        {{ load_part(panels, 0) }}
+        #if first or not operands.looked_up
+        {{ locate(panels, step, 0) }}
         #endif
+        {{ load_part(panels, 0) }}
         #if operands.looked_up
-        {{ locate(panels, step ~ " + 1u") }}
+        {{ locate(panels, step ~ " + 1u", 0) }}
+        #endif
         #endif
     }
 #endmacro

@@ -141,7 +141,7 @@ impl Word for bool {
 }
 
 /// A dispatch being described. Tensors and parameters are matched to the shader's by name;
-/// those that this variant of the shader does not declare are ignored.
+/// those that this variant of the shader does not declare are ignored, and of two with one name the later counts.
 #[must_use = "a launch does nothing until it is added"]
 pub(crate) struct Launch<'a> {
     call: &'a mut Call,
@@ -214,7 +214,7 @@ impl<'a> Launch<'a> {
     }
 
     fn find<T: Copy>(&self, given: &[(&str, T)], name: &str) -> Result<T> {
-        let found = given.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        let found = given.iter().rfind(|(known, _)| *known == name).map(|(_, value)| *value);
         found.ok_or_else(|| {
             Error::Validation(format!("{} was launched without `{name}`", self.kernel.program.path))
         })

@@ -65,6 +65,10 @@ impl Shader {
         }
     }
 
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     /// Sets a template constant.
     pub fn with(mut self, name: &'static str, value: impl Serialize) -> Self {
         let value = serde_json::to_value(value).expect("constants are plain data");

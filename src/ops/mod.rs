@@ -3,9 +3,15 @@
 pub mod blocksparse;
 pub mod csr;
 pub mod dense;
+pub mod ffn;
 pub mod gelu_sparse;
 mod gemm;
+pub mod grouped_gemm;
+mod groups;
+pub mod moe;
+mod routing;
 pub mod sigma_schedule;
+mod swiglu;
 mod team;
 
 /// Gives an operator its constructors, from a private

@@ -3,12 +3,17 @@
 mod accuracy;
 pub mod dense;
 mod expected;
+pub mod ffn;
 pub mod gelu_sparse;
+pub mod grouped_gemm;
+pub mod moe;
 pub mod sigma_schedule;
 mod sparse_product;
 mod sparse_softmax;
 #[cfg(test)]
 mod sparse_tests;
+pub mod swiglu;
+pub mod top_k;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};

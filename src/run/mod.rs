@@ -2,17 +2,24 @@
 
 mod blocksparse;
 mod csr;
+mod ffn;
 mod gelu_sparse;
+mod grouped_gemm;
+mod moe;
 mod sigma_schedule;
 
 use crate::files::Inputs;
 use crate::reference::Expected;
+use crate::reference::swiglu::Block;
+use crate::resident::Memory;
 use crate::shape::Shaped;
-use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
+use crate::{Context, DType, HostTensor, Plan, Result, Tensor};
 
 /// An operator with its flags.
 #[derive(clap::Subcommand)]
 pub enum Operator {
+    /// One product for each group of rows: a, b, sizes and optional offsets to c
+    GroupedGemm(grouped_gemm::Flags),
     /// The sparse GELU gate of Gemma 3n: x [..., 2d] to y [..., d]
     GeluSparse(gelu_sparse::Flags),
     /// The sigma schedule of MiniMax H3, bit for bit
@@ -27,11 +34,21 @@ pub enum Operator {
     CsrSpmm(csr::Spmm),
     /// Softmax over each row of a CSR matrix: values, indptr, indices, dy? to y, dvalues
     CsrSoftmax(csr::Softmax),
+    /// The group-sparse SwiGLU block: x, w_gate, w_up, w_down and optional bias, indices, dy
+    SparseFfn(ffn::SparseFlags),
+    /// The same block with every neuron active: x, w_gate, w_up, w_down and optional dy
+    DenseFfn(ffn::DenseFlags),
+    /// A mixture-of-experts layer: x, w_router, w_gate, w_up, w_down to y and indices
+    Moe(moe::Flags),
 }
 
 impl Operator {
     pub fn operation(&self) -> &dyn Operation {
         match self {
+            Operator::SparseFfn(flags) => flags,
+            Operator::DenseFfn(flags) => flags,
+            Operator::Moe(flags) => flags,
+            Operator::GroupedGemm(flags) => flags,
             Operator::GeluSparse(flags) => flags,
             Operator::SigmaSchedule(flags) => flags,
             Operator::BlocksparseMatmul(flags) => flags,
@@ -77,10 +94,16 @@ fn read_gradient(inputs: &Inputs, name: &str, dtype: DType, shape: &[usize]) -> 
 }
 
 /// Uploads an input; an error about its size names it.
-fn upload(context: &Context, name: &str, tensor: &HostTensor) -> Result<Tensor> {
-    context.upload(tensor).map_err(|error| match error {
-        Error::OutOfMemory(cause) => Error::OutOfMemory(format!("tensor `{name}`: {cause}")),
-        Error::Unsupported(cause) => Error::Unsupported(format!("tensor `{name}`: {cause}")),
-        other => other,
+fn upload(mut context: &Context, name: &str, tensor: &HostTensor) -> Result<Tensor> {
+    context.input(name, tensor)
+}
+
+/// The tokens and weights of an FFN or a MoE layer.
+fn read_block(inputs: &Inputs) -> Result<Block> {
+    Ok(Block {
+        x: inputs.float("x")?,
+        w_gate: inputs.float("w_gate")?,
+        w_up: inputs.float("w_up")?,
+        w_down: inputs.float("w_down")?,
     })
 }

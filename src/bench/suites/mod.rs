@@ -2,12 +2,24 @@
 
 mod blocksparse;
 mod dense;
+mod ffn;
 mod gelu_sparse;
+mod grouped_gemm;
+mod moe;
+mod routed;
 mod sigma;
 
 use super::suite::Suite;
 
-pub const SUITES: &[Suite] = &[gelu_sparse::SUITE, sigma::SUITE, blocksparse::SUITE, dense::SUITE];
+pub const SUITES: &[Suite] = &[
+    grouped_gemm::SUITE,
+    gelu_sparse::SUITE,
+    blocksparse::SUITE,
+    dense::SUITE,
+    ffn::SUITE,
+    sigma::SUITE,
+    moe::SUITE,
+];
 
 /// A seed for each of a case's tensors.
 fn seeds<const N: usize>(seed: u32) -> [u32; N] {

@@ -9,9 +9,9 @@ pub(crate) struct Operands {
     /// A chunk of the right operand runs along the result's columns, not along k.
     pub right_transposed: bool,
     /// The right operand has two parts, which give two results for each element:
-    /// `store_result` takes both. This is how gate and up meet in one kernel.
+    /// `store_result` takes both, and `second_line` places the second. Gate and up meet this way.
     pub two_results: bool,
-    /// Both operands have two parts, whose products are added.
+    /// Both operands have two parts, whose products are added; `second_depth` places the second on the right.
     pub two_depths: bool,
     /// `left_depth` or `right_depth` reads a table, and so is evaluated a step before its loads.
     pub looked_up: bool,

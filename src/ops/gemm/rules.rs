@@ -117,10 +117,6 @@ impl Rules<'_> {
 
     fn preferred_tile(&self) -> [usize; 3] {
         let Problem { depth, .. } = self.problem;
-        if self.capabilities.software {
-            // Compilation is most of a software driver's time, so every problem shares one small tile.
-            return [32, 32, if self.fragment().is_some() { 32 } else { 16 }];
-        }
         // Ragged products are often several times their mean, and short tiles cost little.
         let headroom = if self.problem.ragged_to.is_some() && self.problem.rows < 64 { 2 } else { 1 };
         let mut rows = (self.problem.rows * headroom).clamp(16, 128);
@@ -164,7 +160,7 @@ impl Rules<'_> {
             }
         };
         let shrinking = tilings.into_iter().map(|tiling| match self.problem.ragged_to {
-            Some(rows) => tiling.shrinking_to(rows.max(if self.capabilities.software { 16 } else { 0 })),
+            Some(rows) => tiling.shrinking_to(rows),
             None => tiling,
         });
         shrinking.filter(|tiling| tiling.fits(self.capabilities, self.dtype, self.operands))
@@ -172,6 +168,9 @@ impl Rules<'_> {
 
     /// Tiles of half and twice each side, in their two best arrangements, and the other stagings.
     fn neighbours(&self, centre: Tiling) -> Vec<Tiling> {
+        if self.capabilities.software {
+            return vec![self.for_software(16)];
+        }
         let Problem { rows, cols, depth, ragged_to, .. } = self.problem;
         let near = |size: usize, least: usize, most: usize| {
             [size / 2, size, 2 * size]
@@ -181,16 +180,10 @@ impl Rules<'_> {
         let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
         let least_depth = if self.fragment().is_some() { 32 } else { 8 };
         let mut candidates = Vec::new();
-        if self.capabilities.software {
-            let tiles =
-                [[centre.rows / 2, centre.cols, centre.depth], [centre.rows, 2 * centre.cols, centre.depth]];
-            candidates.extend(tiles.into_iter().filter_map(|tile| self.arrangements(tile).next()));
-        } else {
-            for rows in near(centre.rows, 16, most_rows) {
-                for cols in near(centre.cols, 16, cols) {
-                    for depth in near(centre.depth, least_depth, depth) {
-                        candidates.extend(self.arrangements([rows, cols, depth]).take(2));
-                    }
+        for rows in near(centre.rows, 16, most_rows) {
+            for cols in near(centre.cols, 16, cols) {
+                for depth in near(centre.depth, least_depth, depth) {
+                    candidates.extend(self.arrangements([rows, cols, depth]).take(2));
                 }
             }
         }

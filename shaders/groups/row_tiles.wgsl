@@ -1,0 +1,14 @@
+// Finds a workgroup's tile in the list that map_tiles.wgsl made.
+
+#include "gemm/bands.wgsl"
+
+{{ input("tiles") }}
+
+// Past the last tile, `rows` is zero.
+fn find_row_tile(index: u32, cols: u32) -> RowTile {
+    let col_tiles = div_ceil(cols, TILE_COLS);
+    let entry = load_tiles(tiles_row(index / col_tiles));
+    if entry.z == 0u { return RowTile(); }
+    let corner = corner_in_band(index - entry.w * col_tiles, entry.z - entry.y);
+    return row_tile_at(entry.x, Corner(entry.y + corner.row, corner.col), entry.z, cols);
+}

@@ -1,0 +1,32 @@
+// logits[token, expert] = x[token] . w_router[expert], in f32. A workgroup owns one tile.
+
+struct Params { tokens: u32, d: u32, experts: u32 }
+@group(0) @binding(0) var<uniform> params: Params;
+{{ input("x") }}
+{{ input("w_router") }}
+{{ output("logits", "vec4<f32>") }}
+
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32 }
+
+fn left_line(tile: Tile, line: u32) -> u32 { return x_row(tile.row + line); }
+fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_line(tile: Tile, line: u32) -> u32 { return w_router_row(tile.col + line); }
+fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+
+fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_x(address); }
+fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_w_router(address); }
+
+fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
+    write_logits(logits_row(tile.row + row), tile.col + col, params.experts, values);
+}
+
+#include "gemm/multiply.wgsl"
+#include "gemm/bands.wgsl"
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let index = group_index(invocation.group);
+    if index >= group_count() { return; }
+    let at = row_tile_at(0u, corner_in_matrix(index, params.tokens, params.experts), params.tokens, params.experts);
+    multiply(Tile(at.rows, at.cols, params.d, at.row, at.col), invocation);
+}

@@ -1,0 +1,34 @@
+// Scores as integers that sort as top-k wants: larger is better, both zeros tie, and NaN ranks last.
+//
+// scores is [tokens, groups * PARTS], f32. A group's score is the sum of its parts, scaled, plus its bias.
+
+struct Params { tokens: u32, groups: u32, k: u32, scale: f32 }
+@group(0) @binding(0) var<uniform> params: Params;
+{{ input("scores", "vec4<f32>") }}
+{{ input("bias", "vec4<f32>") }}
+{{ output("indices", "i32") }}
+
+const PARTS = {{ parts }}u;
+
+// Zero is left free to mean "no group".
+fn key_of(score: f32) -> u32 {
+    let bits = bitcast<u32>(score);
+    let size = bits & 0x7fffffffu;
+    return select(select(0x80000000u + size, 0x80000000u - size, bits != size), 1u, size > 0x7f800000u);
+}
+
+// The keys of four groups from `first`, a multiple of 4.
+fn four_keys(token: u32, first: u32) -> vec4<u32> {
+    #if parts == 1
+    let sums = load_scores(scores_row(token) + first / 4u);
+    #else
+    var sums = vec4(0.0);
+    let groups = min(first + vec4(0u, 1u, 2u, 3u), vec4(params.groups - 1u));
+    for (var part = 0u; part < PARTS; part++) {
+        sums += vec4({% for lane in "xyzw" %}scores_element(scores_row(token), groups.{{ lane }} * PARTS + part), {% endfor %});
+    }
+    #endif
+    let score = sums * params.scale + load_bias(bias_row(0u) + first / 4u);
+    let keys = vec4(key_of(score.x), key_of(score.y), key_of(score.z), key_of(score.w));
+    return select(vec4(0u), keys, first + vec4(0u, 1u, 2u, 3u) < vec4(params.groups));
+}

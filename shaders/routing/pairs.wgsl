@@ -1,0 +1,12 @@
+// A pair is one choice of one token: pair = token * k + slot. The sort works on blocks of BLOCK pairs.
+
+const BLOCK = 256u;
+
+struct Params { pairs: u32, groups: u32, k: u32 }
+@group(0) @binding(0) var<uniform> params: Params;
+{{ input("indices", "i32") }}
+
+// Indices may be the caller's, and so garbage.
+fn group_of(pair: u32) -> u32 {
+    return u32(clamp(load_indices(indices_row(pair / params.k) + pair % params.k), 0, i32(params.groups) - 1));
+}

@@ -1,0 +1,38 @@
+// The second step of the stable sort. Each count becomes the total of the blocks before it, sizes[group]
+// the total of all, and tally[group] that plus what earlier chunks of tokens gave. A workgroup owns one group.
+
+#include "groups/running_total.wgsl"
+
+struct Params { blocks: u32, continues: u32 }
+@group(0) @binding(0) var<uniform> params: Params;
+{{ output("counts", "u32") }}
+{{ output("sizes", "u32") }}
+{{ output("tally", "u32") }}
+
+const PER_THREAD = 8u;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let group = group_index(id);
+    if group >= group_count() { return; }
+    var total = 0u;
+    for (var first = 0u; first < params.blocks; first += THREADS * PER_THREAD) {
+        let block = first + thread * PER_THREAD;
+        #for i in range(8)
+        var count{{ i }} = 0u;
+        if block + {{ i }}u < params.blocks { count{{ i }} = load_counts(counts_row(block + {{ i }}u) + group); }
+        #endfor
+        run_totals(thread, {% for i in range(8) %}count{{ i }} + {% endfor %}0u);
+        var before = total + total_before(thread);
+        #for i in range(8)
+        if block + {{ i }}u < params.blocks { store_counts(counts_row(block + {{ i }}u) + group, before); }
+        before += count{{ i }};
+        #endfor
+        total += total_through(THREADS - 1u);
+    }
+    if thread == 0u {
+        store_sizes(group, total);
+        if params.continues != 0u { total += load_tally(tally_row(0u) + group); }
+        store_tally(tally_row(0u) + group, total);
+    }
+}

@@ -1,0 +1,49 @@
+// hidden[row, n] = silu(a) * u, with a = x[token] . w_gate[n] and u = x[token] . w_up[n] for the neurons n of
+// the row's group. x is gathered as it is loaded. For training, a and u are saved in `activations`.
+#from "groups/weights.wgsl" import locate_group, fetch_weights
+
+#include "swiglu/rows.wgsl"
+#include "common/silu.wgsl"
+{{ input("x") }}
+{{ input("w_gate") }}
+{{ input("w_up") }}
+{{ output("hidden") }}
+#if may_save
+{{ output("activations") }}
+#endif
+
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, piece: u32, base: u32, up_base: u32 }
+
+fn result_cols() -> u32 { return params.width; }
+
+fn tile_at(at: RowTile) -> Tile {
+    let up_base = w_up_row((at.group - params.first_group) * params.group_rows){{ " % w_up_span()" if operands.right_pieces > 1 else "" }};
+    return Tile(at.rows, at.cols, params.d, at.row, at.col, {{ locate_group("w_gate", "at.group") }}, up_base);
+}
+
+fn left_line(tile: Tile, line: u32) -> u32 { return x_row(token_at(tile.row + line)); }
+fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) * w_gate_pitch(); }
+fn second_line(tile: Tile, line: u32) -> u32 { return tile.up_base + (tile.col + line) * w_up_pitch(); }
+fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+
+fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_x(address); }
+
+fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> {
+    if part == 0u { return {{ fetch_weights("w_gate") }}; }
+    return {{ fetch_weights("w_up") }};
+}
+
+fn store_result(tile: Tile, row: u32, col: u32, a: Values, u: Values) {
+    let neuron = tile.col + col;
+    write_hidden(hidden_row(tile.row + row), neuron, params.width, Values(silu(a[0]) * u[0], silu(a[1]) * u[1]));
+    #if may_save
+    if params.saves != 0u {
+        let saved = activations_row(token_at(tile.row + row)) + saved_offset(tile.row + row);
+        write_activations(saved, neuron, 2u * params.padded_width, a);
+        write_activations(saved, params.padded_width + neuron, 2u * params.padded_width, u);
+    }
+    #endif
+}
+
+#include "swiglu/row_product.wgsl"

@@ -1,0 +1,42 @@
+// With p = dy[token] . w_down[:, n] and the saved a and u, for the neurons n of the row's group:
+// d_hidden[row] = (da, du) = (p * u * silu'(a), p * silu(a)), and hidden[row] = silu(a) * u once more.
+
+#include "swiglu/rows.wgsl"
+#include "common/silu.wgsl"
+{{ input("dy") }}
+{{ input("w_down") }}
+{{ input("activations") }}
+{{ output("d_hidden") }}
+{{ output("hidden") }}
+
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, group: u32 }
+
+fn result_cols() -> u32 { return params.width; }
+fn tile_at(at: RowTile) -> Tile { return Tile(at.rows, at.cols, params.d, at.row, at.col, at.group); }
+
+fn left_line(tile: Tile, line: u32) -> u32 { return dy_row(token_at(tile.row + line)); }
+fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_line(tile: Tile, line: u32) -> u32 { return w_down_row(0u) + (tile.group * params.group_cols + tile.col + line) / PER_CHUNK; }
+fn right_depth(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
+
+fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_dy(address); }
+fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_w_down(address); }
+
+fn store_result(tile: Tile, row: u32, col: u32, p: Values) {
+    let gate = tile.col + col;
+    let up = params.padded_width + gate;
+    let both = 2u * params.padded_width;
+    let saved = activations_row(token_at(tile.row + row)) + saved_offset(tile.row + row);
+    let a = read_activations(saved, gate, both);
+    let u = read_activations(saved, up, both);
+    #for half in range(2)
+    let s{{ half }} = sigmoid(a[{{ half }}]);
+    let silu{{ half }} = a[{{ half }}] * s{{ half }};
+    let da{{ half }} = p[{{ half }}] * u[{{ half }}] * (s{{ half }} + silu{{ half }} * (1.0 - s{{ half }}));
+    #endfor
+    write_d_hidden(d_hidden_row(tile.row + row), gate, both, Values(da0, da1));
+    write_d_hidden(d_hidden_row(tile.row + row), up, both, Values(p[0] * silu0, p[1] * silu1));
+    write_hidden(hidden_row(tile.row + row), gate, params.width, Values(silu0 * u[0], silu1 * u[1]));
+}
+
+#include "swiglu/row_product.wgsl"

@@ -1,0 +1,47 @@
+// sums[slice, line, d] = sum of factors[row, line] * source[token, d] over one slice of one group's rows.
+// With (d_hidden, x) that gives the gradients of w_gate and w_up, and with (hidden, dy) that of w_down.
+//
+// Slices spread a popular group over the device. A workgroup owns one tile of one slice.
+
+#include "swiglu/rows.wgsl"
+{{ input("factors") }}
+{{ input("source") }}
+{{ output("sums", "vec4<f32>") }}
+#if choices
+{{ input("tiles") }}
+#endif
+
+struct Tile { rows: u32, cols: u32, depth: u32, start: u32, slice: u32, line: u32, col: u32 }
+
+fn lines() -> u32 { return {{ sides }}u * params.padded_width; }
+
+fn left_line(tile: Tile, line: u32) -> u32 { return factors_row(tile.start) + (tile.line + line) / PER_CHUNK; }
+fn left_depth(tile: Tile, k: u32) -> u32 { return k * factors_pitch(); }
+fn right_line(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
+fn right_depth(tile: Tile, k: u32) -> u32 { return source_row(token_at(tile.start + k)); }
+
+fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_factors(address); }
+fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_source(address); }
+
+fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
+    write_sums(sums_row(tile.slice * lines() + tile.line + row), tile.col + col, params.d, values);
+}
+
+#include "gemm/multiply.wgsl"
+#include "gemm/bands.wgsl"
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let index = group_index(invocation.group);
+    if index >= group_count() { return; }
+    let slice_tiles = div_ceil(lines(), TILE_ROWS) * div_ceil(params.d, TILE_COLS);
+    let slice = index / slice_tiles;
+    #if choices
+    let rows = load_tiles(tiles_row(slice)).yz;
+    if rows.y == 0u { return; }
+    #else
+    let rows = vec2(slice * params.slice_rows, params.rows);
+    #endif
+    let at = row_tile_at(0u, corner_in_matrix(index % slice_tiles, lines(), params.d), lines(), params.d);
+    multiply(Tile(at.rows, at.cols, min(params.slice_rows, rows.y - rows.x), rows.x, slice, at.row, at.col), invocation);
+}

@@ -1,0 +1,253 @@
+//! The group-sparse FFN beside the dense one.
+
+use std::sync::{Arc, OnceLock};
+
+use super::routed::{LastChoice, random_block};
+use crate::bench::results::Mode;
+use crate::bench::suite::{
+    Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
+};
+use crate::error::named_choices;
+use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
+use crate::reference::swiglu::Block;
+use crate::reference::{self, Expected, Verdict, top_k};
+use crate::resident::ffn::{Resident, Routing};
+use crate::{Context, DType, HostTensor, Result, Tensor};
+
+pub const SUITE: Suite =
+    Suite { name: "ffn", mode: Mode::Wall, variants: &["dense", "sparse"], dimensions, case };
+
+/// Skewed routing sends this share of the choices to a fifth of the groups.
+const POPULAR_SHARE: f64 = 0.8;
+/// The tokens on which its bias is fitted.
+const FITTING_TOKENS: usize = 256;
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (tokens, d, f, group_sizes, k): (usize, usize, usize, &[usize], usize) = match preset {
+        Preset::Check => (75, 37, 240, &[24], 3),
+        Preset::Quick => (128, 64, 512, &[32], 2),
+        Preset::Full => (65536, 512, 4096, &[32], 8),
+    };
+    let checking = preset == Preset::Check;
+    vec![
+        Dimension::new("tokens", &[tokens]),
+        Dimension::new("d", &[d]),
+        Dimension::new("f", &[f]),
+        Dimension::new("group-size", group_sizes),
+        Dimension::new("active-groups", &[k]),
+        Dimension::new("samples-per-group", &[8]),
+        Dimension::new("routing", if checking { &[Skew::Skewed] } else { Skew::ALL }),
+        Dimension::new("pass", if checking { &[Pass::Both] } else { Pass::ALL }),
+        Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
+    ]
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Skew {
+    Even,
+    Skewed,
+}
+named_choices!(Skew, "routing", { Even => "even", Skewed => "skewed" });
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Forward,
+    Both,
+}
+named_choices!(Pass, "pass", { Forward => "forward", Both => "forward-backward" });
+
+#[derive(Clone)]
+struct Workload {
+    config: SparseFfnConfig,
+    skew: Skew,
+    block: Block,
+    dy: Option<HostTensor>,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (dtype, tokens, d, f) =
+        (dimensions.get("dtype")?, dimensions.size("tokens")?, dimensions.size("d")?, dimensions.size("f")?);
+    let config = SparseFfnConfig {
+        group_size: dimensions.size("group-size")?,
+        active_groups: dimensions.size("active-groups")?,
+        samples_per_group: dimensions.size("samples-per-group")?,
+        backward: dimensions.get::<Pass>("pass")? == Pass::Both,
+        ..SparseFfnConfig::new(dtype, tokens, d, f)
+    };
+    config.validate()?;
+    let [block_seed, dy_seed] = super::seeds(seed);
+    Ok(Box::new(Workload {
+        skew: dimensions.get("routing")?,
+        block: random_block(dtype, [&[tokens, d], &[f, d], &[d, f]], block_seed)?,
+        dy: config.backward.then(|| HostTensor::random(dtype, &[tokens, d], dy_seed, 1.0)).transpose()?,
+        config,
+    }))
+}
+
+impl Workload {
+    /// For skewed routing, the bias on the first fifth of the groups, found by bisection.
+    fn bias(&self) -> Result<Option<HostTensor>> {
+        if self.skew == Skew::Even {
+            return Ok(None);
+        }
+        let (groups, k) = (self.config.groups(), self.config.active_groups);
+        let popular = (groups / 5).max(1);
+        let scores: Vec<_> = (0..self.config.max_tokens.min(FITTING_TOKENS))
+            .map(reference::ffn::scorer(&self.config, &self.block, None))
+            .collect();
+        let bias = |boost: f64| (0..groups).map(move |group| if group < popular { boost } else { 0.0 });
+        let (mut low, mut high) = (0.0, 4.0);
+        for _ in 0..16 {
+            let boost = (low + high) / 2.0;
+            let chosen = top_k::choose(scores.len(), k, |token| {
+                scores[token].iter().zip(bias(boost)).map(|(s, b)| s + b).collect()
+            });
+            let hits = chosen.iter().filter(|&&group| (group as usize) < popular).count();
+            *(if (hits as f64) < POPULAR_SHARE * chosen.len() as f64 { &mut low } else { &mut high }) = boost;
+        }
+        HostTensor::from_f64(DType::F32, &[groups], &bias(high).collect::<Vec<_>>()).map(Some)
+    }
+}
+
+impl Case for Workload {
+    fn work(&self, variant: &str) -> Work {
+        let config = &self.config;
+        let [tokens, d, f] = [config.max_tokens, config.d, config.f].map(|size| size as f64);
+        let (neurons, scored) = match variant {
+            "dense" => (f, 0.0),
+            _ => (
+                (config.active_groups * config.group_size) as f64,
+                (config.groups() * config.samples()) as f64,
+            ),
+        };
+        let (products, copies) = if config.backward { (9.0, 2.0) } else { (3.0, 1.0) };
+        let bytes = (2.0 * tokens * d + 3.0 * d * f) * copies * config.dtype.size() as f64;
+        Work { flops: Some(2.0 * tokens * d * (products * neurons + scored)), bytes: Some(bytes) }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let density = self.config.active_groups as f64 / self.config.groups().max(1) as f64;
+        vec![("density", format!("{:.2}%", 100.0 * density))]
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        let Self { config, block, dy, .. } = self;
+        let scorer = reference::ffn::scorer(config, block, self.bias()?.as_ref());
+        let indices = top_k::choose(config.max_tokens, config.active_groups, scorer);
+        reference::ffn::sparse(config, block, &indices, dy.as_ref())?
+            .iter()
+            .try_for_each(|output| output.evaluate().map(drop))
+    }
+
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let resident = Resident::new(context, &self.block, self.dy.as_ref())?;
+        let bias = self.bias()?;
+        let loaded = Arc::new(Loaded {
+            routing: Routing::new(context, &self.config, bias.as_ref(), None, None)?,
+            workload: self.clone(),
+            resident,
+            bias,
+            dense_expected: OnceLock::new(),
+            sparse_expected: LastChoice::default(),
+        });
+        Ok(Box::new(move |context, variant| match variant {
+            "dense" => Arc::clone(&loaded).dense_trial(context),
+            _ => Arc::clone(&loaded).sparse_trial(context),
+        }))
+    }
+}
+
+struct Loaded {
+    workload: Workload,
+    resident: Resident,
+    routing: Routing,
+    bias: Option<HostTensor>,
+    dense_expected: OnceLock<Result<Vec<Expected>>>,
+    sparse_expected: LastChoice,
+}
+
+fn owned(outputs: &[(&str, &Tensor)]) -> Vec<Tensor> {
+    outputs.iter().map(|&(_, tensor)| tensor.clone()).collect()
+}
+
+impl Loaded {
+    fn dense_trial(self: Arc<Self>, context: &Context) -> Result<Trial> {
+        let SparseFfnConfig { dtype, max_tokens, d, f, backward, .. } = self.workload.config;
+        let ffn = DenseFfn::new(
+            context,
+            &DenseFfnConfig { backward, ..DenseFfnConfig::new(dtype, max_tokens, d, f) },
+        )?;
+        let activations = self.resident.activations(context, ffn.activations_shape(max_tokens))?;
+        let (plan, outputs, resident) =
+            (ffn.plan().clone(), owned(&self.resident.outputs()), self.resident.clone());
+        Ok(Trial {
+            plan: Some(plan),
+            job: Job::Device(Box::new(move || resident.dense_call(&ffn, activations.as_ref()))),
+            outputs: outputs.clone(),
+            verify: Box::new(move |context| {
+                let expected = self
+                    .dense_expected
+                    .get_or_init(|| reference::ffn::dense(&self.workload.block, self.workload.dy.as_ref()));
+                verify_all(context, &outputs.iter().cloned().zip(expected.clone()?).collect::<Vec<_>>())
+            }),
+        })
+    }
+
+    fn sparse_trial(self: Arc<Self>, context: &Context) -> Result<Trial> {
+        let ffn = SparseFfn::new(context, &self.workload.config)?;
+        let activations =
+            self.resident.activations(context, ffn.activations_shape(self.workload.config.max_tokens))?;
+        let (plan, this) = (ffn.plan().clone(), Arc::clone(&self));
+        Ok(Trial {
+            plan: Some(plan),
+            job: Job::Device(Box::new(move || {
+                this.resident.sparse_call(&ffn, &this.routing, activations.as_ref())
+            })),
+            outputs: [self.sparse_outputs(), vec![self.routing.indices.clone()]].concat(),
+            verify: Box::new(move |context| self.verify_sparse(context)),
+        })
+    }
+
+    fn sparse_outputs(&self) -> Vec<Tensor> {
+        owned(&[self.resident.outputs(), self.routing.outputs()].concat())
+    }
+
+    fn verify_sparse(&self, context: &Context) -> Verdict {
+        let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.bias.as_ref());
+        let expected =
+            self.sparse_expected.expected(context.download(&self.routing.indices)?.to_i32(), |indices| {
+                top_k::verify(
+                    indices,
+                    config.active_groups,
+                    config.groups(),
+                    reference::ffn::scorer(config, block, bias),
+                )?;
+                Ok([
+                    reference::ffn::sparse(config, block, indices, dy.as_ref())?,
+                    reference::ffn::balancing(config, indices, bias, None),
+                ]
+                .concat())
+            })?;
+        verify_all(context, &self.sparse_outputs().into_iter().zip(expected).collect::<Vec<_>>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skewed_routing_sends_four_fifths_of_the_choices_to_a_fifth_of_the_groups() {
+        let config = SparseFfnConfig::new(DType::F32, 1000, 64, 4096);
+        let block = random_block(DType::F32, [&[1000, 64], &[4096, 64], &[64, 4096]], 0).unwrap();
+        let workload =
+            Workload { config: config.clone(), skew: Skew::Skewed, block: block.clone(), dy: None };
+        let chosen = top_k::choose(
+            1000,
+            8,
+            reference::ffn::scorer(&config, &block, workload.bias().unwrap().as_ref()),
+        );
+        let share = chosen.iter().filter(|&&group| group < 25).count() as f64 / 8000.0;
+        assert!((share - 0.8).abs() < 0.03, "{share}");
+    }
+}

@@ -1,0 +1,212 @@
+//! Grouped GEMM at the sizes of Qwen3-235B (128 experts) and DeepSeek-V3 (256).
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use crate::bench::results::Mode;
+use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::error::named_choices;
+use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
+use crate::reference::{self, Expected};
+use crate::{Context, DType, Error, HostTensor, Result, Tensor};
+
+pub const SUITE: Suite = Suite {
+    name: "grouped-gemm",
+    mode: Mode::Hot,
+    variants: &["padded", "nopad", "persistent", "auto"],
+    dimensions,
+    case,
+};
+
+const ROWS_PER_TOKEN: usize = 8;
+const DEVIATION: f32 = 0.02;
+/// Each group costs the host a few words, and the GPU a tile.
+const MOST_EXPERTS: usize = 1 << 20;
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (experts, tokens, n, k): (&[usize], &[usize], usize, usize) = match preset {
+        Preset::Check => (&[11], &[23], 75, 53),
+        Preset::Quick => (&[8, 16], &[8, 64], 128, 224),
+        Preset::Full => (&[128, 256], &[512, 4096], 4096, 7168),
+    };
+    let checking = preset == Preset::Check;
+    vec![
+        Dimension::new("experts", experts),
+        Dimension::new("tokens", tokens),
+        Dimension::new("n", &[n]),
+        Dimension::new("k", &[k]),
+        Dimension::new("distribution", if checking { &[Distribution::Skewed] } else { Distribution::ALL }),
+        Dimension::new("layout", if checking { Layout::ALL } else { &[Layout::Nt] }),
+        Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
+    ]
+}
+
+#[derive(Clone, Copy)]
+enum Distribution {
+    Uniform,
+    /// A fifth of the groups share four fifths of the rows.
+    Skewed,
+}
+named_choices!(Distribution, "distribution", { Uniform => "uniform", Skewed => "skewed" });
+
+impl Distribution {
+    fn sizes(self, rows: usize, groups: usize) -> Vec<usize> {
+        let (mut sizes, gets_remainder) = match self {
+            Distribution::Uniform => (vec![rows / groups; groups], groups - 1),
+            Distribution::Skewed => {
+                let popular = (groups / 5).max(1);
+                let large = 4 * rows / 5 / popular;
+                let small = (rows - large * popular).checked_div(groups - popular).unwrap_or(0);
+                ((0..groups).map(|group| if group < popular { large } else { small }).collect(), 0)
+            }
+        };
+        sizes[gets_remainder] += rows - sizes.iter().sum::<usize>();
+        sizes
+    }
+}
+
+struct Workload {
+    config: Config,
+    sizes: Vec<usize>,
+    seeds: [u32; 2],
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (groups, rows) = (dimensions.size("experts")?, ROWS_PER_TOKEN * dimensions.size("tokens")?);
+    if !(1..=MOST_EXPERTS).contains(&groups) {
+        return Err(Error::invalid(format!("--experts must be 1 to {MOST_EXPERTS}")));
+    }
+    let config =
+        Config::new(dimensions.get("dtype")?, rows, groups, dimensions.size("n")?, dimensions.size("k")?);
+    Ok(Box::new(Workload {
+        config: Config { layout: dimensions.get("layout")?, ..config },
+        sizes: dimensions.get::<Distribution>("distribution")?.sizes(rows, groups),
+        seeds: super::seeds(seed),
+    }))
+}
+
+/// The workload's rows, either packed or with each group starting a slab.
+struct Arrangement {
+    config: Config,
+    spans: Vec<Range<usize>>,
+    a: HostTensor,
+    b: HostTensor,
+}
+
+impl Workload {
+    fn arrange(&self, offsets: Offsets) -> Result<Arrangement> {
+        let alignment = if offsets == Offsets::Aligned { SLAB_ROWS } else { 1 };
+        let mut rows = 0;
+        let mut place = |&size: &usize| {
+            let start = rows;
+            rows += size.next_multiple_of(alignment);
+            start..start + size
+        };
+        let spans = self.sizes.iter().map(&mut place).collect();
+        let config = Config { max_rows: rows, offsets, ..self.config.clone() };
+        let [a_shape, b_shape, _] = config.shapes(rows);
+        let random = |shape, seed| HostTensor::random(config.dtype, shape, seed, DEVIATION);
+        Ok(Arrangement {
+            a: random(&a_shape, self.seeds[0])?,
+            b: random(&b_shape, self.seeds[1])?,
+            config,
+            spans,
+        })
+    }
+}
+
+#[derive(Clone)]
+struct Loaded {
+    config: Config,
+    a: Tensor,
+    b: Tensor,
+    sizes: Tensor,
+    offsets: Option<Tensor>,
+    c: Tensor,
+    expected: Expected,
+}
+
+impl Arrangement {
+    fn expected(&self) -> Expected {
+        reference::grouped_gemm::product(&self.config, &self.a, &self.b, &self.spans)
+    }
+
+    /// `weights` is `b`, where it is already on the GPU.
+    fn load(&self, context: &Context, weights: Option<&Tensor>) -> Result<Loaded> {
+        let indices = |of: fn(&Range<usize>) -> usize| {
+            let values: Vec<i32> = self.spans.iter().map(|span| of(span) as i32).collect();
+            context.upload(&HostTensor::from_i32(&[values.len()], &values)?)
+        };
+        Ok(Loaded {
+            config: self.config.clone(),
+            b: weights.cloned().map_or_else(|| context.upload(&self.b), Ok)?,
+            a: context.upload(&self.a)?,
+            sizes: indices(Range::len)?,
+            offsets: (self.config.offsets == Offsets::Aligned)
+                .then(|| indices(|span| span.start))
+                .transpose()?,
+            c: context.zeros(self.config.dtype, &self.config.shapes(self.a.rows())[2])?,
+            expected: self.expected(),
+        })
+    }
+}
+
+impl Case for Workload {
+    fn work(&self, _: &str) -> Work {
+        let [m, n, k] = [self.config.max_rows, self.config.n, self.config.k].map(|size| size as f64);
+        let touched = match self.config.layout {
+            Layout::Nt | Layout::Nn => self.sizes.iter().filter(|&&size| size > 0).count(),
+            Layout::Tn | Layout::Tt => self.sizes.len(),
+        };
+        let elements = m * k + touched as f64 * n * k + m * n;
+        Work { flops: Some(2.0 * m * n * k), bytes: Some(elements * self.config.dtype.size() as f64) }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let [least, largest] =
+            [self.sizes.iter().min(), self.sizes.iter().max()].map(|size| size.copied().unwrap_or(0));
+        let mean = self.config.max_rows as f64 / self.sizes.len() as f64;
+        vec![(
+            "group rows",
+            format!("least {least}, mean {}, largest {largest}", (mean * 100.0).round() / 100.0),
+        )]
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        self.arrange(Offsets::Packed)?.expected().evaluate().map(drop)
+    }
+
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let packed = self.arrange(Offsets::Packed)?.load(context, None)?;
+        // The padded copy is made only if that variant runs, and is timed in place.
+        let (aligned, padded) = (self.arrange(Offsets::Aligned)?, OnceLock::new());
+        Ok(Box::new(move |context, variant| {
+            let schedule = variant.parse()?;
+            let loaded = match (schedule, packed.config.layout) {
+                (Schedule::Padded, Layout::Nt | Layout::Nn) => {
+                    padded.get_or_init(|| aligned.load(context, Some(&packed.b))).clone()?
+                }
+                _ => packed.clone(),
+            };
+            let gemm = GroupedGemm::new(context, &Config { schedule, ..loaded.config.clone() })?;
+            let (plan, outputs) = (gemm.plan().clone(), vec![(loaded.c.clone(), loaded.expected.clone())]);
+            Ok(Trial::new(&plan, outputs, move || {
+                let Loaded { a, b, sizes, offsets, c, .. } = &loaded;
+                gemm.call(&Tensors { a, b, sizes, offsets: offsets.as_ref(), c })
+            }))
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Distribution::{Skewed, Uniform};
+
+    #[test]
+    fn distributions_follow_their_definition() {
+        assert_eq!(Uniform.sizes(11, 3), [3, 3, 5]);
+        assert_eq!(Skewed.sizes(103, 10), [46, 41, 2, 2, 2, 2, 2, 2, 2, 2]);
+        assert_eq!(Skewed.sizes(3, 6), [3, 0, 0, 0, 0, 0]);
+        assert_eq!(Skewed.sizes(8, 1), [8]);
+    }
+}

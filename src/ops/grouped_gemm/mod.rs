@@ -1,0 +1,108 @@
+//! Grouped GEMM: one product for each expert of a mixture, over the rows that it owns.
+//!
+//! Group `e` owns `sizes[e]` rows from `offsets[e]`. Both stay on the GPU.
+//!
+//! ```
+//! use wgsparse::grouped_gemm::{Config, GroupedGemm, Tensors};
+//! use wgsparse::{Context, ContextOptions, DType, HostTensor};
+//!
+//! let context = Context::new(&ContextOptions::with_software_fallback())?;
+//! let upload = |shape: &[usize], values: &[f32]| context.upload(&HostTensor::from_f32(DType::Bf16, shape, values)?);
+//! let a = upload(&[3, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+//! let b = upload(&[2, 1, 2], &[1.0, 1.0, 10.0, 0.0])?;
+//! let sizes = context.upload(&HostTensor::from_i32(&[2], &[2, 1])?)?;
+//! let c = context.zeros(DType::Bf16, &[3, 1])?;
+//!
+//! // At most 3 rows in 2 groups, with N = 1 and K = 2.
+//! let gemm = GroupedGemm::new(&context, &Config::new(DType::Bf16, 3, 2, 1, 2))?;
+//! let tensors = Tensors { a: &a, b: &b, sizes: &sizes, offsets: None, c: &c };
+//! context.submit(|encoder| gemm.record(encoder, &tensors))?;
+//! assert_eq!(context.download(&c)?.to_f32(), [3.0, 7.0, 50.0]);
+//! # Ok::<(), wgsparse::Error>(())
+//! ```
+
+mod config;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+pub use config::{Config, Layout, Offsets, Schedule};
+pub(crate) use config::{SLAB_ROWS, host_spans};
+
+use super::{check_rows, operator};
+use crate::gpu::{Call, Planner};
+use crate::{Context, DType, Error, Plan, Result, Tensor};
+use rows::RowProducts;
+use weights::WeightProducts;
+
+/// The tensors of one call. [`Layout`] gives the shapes of `a`, `b` and `c`.
+#[derive(Clone, Copy, Debug)]
+pub struct Tensors<'a> {
+    /// The grouped rows.
+    pub a: &'a Tensor,
+    /// The weights, or for [`Layout::Tn`] and [`Layout::Tt`] the second set of grouped rows.
+    pub b: &'a Tensor,
+    /// `[E]`, i32: the rows of each group. Values that leave `0..M` are clamped.
+    pub sizes: &'a Tensor,
+    /// `[E]`, i32: each group's first row, ascending and without overlap. Given unless [`Offsets::Packed`].
+    pub offsets: Option<&'a Tensor>,
+    /// The output. Rows of no group are zero, and so is the matrix of an empty group.
+    pub c: &'a Tensor,
+}
+
+/// A planned grouped GEMM.
+pub struct GroupedGemm {
+    context: Context,
+    config: Config,
+    plan: Plan,
+    kernels: Kernels,
+}
+
+enum Kernels {
+    Rows(Box<RowProducts>),
+    Weights(Box<WeightProducts>),
+}
+
+operator!(GroupedGemm, Config);
+
+impl GroupedGemm {
+    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+        planner.placement("sizes", DType::I32, &[config.groups])?;
+        let kernels = match config.layout {
+            Layout::Nt | Layout::Nn => Kernels::Rows(Box::new(RowProducts::plan(planner, config)?)),
+            Layout::Tn | Layout::Tt => Kernels::Weights(Box::new(WeightProducts::plan(planner, config)?)),
+        };
+        Ok(Self { context: planner.context().clone(), config: config.clone(), plan: planner.plan(), kernels })
+    }
+
+    /// Records one call.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
+        self.call(tensors)?.record(encoder)
+    }
+
+    pub(crate) fn call(&self, tensors: &Tensors) -> Result<Call> {
+        let config = &self.config;
+        let rows = tensors.a.rows();
+        check_rows("a", rows, config.max_rows)?;
+        let [a_shape, b_shape, c_shape] = config.shapes(rows);
+        let mut call = Call::new(&self.context);
+        call.input("a", tensors.a, config.dtype, &a_shape)?;
+        call.input("b", tensors.b, config.dtype, &b_shape)?;
+        call.input("sizes", tensors.sizes, DType::I32, &[config.groups])?;
+        match (tensors.offsets, config.offsets) {
+            (None, Offsets::Packed) => {}
+            (Some(_), Offsets::Packed) => {
+                return Err(Error::tensor("offsets", "is given, but the plan is for packed groups"));
+            }
+            (None, _) => return Err(Error::tensor("offsets", "is missing, but the plan expects it")),
+            (Some(offsets), _) => call.input("offsets", offsets, DType::I32, &[config.groups])?,
+        }
+        call.output("c", tensors.c, config.dtype, &c_shape)?;
+        match &self.kernels {
+            Kernels::Rows(kernels) => kernels.add(&mut call, config, tensors)?,
+            Kernels::Weights(kernels) => kernels.add(&mut call, config, tensors)?,
+        }
+        Ok(call)
+    }
+}

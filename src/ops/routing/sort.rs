@@ -1,0 +1,72 @@
+//! A stable counting sort of (token, group) pairs by group.
+
+use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
+use crate::ops::groups::Spans;
+use crate::{DType, Result, Tensor};
+
+/// The pairs that one workgroup counts, as in `shaders/routing/pairs.wgsl`.
+const BLOCK: usize = 256;
+
+pub(crate) struct Sort {
+    count: Kernel,
+    total: Kernel,
+    place: Kernel,
+    counts: Scratch,
+    ranks: Scratch,
+    sizes: Scratch,
+    /// Each group's rows in `order`.
+    pub spans: Spans,
+    /// The pair at each sorted row.
+    pub order: Scratch,
+}
+
+impl Sort {
+    /// The bytes of the largest scratch tensor for each pair.
+    pub fn bytes_per_pair(groups: usize) -> usize {
+        (4 * groups.next_multiple_of(4)).div_ceil(BLOCK).max(4)
+    }
+
+    pub fn plan(planner: &mut Planner, max_pairs: usize, groups: usize) -> Result<Self> {
+        let mut kernel = |name, path| planner.kernel(Shader::new(name, path).dtype(DType::F32));
+        let (count, total) =
+            (kernel("count pairs", "routing/count.wgsl")?, kernel("total counts", "routing/total.wgsl")?);
+        Ok(Self {
+            count,
+            total,
+            spans: Spans::plan(planner, groups, false, 0)?,
+            place: planner.kernel(Shader::new("place pairs", "routing/place.wgsl").dtype(DType::F32))?,
+            counts: planner.scratch("counts", DType::I32, &[max_pairs.div_ceil(BLOCK), groups])?,
+            ranks: planner.scratch("ranks", DType::I32, &[max_pairs])?,
+            sizes: planner.scratch("sizes", DType::I32, &[groups])?,
+            order: planner.scratch("order", DType::I32, &[max_pairs])?,
+        })
+    }
+
+    /// Sorts the pairs of `indices` `[tokens, k]`. `load` gets each group's count, added to it if the flag is set.
+    pub fn add(&self, call: &mut Call, indices: &Tensor, load: Option<(&Tensor, bool)>) -> Result<()> {
+        let (pairs, groups) = (indices.rows() * indices.cols(), self.spans.groups);
+        let blocks = pairs.div_ceil(BLOCK);
+        let over_pairs = |call: &mut Call, kernel: &Kernel| {
+            call.launch(kernel, blocks)
+                .bind("indices", indices)
+                .bind("counts", &self.counts)
+                .bind("ranks", &self.ranks)
+                .bind("spans", &self.spans.table)
+                .bind("order", &self.order)
+                .param("pairs", pairs)
+                .param("groups", groups)
+                .param("k", indices.cols())
+                .add()
+        };
+        over_pairs(call, &self.count)?;
+        let (tally, continues) = load.unwrap_or((&self.sizes, false));
+        let launch = call
+            .launch(&self.total, groups)
+            .bind("counts", &self.counts)
+            .bind("sizes", &self.sizes)
+            .bind("tally", tally);
+        launch.param("blocks", blocks).param("continues", continues).add()?;
+        self.spans.add(call, &self.sizes, None, pairs, 0)?;
+        over_pairs(call, &self.place)
+    }
+}

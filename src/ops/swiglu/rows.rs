@@ -1,0 +1,134 @@
+//! The rows that the SwiGLU products run over: sorted pairs, or in the dense block just the tokens.
+
+use std::ops::Range;
+
+use super::Shape;
+use crate::gpu::{Call, Kernel, Launch, Planner, Shader};
+use crate::ops::gemm::{Operands, Problem, Product};
+use crate::ops::groups::TileMap;
+use crate::ops::routing::Sort;
+use crate::{Result, Tensor};
+
+pub(super) struct Rows {
+    pub shape: Shape,
+    pub max_rows: usize,
+    /// The columns of `w_down`, or of its padded copy, from one group to the next.
+    group_cols: usize,
+    pub sort: Option<Sort>,
+    /// One for each tile height in use.
+    tile_maps: Vec<TileMap>,
+}
+
+impl Rows {
+    pub fn plan(planner: &mut Planner, shape: Shape, chunk_tokens: usize, group_cols: usize) -> Result<Self> {
+        let max_rows = chunk_tokens * shape.rows_per_token();
+        let sort = (shape.choices > 0).then(|| Sort::plan(planner, max_rows, shape.groups)).transpose()?;
+        Ok(Self { shape, max_rows, group_cols, sort, tile_maps: Vec::new() })
+    }
+
+    /// The tables that a routed kernel binds besides its tensors.
+    pub fn table_bindings(&self) -> usize {
+        if self.sort.is_some() { 2 } else { 0 }
+    }
+
+    pub fn shader(&self, name: &'static str, path: &'static str) -> Shader {
+        Shader::new(name, path).with("choices", self.shape.choices)
+    }
+
+    /// The name of a kernel's tuning class.
+    pub fn class(&self, kernel: &str) -> String {
+        format!("{} {kernel}", if self.sort.is_some() { "routed" } else { "dense" })
+    }
+
+    /// Plans a product that gives `cols` results a row, each a sum of `depth` terms.
+    pub fn plan_product(
+        &mut self,
+        planner: &mut Planner,
+        shader: Shader,
+        operands: Operands,
+        [cols, depth]: [usize; 2],
+    ) -> Result<Product> {
+        let groups = self.shape.groups.min(self.max_rows).max(1);
+        let mut problem = Problem::new([self.max_rows.div_ceil(groups), cols, depth], groups);
+        // Where groups fill many tiles, the few short ones are not worth a second loop.
+        if self.sort.is_some() && problem.rows <= 1024 {
+            problem = problem.ragged_to(0);
+        }
+        let product = Product::plan(planner, self.class(shader.name()), shader, operands, problem)?;
+        product.check_depth(planner, depth * (1 + usize::from(operands.two_depths)))?;
+        if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
+            self.tile_maps.push(TileMap::plan(
+                planner,
+                &sort.spans,
+                self.max_rows,
+                product.tiling.rows,
+                true,
+            )?);
+        }
+        Ok(product)
+    }
+
+    fn tile_map(&self, product: &Product) -> Option<&TileMap> {
+        self.tile_maps.iter().find(|map| map.tile_rows == product.tiling.rows)
+    }
+
+    /// Sorts a chunk's pairs, and lists the tiles of `products`. The dense block has nothing to do.
+    pub fn add_routing(
+        &self,
+        call: &mut Call,
+        indices: Option<&Tensor>,
+        load: Option<(&Tensor, bool)>,
+        products: [&Product; 2],
+    ) -> Result<()> {
+        let (Some(sort), Some(indices)) = (&self.sort, indices) else {
+            return Ok(());
+        };
+        sort.add(call, indices, load)?;
+        let mut used = self
+            .tile_maps
+            .iter()
+            .filter(|map| products.iter().any(|product| product.tiling.rows == map.tile_rows));
+        used.try_for_each(|map| map.add(call, &sort.spans, indices.rows() * indices.cols()))
+    }
+
+    /// Starts a dispatch of a product from `plan_product`, over the rows of `tokens` tokens in `groups`.
+    pub fn launch_product<'a>(
+        &'a self,
+        call: &'a mut Call,
+        product: &'a Product,
+        tokens: usize,
+        cols: usize,
+        groups: Range<usize>,
+    ) -> Launch<'a> {
+        let rows = tokens * self.shape.rows_per_token();
+        let tile_map = self.tile_map(product);
+        let workgroups =
+            tile_map.map_or(product.tiles(rows, cols), |map| map.slots(rows) * product.col_tiles(cols));
+        self.launch(call, &product.kernel, workgroups, rows)
+            .bind_optional("tiles", tile_map.map(|map| &*map.tiles))
+            .param("first_group", groups.start)
+            .param("end_group", groups.end)
+    }
+
+    /// Starts a dispatch of any kernel that includes `rows.wgsl`. Later parameters override these.
+    pub fn launch<'a>(
+        &'a self,
+        call: &'a mut Call,
+        kernel: &'a Kernel,
+        workgroups: usize,
+        rows: usize,
+    ) -> Launch<'a> {
+        call.launch(kernel, workgroups)
+            .bind_optional("order", self.sort.as_ref().map(|sort| &*sort.order))
+            .param("rows", rows)
+            .param("d", self.shape.d)
+            .param("width", self.shape.width)
+            .param("padded_width", self.shape.padded_width())
+            .param("first_group", 0u32)
+            .param("end_group", self.shape.groups)
+            .param("group_rows", self.shape.width)
+            .param("group_cols", self.group_cols)
+            .param("saves", false)
+            .param("slice_rows", 0u32)
+    }
+}

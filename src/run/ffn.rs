@@ -1,0 +1,113 @@
+//! `wgsparse run sparse-ffn` and `dense-ffn`.
+
+use super::{Operation, Outputs};
+use crate::ffn::{Balance, DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig, check_indices};
+use crate::files::Inputs;
+use crate::reference::swiglu::Block;
+use crate::reference::{self, top_k};
+use crate::resident::ffn::{Resident, Routing};
+use crate::shape::Shaped;
+use crate::{Context, DType, HostTensor, Result};
+
+#[derive(clap::Args)]
+pub struct SparseFlags {
+    /// The neurons in a group: any divisor of F
+    #[arg(long, default_value_t = 32, value_name = "G")]
+    group_size: usize,
+    /// The groups that each token uses [default: 8, or the columns of `indices`]
+    #[arg(long, value_name = "K")]
+    active_groups: Option<usize>,
+    /// The gate rows that score a group; at most G are used
+    #[arg(long, default_value_t = 8, value_name = "S")]
+    samples_per_group: usize,
+    /// Also write bias_next = bias + RATE * sign(mean load - load)
+    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+    balance_rate: Option<f32>,
+}
+
+#[derive(clap::Args)]
+pub struct DenseFlags {}
+
+/// The float inputs, checked against each other, and `dy`.
+fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>)> {
+    let block = super::read_block(inputs)?;
+    let ([tokens, d], [f, _]) = (block.x.dims("x", "[T, D]")?, block.w_gate.dims("w_gate", "[F, D]")?);
+    let dtype = block.x.dtype();
+    block.w_gate.require("w_gate", dtype, &[f, d])?;
+    block.w_up.require("w_up", dtype, &[f, d])?;
+    block.w_down.require("w_down", dtype, &[d, f])?;
+    let dy = inputs.optional_float("dy")?;
+    dy.iter().try_for_each(|dy| dy.require("dy", dtype, &[tokens, d]))?;
+    Ok((block, dy))
+}
+
+impl Operation for DenseFlags {
+    fn input_names(&self) -> &'static [&'static str] {
+        &["x", "w_gate", "w_up", "w_down", "dy"]
+    }
+
+    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+        let (block, dy) = read_floats(inputs)?;
+        let Some(context) = context else {
+            return Outputs::evaluate(&reference::ffn::dense(&block, dy.as_ref())?);
+        };
+        let config =
+            DenseFfnConfig::new(block.x.dtype(), block.x.rows(), block.x.cols(), block.w_gate.rows());
+        let ffn = DenseFfn::new(context, &DenseFfnConfig { backward: dy.is_some(), ..config })?;
+        let resident = Resident::new(context, &block, dy.as_ref())?;
+        let activations = resident.activations(context, ffn.activations_shape(block.x.rows()))?;
+        context.submit(|encoder| resident.dense_call(&ffn, activations.as_ref())?.record(encoder))?;
+        Outputs::download(context, ffn.plan(), &resident.outputs())
+    }
+}
+
+impl Operation for SparseFlags {
+    fn input_names(&self) -> &'static [&'static str] {
+        &["x", "w_gate", "w_up", "w_down", "bias", "indices", "dy"]
+    }
+
+    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+        let (block, dy) = read_floats(inputs)?;
+        let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);
+        let tokens = block.x.rows();
+        let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), block.w_gate.rows());
+        let given_k =
+            given.as_ref().map(|indices| indices.dims::<2>("indices", "[T, k]")).transpose()?.map(|[_, k]| k);
+        let k = self.active_groups.or(given_k).unwrap_or(defaults.active_groups);
+        let config = SparseFfnConfig {
+            group_size: self.group_size,
+            active_groups: k,
+            samples_per_group: self.samples_per_group,
+            backward: dy.is_some(),
+            ..defaults
+        };
+        config.validate()?;
+        self.balance_rate.into_iter().try_for_each(Balance::check_rate)?;
+        bias.iter().try_for_each(|bias| bias.require("bias", DType::F32, &[config.groups()]))?;
+        if let Some(indices) = &given {
+            indices.require("indices", DType::I32, &[tokens, k])?;
+            check_indices(&indices.to_i32(), k, config.groups())?;
+        }
+
+        let Some(context) = context else {
+            let select = || top_k::choose(tokens, k, reference::ffn::scorer(&config, &block, bias.as_ref()));
+            let indices = given.as_ref().map_or_else(select, HostTensor::to_i32);
+            let mut expected = reference::ffn::sparse(&config, &block, &indices, dy.as_ref())?;
+            expected.extend(reference::ffn::balancing(&config, &indices, bias.as_ref(), self.balance_rate));
+            let mut outputs = Outputs::evaluate(&expected)?;
+            outputs.tensors.push(("indices", HostTensor::from_i32(&[tokens, k], &indices)?));
+            return Ok(outputs);
+        };
+        let ffn = SparseFfn::new(context, &config)?;
+        let resident = Resident::new(context, &block, dy.as_ref())?;
+        let routing = Routing::new(context, &config, bias.as_ref(), given.as_ref(), self.balance_rate)?;
+        let activations = resident.activations(context, ffn.activations_shape(tokens))?;
+        context
+            .submit(|encoder| resident.sparse_call(&ffn, &routing, activations.as_ref())?.record(encoder))?;
+        Outputs::download(
+            context,
+            ffn.plan(),
+            &[resident.outputs(), routing.outputs(), vec![("indices", &routing.indices)]].concat(),
+        )
+    }
+}

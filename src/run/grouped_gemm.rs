@@ -1,0 +1,72 @@
+//! `wgsparse run grouped-gemm`.
+
+use super::{Operation, Outputs, upload};
+use crate::files::Inputs;
+use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule, Tensors, host_spans};
+use crate::shape::Shaped;
+use crate::{Context, DType, HostTensor, Result, reference};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The product that each group takes
+    #[arg(long, default_value = "nt", value_name = "nt|nn|tn|tt")]
+    layout: Layout,
+    /// How nt and nn walk their tiles
+    #[arg(long, default_value = "auto", value_name = "auto|padded|nopad|persistent")]
+    schedule: Schedule,
+}
+
+impl Flags {
+    fn config(&self, a: &HostTensor, b: &HostTensor, groups: usize) -> Result<Config> {
+        let (m, n, k) = match self.layout {
+            Layout::Nt => (a.dims::<2>("a", "[M, K]")?[0], b.dims::<3>("b", "[E, N, K]")?[1], a.cols()),
+            Layout::Nn => (a.dims::<2>("a", "[M, K]")?[0], b.dims::<3>("b", "[E, K, N]")?[2], a.cols()),
+            Layout::Tn => (a.dims::<2>("a", "[M, N]")?[0], a.cols(), b.dims::<2>("b", "[M, K]")?[1]),
+            Layout::Tt => (a.dims::<2>("a", "[M, N]")?[0], a.cols(), b.dims::<2>("b", "[K, M]")?[0]),
+        };
+        // With weights, they say how many groups there are, and `sizes` is what disagrees.
+        let groups = if b.shape().len() == 3 { b.shape()[0] } else { groups };
+        let config = Config {
+            layout: self.layout,
+            schedule: self.schedule,
+            ..Config::new(a.dtype(), m, groups, n, k)
+        };
+        b.require("b", config.dtype, &config.shapes(m)[1])?;
+        Ok(config)
+    }
+}
+
+impl Operation for Flags {
+    fn input_names(&self) -> &'static [&'static str] {
+        &["a", "b", "sizes", "offsets"]
+    }
+
+    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+        let (a, b) = (inputs.float("a")?, inputs.float("b")?);
+        let (sizes, offsets) = (inputs.index("sizes")?, inputs.optional_index("offsets")?);
+        let mut config = self.config(&a, &b, sizes.dims::<1>("sizes", "[E]")?[0])?;
+        sizes.require("sizes", DType::I32, &[config.groups])?;
+        offsets.iter().try_for_each(|offsets| offsets.require("offsets", DType::I32, &[config.groups]))?;
+        let spans =
+            host_spans(&sizes.to_i32(), offsets.as_ref().map(HostTensor::to_i32).as_deref(), a.rows())?;
+        let Some(context) = context else {
+            return Outputs::evaluate(&[reference::grouped_gemm::product(&config, &a, &b, &spans)]);
+        };
+
+        if offsets.is_some() {
+            let aligned = spans.iter().all(|span| span.start.is_multiple_of(SLAB_ROWS));
+            config.offsets = if aligned { Offsets::Aligned } else { Offsets::Given };
+        }
+        let gemm = GroupedGemm::new(context, &config)?;
+        let offsets = offsets.map(|offsets| upload(context, "offsets", &offsets)).transpose()?;
+        let tensors = Tensors {
+            c: &context.zeros(config.dtype, &config.shapes(a.rows())[2])?,
+            a: &upload(context, "a", &a)?,
+            b: &upload(context, "b", &b)?,
+            sizes: &upload(context, "sizes", &sizes)?,
+            offsets: offsets.as_ref(),
+        };
+        context.submit(|encoder| gemm.record(encoder, &tensors))?;
+        Outputs::download(context, gemm.plan(), &[("c", tensors.c)])
+    }
+}
