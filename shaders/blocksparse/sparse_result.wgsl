@@ -1,26 +1,34 @@
 // sdd: c = op(a)·op(b) at the stored blocks.
 //
-// a and b are [Z, H, rows, columns], and c is [Z, nnz, BLOCK, BLOCK]. A workgroup owns a patch: a few neighbouring
+// a and b are [Z, H, rows, columns], and c is [Z, nnz, block, block]. A workgroup owns a patch: a few neighbouring
 // block rows by a few of the block columns that they store, gathered from anywhere. A tile smaller than a block
-// owns part of one. When `split`, it sums one slice of k into `partials`, [slices, Z, nnz, BLOCK, BLOCK] in f32.
+// owns part of one. When `split`, it sums one slice of k into `partials`, [slices, Z, nnz, block, block] in f32.
 
-const BLOCK = {{ block }}u;
-const PATCH_ROWS = max(TILE_ROWS / BLOCK, 1u);
-const PATCH_COLS = max(TILE_COLS / BLOCK, 1u);
-const PARTS_DOWN = max(BLOCK / TILE_ROWS, 1u);
-const PARTS_ACROSS = max(BLOCK / TILE_COLS, 1u);
 const HEADER_WORDS = 4u;
-const PATCH_WORDS = HEADER_WORDS + PATCH_COLS + PATCH_ROWS * PATCH_COLS;
 const NOT_STORED = 0xffffffffu;
 
-struct Params { batch: u32, heads: u32, stored: u32, patches: u32, m: u32, n: u32, k: u32, slice_depth: u32 }
+struct Params {
+    block_bits: u32,
+    batch: u32,
+    heads: u32,
+    stored: u32,
+    patches: u32,
+    m: u32,
+    n: u32,
+    k: u32,
+    slice_depth: u32,
+}
 @group(0) @binding(0) var<uniform> params: Params;
+#include "blocksparse/block.wgsl"
 // Each patch: head, first block row, block rows, block columns; those columns; and each block's number in storage.
 {{ input("patches", "u32") }}
 {{ input("a") }}
 {{ input("b") }}
 #set result = "partials" if split else "c"
 {{ output(result, "vec4<f32>" if split else "vec4<u32>") }}
+
+fn patch_rows() -> u32 { return max(block_of(TILE_ROWS), 1u); }
+fn patch_cols() -> u32 { return max(block_of(TILE_COLS), 1u); }
 
 struct Tile {
     rows: u32,
@@ -45,7 +53,9 @@ fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.matrix_index * pa
 fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
-fn column_of(tile: Tile, line: u32) -> u32 { return load_patches(tile.columns + line / BLOCK) * BLOCK + tile.col + line % BLOCK; }
+fn column_of(tile: Tile, line: u32) -> u32 {
+    return block_start(load_patches(tile.columns + block_of(line))) + tile.col + within_block(line);
+}
 
 #if operands.right_transposed
 fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.matrix_index * params.k + tile.first_k) + column_of(tile, line) / PER_CHUNK; }
@@ -59,10 +69,10 @@ fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
 fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
-    let entry = load_patches(tile.columns + (1u + row / BLOCK) * PATCH_COLS + col / BLOCK);
+    let entry = load_patches(tile.columns + (1u + block_of(row)) * patch_cols() + block_of(col));
     if entry == NOT_STORED { return; }
-    let address = {{ result }}_row((tile.blocks_before + entry) * BLOCK + (tile.row + row) % BLOCK);
-    write_{{ result }}(address, tile.col + col % BLOCK, BLOCK, values);
+    let address = {{ result }}_row(block_start(tile.blocks_before + entry) + within_block(tile.row + row));
+    write_{{ result }}(address + (tile.col + within_block(col)) / {{ "4u" if split else "PER_CHUNK" }}, 0u, 8u, values);
 }
 
 #include "gemm/multiply.wgsl"
@@ -71,22 +81,24 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 fn main(invocation: Invocation) {
     let index = group_index(invocation.group);
     if index >= group_count() { return; }
+    let parts_across = max(block_side() / TILE_COLS, 1u);
+    let parts = max(block_side() / TILE_ROWS, 1u) * parts_across;
     // Slices come last: the patches of one slice share its part of a and b in the cache.
-    let part = index % (PARTS_DOWN * PARTS_ACROSS);
-    let number = index / (PARTS_DOWN * PARTS_ACROSS);
-    let header = number % params.patches * PATCH_WORDS;
+    let part = index % parts;
+    let number = index / parts;
+    let header = number % params.patches * (HEADER_WORDS + (1u + patch_rows()) * patch_cols());
     let result_index = number / params.patches;
     let first_k = result_index / params.batch * params.slice_depth;
     let tile = Tile(
-        min(TILE_ROWS, load_patches(header + 2u) * BLOCK),
-        min(TILE_COLS, load_patches(header + 3u) * BLOCK),
+        min(TILE_ROWS, block_start(load_patches(header + 2u))),
+        min(TILE_COLS, block_start(load_patches(header + 3u))),
         min(params.slice_depth, params.k - first_k),
         result_index % params.batch * params.heads + load_patches(header),
         first_k,
         header + HEADER_WORDS,
         result_index * params.stored,
-        load_patches(header + 1u) * BLOCK + part / PARTS_ACROSS * TILE_ROWS,
-        part % PARTS_ACROSS * TILE_COLS,
+        block_start(load_patches(header + 1u)) + part / parts_across * TILE_ROWS,
+        part % parts_across * TILE_COLS,
     );
     multiply(tile, invocation);
 }

@@ -36,24 +36,24 @@ fn main(invocation: Invocation) {
     #endfor
 
     var sums = Values();
+    var col = thread % LANES * 8u;
+    #if unrolled
     // Most units lie within one row, and then read it once.
-    if rows_0.x == rows_1.w {
-        for (var col = thread % LANES * 8u; col < params.k; col += LANES * 8u) {
-            let left = fetch_a(a_row(rows_0.x), col);
-            sums += Values(
-                #for i in range(8)
-                dot_values(left, fetch_b(b_row(columns_{{ i // 4 }}[{{ i % 4 }}]), col)),
-                #endfor
-            );
-        }
-    } else {
-        for (var col = thread % LANES * 8u; col < params.k; col += LANES * 8u) {
-            sums += Values(
-                #for i in range(8)
-                dot_values(fetch_a(a_row(rows_{{ i // 4 }}[{{ i % 4 }}]), col), fetch_b(b_row(columns_{{ i // 4 }}[{{ i % 4 }}]), col)),
-                #endfor
-            );
-        }
+    for (; rows_0.x == rows_1.w && col < params.k; col += LANES * 8u) {
+        let left = fetch_a(a_row(rows_0.x), col);
+        sums += Values(
+            #for i in range(8)
+            dot_values(left, fetch_b(b_row(columns_{{ i // 4 }}[{{ i % 4 }}]), col)),
+            #endfor
+        );
+    }
+    #endif
+    for (; col < params.k; col += LANES * 8u) {
+        sums += Values(
+            #for i in range(8)
+            dot_values(fetch_a(a_row(rows_{{ i // 4 }}[{{ i % 4 }}]), col), fetch_b(b_row(columns_{{ i // 4 }}[{{ i % 4 }}]), col)),
+            #endfor
+        );
     }
     let results = Values(team_low(sums[0], thread), team_high(sums[1], thread));
     if thread % LANES == 0u && team_index(invocation) < params.teams {

@@ -39,12 +39,14 @@ fn main(invocation: Invocation) {
 
     var sums = Values();
     var place = segment.x;
+    #if unrolled
     // Four loads are in flight at a time.
     for (; place + 4u <= end; place += 4u) {
         #for i in range(4)
         sums += term(z, place + {{ i }}u, col);
         #endfor
     }
+    #endif
     for (; place < end; place++) { sums += term(z, place, col); }
 
     #if split

@@ -6,6 +6,7 @@ mod expected;
 pub mod ffn;
 pub mod gelu_sparse;
 pub mod grouped_gemm;
+mod memo;
 pub mod moe;
 pub mod sigma_schedule;
 mod sparse_product;

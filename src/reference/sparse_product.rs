@@ -1,8 +1,10 @@
 //! Products in which one of the three matrices is block-sparse or CSR, and their gradients.
 
 use rayon::prelude::*;
-use std::sync::{Arc, OnceLock};
+use std::borrow::Cow;
+use std::sync::Arc;
 
+use super::memo::Memo;
 use super::{Bound, Exact, Expected, dot};
 use crate::blocksparse::{MatmulConfig, Mode};
 use crate::csr::Pattern;
@@ -19,6 +21,7 @@ struct Operand {
 }
 
 /// The stored elements of a row, with their columns if that is not all of them.
+#[derive(Clone)]
 struct Row {
     values: Vec<f64>,
     columns: Option<Vec<usize>>,
@@ -27,7 +30,7 @@ struct Row {
 /// An operand's rows, each read when it is first needed.
 struct Rows {
     operand: Operand,
-    known: Vec<OnceLock<Row>>,
+    known: Memo<Row>,
 }
 
 /// `c = a·b`, for each matrix of the batch.
@@ -77,14 +80,13 @@ impl Operand {
 }
 
 impl Rows {
-    fn new(operand: Operand, needed: bool) -> Self {
+    fn new(operand: Operand) -> Self {
         let [matrices, rows, _] = operand.extent();
-        let count = if needed { matrices * rows } else { 0 };
-        Self { operand, known: std::iter::repeat_with(OnceLock::new).take(count).collect() }
+        Self { operand, known: Memo::new(matrices.saturating_mul(rows)) }
     }
 
-    fn get(&self, matrix: usize, row: usize) -> &Row {
-        self.known[matrix * self.operand.extent()[1] + row].get_or_init(|| self.operand.row(matrix, row))
+    fn get(&self, matrix: usize, row: usize) -> Cow<'_, Row> {
+        self.known.get(matrix * self.operand.extent()[1] + row, || self.operand.row(matrix, row))
     }
 }
 
@@ -143,15 +145,15 @@ impl SparseProduct {
 
     pub fn result(&self, name: &'static str) -> Expected {
         let (dtype, [_, m, k]) = (self.a.tensor.dtype(), self.a.extent());
-        let needed = !self.c_shape.contains(&0);
-        let (left, right) = (Rows::new(self.a.clone(), needed), Rows::new(self.b.transpose(), needed));
+
+        let (left, right) = (Rows::new(self.a.clone()), Rows::new(self.b.transpose()));
         let (sparsity, width) = (self.c_sparsity.clone(), rows_and_cols(&self.c_shape).1);
         let element = move |row: usize, col: usize| {
             let [matrix, i, j] = match &sparsity {
                 Some(sparsity) => sparsity.locate(row * width + col).0,
                 None => [row / m, row % m, col],
             };
-            row_product(dtype, left.get(matrix, i), right.get(matrix, j))
+            row_product(dtype, &left.get(matrix, i), &right.get(matrix, j))
         };
         Expected::new(name, dtype, &self.c_shape, Bound::Single, k, each_element(element))
     }

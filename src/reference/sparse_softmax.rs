@@ -1,7 +1,8 @@
 //! Softmax over the stored entries of a block-sparse or CSR matrix, and its gradients.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::memo::Memo;
 use super::sparse_product::each_element;
 use super::{Bound, Exact, Expected, dot};
 use crate::HostTensor;
@@ -138,11 +139,10 @@ impl SparseSoftmax {
         of_row: impl Fn(&Self, &[Entry]) -> Vec<Exact> + Send + Sync + 'static,
     ) -> Expected {
         let (softmax, height) = (self.clone(), self.sparsity.extent()[0]);
-        let rows = if self.a.len() == 0 { 0 } else { self.a.shape()[0] * self.sparsity.heads * height };
-        let known: Vec<OnceLock<Vec<Exact>>> = vec![OnceLock::new(); rows];
+        let known = Memo::new(self.a.shape()[0].saturating_mul(self.sparsity.heads * height));
         let element = move |row: usize, col: usize| {
             let ([matrix, m, _], place) = softmax.sparsity.locate(row * softmax.a.cols() + col);
-            known[matrix * height + m].get_or_init(|| of_row(&softmax, &softmax.row(matrix, m)))[place]
+            known.get(matrix * height + m, || of_row(&softmax, &softmax.row(matrix, m)))[place]
         };
         Expected::new(name, self.a.dtype(), self.a.shape(), bound, ELEMENT_TERMS, each_element(element))
     }

@@ -47,20 +47,21 @@ named_choices!(Shape, "layout", { Diagonal => "diagonal", Random => "random", Ba
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (sizes, blocks): (&[usize], &[usize]) = match preset {
         Preset::Check => (&[192], &[16, 64]),
-        Preset::Quick => (&[128, 256], &[16, 32, 64]),
+        Preset::Quick => (&[256], &[16, 32, 64]),
         Preset::Full => (&[128, 512, 1024, 2048, 4096], &[16, 32, 64]),
     };
     let (layouts, dtypes): (&[Shape], &[DType]) = match preset {
-        Preset::Check => (&[Shape::Random, Shape::Causal], &DType::FLOATS),
+        Preset::Check => (&[Shape::Random], &DType::FLOATS),
         _ => (&[Shape::Diagonal, Shape::Random], &[DType::F16, DType::F32]),
     };
+    let densities: &[f64] = if preset == Preset::Check { &[0.3] } else { &[] };
     vec![
         Dimension::new("op", Op::ALL),
         Dimension::new("layout", layouts),
         Dimension::new("dtype", dtypes),
         Dimension::new("block", blocks),
         Dimension::new("size", sizes),
-        Dimension::optional("density"),
+        Dimension::new("density", densities),
     ]
 }
 

@@ -96,18 +96,24 @@ impl DenseResult {
             work.depth
         );
         let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
-        let [part, strip, tile_depth] = default_tile(work, on_matrices);
-        // Compilation is most of a software driver's time, so every problem shares one small tile.
-        let tile =
-            if planner.capabilities().software { [part.min(32), 32, 16] } else { [part, strip, tile_depth] };
+        let (tile, others) = match planner.capabilities().software {
+            // Compilation is most of a software driver's time, so every problem shares one small tile.
+            true if on_matrices => ([16, 16, 16], vec![[block.min(32), 32, 16]]),
+            true => ([16, 32, 8], vec![[block.min(32), 32, 16]]),
+            false => {
+                let tile = default_tile(work, on_matrices);
+                (tile, other_tiles(work, tile))
+            }
+        };
         let orient = |[part, strip, depth]: [usize; 3]| {
             if sparse_left { [part, strip, depth] } else { [strip, part, depth] }
         };
-        let others = other_tiles(work, tile).into_iter().map(orient);
+        let others = others.into_iter().map(orient);
         let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), others)?;
         let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
         let product = Product::with_tiling(planner, shader, operands, tiling)?;
-        product.check_depth(planner, lines.longest() * block + listed * tiling.depth)?;
+        let longest = lines.longest() * block;
+        planner.check_loops(longest / tiling.depth + listed + 2, format_args!("a sum of {longest} terms"))?;
 
         let [part, strip, _] = orient([tiling.rows, tiling.cols, tiling.depth]);
         let strips = config.size.div_ceil(strip);
@@ -147,6 +153,7 @@ impl DenseResult {
             .bind("a", a)
             .bind("b", b)
             .bind("c", c)
+            .param("block_bits", config.layout.block().ilog2())
             .param("heads", config.layout.sparsity.heads)
             .param("stored", config.layout.stored_blocks())
             .param("lines", self.head_lines)

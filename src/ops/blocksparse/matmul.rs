@@ -237,7 +237,7 @@ impl Step {
         let (roles, sparse) = ([left.0, right.0, result], config.sparse_role());
         let path =
             if result == sparse { "blocksparse/sparse_result.wgsl" } else { "blocksparse/dense_result.wgsl" };
-        let mut shader = Shader::new(name, path).with("block", config.layout.block());
+        let mut shader = Shader::new(name, path);
         let names = ["a", "b", "c"];
         for (slot, role) in names.into_iter().zip(roles) {
             shader = shader.spanning(slot, planner.pieces(names[role], &config.shapes()[role])?);

@@ -5,13 +5,14 @@ use std::ops::Range;
 use super::MatmulConfig;
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::ops::gemm::{Operands, Product, Tiling, coarse};
+use crate::ops::team::Team;
 use crate::sparsity::Sparsity;
 use crate::{DType, Result, Tensor};
 
 const SIDES: [usize; 4] = [16, 32, 64, 128];
 const NOT_STORED: u32 = u32::MAX;
-/// About the workgroups that a large GPU runs at once.
-const DEVICE_WORKGROUPS: usize = 528;
+/// About the subgroups of a product that a large GPU runs at once.
+const DEVICE_SUBGROUPS: usize = 2112;
 /// A shorter slice of the sum does not repay the dispatch that joins the slices.
 const LEAST_SLICE: usize = 256;
 const MOST_SLICES: usize = 64;
@@ -89,6 +90,8 @@ fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize;
         .filter(|&rows| rows <= tallest)
         .flat_map(|rows| sides.clone().map(move |cols| [rows, cols]))
         .collect();
+    // A smaller tile leaves most of a subgroup idle.
+    shapes.retain(|[rows, cols]| rows * cols >= 32 * 32);
     shapes.sort_by_cached_key(|&shape| {
         let (patch, parts) = cover(block, shape);
         count_patches(sparsity, patch) * parts * tile_cost(shape, on_matrices)
@@ -103,8 +106,8 @@ fn cover(block: usize, tile: [usize; 2]) -> ([usize; 2], usize) {
 }
 
 /// The built-in number of slices of the sum: what fills the device once.
-fn default_slices(tiles: usize, k: usize) -> usize {
-    (DEVICE_WORKGROUPS / tiles.max(1)).min(k / LEAST_SLICE).clamp(1, MOST_SLICES)
+fn default_slices(subgroups: usize, k: usize) -> usize {
+    (DEVICE_SUBGROUPS / subgroups.max(1)).min(k / LEAST_SLICE).clamp(1, MOST_SLICES)
 }
 
 impl SparseResult {
@@ -118,23 +121,25 @@ impl SparseResult {
         let (blocks, length) = (coarse(config.batch * sparsity.stored()), coarse(sparsity.by_row.typical()));
         let class =
             format!("blocksparse sdd {} {blocks}x{block}x{} row={length}", operands.orientation(), coarse(k));
+        let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
         let tiles = match planner.capabilities().software {
             // Compilation is most of a software driver's time, so every problem shares one small tile.
-            true => vec![[32, 32, 16], [16, 64, 16]],
-            false => {
-                ranked_tiles(sparsity, coarse(k), planner.capabilities().fragment_for(config.dtype).is_ok())
-            }
+            true if on_matrices => vec![[16, 16, 16], [32, 32, 16]],
+            true => vec![[32, 32, 8], [16, 32, 8]],
+            false => ranked_tiles(sparsity, coarse(k), on_matrices),
         };
         let tiling = Tiling::choose_among(planner, &class, operands, tiles[0], tiles)?;
         let (patch, parts) = cover(block, [tiling.rows, tiling.cols]);
         let patch_count = count_patches(sparsity, patch);
         let tiles = config.batch * patch_count * parts;
 
+        let lanes = if on_matrices { 1 } else { Team::SUBGROUP_LANES };
+        let subgroups = tiles * (tiling.grid[0] * tiling.grid[1]).div_ceil(lanes);
         let worthwhile = |&slices: &usize| {
-            slices == 1 || (slices * tiles <= 8 * DEVICE_WORKGROUPS && slices * tiling.depth <= k)
+            slices == 1 || (slices * subgroups <= 8 * DEVICE_SUBGROUPS && slices * tiling.depth <= k)
         };
         let candidates = [1, 2, 3, 4, 6, 8, 12, 16, 32].into_iter().filter(worthwhile);
-        let slices = planner.choose(format!("{class} slices"), default_slices(tiles, k), candidates);
+        let slices = planner.choose(format!("{class} slices"), default_slices(subgroups, k), candidates);
         let slice_depth = k.div_ceil(slices).next_multiple_of(tiling.depth).max(1);
         let slices = k.div_ceil(slice_depth).max(1);
 
@@ -171,6 +176,7 @@ impl SparseResult {
             .bind("b", b)
             .bind("c", c)
             .bind_optional("partials", self.join.as_ref().map(|(_, partials)| &**partials))
+            .param("block_bits", config.layout.block().ilog2())
             .param("batch", batch)
             .param("heads", heads)
             .param("stored", config.layout.stored_blocks())

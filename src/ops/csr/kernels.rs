@@ -53,6 +53,11 @@ pub(super) struct Pieces {
     of_columns: usize,
 }
 
+/// Compilation is most of a software driver's time, so it gets only the general loops.
+fn unrolls(planner: &Planner) -> bool {
+    !planner.capabilities().software
+}
+
 /// `values = a·bᵀ` at the stored entries.
 pub(super) struct SampledProduct {
     kernel: Kernel,
@@ -68,9 +73,10 @@ impl SampledProduct {
         let few = sizes.batch * sizes.pattern.nnz() / UNIT * Team::MOST_LANES <= DEVICE_THREADS;
         let team =
             Team::covering(units.div_ceil(2), if few { Team::MOST_LANES } else { Team::SUBGROUP_LANES });
-        planner.check_loops(units.div_ceil(team.lanes) + 2, format_args!("K = {}", sizes.k))?;
+        planner.check_loops(units.div_ceil(team.lanes) + 3, format_args!("K = {}", sizes.k))?;
         let shader = Shader::new(name, "csr/sddmm.wgsl")
             .with("team", team)
+            .with("unrolled", unrolls(planner))
             .with("ragged", !sizes.k.is_multiple_of(UNIT))
             .spanning("a", pieces.of_rows)
             .spanning("b", pieces.of_columns)
@@ -151,6 +157,7 @@ impl SparseProduct {
 
         let shader = Shader::new(name, "csr/spmm.wgsl")
             .with("team", team)
+            .with("unrolled", unrolls(planner))
             .with("ragged", !k.is_multiple_of(UNIT))
             .with("transposed", transposed)
             .with("split", partials.is_some())

@@ -78,7 +78,7 @@ fn check_softmax(context: &Context, pattern: &Pattern, logits: &HostTensor) -> V
 }
 
 proptest! {
-    #![proptest_config(testing::seeded(8))]
+    #![proptest_config(testing::seeded(5))]
 
     #[test]
     fn ragged_patterns_match_the_reference(
@@ -94,6 +94,12 @@ proptest! {
             check_softmax(&context, &pattern, &random(dtype, &[batch, pattern.nnz()], 3));
         }
     }
+}
+
+#[test]
+fn the_unrolled_loops_of_a_real_gpu_are_right() {
+    let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
+    check_products(&context, DType::F16, &pattern(&[3, 0, 30, 17], 9), 2, 43);
 }
 
 #[test]

@@ -64,7 +64,10 @@ impl Tiling {
     ) -> Result<Self> {
         let problem = problem.coarse();
         let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
-        let built_in = rules.fitted(rules.preferred_tile())?;
+        let built_in = match rules.capabilities.software {
+            true => rules.for_software(32),
+            false => rules.fitted(rules.preferred_tile())?,
+        };
         let candidates = rules.neighbours(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
         Ok(planner.choose(class, built_in, candidates))
@@ -81,7 +84,8 @@ impl Tiling {
         let problem = Problem::new(preferred, 1);
         let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
         let built_in = rules.fitted(preferred)?;
-        let mut candidates: Vec<_> = rules.arrangements(preferred).take(3).collect();
+        let mut candidates: Vec<_> =
+            rules.arrangements(preferred).take(if rules.capabilities.software { 1 } else { 3 }).collect();
         candidates.extend(others.into_iter().filter_map(|tile| rules.arrangements(tile).next()));
         Ok(planner.choose(class, built_in, candidates))
     }
@@ -112,6 +116,16 @@ impl Rules<'_> {
                 (false, false) if depth > 8 => depth /= 2,
                 (false, false) => return Err(Error::Unsupported("no tile fits this device's limits".into())),
             }
+        }
+    }
+
+    /// Compiling is most of a software driver's time, and grows with the loads and stores of a thread.
+    /// So every problem shares one small tile that is spread over many threads.
+    fn for_software(&self, cols: usize) -> Tiling {
+        match self.fragment() {
+            Some(side) => Tiling::matrix(side, [2 * side, cols, 2 * side], [2, cols / side]),
+            None if self.operands.left_transposed => Tiling::fma([32, cols, 8], 4),
+            None => Tiling::fma([16, cols, 8], 2),
         }
     }
 

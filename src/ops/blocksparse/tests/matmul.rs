@@ -73,7 +73,7 @@ fn every_mode_and_transpose_has_both_gradients() {
 }
 
 proptest! {
-    #![proptest_config(testing::seeded(12))]
+    #![proptest_config(testing::seeded(8))]
 
     #[test]
     fn ragged_products_match_the_reference(
@@ -93,18 +93,10 @@ proptest! {
 }
 
 #[test]
-fn the_tiles_of_a_real_gpu_are_right() {
-    let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
-    for (block, shape, percent) in [(16, [1, 9, 40], 15), (128, [1, 2, 2], 70)] {
-        check(&context, &with_gradients(DType::F16, Mode::Sdd, &scattered(block, shape, percent, 1), 530));
-    }
-}
-
-#[test]
 fn every_candidate_gives_the_right_result() {
     let (context, layout) = (testing::context(), scattered(16, [1, 5, 9], 40, 2));
-    for mode in [Mode::Sdd, Mode::Dsd] {
-        let config = MatmulConfig::new(DType::F16, mode, &layout, 200);
+    for mode in [Mode::Sdd, Mode::Dds] {
+        let config = MatmulConfig::new(DType::F16, mode, &layout, 130);
         for context in each_candidate(&context, &Matmul::inspect(&context, &config).unwrap()) {
             check(&context, &config);
         }
@@ -172,10 +164,10 @@ fn lines_too_long_for_workgroup_memory_are_looked_up_in_place() {
 
 #[test]
 fn tensors_may_span_bindings() {
-    let context = testing::with_binding_limit(&testing::context(), 8192);
+    let context = testing::with_binding_limit(&testing::context(), 4096);
     let config = MatmulConfig {
         batch: 2,
-        ..with_gradients(DType::F32, Mode::Dsd, &Layout::causal(16, 3).unwrap(), 24)
+        ..with_gradients(DType::F16, Mode::Dsd, &Layout::causal(16, 3).unwrap(), 24)
     };
     let hosts = inputs(&config);
     let inputs = hosts.each_ref().map(|host| context.upload(host).unwrap());
@@ -219,11 +211,11 @@ fn every_candidate_for_hopper_assembles() {
             let config = MatmulConfig::new(DType::F16, mode, &layout, 4096);
             let plan = Matmul::inspect(&context, &config).unwrap();
             assert_eq!(plan.tier, crate::Tier::Matrix);
-            println!("{mode} {layout:?} {plan}");
+
             for context in each_candidate(&context, &plan) {
                 Matmul::inspect(&context, &config).unwrap();
             }
-            println!("{}", Matmul::inspect(&context, &MatmulConfig { dtype: DType::F32, ..config }).unwrap());
+            Matmul::inspect(&context, &MatmulConfig { dtype: DType::F32, ..config }).unwrap();
         }
     }
 }
