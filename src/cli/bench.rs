@@ -177,3 +177,61 @@ fn conclude(runner: &Runner, stop: Option<Failure>) -> Outcome {
     }
     stopped
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::bench::suite::{Case, Dimension, Prepare, Trial, Work};
+    use crate::cli::{Arguments, Command};
+    use crate::dense::{Config, Dense, Tensors};
+    use crate::{DType, reference, testing};
+
+    /// A square product whose kernel transposes `b` when it should not. That is harmless only at size 1.
+    struct Transposing(usize);
+
+    impl Case for Transposing {
+        fn work(&self, _: &str) -> Work {
+            Work::default()
+        }
+
+        fn run_reference(&self) -> Result<()> {
+            unreachable!("the test has an adapter")
+        }
+
+        fn load(&self, context: &Context) -> Result<Prepare> {
+            let source = testing::random(DType::F32, &[self.0; 2], 0);
+            let config = Config { trans_b: true, ..Config::new(DType::F32, self.0, self.0, self.0) };
+            let (a, c) = (context.upload(&source)?, context.zeros(DType::F32, source.shape())?);
+            Ok(Box::new(move |context, _| {
+                let (dense, a, c) = (Dense::new(context, &config)?, a.clone(), c.clone());
+                let outputs = vec![(c.clone(), reference::dense::product(&source, &source, false, false))];
+                Ok(Trial::new(&dense.plan().clone(), outputs, move || dense.call(&Tensors { a: &a, b: &a, c: &c })))
+            }))
+        }
+    }
+
+    const WRONG: &[Suite] = &[Suite {
+        name: "wrong",
+        mode: Mode::Hot,
+        variants: &["transposing"],
+        dimensions: |_| vec![Dimension::new("size", &[1, 9, 10])],
+        case: |dimensions, _| Ok(Box::new(Transposing(dimensions.size("size")?))),
+    }];
+
+    #[test]
+    fn a_wrong_kernel_ends_in_exit_2_with_no_timing() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("results.json");
+        let words = ["wgsparse", "bench", "--no-tuning", "--samples=2", "--json", path.to_str().unwrap()];
+        let Arguments { command: Command::Bench(arguments), device } = Arguments::parse_from(words) else {
+            unreachable!()
+        };
+        assert_eq!(bench(&arguments, &device, WRONG).unwrap() as u8, 2);
+        let rows = store::load(&path).unwrap().rows;
+        let outcomes: Vec<_> = rows.iter().map(|row| (row.status, row.timing.is_some())).collect();
+        assert_eq!(outcomes, [(Status::Ok, false), (Status::Wrong, false)]);
+        assert!(rows[1].reason.as_ref().unwrap().contains("[0, 0]"), "{:?}", rows[1].reason);
+    }
+}

@@ -20,6 +20,8 @@ mod vulkan;
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod translation_tests;
 
 pub(crate) use adapter::{describe_driver, list_adapters};
 pub(crate) use call::{Call, Launch};

@@ -134,7 +134,7 @@ impl Shader {
     }
 }
 
-/// The paths of the shaders that have an entry point.
+/// Every template.
 #[cfg(test)]
 pub(super) fn all_files() -> impl Iterator<Item = &'static include_dir::File<'static>> {
     FILES.dirs().flat_map(Dir::files)

@@ -215,6 +215,7 @@ impl Tensor {
     }
 
     /// The same rows under other leading dimensions.
+    #[cfg(test)]
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
         assert_eq!(rows_and_cols(shape), (self.rows(), self.cols()), "a reshape keeps rows and columns");
         Tensor { shape: shape.to_vec(), ..self.clone() }

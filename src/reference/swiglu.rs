@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use super::{Bound, Exact, Expected, dot, tile_edges};
-use crate::HostTensor;
+use crate::{DType, HostTensor, Result};
 
 /// A token costs as much as all its neurons, so only the edges of the largest tiles are sampled.
 const TOKEN_TILE: usize = 128;
@@ -21,6 +21,23 @@ pub struct Block {
     pub w_gate: HostTensor,
     pub w_up: HostTensor,
     pub w_down: HostTensor,
+}
+
+impl Block {
+    /// Normal tokens, and weights that keep each product's results near unit size.
+    pub fn random(dtype: DType, [x, up, down]: [&[usize]; 3], seeds: [u32; 4]) -> Result<Self> {
+        Ok(Self {
+            x: HostTensor::random(dtype, x, seeds[0], 1.0)?,
+            w_gate: random_weights(dtype, up, seeds[1])?,
+            w_up: random_weights(dtype, up, seeds[2])?,
+            w_down: random_weights(dtype, down, seeds[3])?,
+        })
+    }
+}
+
+pub fn random_weights(dtype: DType, shape: &[usize], seed: u32) -> Result<HostTensor> {
+    let input_width = shape.last().copied().unwrap_or(1).max(1);
+    HostTensor::random(dtype, shape, seed, 1.0 / (input_width as f32).sqrt())
 }
 
 /// A token's groups, each with the factor on its result.
@@ -150,7 +167,7 @@ impl Routed {
     }
 
     /// `dx`, `dw_gate`, `dw_up` and `dw_down` of an FFN.
-    pub fn gradients(&self, dy: &HostTensor) -> crate::Result<[Expected; 4]> {
+    pub fn gradients(&self, dy: &HostTensor) -> Result<[Expected; 4]> {
         let dx = self.by_token("dx", [self.block.x.clone(), dy.clone()], |neuron, _, [x, dy], sums| {
             let [da, du, _] = neuron.gradients(x, dy);
             sums.add(da, &neuron.gate);
@@ -195,7 +212,7 @@ struct WeightGradients {
 }
 
 impl WeightGradients {
-    fn new(routed: &Routed, dy: &HostTensor) -> crate::Result<Self> {
+    fn new(routed: &Routed, dy: &HostTensor) -> Result<Self> {
         let mut choosers = BTreeMap::<_, Vec<_>>::new();
         for token in 0..dy.rows() {
             (routed.choices)(token)

@@ -30,7 +30,7 @@ fn borrow([gate, up, down]: &[Tensor; 3]) -> Weights<'_> {
 }
 
 impl Resident {
-    pub fn new(mut memory: impl Memory, block: &Block, dy: Option<&HostTensor>) -> Result<Self> {
+    pub fn new(memory: &mut impl Memory, block: &Block, dy: Option<&HostTensor>) -> Result<Self> {
         let Block { x, w_gate, w_up, w_down } = block;
         let weights =
             [memory.input("w_gate", w_gate)?, memory.input("w_up", w_up)?, memory.input("w_down", w_down)?];
@@ -52,7 +52,7 @@ impl Resident {
     }
 
     /// The tensor between the two passes, if there is a backward pass.
-    pub fn activations(&self, mut memory: impl Memory, shape: [usize; 2]) -> Result<Option<Tensor>> {
+    pub fn activations(&self, memory: &mut impl Memory, shape: [usize; 2]) -> Result<Option<Tensor>> {
         self.gradients.as_ref().map(|_| memory.output("activations", self.x.dtype(), &shape)).transpose()
     }
 
@@ -124,7 +124,7 @@ pub struct Routing {
 
 impl Routing {
     pub fn new(
-        mut memory: impl Memory,
+        memory: &mut impl Memory,
         config: &SparseFfnConfig,
         bias: Option<&HostTensor>,
         given: Option<&HostTensor>,

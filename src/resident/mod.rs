@@ -31,7 +31,7 @@ fn naming(name: &str, error: Error) -> Error {
 }
 
 #[cfg(test)]
-impl Memory for &mut crate::testing::Guards {
+impl Memory for crate::testing::Guards {
     fn input(&mut self, _: &str, source: &HostTensor) -> Result<Tensor> {
         Ok(crate::testing::Guards::input(self, source))
     }

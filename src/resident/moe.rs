@@ -14,7 +14,7 @@ pub struct Resident {
 
 impl Resident {
     pub fn new(
-        mut memory: impl Memory,
+        memory: &mut impl Memory,
         config: &Config,
         block: &Block,
         w_router: &HostTensor,

@@ -48,14 +48,14 @@ impl Operation for DenseFlags {
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (block, dy) = read_floats(inputs)?;
-        let Some(context) = context else {
+        let Some(mut context) = context else {
             return Outputs::evaluate(&reference::ffn::dense(&block, dy.as_ref())?);
         };
         let config =
             DenseFfnConfig::new(block.x.dtype(), block.x.rows(), block.x.cols(), block.w_gate.rows());
         let ffn = DenseFfn::new(context, &DenseFfnConfig { backward: dy.is_some(), ..config })?;
-        let resident = Resident::new(context, &block, dy.as_ref())?;
-        let activations = resident.activations(context, ffn.activations_shape(block.x.rows()))?;
+        let resident = Resident::new(&mut context, &block, dy.as_ref())?;
+        let activations = resident.activations(&mut context, ffn.activations_shape(block.x.rows()))?;
         context.submit(|encoder| resident.dense_call(&ffn, activations.as_ref())?.record(encoder))?;
         Outputs::download(context, ffn.plan(), &resident.outputs())
     }
@@ -89,7 +89,7 @@ impl Operation for SparseFlags {
             check_indices(&indices.to_i32(), k, config.groups())?;
         }
 
-        let Some(context) = context else {
+        let Some(mut context) = context else {
             let select = || top_k::choose(tokens, k, reference::ffn::scorer(&config, &block, bias.as_ref()));
             let indices = given.as_ref().map_or_else(select, HostTensor::to_i32);
             let mut expected = reference::ffn::sparse(&config, &block, &indices, dy.as_ref())?;
@@ -99,9 +99,9 @@ impl Operation for SparseFlags {
             return Ok(outputs);
         };
         let ffn = SparseFfn::new(context, &config)?;
-        let resident = Resident::new(context, &block, dy.as_ref())?;
-        let routing = Routing::new(context, &config, bias.as_ref(), given.as_ref(), self.balance_rate)?;
-        let activations = resident.activations(context, ffn.activations_shape(tokens))?;
+        let resident = Resident::new(&mut context, &block, dy.as_ref())?;
+        let routing = Routing::new(&mut context, &config, bias.as_ref(), given.as_ref(), self.balance_rate)?;
+        let activations = resident.activations(&mut context, ffn.activations_shape(tokens))?;
         context
             .submit(|encoder| resident.sparse_call(&ffn, &routing, activations.as_ref())?.record(encoder))?;
         Outputs::download(

@@ -3,6 +3,7 @@
 use super::{Operation, Outputs, upload};
 use crate::files::Inputs;
 use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule, Tensors, host_spans};
+use crate::resident::Memory;
 use crate::shape::Shaped;
 use crate::{Context, DType, HostTensor, Result, reference};
 
@@ -49,7 +50,7 @@ impl Operation for Flags {
         offsets.iter().try_for_each(|offsets| offsets.require("offsets", DType::I32, &[config.groups]))?;
         let spans =
             host_spans(&sizes.to_i32(), offsets.as_ref().map(HostTensor::to_i32).as_deref(), a.rows())?;
-        let Some(context) = context else {
+        let Some(mut context) = context else {
             return Outputs::evaluate(&[reference::grouped_gemm::product(&config, &a, &b, &spans)]);
         };
 
@@ -60,7 +61,7 @@ impl Operation for Flags {
         let gemm = GroupedGemm::new(context, &config)?;
         let offsets = offsets.map(|offsets| upload(context, "offsets", &offsets)).transpose()?;
         let tensors = Tensors {
-            c: &context.zeros(config.dtype, &config.shapes(a.rows())[2])?,
+            c: &context.output("c", config.dtype, &config.shapes(a.rows())[2])?,
             a: &upload(context, "a", &a)?,
             b: &upload(context, "b", &b)?,
             sizes: &upload(context, "sizes", &sizes)?,

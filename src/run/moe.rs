@@ -39,7 +39,7 @@ impl Operation for Flags {
         };
         config.validate()?;
 
-        let Some(context) = context else {
+        let Some(mut context) = context else {
             let layer = Layer::new(&config, &block, &w_router);
             let indices = layer.choose();
             let mut outputs = Outputs::evaluate(&[layer.y(&indices)])?;
@@ -47,7 +47,7 @@ impl Operation for Flags {
             return Ok(outputs);
         };
         let moe = Moe::new(context, &config)?;
-        let resident = Resident::new(context, &config, &block, &w_router)?;
+        let resident = Resident::new(&mut context, &config, &block, &w_router)?;
         let tensors = resident.tensors();
         context.submit(|encoder| moe.record(encoder, &tensors))?;
         Outputs::download(context, moe.plan(), &[("y", tensors.y), ("indices", tensors.indices)])

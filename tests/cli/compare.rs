@@ -27,7 +27,7 @@ pub fn write_results(sandbox: &Sandbox, file: &str, device: &str, times: &[(u32,
 }
 
 fn old_and_slower() -> Sandbox {
-    let sandbox = Sandbox::without_drivers();
+    let sandbox = Sandbox::new().without_drivers();
     write_results(&sandbox, "old.json", "Card", &[(8, 1.0), (16, 2.0), (32, 4.0)]);
     write_results(&sandbox, "new.json", "Card", &[(8, 1.0), (16, 3.0)]);
     sandbox

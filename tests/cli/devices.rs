@@ -22,7 +22,7 @@ fn the_first_adapter_is_the_one_that_index_zero_opens() {
 #[test]
 #[cfg(target_os = "linux")]
 fn without_drivers_it_succeeds_and_says_why() {
-    let listing = Sandbox::without_drivers().exits(0, "devices").stdout;
+    let listing = Sandbox::new().without_drivers().exits(0, "devices").stdout;
     for part in ["No adapter was found", "VK_DRIVER_FILES names /nonexistent.json", "unset VK_DRIVER_FILES"] {
         assert!(listing.contains(part), "{listing}");
     }

@@ -1,10 +1,15 @@
 //! Tests of the `wgsparse` command, as one binary so that it links once.
 
+mod bench;
 mod blocksparse;
 mod compare;
 mod csr;
 mod devices;
+mod ffn;
 mod gelu_sparse;
+mod grouped_gemm;
+mod moe;
 mod report;
 mod sigma_schedule;
 mod support;
+mod tune;

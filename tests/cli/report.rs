@@ -6,7 +6,7 @@ use crate::compare::write_results;
 use crate::support::Sandbox;
 
 fn two_devices() -> Sandbox {
-    let sandbox = Sandbox::without_drivers();
+    let sandbox = Sandbox::new().without_drivers();
     write_results(&sandbox, "a.json", "First card", &[(8, 1.0), (16, 2.0), (32, 4.0)]);
     write_results(&sandbox, "b.json", "<img src=x>", &[(8, 2.0), (16, 4.0)]);
     sandbox

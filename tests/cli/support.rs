@@ -30,10 +30,10 @@ impl Sandbox {
         Self { directory: tempfile::tempdir().unwrap(), variables: Vec::new() }
     }
 
-    /// One in which no Vulkan or OpenGL driver is found.
-    pub fn without_drivers() -> Self {
+    /// From now on, no Vulkan or OpenGL driver is found.
+    pub fn without_drivers(self) -> Self {
         let names = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "__EGL_VENDOR_LIBRARY_FILENAMES"];
-        Self { variables: names.map(|name| (name, "/nonexistent.json")).into(), ..Self::new() }
+        Self { variables: names.map(|name| (name, "/nonexistent.json")).into(), ..self }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -110,6 +110,10 @@ impl Sandbox {
 
 pub fn random(dtype: DType, shape: &[usize], seed: u32) -> HostTensor {
     HostTensor::random(dtype, shape, seed, 1.0).unwrap()
+}
+
+pub fn indices(values: &[i32]) -> HostTensor {
+    HostTensor::from_i32(&[values.len()], values).unwrap()
 }
 
 /// ‖a − b‖ / ‖b‖, for tensors of one type and shape.

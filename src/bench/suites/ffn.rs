@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::routed::{LastChoice, random_block};
+use super::routed::LastChoice;
 use crate::bench::results::Mode;
 use crate::bench::suite::{
     Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
@@ -75,10 +75,10 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
         ..SparseFfnConfig::new(dtype, tokens, d, f)
     };
     config.validate()?;
-    let [block_seed, dy_seed] = super::seeds(seed);
+    let [block_seeds @ .., dy_seed] = super::seeds::<5>(seed);
     Ok(Box::new(Workload {
         skew: dimensions.get("routing")?,
-        block: random_block(dtype, [&[tokens, d], &[f, d], &[d, f]], block_seed)?,
+        block: Block::random(dtype, [&[tokens, d], &[f, d], &[d, f]], block_seeds)?,
         dy: config.backward.then(|| HostTensor::random(dtype, &[tokens, d], dy_seed, 1.0)).transpose()?,
         config,
     }))
@@ -139,11 +139,11 @@ impl Case for Workload {
             .try_for_each(|output| output.evaluate().map(drop))
     }
 
-    fn load(&self, context: &Context) -> Result<Prepare> {
-        let resident = Resident::new(context, &self.block, self.dy.as_ref())?;
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let resident = Resident::new(&mut context, &self.block, self.dy.as_ref())?;
         let bias = self.bias()?;
         let loaded = Arc::new(Loaded {
-            routing: Routing::new(context, &self.config, bias.as_ref(), None, None)?,
+            routing: Routing::new(&mut context, &self.config, bias.as_ref(), None, None)?,
             workload: self.clone(),
             resident,
             bias,
@@ -171,13 +171,13 @@ fn owned(outputs: &[(&str, &Tensor)]) -> Vec<Tensor> {
 }
 
 impl Loaded {
-    fn dense_trial(self: Arc<Self>, context: &Context) -> Result<Trial> {
+    fn dense_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
         let SparseFfnConfig { dtype, max_tokens, d, f, backward, .. } = self.workload.config;
         let ffn = DenseFfn::new(
             context,
             &DenseFfnConfig { backward, ..DenseFfnConfig::new(dtype, max_tokens, d, f) },
         )?;
-        let activations = self.resident.activations(context, ffn.activations_shape(max_tokens))?;
+        let activations = self.resident.activations(&mut context, ffn.activations_shape(max_tokens))?;
         let (plan, outputs, resident) =
             (ffn.plan().clone(), owned(&self.resident.outputs()), self.resident.clone());
         Ok(Trial {
@@ -193,10 +193,10 @@ impl Loaded {
         })
     }
 
-    fn sparse_trial(self: Arc<Self>, context: &Context) -> Result<Trial> {
+    fn sparse_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
         let ffn = SparseFfn::new(context, &self.workload.config)?;
         let activations =
-            self.resident.activations(context, ffn.activations_shape(self.workload.config.max_tokens))?;
+            self.resident.activations(&mut context, ffn.activations_shape(self.workload.config.max_tokens))?;
         let (plan, this) = (ffn.plan().clone(), Arc::clone(&self));
         Ok(Trial {
             plan: Some(plan),
@@ -239,7 +239,7 @@ mod tests {
     #[test]
     fn skewed_routing_sends_four_fifths_of_the_choices_to_a_fifth_of_the_groups() {
         let config = SparseFfnConfig::new(DType::F32, 1000, 64, 4096);
-        let block = random_block(DType::F32, [&[1000, 64], &[4096, 64], &[64, 4096]], 0).unwrap();
+        let block = Block::random(DType::F32, [&[1000, 64], &[4096, 64], &[64, 4096]], [0, 1, 2, 3]).unwrap();
         let workload =
             Workload { config: config.clone(), skew: Skew::Skewed, block: block.clone(), dy: None };
         let chosen = top_k::choose(

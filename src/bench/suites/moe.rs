@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use super::routed::{LastChoice, random_block, random_weights};
+use super::routed::LastChoice;
 use crate::bench::results::Mode;
 use crate::bench::suite::{
     Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
 };
 use crate::moe::{Config, Moe};
 use crate::reference::moe::Layer;
-use crate::reference::swiglu::Block;
+use crate::reference::swiglu::{Block, random_weights};
 use crate::resident::moe::Resident;
 use crate::{Context, DType, HostTensor, Result};
 
@@ -45,9 +45,9 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (d, i) = (dimensions.size("d")?, dimensions.size("intermediate")?);
     let config = Config { top_k: dimensions.size("top-k")?, ..Config::new(dtype, tokens, experts, d, i) };
     config.validate()?;
-    let [block_seed, router_seed] = super::seeds(seed);
+    let [block_seeds @ .., router_seed] = super::seeds::<5>(seed);
     Ok(Box::new(Workload {
-        block: random_block(dtype, [&[tokens, d], &[experts, i, d], &[experts, d, i]], block_seed)?,
+        block: Block::random(dtype, [&[tokens, d], &[experts, i, d], &[experts, d, i]], block_seeds)?,
         w_router: random_weights(dtype, &[experts, d], router_seed)?,
         config,
         experts_used: OnceLock::new(),
@@ -82,8 +82,8 @@ impl Case for Workload {
         layer.y(&layer.choose()).evaluate().map(drop)
     }
 
-    fn load(&self, context: &Context) -> Result<Prepare> {
-        let resident = Resident::new(context, &self.config, &self.block, &self.w_router)?;
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let resident = Resident::new(&mut context, &self.config, &self.block, &self.w_router)?;
         let (config, judge) = (self.config.clone(), Arc::new((self.layer(), LastChoice::default())));
         Ok(Box::new(move |context, _| {
             let moe = Moe::new(context, &config)?;

@@ -1,1 +1,204 @@
+use proptest::prelude::*;
 
+use super::*;
+use crate::reference::swiglu::Block;
+use crate::reference::{self, Expected, top_k};
+use crate::resident::Memory;
+use crate::resident::ffn::{Resident, Routing};
+use crate::testing::{self, Guards, assert_error, assert_matches, random};
+use crate::{Context, DType, HostTensor, Tensor, Tier};
+
+const RATE: f32 = 0.25;
+
+fn training(dtype: DType, [tokens, d]: [usize; 2], [groups, group_size, k]: [usize; 3]) -> SparseFfnConfig {
+    let config = SparseFfnConfig::new(dtype, tokens, d, groups * group_size);
+    SparseFfnConfig { group_size, active_groups: k, backward: true, ..config }
+}
+
+/// The tensors of a forward and a backward call.
+struct Inputs {
+    config: SparseFfnConfig,
+    block: Block,
+    dy: HostTensor,
+    bias: Option<HostTensor>,
+    given: Option<HostTensor>,
+}
+
+impl Inputs {
+    fn new(config: SparseFfnConfig) -> Self {
+        let SparseFfnConfig { dtype, max_tokens, d, f, .. } = config;
+        let block = Block::random(dtype, [&[max_tokens, d], &[f, d], &[d, f]], [1, 2, 3, 4]).unwrap();
+        Self { block, dy: random(dtype, &[max_tokens, d], 5), bias: None, given: None, config }
+    }
+
+    fn biased(self, bias: &[f32]) -> Self {
+        Self { bias: Some(HostTensor::from_f32(DType::F32, &[bias.len()], bias).unwrap()), ..self }
+    }
+
+    fn choosing(self, indices: &[i32]) -> Self {
+        let shape = [self.config.max_tokens, self.config.active_groups];
+        Self { given: Some(HostTensor::from_i32(&shape, indices).unwrap()), ..self }
+    }
+
+    /// Gives the indices, and the other outputs in the order of `expected`.
+    fn run(&self, context: &Context, memory: &mut impl Memory) -> (Vec<i32>, Vec<Tensor>) {
+        let Self { config, block, dy, bias, given } = self;
+        let ffn = SparseFfn::new(context, config).unwrap();
+        let resident = Resident::new(memory, block, Some(dy)).unwrap();
+        let routing = Routing::new(memory, config, bias.as_ref(), given.as_ref(), Some(RATE)).unwrap();
+        let activations = resident.activations(memory, ffn.activations_shape(config.max_tokens)).unwrap();
+        let call = resident.sparse_call(&ffn, &routing, activations.as_ref()).unwrap();
+        context.submit(|encoder| call.record(encoder)).unwrap();
+        let outputs = resident.outputs().into_iter().chain(routing.outputs());
+        let indices = context.download(&routing.indices).unwrap().to_i32();
+        (indices, outputs.map(|(_, tensor)| tensor.clone()).collect())
+    }
+
+    fn expected(&self, indices: &[i32]) -> Vec<Expected> {
+        let floats = reference::ffn::sparse(&self.config, &self.block, indices, Some(&self.dy)).unwrap();
+        [floats, reference::ffn::balancing(&self.config, indices, self.bias.as_ref(), Some(RATE))].concat()
+    }
+
+    fn check_in(&self, context: &Context, memory: &mut impl Memory) -> (Vec<i32>, Vec<Tensor>) {
+        let (indices, outputs) = self.run(context, memory);
+        if self.given.is_none() {
+            let scorer = reference::ffn::scorer(&self.config, &self.block, self.bias.as_ref());
+            top_k::verify(&indices, self.config.active_groups, self.config.groups(), scorer).unwrap();
+        }
+        let expected = self.expected(&indices);
+        assert_eq!(outputs.len(), expected.len());
+        outputs.iter().zip(&expected).for_each(|(output, expected)| assert_matches(context, output, expected));
+        (indices, outputs)
+    }
+
+    fn check(&self, context: &Context) -> (Vec<i32>, Vec<Tensor>) {
+        let mut guards = Guards::new(context);
+        let results = self.check_in(context, &mut guards);
+        guards.assert_intact();
+        results
+    }
+
+    fn check_dense(&self, context: &Context) {
+        let SparseFfnConfig { dtype, max_tokens, d, f, .. } = self.config;
+        // Planned for more tokens than the call has.
+        let config = DenseFfnConfig { backward: true, ..DenseFfnConfig::new(dtype, max_tokens + 9, d, f) };
+        let ffn = DenseFfn::new(context, &config).unwrap();
+        let mut guards = Guards::new(context);
+        let resident = Resident::new(&mut guards, &self.block, Some(&self.dy)).unwrap();
+        let activations = resident.activations(&mut guards, ffn.activations_shape(max_tokens)).unwrap();
+        context.submit(|encoder| resident.dense_call(&ffn, activations.as_ref())?.record(encoder)).unwrap();
+        let expected = reference::ffn::dense(&self.block, Some(&self.dy)).unwrap();
+        for ((_, output), expected) in resident.outputs().into_iter().zip(&expected) {
+            assert_matches(context, output, expected);
+        }
+        guards.assert_intact();
+    }
+}
+
+proptest! {
+    #![proptest_config(testing::seeded(8))]
+
+    #[test]
+    fn ragged_blocks_match(
+        sizes in [1..90usize, 1..50usize],
+        (groups, group_size) in (3..12usize, prop::sample::select(&[1usize, 5, 8, 19, 40][..])),
+    ) {
+        // Each tier keeps one type and k, so that the cases share their pipelines.
+        let [best, portable] = testing::contexts();
+        for (context, dtype) in [(best, DType::F16), (portable, DType::F32)] {
+            let bias: Vec<f32> = (0..groups).map(|group| group as f32 / 16.0).collect();
+            let inputs = Inputs::new(training(dtype, sizes, [groups, group_size, 3])).biased(&bias);
+            inputs.check(&context);
+            inputs.check_dense(&context);
+        }
+    }
+}
+
+#[test]
+fn any_size_may_be_zero() {
+    for (sizes, groups) in [([0, 8], [4, 8, 3]), ([5, 0], [4, 8, 3]), ([5, 8], [4, 8, 0]), ([5, 8], [0, 8, 0])] {
+        let inputs = Inputs::new(training(DType::F16, sizes, groups));
+        inputs.check(&testing::context());
+        inputs.check_dense(&testing::context());
+    }
+}
+
+#[test]
+fn all_tokens_in_the_same_groups_give_the_same_bits_twice() {
+    // 1,100 rows make several slices of a weight's gradient, and several blocks of the sort.
+    let inputs = Inputs::new(training(DType::F16, [1100, 9], [5, 8, 3])).biased(&[0.0, 50.0, 0.0, 90.0, 70.0]);
+    let context = testing::context();
+    let [first, second] = [(); 2].map(|()| {
+        let (indices, outputs) = inputs.check(&context);
+        assert_eq!(indices, [3, 4, 1].repeat(1100));
+        outputs.iter().map(|output| context.download(output).unwrap().bytes().into_owned()).collect::<Vec<_>>()
+    });
+    assert_eq!(first, second);
+}
+
+#[test]
+fn tokens_run_in_chunks_and_tensors_span_bindings() {
+    let context = testing::with_binding_limit(&testing::context(), 8192);
+    let inputs = Inputs::new(training(DType::F16, [150, 40], [14, 8, 3]));
+    let (_, outputs) = inputs.check_in(&context, &mut &context);
+    assert!(outputs[..4].iter().all(|output| output.bindings().len() > 1));
+}
+
+#[test]
+fn ties_go_to_the_lower_group_and_nan_ranks_last() {
+    // With no width, every score is its bias.
+    let inputs =
+        Inputs::new(training(DType::F16, [2, 0], [6, 8, 3])).biased(&[f32::NAN, -1.0, f32::NAN, -1.0, f32::NAN, f32::NAN]);
+    let base = testing::context();
+    let plan = SparseFfn::inspect(&base, &inputs.config).unwrap();
+    let method = plan.decisions.iter().find(|decision| decision.class.starts_with("top-k")).unwrap();
+    assert_eq!(method.candidates.len(), 2);
+    for candidate in &method.candidates {
+        let context = base.with_choice(&method.class, candidate);
+        assert_eq!(inputs.run(&context, &mut &context).0, [1, 3, 0, 1, 3, 0], "{candidate}");
+    }
+}
+
+#[test]
+fn many_groups_and_many_samples() {
+    let context = testing::context();
+    Inputs::new(training(DType::F16, [20, 8], [600, 8, 3])).check(&context);
+    let config = SparseFfnConfig { samples_per_group: 20, ..training(DType::F16, [20, 8], [5, 24, 3]) };
+    Inputs::new(config).check(&context);
+}
+
+#[test]
+fn garbage_indices_are_clamped() {
+    let inputs = Inputs::new(training(DType::F16, [2, 24], [4, 8, 3])).choosing(&[i32::MAX, -7, 2, 1, 4, i32::MIN]);
+    let context = testing::context();
+    let mut guards = Guards::new(&context);
+    let (_, outputs) = inputs.run(&context, &mut guards);
+    for (output, expected) in outputs.iter().zip(inputs.expected(&[3, 0, 2, 1, 3, 0])) {
+        assert_matches(&context, output, &expected);
+    }
+    inputs.choosing(&[9; 6]).run(&context, &mut guards);
+    guards.assert_intact();
+}
+
+#[test]
+fn scratch_stays_under_a_gigabyte_for_ten_times_the_workload() {
+    let context = testing::hopper_planning_context();
+    for tokens in [65_536, 655_360] {
+        let plan = SparseFfn::inspect(&context, &training(DType::Bf16, [tokens, 512], [128, 32, 8])).unwrap();
+        assert!(plan.scratch_bytes < 1_000_000_000, "{plan}");
+        assert_eq!((plan.tier, plan.notes.len()), (Tier::Matrix, 0));
+    }
+    let slow = SparseFfn::inspect(&context, &training(DType::Bf16, [64, 512], [128, 12, 8])).unwrap();
+    assert!(slow.notes.iter().any(|note| note.contains("group size 12")), "{slow}");
+}
+
+#[test]
+fn bad_configurations_and_indices_are_named() {
+    let inspect = |config| SparseFfn::inspect(&testing::context(), &config);
+    let good = training(DType::F32, [4, 8], [4, 8, 2]);
+    assert_error(inspect(SparseFfnConfig { group_size: 5, ..good.clone() }), &["5", "does not divide", "32"]);
+    assert_error(inspect(SparseFfnConfig { active_groups: 5, ..good.clone() }), &["5 active", "4 groups"]);
+    assert_error(inspect(SparseFfnConfig { samples_per_group: 0, ..good }), &["samples per group"]);
+    assert_error(check_indices(&[0, 1, 2, 2], 2, 4), &["`indices`", "[1, 1]", "repeats"]);
+    assert_error(check_indices(&[0, 4], 2, 4), &["[0, 1] is 4", "out of range"]);
+}

@@ -116,6 +116,17 @@ fn many_groups_and_a_group_of_many_bands() {
 }
 
 #[test]
+fn the_tiles_of_real_gpus_shrink_for_small_groups() {
+    let spans = spans_of(&[(0, 5), (0, 0), (0, 30), (0, 70), (0, 17)], Offsets::Packed);
+    let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
+    let config = Config::new(DType::F16, 32 * 512, 512, 24, 40);
+    let spans = [spans, vec![122..122; 507]].concat();
+    let plan = GroupedGemm::inspect(&context, &config).unwrap();
+    assert!(plan.kernels.iter().any(|kernel| kernel.tile.contains("down to")), "{plan}");
+    check(&context, &config, 130, &spans, true);
+}
+
+#[test]
 fn weights_span_bindings_and_dispatches() {
     let spans = spans_of(
         &[(0, 3), (0, 0), (0, 9), (0, 1), (0, 2), (0, 5), (0, 1), (0, 4), (0, 2), (0, 1), (0, 3)],

@@ -1,1 +1,116 @@
+use proptest::prelude::*;
 
+use super::*;
+use crate::HostTensor;
+use crate::reference::moe::Layer;
+use crate::reference::swiglu::Block;
+use crate::resident::Memory;
+use crate::resident::moe::Resident;
+use crate::testing::{self, Guards, assert_error, assert_matches, random};
+
+fn top_three(dtype: DType, max_tokens: usize, [experts, d, i]: [usize; 3]) -> Config {
+    Config { top_k: 3, ..Config::new(dtype, max_tokens, experts, d, i) }
+}
+
+fn inputs(config: &Config, tokens: usize) -> (Block, HostTensor) {
+    let Config { dtype, experts, d, intermediate: i, .. } = *config;
+    let block = Block::random(dtype, [&[tokens, d], &[experts, i, d], &[experts, d, i]], [1, 2, 3, 4]).unwrap();
+    (block, HostTensor::random(dtype, &[experts, d], 5, 0.3).unwrap())
+}
+
+fn run(context: &Context, memory: &mut impl Memory, config: &Config, inputs: &(Block, HostTensor)) -> Resident {
+    let resident = Resident::new(memory, config, &inputs.0, &inputs.1).unwrap();
+    let moe = Moe::new(context, config).unwrap();
+    context.submit(|encoder| moe.record(encoder, &resident.tensors())).unwrap();
+    resident
+}
+
+fn check_in(context: &Context, memory: &mut impl Memory, config: &Config, tokens: usize) -> Resident {
+    let inputs = inputs(config, tokens);
+    let resident = run(context, memory, config, &inputs);
+    let layer = Layer::new(config, &inputs.0, &inputs.1);
+    let indices = context.download(resident.tensors().indices).unwrap().to_i32();
+    layer.verify_choice(&indices).unwrap();
+    assert_matches(context, resident.tensors().y, &layer.y(&indices));
+    resident
+}
+
+fn check(context: &Context, config: &Config, tokens: usize) {
+    let mut guards = Guards::new(context);
+    check_in(context, &mut guards, config, tokens);
+    guards.assert_intact();
+}
+
+proptest! {
+    #![proptest_config(testing::seeded(8))]
+
+    #[test]
+    fn ragged_layers_match_on_both_paths(
+        sizes in [3..20usize, 1..70usize, 1..50usize],
+        tokens in [1..=FEW_TOKENS, FEW_TOKENS + 1..=70],
+        renormalize in any::<bool>(),
+    ) {
+        let [best, portable] = testing::contexts();
+        for (context, dtype) in [(best, DType::F16), (portable, DType::Bf16)] {
+            let config = Config { renormalize, ..top_three(dtype, 70, sizes) };
+            tokens.into_iter().for_each(|tokens| check(&context, &config, tokens));
+        }
+    }
+}
+
+#[test]
+fn any_size_may_be_zero() {
+    let context = testing::context();
+    for tokens in [0, 2, 20] {
+        check(&context, &top_three(DType::F16, 20, [4, 0, 8]), tokens);
+        check(&context, &top_three(DType::F16, 20, [4, 8, 0]), tokens);
+        check(&context, &Config { top_k: 0, ..top_three(DType::F16, 20, [4, 8, 8]) }, tokens);
+    }
+}
+
+#[test]
+fn a_thousand_experts() {
+    for tokens in [2, 40] {
+        check(&testing::context(), &top_three(DType::F16, 40, [1024, 16, 8]), tokens);
+    }
+}
+
+#[test]
+fn weights_span_bindings_and_dispatches() {
+    // An expert takes 1,920 bytes, so four fit a binding, and a dispatch binds two of those.
+    let context =
+        testing::with_binding_limit(&testing::context(), 8192).with_capabilities(|c| c.storage_bindings = 8);
+    for tokens in [3, 60] {
+        let resident = check_in(&context, &mut &context, &top_three(DType::F16, 60, [19, 40, 24]), tokens);
+        assert_eq!(resident.tensors().weights.gate.bindings().len(), 5);
+    }
+}
+
+#[test]
+fn a_token_of_nan_spoils_no_other() {
+    let (context, config) = (testing::context(), top_three(DType::F16, 20, [5, 16, 8]));
+    for tokens in [2, 20] {
+        let (mut block, w_router) = inputs(&config, tokens);
+        let mut values = block.x.to_f32();
+        values[3] = f32::NAN;
+        block.x = HostTensor::from_f32(DType::F16, &[tokens, 16], &values).unwrap();
+        let mut guards = Guards::new(&context);
+        let resident = run(&context, &mut guards, &config, &(block, w_router));
+        guards.assert_intact();
+        assert_eq!(context.download(resident.tensors().indices).unwrap().to_i32()[..3], [0, 1, 2]);
+        let y = context.download(resident.tensors().y).unwrap().to_f32();
+        assert!(y[..16].iter().all(|value| value.is_nan()) && y[16..].iter().all(|value| value.is_finite()));
+    }
+}
+
+#[test]
+fn bad_configurations_and_tensors_are_named() {
+    let (context, config) = (testing::context(), top_three(DType::F16, 2, [4, 16, 8]));
+    assert_error(Moe::inspect(&context, &Config { top_k: 5, ..config.clone() }), &["top-k 5", "4 experts"]);
+    let resident = check_in(&context, &mut &context, &config, 2);
+    let (moe, good) = (Moe::new(&context, &config).unwrap(), resident.tensors());
+    let three_tokens = context.upload(&random(DType::F16, &[3, 16], 0)).unwrap();
+    assert_error(moe.call(&Tensors { x: &three_tokens, ..good }), &["`x`", "at most 2"]);
+    let weights = Weights { down: good.weights.up, ..good.weights };
+    assert_error(moe.call(&Tensors { weights, ..good }), &["`w_down`", "[4, 16, 8]"]);
+}

@@ -1,0 +1,122 @@
+//! Translates every shader for the back ends that the tests cannot run. No kernel is compiled or launched.
+
+use naga::back::{hlsl, msl, spv};
+use serde_json::json;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::context::lock;
+use super::kernel::{Program, parse};
+use super::{Context, Planner, Shader, Tier};
+use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
+use crate::{DType, Result, blocksparse, csr, dense, gelu_sparse, grouped_gemm, moe, sigma_schedule, testing};
+
+fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
+    use grouped_gemm::{GroupedGemm, Layout, Schedule};
+    for (layout, schedule) in
+        [(Layout::Nt, Schedule::Padded), (Layout::Nn, Schedule::Persistent), (Layout::Tt, Schedule::Auto)]
+    {
+        let config = grouped_gemm::Config::new(dtype, 4096, 16, 512, 512);
+        GroupedGemm::inspect(context, &grouped_gemm::Config { layout, schedule, ..config })?;
+    }
+    dense::Dense::inspect(context, &dense::Config::new(dtype, 4096, 4096, 4096))?;
+    gelu_sparse::GeluSparse::inspect(context, &gelu_sparse::Config::new(dtype, 64, 4096))?;
+    sigma_schedule::SigmaSchedule::inspect(context, &sigma_schedule::Config::new(5000))?;
+    moe::Moe::inspect(context, &moe::Config::new(dtype, 64, 16, 256, 128))?;
+    DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
+    let ffn = SparseFfnConfig::new(dtype, 8192, 64, 128 * 30);
+    SparseFfn::inspect(context, &SparseFfnConfig { group_size: 30, backward: true, ..ffn })?;
+
+    let layout = blocksparse::Layout::diagonal(32, 4)?;
+    let matmul = blocksparse::MatmulConfig::new(dtype, blocksparse::Mode::Sdd, &layout, 4096);
+    blocksparse::Matmul::inspect(context, &blocksparse::MatmulConfig { backward: true, ..matmul })?;
+    let softmax = blocksparse::SoftmaxConfig::new(dtype, &layout);
+    let softmax = blocksparse::SoftmaxConfig { rel_width: Some(9), backward: true, ..softmax };
+    blocksparse::Softmax::inspect(context, &softmax)?;
+
+    // One long row, so that its segments are joined.
+    let pattern = csr::Pattern::new(9000, &[0, 9000], &(0..9000).collect::<Vec<_>>())?;
+    csr::Spmm::inspect(context, &csr::SpmmConfig { backward: true, ..csr::SpmmConfig::new(dtype, &pattern, 8) })?;
+    let softmax = csr::SoftmaxConfig::new(dtype, &pattern);
+    csr::Softmax::inspect(context, &csr::SoftmaxConfig { backward: true, ..softmax }).map(drop)
+}
+
+/// The shaders of the benchmarks and of the GPU layer itself.
+fn plan_support(context: &Context, dtype: DType) -> Result<()> {
+    let shader = |path| Shader::new("support", path).with("threads", 256);
+    let mut shaders = vec![
+        shader("gelu/unfused_statistics.wgsl"),
+        shader("gelu/unfused_step.wgsl").with("step", "gelu"),
+        shader("sigma/exact_test.wgsl").dtype(DType::F32),
+        shader("support/copy.wgsl").dtype(DType::F32),
+        shader("support/generate.wgsl"),
+        shader("support/round.wgsl"),
+        shader("support/peak_fma.wgsl").dtype(DType::F32).with("steps_per_turn", 2),
+    ];
+    shaders.extend(context.capabilities().fragment_for(dtype).ok().map(|side| {
+        shader("support/peak_matrix.wgsl").with("tiling", json!({ "fragment": side })).with("subgroups", 4)
+    }));
+    let mut planner = Planner::new(context, dtype);
+    shaders.into_iter().try_for_each(|shader| planner.kernel(shader).map(drop))
+}
+
+/// What a large GPU of this tier would compile, having checked that no kernel file is left out.
+fn programs(tier: Tier, dtype: DType) -> Vec<Arc<Program>> {
+    let context = testing::hopper_planning_context().with_tier(tier).unwrap();
+    plan_operators(&context, dtype).unwrap();
+    plan_support(&context, dtype).unwrap();
+    let programs: Vec<_> = lock(&context.shared.programs).values().cloned().collect();
+
+    let is_kernel = |text: &str| text.contains("@compute") || text.contains("swiglu/row_product.wgsl");
+    let kernels = super::shader::all_files().filter(|file| file.contents_utf8().is_some_and(is_kernel));
+    let mut missing: BTreeSet<&str> = kernels.filter_map(|file| file.path().to_str()).collect();
+    missing.retain(|path| programs.iter().all(|program| program.path != *path));
+    missing.remove("swiglu/row_product.wgsl");
+    assert!(missing.iter().eq((tier != Tier::Matrix).then_some(&"support/peak_matrix.wgsl")), "{missing:?}");
+    programs
+}
+
+fn translate(program: &Program) -> Result<(), Box<dyn std::error::Error>> {
+    let (module, info) = parse(program.path, &program.source)?;
+    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None)?;
+    let options = msl::Options { lang_version: (3, 0), ..Default::default() };
+    let (_, translated) = msl::write_string(&module, &info, &options, &Default::default())?;
+    translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;
+    if program.tier == Tier::Portable {
+        let (mut text, options, entries) = (String::new(), Default::default(), Default::default());
+        let translated = hlsl::Writer::new(&mut text, &options, &entries).write(&module, &info, None)?;
+        translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn portable_shaders_translate_to_spirv_msl_and_hlsl() {
+    for program in DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype)) {
+        assert_eq!(program.tier, Tier::Portable, "{}", program.path);
+        translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.path));
+    }
+}
+
+#[test]
+fn matrix_shaders_translate_to_spirv_and_msl() {
+    let programs = programs(Tier::Matrix, DType::F16);
+    assert!(programs.iter().filter(|program| program.tier == Tier::Matrix).count() > 10);
+    for program in programs {
+        translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.path));
+    }
+}
+
+#[test]
+#[ignore = "needs the spirv-val that scripts/test.sh installs"]
+fn needs_spirv_val_to_accept_the_bf16_shaders() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let retyped: Vec<_> = programs(Tier::Matrix, DType::Bf16).into_iter().filter(|program| program.retyped).collect();
+    assert!(retyped.len() > 20);
+    for program in retyped {
+        std::fs::write(&file, bytemuck::cast_slice(&program.bf16_spirv().unwrap())).unwrap();
+        let mut validator = std::process::Command::new("spirv-val");
+        let output = validator.args(["--target-env", "vulkan1.3"]).arg(file.path()).output().unwrap();
+        assert!(output.status.success(), "{}: {}", program.path, String::from_utf8_lossy(&output.stderr));
+    }
+}
