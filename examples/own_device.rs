@@ -71,7 +71,8 @@ fn run() -> Result<Vec<Vec<f32>>> {
         let (offset, rows) = ((call * RANGE_BYTES) as u64, sizes.iter().sum::<i32>() as usize);
         let a = context.wrap(&tokens, offset, pitch, DType::F32, &[rows, WIDTH])?;
         let c = context.wrap(&results, offset, pitch, DType::F32, &[rows, WIDTH])?;
-        let sizes = context.wrap(&routing, offset, Tensor::least_row_pitch(DType::I32, 2), DType::I32, &[2])?;
+        let sizes =
+            context.wrap(&routing, offset, Tensor::least_row_pitch(DType::I32, 2), DType::I32, &[2])?;
         gemm.record(&mut encoder, &Tensors { a: &a, b: &b, sizes: &sizes, offsets: None, c: &c })?;
         outputs.push(c);
     }

@@ -33,7 +33,10 @@ impl Descent {
             layout: None,
             module: &context.device().create_shader_module(wgpu::include_wgsl!("train_ffn.wgsl")),
             entry_point: None,
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &[("RATE", rate)], ..Default::default() },
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[("RATE", rate)],
+                ..Default::default()
+            },
             cache: None,
         });
         Self { context: context.clone(), pipeline }
@@ -42,7 +45,10 @@ impl Descent {
     fn record(&self, encoder: &mut wgpu::CommandEncoder, values: &Tensor, steps: &Tensor) {
         // Tensors this small have one binding each.
         let entries = (0..).zip(values.bindings().chain(steps.bindings()));
-        let entries = entries.map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) });
+        let entries = entries.map(|(binding, buffer)| wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(buffer),
+        });
         let bindings = self.context.device().create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
             layout: &self.pipeline.get_bind_group_layout(0),
@@ -67,9 +73,15 @@ fn borrow([gate, up, down]: &[Tensor; 3]) -> Weights<'_> {
 }
 
 fn train(context: &Context) -> Result<Vec<Progress>> {
-    let random = |shape: &[usize], seed, deviation| context.upload(&HostTensor::random(DType::F32, shape, seed, deviation)?);
+    let random = |shape: &[usize], seed, deviation| {
+        context.upload(&HostTensor::random(DType::F32, shape, seed, deviation)?)
+    };
     let random_weights = |seed: u32| -> Result<_> {
-        Ok([random(&[F, D], seed, 0.25)?, random(&[F, D], seed + 1, 0.25)?, random(&[D, F], seed + 2, 0.125)?])
+        Ok([
+            random(&[F, D], seed, 0.25)?,
+            random(&[F, D], seed + 1, 0.25)?,
+            random(&[D, F], seed + 2, 0.125)?,
+        ])
     };
     let zeros = |shape: &[usize]| context.zeros(DType::F32, shape);
     let (x, targets) = (random(&[TOKENS, D], 0, 1.0)?, zeros(&[TOKENS, D])?);
@@ -82,8 +94,10 @@ fn train(context: &Context) -> Result<Vec<Progress>> {
     (config.group_size, config.active_groups, config.backward) = (GROUP_SIZE, ACTIVE_GROUPS, true);
     let ffn = SparseFfn::new(context, &config)?;
     let (weights, dw) = (random_weights(4)?, [zeros(&[F, D])?, zeros(&[F, D])?, zeros(&[D, F])?]);
-    let (y, dx, activations) = (zeros(&[TOKENS, D])?, zeros(&[TOKENS, D])?, zeros(&ffn.activations_shape(TOKENS))?);
-    let (indices, load) = (context.zeros(DType::I32, &[TOKENS, ACTIVE_GROUPS])?, context.zeros(DType::I32, &[GROUPS])?);
+    let (y, dx, activations) =
+        (zeros(&[TOKENS, D])?, zeros(&[TOKENS, D])?, zeros(&ffn.activations_shape(TOKENS))?);
+    let (indices, load) =
+        (context.zeros(DType::I32, &[TOKENS, ACTIVE_GROUPS])?, context.zeros(DType::I32, &[GROUPS])?);
     // A random first bias crowds the tokens into a few groups.
     let (mut bias, mut bias_next) = (random(&[GROUPS], 7, 0.3)?, zeros(&[GROUPS])?);
     let (subtract, descend) = (Descent::new(context, 1.0), Descent::new(context, LEARNING_RATE));
@@ -125,7 +139,10 @@ fn train(context: &Context) -> Result<Vec<Progress>> {
                 loss: squares / (TOKENS * D) as f32,
                 imbalance: busiest as f32 * GROUPS as f32 / (TOKENS * ACTIVE_GROUPS) as f32,
             };
-            println!("step {step:>3}: loss {:.4}, busiest group {:.2}x the mean", progress.loss, progress.imbalance);
+            println!(
+                "step {step:>3}: loss {:.4}, busiest group {:.2}x the mean",
+                progress.loss, progress.imbalance
+            );
             log.push(progress);
         }
     }

@@ -11,6 +11,8 @@ use crate::{Context, DType, Result};
 
 /// An idle GPU lowers its clock, and takes up to 0.4 s of work to raise it again.
 const FULL_WARM_UP: Duration = Duration::from_millis(600);
+/// The clock falls only after a second or more.
+const LONG_PAUSE: Duration = Duration::from_millis(500);
 const LEAST_WARM_UP: Duration = Duration::from_millis(20);
 /// A hot sample repeats the call until it lasts this long, which hides the timestamps' own cost.
 const HOT_SAMPLE_MS: f64 = 0.4;
@@ -200,9 +202,8 @@ impl Sampler {
 
     fn warm_up(&self, jobs: &[&Job]) -> Result<()> {
         let software = self.context.capabilities().software;
-        let after_pause = self
-            .last_busy
-            .map_or(FULL_WARM_UP, |since| (2 * since.elapsed()).clamp(LEAST_WARM_UP, FULL_WARM_UP));
+        let short_pause = self.last_busy.map(|since| since.elapsed()).filter(|&pause| pause < LONG_PAUSE);
+        let after_pause = short_pause.map_or(FULL_WARM_UP, |pause| pause.max(LEAST_WARM_UP));
         let length = self.sampling.warm_up.unwrap_or(if software { Duration::ZERO } else { after_pause });
         let started = Instant::now();
         while started.elapsed() < length {

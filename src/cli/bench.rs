@@ -207,7 +207,9 @@ mod tests {
             Ok(Box::new(move |context, _| {
                 let (dense, a, c) = (Dense::new(context, &config)?, a.clone(), c.clone());
                 let outputs = vec![(c.clone(), reference::dense::product(&source, &source, false, false))];
-                Ok(Trial::new(&dense.plan().clone(), outputs, move || dense.call(&Tensors { a: &a, b: &a, c: &c })))
+                Ok(Trial::new(&dense.plan().clone(), outputs, move || {
+                    dense.call(&Tensors { a: &a, b: &a, c: &c })
+                }))
             }))
         }
     }
@@ -232,6 +234,6 @@ mod tests {
         let rows = store::load(&path).unwrap().rows;
         let outcomes: Vec<_> = rows.iter().map(|row| (row.status, row.timing.is_some())).collect();
         assert_eq!(outcomes, [(Status::Ok, false), (Status::Wrong, false)]);
-        assert!(rows[1].reason.as_ref().unwrap().contains("[0, 0]"), "{:?}", rows[1].reason);
+        assert!(rows[1].reason.as_ref().unwrap().contains("row 0, column 0"), "{:?}", rows[1].reason);
     }
 }

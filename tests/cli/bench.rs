@@ -26,12 +26,19 @@ fn bench_stores_samples_accuracy_and_stages() {
         "bench grouped-gemm --experts 3 --tokens 2,5 --n 24 --k 40 --dtype f16 --case skewed \
          --variant padded,nopad --samples 4 --warmup 0 --json out.json --csv out.csv --markdown out.md",
     );
-    assert!(["TFLOP/s", "GB/s", "vs padded", "least"].iter().all(|part| table.stdout.contains(part)), "{}", table.stdout);
+    assert!(
+        ["TFLOP/s", "GB/s", "vs padded", "least"].iter().all(|part| table.stdout.contains(part)),
+        "{}",
+        table.stdout
+    );
     let results = sandbox.read_json("out.json");
     assert_eq!(results["complete"], true);
     assert_eq!(column(&results, "variant"), ["padded", "nopad", "padded", "nopad"]);
     for (timing, accuracy) in column(&results, "timing").into_iter().zip(column(&results, "accuracy")) {
-        assert_eq!(timing["samples_ms"].as_array().unwrap().len() as u64 + timing["dropped"].as_u64().unwrap(), 4);
+        assert_eq!(
+            timing["samples_ms"].as_array().unwrap().len() as u64 + timing["dropped"].as_u64().unwrap(),
+            4
+        );
         assert!(timing["stages"].as_array().unwrap().iter().any(|stage| stage["name"] == "product"));
         assert!(accuracy["relative_error"].as_f64().unwrap() <= 5e-4);
     }
@@ -42,7 +49,9 @@ fn bench_stores_samples_accuracy_and_stages() {
 #[test]
 fn the_full_preset_lists_the_defined_workloads() {
     let sandbox = Sandbox::new();
-    for (suite, cases) in [("grouped-gemm", 8), ("gelu-sparse", 42), ("dense", 18), ("ffn", 4), ("sigma", 8), ("moe", 4)] {
+    for (suite, cases) in
+        [("grouped-gemm", 8), ("gelu-sparse", 42), ("dense", 18), ("ffn", 4), ("sigma", 8), ("moe", 4)]
+    {
         let listed = sandbox.exits(0, &format!("bench {suite} --preset full --list")).stdout;
         assert_eq!(listed.lines().count(), cases, "{listed}");
     }

@@ -17,9 +17,14 @@ fn both_blocks_match_the_reference() {
     let sandbox = sandbox();
     let dense = sandbox.run_beside_reference("dense-ffn --input in", 5e-5);
     assert!(dense.keys().eq(["dw_down", "dw_gate", "dw_up", "dx", "y"]));
-    sandbox.write("bias", &[("bias", &HostTensor::from_f32(DType::F32, &[4], &[0.0, 50.0, 90.0, 70.0]).unwrap())]);
-    let sparse = sandbox
-        .run_beside_reference("sparse-ffn --input in bias --group-size 8 --active-groups 3 --balance-rate 0.5", 5e-5);
+    sandbox.write(
+        "bias",
+        &[("bias", &HostTensor::from_f32(DType::F32, &[4], &[0.0, 50.0, 90.0, 70.0]).unwrap())],
+    );
+    let sparse = sandbox.run_beside_reference(
+        "sparse-ffn --input in bias --group-size 8 --active-groups 3 --balance-rate 0.5",
+        5e-5,
+    );
     assert_eq!(sparse["indices"].to_i32(), [2, 3, 1].repeat(5));
     assert_eq!(sparse["load"].to_i32(), [0, 5, 5, 5]);
     assert_eq!(sparse["bias_next"].to_f32(), [0.5, 49.5, 89.5, 69.5]);

@@ -25,7 +25,8 @@ fn every_layout_and_schedule_matches_the_reference() {
         [("nn", &[3, 9, 4][..], &[20, 4][..]), ("tn", &[20, 6], &[3, 9, 6]), ("tt", &[6, 20], &[3, 9, 6])]
     {
         sandbox.write("b", &[("b", &random(DType::F16, b, 2))]);
-        let outputs = sandbox.run_beside_reference(&format!("grouped-gemm --input in b=b --layout {layout}"), 5e-4);
+        let outputs =
+            sandbox.run_beside_reference(&format!("grouped-gemm --input in b=b --layout {layout}"), 5e-4);
         assert_eq!(outputs["c"].shape(), c);
     }
 }
@@ -61,7 +62,13 @@ fn bad_input_is_named_and_the_old_output_stays() {
         sandbox.fails(1, &format!("{RUN} --input {inputs}"), parts);
     }
     assert_eq!(std::fs::read(sandbox.path("out.safetensors")).unwrap(), b"precious");
-    assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file()).count(), 4);
+    assert_eq!(
+        std::fs::read_dir(sandbox.path(""))
+            .unwrap()
+            .filter(|entry| entry.as_ref().unwrap().path().is_file())
+            .count(),
+        4
+    );
 }
 
 #[test]

@@ -19,7 +19,11 @@ fn stored_choices_are_used_unless_the_file_is_foreign_or_damaged() {
 
     let mut file = sandbox.read_json("tuning.json");
     assert_eq!((&file["format"], &file["version"]), (&"wgsparse-tuning".into(), &1.into()));
-    file["devices"][0]["choices"].as_object_mut().unwrap().values_mut().for_each(|choice| *choice = other.into());
+    file["devices"][0]["choices"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .for_each(|choice| *choice = other.into());
     let store = |text: &str| std::fs::write(sandbox.path("tuning.json"), text).unwrap();
     store(&file.to_string());
     assert_eq!(planned(&sandbox).0, format!("product [{other}]"));

@@ -195,8 +195,9 @@ impl Loaded {
 
     fn sparse_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
         let ffn = SparseFfn::new(context, &self.workload.config)?;
-        let activations =
-            self.resident.activations(&mut context, ffn.activations_shape(self.workload.config.max_tokens))?;
+        let activations = self
+            .resident
+            .activations(&mut context, ffn.activations_shape(self.workload.config.max_tokens))?;
         let (plan, this) = (ffn.plan().clone(), Arc::clone(&self));
         Ok(Trial {
             plan: Some(plan),
