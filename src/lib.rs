@@ -1,4 +1,19 @@
-//! Sparse operators of today's models, as WGSL compute shaders.
+//! Sparse operators of today's models, as WGSL compute shaders for any GPU that [wgpu] reaches.
+//!
+//! | module | operators |
+//! |---|---|
+//! | [`grouped_gemm`], [`moe`] | one product for each expert, and a whole mixture-of-experts layer |
+//! | [`blocksparse`], [`csr`], [`dense`] | products and softmax, the sparse ones with gradients |
+//! | [`ffn`] | a group-sparse SwiGLU block and a dense one, with gradients |
+//! | [`gelu_sparse`] | the sparse GELU gate of Gemma 3n |
+//! | [`sigma_schedule`] | a bit-exact diffusion schedule |
+//!
+//! Each module has a running example, and all read alike. A [`Context`] opens a device or borrows yours.
+//! An operator's `new` plans and compiles it for a configuration, and `inspect` gives its [`Plan`] without
+//! building anything. `record` then adds a call on [`Tensor`]s to your encoder; it never submits, waits,
+//! reads back or compiles.
+//!
+//! The default feature `cli` is the `wgsparse` command. A library user turns it off.
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]

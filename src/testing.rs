@@ -55,6 +55,7 @@ pub fn hopper_planning_context() -> Context {
     context().planning_only().with_capabilities(|capabilities| {
         capabilities.subgroup_sizes = Some(32..=32);
         capabilities.fragment = Some(16);
+        capabilities.takes_spirv = true;
         capabilities.bf16 = true;
         capabilities.software = false;
         capabilities.workgroup_bytes = 48 << 10;

@@ -68,8 +68,14 @@ fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
 fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
 
-fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
-    let entry = load_patches(tile.columns + (1u + block_of(row)) * patch_cols() + block_of(col));
+// The block's number in storage.
+alias ResultInput = u32;
+
+fn result_input(tile: Tile, row: u32, col: u32) -> u32 {
+    return load_patches(tile.columns + (1u + block_of(row)) * patch_cols() + block_of(col));
+}
+
+fn store_result(tile: Tile, row: u32, col: u32, values: Values, entry: u32) {
     if entry == NOT_STORED { return; }
     let address = {{ result }}_row(block_start(tile.blocks_before + entry) + within_block(tile.row + row));
     write_{{ result }}(address + (tile.col + within_block(col)) / {{ "4u" if split else "PER_CHUNK" }}, 0u, 8u, values);

@@ -1,9 +1,8 @@
 // Comes before every shader.
-#set uses_matrices = tiling is defined and tiling.fragment is defined
-#if uses_matrices or (dtype == "bf16" and native_rounding)
+#if tiling is defined and tiling.fragment is defined
+#if not amended
 enable f16;
 #endif
-#if uses_matrices
 enable wgpu_cooperative_matrix;
 // naga cannot see that a branch on a tile, or on a subgroup's number, is uniform within a subgroup.
 diagnostic(off, derivative_uniformity);

@@ -16,7 +16,7 @@ const PARTS = {{ parts }}u;
 const PART_CHUNKS = {{ part_chunks }}u;
 
 fn gated(gate: vec4<f32>, up: vec4<f32>, cutoff: f32) -> vec4<f32> {
-    return round_to_element(gelu(max(round_to_element(gate - cutoff), vec4(0.0)))) * up;
+    return round_numbers(gelu(round_numbers(max(gate - cutoff, vec4(0.0))))) * up;
 }
 
 fn gated_chunk(gate_bits: vec4<u32>, up_bits: vec4<u32>, cutoff: f32) -> vec4<u32> {

@@ -3,8 +3,10 @@
 // The subgroups form a grid and take the tile's fragments in turn along both sides, so that a short tile
 // still occupies them all. The workgroup is sized for the largest subgroup; if the driver picks a smaller
 // one, the extra subgroups help to stage and store but do not multiply.
+//
+// Crews of threads take turns to fetch and stage a step. With two, loads are in flight for two steps.
 #from "gemm/staging.wgsl" import declare, fetch, mask
-#set side = tiling.fragment
+#set side, staging = tiling.fragment, tiling.staging
 #set down, across = tiling.grid
 #set fragment_cols = tiling.cols // (across * side)
 #set if_multiplying = "if invocation.subgroup < " ~ down * across ~ "u" if subgroup_min < subgroup_max else ""
@@ -15,26 +17,35 @@ struct Invocation {
     @builtin(subgroup_id) subgroup: u32,
 }
 
-alias LeftFragment = coop_mat{{ side }}x{{ side }}<f16, A>;
-alias RightFragment = coop_mat{{ side }}x{{ side }}<f16, B>;
-alias Sums = coop_mat{{ side }}x{{ side }}<f32, C>;
+#if amended
+// Operands only pose as f32: src/gpu/spirv.rs gives their fragments the element type. Results then leave
+// through the stage, which saves room for more workgroups.
+#set operand, outlet = "f32", "stage"
+const PER_STAGED = 1u;
+var<workgroup> stage: array<vec4<f32>, {{ [stage_chunks * staging.buffers, handover.chunks] | max }}>;
 
-// Typed f16 because naga takes a fragment's scalar from the pointer. Two elements make a chunk, and each
-// run is padded by one chunk so that a fragment's rows fall in different banks.
-var<workgroup> stage: array<vec4<f16>, {{ 2 * stage_chunks * tiling.buffers }}>;
-// Fragments have no element access, so results leave through here, a block of the tile at a time.
+fn stage_chunk(index: u32, chunk: vec4<u32>) { stage[index] = bitcast<vec4<f32>>(chunk); }
+#else
+// naga takes a fragment's scalar from the pointer, so operands and results each need an array of their own.
+#set operand, outlet = "f16", "handover"
+const PER_STAGED = 2u;
+var<workgroup> stage: array<vec4<f16>, {{ 2 * stage_chunks * staging.buffers }}>;
 var<workgroup> handover: array<vec4<f32>, {{ handover.chunks }}>;
 
 fn stage_chunk(index: u32, chunk: vec4<u32>) {
     stage[2u * index] = bitcast<vec4<f16>>(chunk.xy);
     stage[2u * index + 1u] = bitcast<vec4<f16>>(chunk.zw);
 }
+#endif
 
-#macro put(panels, step, buffer)
-    {{ mask(panels, step) }}
+alias LeftFragment = coop_mat{{ side }}x{{ side }}<{{ operand }}, A>;
+alias RightFragment = coop_mat{{ side }}x{{ side }}<{{ operand }}, B>;
+alias Sums = coop_mat{{ side }}x{{ side }}<f32, C>;
+
+#macro put(panels)
     #for p in panels
     #for i in range(p.loads)
-    #set store = "stage_chunk(" ~ buffer ~ " + " ~ p.name ~ "_to + " ~ i * p.outer_step * (p.chunks + 1) ~ "u, " ~ p.name ~ i ~ ");"
+    #set store = "stage_chunk(buffer + " ~ p.name ~ "_to + " ~ i * p.outer_step * (p.chunks + 1) ~ "u, " ~ p.name ~ i ~ ");"
     #if (i + 1) * p.outer_step > p.outer
     if {{ p.name }}_run < {{ p.outer - i * p.outer_step }}u { {{ store }} }
     #else
@@ -45,44 +56,68 @@ fn stage_chunk(index: u32, chunk: vec4<u32>) {
 #endmacro
 
 // The fragment whose lines start `line` after the subgroup's first, at `k` within the step.
-#macro fragment(p, line, k, buffer)
-    #set pitch = 2 * (p.chunks + 1)
-    #set offset = k * pitch + line // 4 if p.transposed else line * pitch + k // 4
+#macro fragment(p, line, k)
+    #set offset = k * (p.chunks + 1) + line // 8 if p.transposed else line * (p.chunks + 1) + k // 8
     #set row_major = p.transposed == (p.side == "right")
-{{- "coopLoadT" if row_major else "coopLoad" }}<{{ p.side | title }}Fragment>(&stage[2u * {{ buffer }} + {{ p.name }}_from + {{ offset }}u], {{ pitch }}u)
+{{- "coopLoadT" if row_major else "coopLoad" }}<{{ p.side | title }}Fragment>(&stage[(buffer + {{ p.name }}_from + {{ offset }}u) * PER_STAGED], {{ p.chunks + 1 }}u * PER_STAGED)
 #endmacro
 
-#macro accumulate(panels, fragment_rows, buffer)
-    #for k in range(0, tiling.depth, side)
-    {{ if_multiplying }} {
-        #for i in range(fragment_rows)
-        let a{{ i }} = {{ fragment(panels[0], i * down * side, k, buffer) }};
-        #endfor
-        #for p in panels[1:]
-        #for j in range(fragment_cols)
-        let b{{ p.part }}_{{ j }} = {{ fragment(p, j * across * side, k, buffer) }};
-        #for i in range(fragment_rows)
-        sum{{ p.part }}_{{ i }}_{{ j }} = coopMultiplyAdd(a{{ i }}, b{{ p.part }}_{{ j }}, sum{{ p.part }}_{{ i }}_{{ j }});
-        #endfor
-        #endfor
-        #endfor
-    }
+// Reads the subgroup's fragments at `k` into new names, or into the variables that are held over a step.
+#macro read(height, k, prefix="")
+    #set keyword = "" if prefix else "let"
+    #for i in range(height.rows // (down * side))
+    {{ keyword }} {{ prefix }}a{{ i }} = {{ fragment(height.panels[0], i * down * side, k) }};
+    #endfor
+    #for p in height.panels[1:]
+    #for j in range(fragment_cols)
+    {{ keyword }} {{ prefix }}b{{ p.part }}_{{ j }} = {{ fragment(p, j * across * side, k) }};
+    #endfor
     #endfor
 #endmacro
 
-// Gives store_result the block in `handover`, whose corner is at `first_row` and `first_col` of the tile.
-fn store_handover(tile: Tile, thread: u32, first_row: u32, first_col: u32) {
-    #set eights = handover.cols // 8
-    #for first in range(0, down * side * eights, threads)
+#macro add(height, prefix="")
+    #for p in height.panels[1:]
+    #for j in range(fragment_cols)
+    #for i in range(height.rows // (down * side))
+    #set sum = "sum%d_%d_%d" | format(p.part, i, j)
+    {{ sum }} = coopMultiplyAdd({{ prefix }}a{{ i }}, {{ prefix }}b{{ p.part }}_{{ j }}, {{ sum }});
+    #endfor
+    #endfor
+    #endfor
+#endmacro
+
+#set eights = handover.cols // 8
+#set turns = range(0, down * side * eights, threads)
+
+// The row and column, within a block, of the eight results that a thread takes in one turn.
+fn place_in_block(taker: u32) -> vec2<u32> { return vec2(taker / {{ eights }}u, taker % {{ eights }}u * 8u); }
+
+#if operands.result_inputs
+alias BlockInputs = array<ResultInput, {{ turns | length }}>;
+
+fn fetch_block_inputs(tile: Tile, thread: u32, corner: vec2<u32>) -> BlockInputs {
+    let last = vec2(tile.rows - 1u, (tile.cols - 1u) / 8u * 8u);
+    #for first in turns
+    let place{{ first }} = min(corner + place_in_block(thread + {{ first }}u), last);
+    #endfor
+    return BlockInputs({% for first in turns %}result_input(tile, place{{ first }}.x, place{{ first }}.y), {% endfor %});
+}
+#endif
+
+// Gives store_result the block in `handover`, which starts at the row and column `corner` of the tile.
+fn store_block(tile: Tile, thread: u32, corner: vec2<u32>{{ ", inputs: BlockInputs" if operands.result_inputs else "" }}) {
+    #for first in turns
     {
-        let row = (thread + {{ first }}u) / {{ eights }}u;
-        let col = (thread + {{ first }}u) % {{ eights }}u * 8u;
-        if row < {{ down * side }}u && first_row + row < tile.rows && first_col + col < tile.cols {
-            let at = row * {{ handover.pitch }}u + col / 4u;
+        let place = place_in_block(thread + {{ first }}u);
+        if place.x < {{ down * side }}u && all(corner + place < vec2(tile.rows, tile.cols)) {
+            let at = place.x * {{ handover.pitch }}u + place.y / 4u;
             store_result(
-                tile, first_row + row, first_col + col, Values(handover[at], handover[at + 1u]),
+                tile, corner.x + place.x, corner.y + place.y, Values({{ outlet }}[at], {{ outlet }}[at + 1u]),
                 #if operands.two_results
-                Values(handover[at + {{ handover.cols // 4 }}u], handover[at + {{ handover.cols // 4 + 1 }}u]),
+                Values({{ outlet }}[at + {{ handover.cols // 4 }}u], {{ outlet }}[at + {{ handover.cols // 4 + 1 }}u]),
+                #endif
+                #if operands.result_inputs
+                inputs[{{ loop.index0 }}],
                 #endif
             );
         }
@@ -95,20 +130,22 @@ fn store_handover(tile: Tile, thread: u32, first_row: u32, first_col: u32) {
 #set fragment_rows = height.rows // (down * side)
 fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     let thread = invocation.thread;
+    let crew = {{ "thread / " ~ threads // staging.crews if staging.crews > 1 else 0 }}u;
+    let loader = thread - crew * {{ threads // staging.crews }}u;
     let left_first = invocation.subgroup / {{ across }}u * {{ side }}u;
     let right_first = invocation.subgroup % {{ across }}u * {{ side }}u;
     #for p in panels
-    let {{ p.name }}_chunk = thread % {{ p.chunks }}u;
-    #if p.chunks == 4 and threads % 32 == 0
+    let {{ p.name }}_chunk = loader % {{ p.chunks }}u;
+    #if p.chunks == 4 and threads // staging.crews % 32 == 0
     // Eight threads store at once. They take runs that are four apart, which do not share a bank.
-    let {{ p.name }}_run = thread / 32u * 8u + (thread & 4u) + thread / 8u % 4u;
+    let {{ p.name }}_run = loader / 32u * 8u + (loader & 4u) + loader / 8u % 4u;
     #else
-    let {{ p.name }}_run = thread / {{ p.chunks }}u;
+    let {{ p.name }}_run = loader / {{ p.chunks }}u;
     #endif
     let {{ p.name }}_to = {{ p.offset }}u + {{ p.name }}_run * {{ p.chunks + 1 }}u + {{ p.name }}_chunk;
-    let {{ p.name }}_from = {{ 2 * p.offset }}u + {{ p.side }}_first {{ "/ 4u" if p.transposed else "* " ~ 2 * (p.chunks + 1) ~ "u" }};
+    let {{ p.name }}_from = {{ p.offset }}u + {{ p.side }}_first {{ "/ 8u" if p.transposed else "* " ~ (p.chunks + 1) ~ "u" }};
     #endfor
-    {{ declare(panels) }}
+    {{ declare(height) }}
     #for p in panels[1:]
     #for i in range(fragment_rows)
     #for j in range(fragment_cols)
@@ -117,53 +154,80 @@ fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     #endfor
     #endfor
 
-    {{ fetch(panels, "0u", true) }}
-    #if tiling.buffers == 1
-    for (var step = 0u; step < steps; step++) {
-        // The last step's fragments have been read.
-        workgroupBarrier();
-        {{ put(panels, "step", "0u") }}
-        #if tiling.early_fetch
-        {{ fetch(panels, "step + 1u", false) }}
-        #endif
-        // This step is staged. The next one's loads are in flight while it is multiplied.
-        workgroupBarrier();
-        #if not tiling.early_fetch
-        {{ fetch(panels, "step + 1u", false) }}
-        #endif
-        {{ accumulate(panels, fragment_rows, "0u") }}
-    }
-    #else
-    for (var step = 0u; step < steps; step++) {
-        let buffer = step % 2u * {{ stage_chunks }}u;
-        {{ put(panels, "step", "buffer") }}
-        {{ fetch(panels, "step + 1u", false) }}
-        // This step is staged, and the buffer of the one before it is free for the next.
-        workgroupBarrier();
-        {{ accumulate(panels, fragment_rows, "buffer") }}
-    }
+    #if staging.holds_fragments
+    // A step's last fragments are multiplied while the next step's first are read.
+    #for i in range(fragment_rows)
+    var held_a{{ i }} = LeftFragment();
+    #endfor
+    #for p in panels[1:]
+    #for j in range(fragment_cols)
+    var held_b{{ p.part }}_{{ j }} = RightFragment();
+    #endfor
+    #endfor
     #endif
 
-    let corner = left_first * {{ handover.pitch }}u + right_first / 4u;
-    #set round_fragments = handover.cols // (across * side)
-    #for i in range(fragment_rows)
-    #for first in range(0, fragment_cols, round_fragments)
-    #if not (i == 0 and first == 0)
-    // The last block has been read.
+    if crew < steps {
+        {{ fetch(panels, "crew", true) }}
+    }
+    for (var step = 0u; step < steps; step++) {
+        let on_turn = step % {{ staging.crews }}u == crew;
+        let next = step + {{ staging.crews }}u;
+        let buffer = step % {{ staging.buffers }}u * {{ stage_chunks }}u;
+        #if staging.buffers == 1
+        // The last step's fragments have been read.
+        workgroupBarrier();
+        #endif
+        if on_turn {
+            {{ mask(panels, "step") }}
+            {{ put(panels) }}
+        }
+        // After the barrier the step is staged. The branch also keeps the compiler from delaying the loads.
+        {{ "workgroupBarrier();" if staging.fetches_late else "" }}
+        if on_turn && next < steps {
+            {{ fetch(panels, "next") }}
+        }
+        {{ "" if staging.fetches_late else "workgroupBarrier();" }}
+        #for k in range(0, height.depth, side)
+        {{ if_multiplying }} {
+            #set is_held = staging.holds_fragments and loop.last
+            {{ "" if is_held else read(height, k) }}
+            {{ add(height, "held_") if staging.holds_fragments and loop.first else "" }}
+            {{ read(height, k, "held_") if is_held else add(height) }}
+        }
+        #endfor
+    }
+    #if staging.holds_fragments
+    {{ add(height, "held_") }}
+    #endif
+
+    let own_corner = left_first * {{ handover.pitch }}u + right_first / 4u;
+    #set blocks_across = tiling.cols // handover.cols
+    #set block_fragments = fragment_cols // blocks_across
+    #macro corner(block)
+    {{- "vec2(%du, %du)" | format(block // blocks_across * down * side, block % blocks_across * handover.cols) -}}
+    #endmacro
+    #if operands.result_inputs
+    let inputs0 = fetch_block_inputs(tile, thread, {{ corner(0) }});
+    #endif
+    #for block in range(fragment_rows * blocks_across)
+    #if operands.result_inputs and not loop.last
+    let inputs{{ block + 1 }} = fetch_block_inputs(tile, thread, {{ corner(block + 1) }});
+    #endif
+    #if block > 0 or amended
+    // What this block replaces has been read.
     workgroupBarrier();
     #endif
     {{ if_multiplying }} {
         #for p in panels[1:]
-        #for j in range(round_fragments)
-        let done{{ p.part }}_{{ j }} = sum{{ p.part }}_{{ i }}_{{ first + j }};
-        let to{{ p.part }}_{{ j }} = corner + {{ (p.part * handover.cols + j * across * side) // 4 }}u;
-        coopStoreT(done{{ p.part }}_{{ j }}, &handover[to{{ p.part }}_{{ j }}], {{ handover.pitch }}u);
+        #for j in range(block_fragments)
+        let done{{ p.part }}_{{ j }} = sum{{ p.part }}_{{ block // blocks_across }}_{{ block % blocks_across * block_fragments + j }};
+        let to{{ p.part }}_{{ j }} = own_corner + {{ (p.part * handover.cols + j * across * side) // 4 }}u;
+        coopStoreT(done{{ p.part }}_{{ j }}, &{{ outlet }}[to{{ p.part }}_{{ j }}], {{ handover.pitch }}u);
         #endfor
         #endfor
     }
     workgroupBarrier();
-    store_handover(tile, thread, {{ i * down * side }}u, {{ first * across * side }}u);
-    #endfor
+    store_block(tile, thread, {{ corner(block) }}{{ ", inputs" ~ block if operands.result_inputs else "" }});
     #endfor
 }
 #endfor

@@ -19,7 +19,6 @@
 
 const TILE_ROWS = {{ tiling.rows }}u;
 const TILE_COLS = {{ tiling.cols }}u;
-const TILE_DEPTH = {{ tiling.depth }}u;
 const THREADS = {{ threads }}u;
 
 #if tiling.fragment is defined

@@ -12,13 +12,12 @@ struct Invocation {
     @builtin(local_invocation_index) thread: u32,
 }
 
-var<workgroup> stage: array<vec4<f32>, {{ stage_chunks * tiling.buffers }}>;
+var<workgroup> stage: array<vec4<f32>, {{ stage_chunks }}>;
 
 // Spreads the threads that store one line's quads over the banks.
 fn twist(quad: u32) -> u32 { return quad * {{ [8 // depth_quads, 1] | max }}u % 8u; }
 
-#macro put(panels, step)
-    {{ mask(panels, step) }}
+#macro put(panels)
     #for p in panels
     #for i in range(p.loads)
     {{ "if " ~ p.name ~ "_run < " ~ (p.outer - i * p.outer_step) ~ "u" if (i + 1) * p.outer_step > p.outer else "" }} {
@@ -28,9 +27,9 @@ fn twist(quad: u32) -> u32 { return quad * {{ [8 // depth_quads, 1] | max }}u % 
         #set quad = "(" ~ p.name ~ "_chunk * " ~ quads_per_chunk ~ "u + " ~ half ~ "u)"
         #if p.transposed
         #set owned = p.lines // p.owners // 4
-        stage[buffer + {{ p.offset }}u + run * {{ p.lines // 4 }}u + {{ quad }} % {{ owned }}u * {{ p.owners }}u + {{ quad }} / {{ owned }}u] = values[{{ half }}];
+        stage[{{ p.offset }}u + run * {{ p.lines // 4 }}u + {{ quad }} % {{ owned }}u * {{ p.owners }}u + {{ quad }} / {{ owned }}u] = values[{{ half }}];
         #else
-        stage[buffer + {{ p.offset }}u + {{ quad }} * {{ p.lines }}u + (run ^ twist({{ quad }}))] = values[{{ half }}];
+        stage[{{ p.offset }}u + {{ quad }} * {{ p.lines }}u + (run ^ twist({{ quad }}))] = values[{{ half }}];
         #endif
         #endfor
     }
@@ -43,11 +42,11 @@ fn twist(quad: u32) -> u32 { return quad * {{ [8 // depth_quads, 1] | max }}u % 
     #for i in range(first, first + count)
     #if p.transposed
     #set place = (4 * quad + i % 4) * p.lines // 4 + i // 4 * p.owners
-    let {{ p.name }}_{{ i }} = stage[buffer + {{ p.offset + place }}u + {{ p.side }}_owner];
+    let {{ p.name }}_{{ i }} = stage[{{ p.offset + place }}u + {{ p.side }}_owner];
     #elif p.owners % 8 == 0
-    let {{ p.name }}_{{ i }} = stage[buffer + {{ p.offset + quad * p.lines + i * p.owners }}u + ({{ p.side }}_owner ^ twist({{ quad }}u))];
+    let {{ p.name }}_{{ i }} = stage[{{ p.offset + quad * p.lines + i * p.owners }}u + ({{ p.side }}_owner ^ twist({{ quad }}u))];
     #else
-    let {{ p.name }}_{{ i }} = stage[buffer + {{ p.offset + quad * p.lines }}u + (({{ p.side }}_owner + {{ i * p.owners }}u) ^ twist({{ quad }}u))];
+    let {{ p.name }}_{{ i }} = stage[{{ p.offset + quad * p.lines }}u + (({{ p.side }}_owner + {{ i * p.owners }}u) ^ twist({{ quad }}u))];
     #endif
     #endfor
 #endmacro
@@ -62,13 +61,15 @@ fn twist(quad: u32) -> u32 { return quad * {{ [8 // depth_quads, 1] | max }}u % 
 #set owned_rows = height.rows // down
 fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     let thread = invocation.thread;
-    let left_owner = thread / {{ across }}u;
-    let right_owner = thread % {{ across }}u;
+    // Neighbours in pairs read the same quad of either operand, which halves the time of a read.
+    #set pair = 2 - down % 2
+    let left_owner = thread / {{ pair * across }}u * {{ pair }}u + thread % {{ pair }}u;
+    let right_owner = thread / {{ pair }}u % {{ across }}u;
     #for p in panels
     let {{ p.name }}_chunk = thread % {{ p.chunks }}u;
     let {{ p.name }}_run = thread / {{ p.chunks }}u;
     #endfor
-    {{ declare(panels) }}
+    {{ declare(height) }}
     #for p in panels[1:]
     #for i in range(owned_rows)
     var sum{{ p.part }}_{{ i }}_0 = vec4(0.0);
@@ -76,19 +77,17 @@ fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     #endfor
     #endfor
 
-    {{ fetch(panels, "0u", true) }}
+    if steps > 0u {
+        {{ fetch(panels, "0u", true) }}
+    }
     for (var step = 0u; step < steps; step++) {
-        #if tiling.buffers == 1
-        const buffer = 0u;
+        {{ mask(panels, "step") }}
         // The last step has been read.
         workgroupBarrier();
-        #else
-        let buffer = step % 2u * {{ stage_chunks }}u;
-        #endif
-        {{ put(panels, "step") }}
-        {{ fetch(panels, "step + 1u", false) }}
-        // This step is staged. The next one's loads are in flight while it is multiplied.
+        {{ put(panels) }}
+        // This step is staged. With no branch around them, the next one's loads mix with its products.
         workgroupBarrier();
+        {{ fetch(panels, "step + 1u") }}
         #for quad in range(depth_quads)
         {
             {{ read(panels[0], 0, owned_rows, quad) }}
@@ -111,7 +110,8 @@ fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     let col = right_owner * 8u;
     #for i in range(owned_rows)
     if first_row + {{ i }}u < tile.rows && col < tile.cols {
-        store_result(tile, first_row + {{ i }}u, col{% for p in panels[1:] %}, Values(sum{{ p.part }}_{{ i }}_0, sum{{ p.part }}_{{ i }}_1){% endfor %});
+        store_result(tile, first_row + {{ i }}u, col{% for p in panels[1:] %}, Values(sum{{ p.part }}_{{ i }}_0, sum{{ p.part }}_{{ i }}_1){% endfor %}
+            {{- ", result_input(tile, first_row + %du, col)" | format(i) if operands.result_inputs else "" }});
     }
     #endfor
 }

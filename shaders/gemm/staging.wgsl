@@ -7,11 +7,13 @@
 
 // The k at which a step starts. With two parts in depth, the parts take turns.
 #macro step_start(step)
-{{- "(" ~ step ~ ") / 2u" if operands.two_depths else "(" ~ step ~ ")" }} * TILE_DEPTH
+{{- "(" ~ step ~ ") / 2u" if operands.two_depths else "(" ~ step ~ ")" }} * STEP_DEPTH
 #endmacro
 
-#macro declare(panels)
-    let steps = div_ceil(tile.depth, TILE_DEPTH){{ " * 2u" if operands.two_depths else "" }};
+#macro declare(height)
+    #set panels = height.panels
+    const STEP_DEPTH = {{ height.depth }}u;
+    let steps = div_ceil(tile.depth, STEP_DEPTH){{ " * 2u" if operands.two_depths else "" }};
     // Lines and k past the tile's end are clamped, not branched around.
     let last_k = tile.depth - 1u;
     #for p in panels
@@ -75,33 +77,32 @@
     {{ load(panels, "left", depth_part, 0) }}
 #endmacro
 
-// Starts the loads of `step`. Addresses that come from a table are looked up one step earlier still.
-#macro fetch(panels, step, first)
-    if {{ step }} < steps {
-        #if operands.two_depths
-        if ({{ step }}) % 2u == 0u {
-            {{ locate(panels, step, 0) }}
-            {{ load_part(panels, 0) }}
-        } else {
-            {{ locate(panels, step, 1) }}
-            {{ load_part(panels, 1) }}
-        }
-        #else
-        #if first or not operands.looked_up
+// Starts the loads of `step`; past the last step they repeat its last k.
+// Addresses that come from a table are looked up one turn earlier still.
+#macro fetch(panels, step, first=false)
+    #if operands.two_depths
+    if ({{ step }}) % 2u == 0u {
         {{ locate(panels, step, 0) }}
-        #endif
         {{ load_part(panels, 0) }}
-        #if operands.looked_up
-        {{ locate(panels, step ~ " + 1u", 0) }}
-        #endif
-        #endif
+    } else {
+        {{ locate(panels, step, 1) }}
+        {{ load_part(panels, 1) }}
     }
+    #else
+    #if first or not operands.looked_up
+    {{ locate(panels, step, 0) }}
+    #endif
+    {{ load_part(panels, 0) }}
+    #if operands.looked_up
+    {{ locate(panels, step ~ " + " ~ tiling.staging.crews ~ "u", 0) }}
+    #endif
+    #endif
 #endmacro
 
 // Zeroes what `step` loaded from outside the sum, in both operands, since either may hold NaN.
 #macro mask(panels, step)
     let remaining = tile.depth - {{ step_start(step) }};
-    if remaining < TILE_DEPTH {
+    if remaining < STEP_DEPTH {
         #for p in panels
         #for i in range(p.loads)
         #if p.transposed

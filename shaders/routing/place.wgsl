@@ -1,10 +1,10 @@
-// The last step of the stable sort: order[row] = the pair at that row, by group and then by token.
-// A thread owns one pair.
+// The last step of the stable sort: order[row] = the pair at that row, by group and then by token, and each
+// pair's rank becomes its row. A thread owns one pair.
 
 #include "routing/pairs.wgsl"
 
 {{ input("counts", "u32") }}
-{{ input("ranks", "u32") }}
+{{ output("ranks", "u32") }}
 {{ input("spans") }}
 {{ output("order", "u32") }}
 
@@ -13,6 +13,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let pair = group_index(id) * BLOCK + thread;
     if pair >= params.pairs { return; }
     let group = group_of(pair);
-    let before = load_counts(counts_row(group_index(id)) + group) + load_ranks(pair);
-    store_order(load_spans(spans_row(group)).x + before, pair);
+    let row = load_spans(spans_row(group)).x + load_counts(counts_row(group_index(id)) + group) + load_ranks(pair);
+    store_order(row, pair);
+    store_ranks(pair, row);
 }

@@ -9,7 +9,10 @@ struct Params { turns: u32 }
 #set side = tiling.fragment
 const SIDE = {{ side }}u;
 const SUBGROUPS = {{ subgroups }}u;
-var<workgroup> stage: array<vec4<f16>, SIDE * SIDE>;
+// As in gemm/matrix.wgsl.
+#set operand, per_chunk = ("f32", 1) if amended else ("f16", 2)
+var<workgroup> stage: array<vec4<{{ operand }}>, SIDE * SIDE / 2u * {{ per_chunk }}u>;
+const PITCH = SIDE / 8u * {{ per_chunk }}u;
 
 @compute @workgroup_size({{ subgroups * subgroup_max }})
 fn main(
@@ -19,14 +22,18 @@ fn main(
 ) {
     if thread < SIDE * SIDE / 2u {
         let chunk = load_terms(thread);
+        #if amended
+        stage[thread] = bitcast<vec4<f32>>(chunk);
+        #else
         stage[2u * thread] = bitcast<vec4<f16>>(chunk.xy);
         stage[2u * thread + 1u] = bitcast<vec4<f16>>(chunk.zw);
+        #endif
     }
     workgroupBarrier();
     if subgroup >= SUBGROUPS || group_index(group) >= group_count() { return; }
     #for i in range(4)
-    let left{{ i }} = coopLoadT<coop_mat{{ side }}x{{ side }}<f16, A>>(&stage[{{ i }}u * SIDE * SIDE / 4u], SIDE / 4u);
-    let right{{ i }} = coopLoad<coop_mat{{ side }}x{{ side }}<f16, B>>(&stage[{{ i }}u * SIDE * SIDE / 4u], SIDE / 4u);
+    let left{{ i }} = coopLoadT<coop_mat{{ side }}x{{ side }}<{{ operand }}, A>>(&stage[{{ i }}u * SIDE * PITCH], PITCH);
+    let right{{ i }} = coopLoad<coop_mat{{ side }}x{{ side }}<{{ operand }}, B>>(&stage[{{ i }}u * SIDE * PITCH], PITCH);
     #endfor
     #for i in range(16)
     var sum{{ i }} = coop_mat{{ side }}x{{ side }}<f32, C>();

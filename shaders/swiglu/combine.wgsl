@@ -4,6 +4,9 @@
 struct Params { tokens: u32, d: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
+#if sorted
+{{ input("pair_rows", "u32") }}
+#endif
 #if weighted
 {{ input("weights", "f32") }}
 #endif
@@ -12,8 +15,9 @@ struct Params { tokens: u32, d: u32 }
 const CHOICES = {{ choices }}u;
 
 fn term(token: u32, slot: u32, col: u32) -> Values {
+    let pair = token * CHOICES + slot;
     // Rows of `partial` are padded to whole eights, so the loads need no branch between them.
-    let values = read_partial(partial_row(token * CHOICES + slot), col, col + 8u);
+    let values = read_partial(partial_row({{ "load_pair_rows(pair)" if sorted else "pair" }}), col, col + 8u);
     return values{{ " * load_weights(weights_row(token) + slot)" if weighted else "" }};
 }
 

@@ -1,8 +1,8 @@
-// partial[pair, d] = sum of hidden[row, n] * w_down[d, n] over the neurons n of the row's group.
+// partial[row, d] = sum of hidden[row, n] * w_down[d, n] over the neurons n of the row's group.
 // In the dense block, `partial` is y itself.
 #from "groups/weights.wgsl" import locate_group, fetch_weights
 
-#include "swiglu/rows.wgsl"
+#include "swiglu/params.wgsl"
 {{ input("hidden") }}
 {{ input("w_down") }}
 {{ output("partial") }}
@@ -25,7 +25,7 @@ fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_hidden(address
 fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return {{ fetch_weights("w_down") }}; }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
-    write_partial(partial_row(pair_at(tile.row + row)), tile.col + col, params.d, values);
+    write_partial(partial_row(tile.row + row), tile.col + col, params.d, values);
 }
 
 #include "swiglu/row_product.wgsl"

@@ -34,12 +34,17 @@ fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> {
     return {{ fetch_weights("w_up") }};
 }
 
-fn store_result(tile: Tile, row: u32, col: u32, a: Values, u: Values) {
+#if may_save
+alias ResultInput = u32;
+fn result_input(tile: Tile, row: u32, col: u32) -> u32 { return pair_at(tile.row + row); }
+#endif
+
+fn store_result(tile: Tile, row: u32, col: u32, a: Values, u: Values{{ ", pair: u32" if may_save else "" }}) {
     let neuron = tile.col + col;
     write_hidden(hidden_row(tile.row + row), neuron, params.width, Values(silu(a[0]) * u[0], silu(a[1]) * u[1]));
     #if may_save
     if params.saves != 0u {
-        let saved = activations_row(token_at(tile.row + row)) + saved_offset(tile.row + row);
+        let saved = activations_row(pair / CHOICES) + saved_offset(pair);
         write_activations(saved, neuron, 2u * params.padded_width, a);
         write_activations(saved, params.padded_width + neuron, 2u * params.padded_width, u);
     }

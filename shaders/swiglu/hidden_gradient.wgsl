@@ -22,13 +22,20 @@ fn right_depth(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
 fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_dy(address); }
 fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_w_down(address); }
 
-fn store_result(tile: Tile, row: u32, col: u32, p: Values) {
+struct ResultInput { a: Values, u: Values }
+
+fn result_input(tile: Tile, row: u32, col: u32) -> ResultInput {
+    let pair = pair_at(tile.row + row);
+    let saved = activations_row(pair / CHOICES) + saved_offset(pair) + (tile.col + col) / PER_CHUNK;
+    return ResultInput(read_activations(saved, 0u, 8u), read_activations(saved + params.padded_width / PER_CHUNK, 0u, 8u));
+}
+
+fn store_result(tile: Tile, row: u32, col: u32, p: Values, saved: ResultInput) {
     let gate = tile.col + col;
     let up = params.padded_width + gate;
     let both = 2u * params.padded_width;
-    let saved = activations_row(token_at(tile.row + row)) + saved_offset(tile.row + row);
-    let a = read_activations(saved, gate, both);
-    let u = read_activations(saved, up, both);
+    let a = saved.a;
+    let u = saved.u;
     #for half in range(2)
     let s{{ half }} = sigmoid(a[{{ half }}]);
     let silu{{ half }} = a[{{ half }}] * s{{ half }};

@@ -1,7 +1,7 @@
-// partial[pair] = sum of da[row, n] * w_gate[n] + du[row, n] * w_up[n] over the neurons n of the row's group.
+// partial[row] = sum of da[row, n] * w_gate[n] + du[row, n] * w_up[n] over the neurons n of the row's group.
 // In the dense block, `partial` is dx itself.
 
-#include "swiglu/rows.wgsl"
+#include "swiglu/params.wgsl"
 {{ input("d_hidden") }}
 {{ input("w_gate") }}
 {{ input("w_up") }}
@@ -29,7 +29,7 @@ fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> {
 }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
-    write_partial(partial_row(pair_at(tile.row + row)), tile.col + col, params.d, values);
+    write_partial(partial_row(tile.row + row), tile.col + col, params.d, values);
 }
 
 #include "swiglu/row_product.wgsl"

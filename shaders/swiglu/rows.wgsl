@@ -1,33 +1,14 @@
-// What the SwiGLU kernels share. They work on rows of `width` neurons, each row one token in one group.
-// Routed, the rows are the sorted pairs. In the dense block there is one group, and a row is a token.
-//
-// `hidden` and `d_hidden` are in row order, `partial` in pair order, and `activations` has a row a token.
-// Where gate and up lie side by side, up starts at `padded_width`.
+// From a row to its token, for the SwiGLU kernels that gather.
 
-struct Params {
-    rows: u32,
-    d: u32,
-    width: u32,
-    padded_width: u32,
-    // This dispatch binds the weights of these groups.
-    first_group: u32,
-    end_group: u32,
-    group_rows: u32,
-    // The columns of w_down from one group to the next; zero where each has its own rows.
-    group_cols: u32,
-    saves: u32,
-    slice_rows: u32,
-}
-@group(0) @binding(0) var<uniform> params: Params;
+#include "swiglu/params.wgsl"
 
+const CHOICES = {{ [choices, 1] | max }}u;
 #if choices
 {{ input("order", "u32") }}
-fn pair_at(row: u32) -> u32 { return load_order(row); }
-fn token_at(row: u32) -> u32 { return load_order(row) / {{ choices }}u; }
-#else
-fn pair_at(row: u32) -> u32 { return row; }
-fn token_at(row: u32) -> u32 { return row; }
 #endif
 
-// Where the row's gate and up start within its token's activations.
-fn saved_offset(row: u32) -> u32 { return pair_at(row) % {{ [choices, 1] | max }}u * (2u * params.padded_width / PER_CHUNK); }
+fn pair_at(row: u32) -> u32 { return {{ "load_order(row)" if choices else "row" }}; }
+fn token_at(row: u32) -> u32 { return pair_at(row) / CHOICES; }
+
+// Where a pair's gate and up start within its token's activations.
+fn saved_offset(pair: u32) -> u32 { return pair % CHOICES * (2u * params.padded_width / PER_CHUNK); }

@@ -87,10 +87,7 @@ fn read_contents(path: &Path) -> Result<Contents, String> {
 /// Maps a regular file. A pipe is read to its end; `start` is what was taken from it already.
 fn map_or_read(mut file: &File, start: &[u8]) -> io::Result<SharedBytes> {
     if file.metadata()?.is_file() {
-        // SAFETY: a map is sound while nothing changes the file. This crate replaces files only by
-        // renaming; like every reader of mapped weights, it trusts other programs not to rewrite one.
-        #[allow(unsafe_code)]
-        return Ok(Arc::new(unsafe { memmap2::Mmap::map(file) }?));
+        return Ok(Arc::new(crate::gpu::map_file(file)?));
     }
     let mut bytes = start.to_vec();
     file.read_to_end(&mut bytes)?;

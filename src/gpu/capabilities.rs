@@ -12,7 +12,7 @@ use crate::error::named_choices;
 pub enum Tier {
     /// Standard WGSL within WebGPU's default limits.
     Portable,
-    /// Subgroup operations or the device's 16-bit conversions, but no matrix units.
+    /// Subgroup operations, but no matrix units.
     Subgroup,
     /// Cooperative matrices (tensor cores).
     Matrix,
@@ -30,6 +30,8 @@ pub(crate) struct Capabilities {
     pub subgroup_sizes: Option<RangeInclusive<usize>>,
     /// The side of the square f16-into-f32 matrix fragment.
     pub fragment: Option<usize>,
+    /// Whether the driver may be given SPIR-V 1.6 directly.
+    pub takes_spirv: bool,
     /// Whether shaders may be retyped to bfloat16.
     pub bf16: bool,
     pub timestamps: bool,
@@ -71,6 +73,7 @@ impl Capabilities {
         Self {
             subgroup_sizes,
             fragment: fragment.map(|side| side as usize),
+            takes_spirv: false,
             bf16: false,
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             software: info.device_type == wgpu::DeviceType::Cpu,
@@ -95,6 +98,7 @@ impl Capabilities {
         if tier == Tier::Portable {
             let defaults = wgpu::Limits::defaults();
             self.subgroup_sizes = None;
+            self.takes_spirv = false;
             self.bf16 = false;
             self.workgroup_bytes =
                 self.workgroup_bytes.min(defaults.max_compute_workgroup_storage_size as usize);

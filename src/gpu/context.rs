@@ -10,12 +10,12 @@ use wgpu::Features;
 use super::adapter::choose_adapter;
 use super::kernel::Program;
 use super::{Capabilities, Tier, vulkan};
-use crate::{DType, Error, Result};
+use crate::{Error, Result};
 
 /// Uniform buffers kept for reuse; past this many the cache starts afresh.
 const UNIFORM_CACHE_ENTRIES: usize = 4096;
-/// A wait polls this long first: waking from a sleep can take longer than a short call does.
-const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(300);
+/// A wait polls this long first, as CUDA's does: waking from a sleep can take 0.1 ms and more.
+const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(10);
 
 /// How [`Context::new`] chooses and opens a device.
 #[derive(Clone, Debug)]
@@ -69,14 +69,15 @@ pub(super) struct Shared {
     loss: Option<Arc<OnceLock<String>>>,
     uniforms: Mutex<HashMap<Vec<u32>, wgpu::Buffer>>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,
-    pub rounds_natively: Mutex<HashMap<DType, bool>>,
+    pub rounds_f16_natively: OnceLock<bool>,
     pub allocated_bytes: Arc<AtomicU64>,
 }
 
 impl Context {
     /// The optional features that make the operators faster, or let them be timed.
     ///
-    /// The matrix tier needs all but `TIMESTAMP_QUERY` and `PASSTHROUGH_SHADERS`. Of the limits,
+    /// The matrix tier needs all but `TIMESTAMP_QUERY` and `PASSTHROUGH_SHADERS`, which on Vulkan makes
+    /// products faster. Of the limits,
     /// `max_compute_workgroup_storage_size` allows larger tiles, and `max_storage_buffer_binding_size`,
     /// `max_buffer_size` and `max_storage_buffers_per_shader_stage` allow fewer dispatches.
     /// bf16 matrices also need a Vulkan extension that only [`Context::new`] and
@@ -140,8 +141,10 @@ impl Context {
     /// Borrows the application's device, and keeps within the features and limits it was opened with.
     pub fn from_device(adapter: &wgpu::Adapter, device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
         let matrices = adapter.cooperative_matrix_properties();
+        let Capabilities { memory_bytes, takes_spirv, .. } = Capabilities::of_adapter(adapter);
         let capabilities = Capabilities {
-            memory_bytes: Capabilities::of_adapter(adapter).memory_bytes,
+            memory_bytes,
+            takes_spirv: takes_spirv && device.features().contains(Features::PASSTHROUGH_SHADERS),
             ..Capabilities::new(&adapter.get_info(), device.features(), &device.limits(), &matrices)
         };
         Self::assemble(adapter, device.clone(), queue.clone(), capabilities, None)
@@ -161,7 +164,7 @@ impl Context {
             loss,
             uniforms: Mutex::default(),
             programs: Mutex::default(),
-            rounds_natively: Mutex::default(),
+            rounds_f16_natively: OnceLock::new(),
             allocated_bytes: Arc::default(),
         };
         Self { shared: Arc::new(shared), capabilities: Arc::new(capabilities), choices: Arc::default() }
@@ -308,9 +311,9 @@ impl Capabilities {
         let mut capabilities =
             Self::new(&adapter.get_info(), adapter.features(), &adapter.limits(), &matrices);
         let extras = vulkan::query(adapter);
-        capabilities.bf16 = extras.bf16
-            && capabilities.fragment.is_some()
-            && adapter.features().contains(Features::PASSTHROUGH_SHADERS);
+        capabilities.takes_spirv =
+            extras.spirv_1_6 && adapter.features().contains(Features::PASSTHROUGH_SHADERS);
+        capabilities.bf16 = extras.bf16 && capabilities.fragment.is_some() && capabilities.takes_spirv;
         // A software driver's heap size is nominal, and its allocations fail only when touched.
         let host_memory = capabilities.software.then(host_memory_bytes).flatten();
         capabilities.memory_bytes = host_memory.or(extras.memory_bytes);

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::context::lock;
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
-use super::{Context, Shader, Tier, bf16};
+use super::{Context, Shader, Tier, spirv};
 use crate::{DType, Error, Result};
 
 /// A planned kernel. It can be launched once its planner has been built.
@@ -24,8 +24,10 @@ pub(super) struct Program {
     pub tier: Tier,
     pub threads: usize,
     pub workgroup_bytes: usize,
-    /// Whether its `f16` stands for bfloat16.
-    pub retyped: bool,
+    /// Set if the driver gets SPIR-V from [`spirv`], with operands of this type.
+    amended_to: Option<DType>,
+    /// Whether that SPIR-V lets the driver unroll loops.
+    unrolled: bool,
     compiled: OnceLock<Compiled>,
 }
 
@@ -41,11 +43,11 @@ impl Program {
         if let Some(program) = lock(&context.shared.programs).get(&key) {
             return Ok(Arc::clone(program));
         }
-        let program = Arc::new(Self::new(shader)?);
+        let program = Arc::new(Self::new(shader, context.capabilities().takes_spirv)?);
         Ok(Arc::clone(lock(&context.shared.programs).entry(key).or_insert(program)))
     }
 
-    fn new(shader: &Shader) -> Result<Self> {
+    fn new(shader: &Shader, takes_spirv: bool) -> Result<Self> {
         let (source, slots) = shader.assemble()?;
         let (module, _) = parse(shader.path, &source)?;
         let has_type =
@@ -81,9 +83,8 @@ impl Program {
             tier,
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
-            // naga lists no type for a mere conversion, so the module's types would not tell.
-            retyped: shader.dtype == Some(DType::Bf16)
-                && source.lines().any(|line| line.trim() == "enable f16;"),
+            amended_to: shader.dtype.filter(|_| takes_spirv && tier == Tier::Matrix),
+            unrolled: shader.constants.get("unrolled").is_some_and(|unrolled| *unrolled == true),
             source,
             compiled: OnceLock::new(),
         })
@@ -103,26 +104,27 @@ impl Program {
         Ok(())
     }
 
-    pub fn bf16_spirv(&self) -> Result<Vec<u32>> {
+    pub fn amended_spirv(&self) -> Result<Option<Vec<u32>>> {
+        let Some(dtype) = self.amended_to else { return Ok(None) };
         let (module, info) = parse(self.path, &self.source)?;
-        bf16::compile(&module, &info)
+        spirv::compile(&module, &info, dtype, self.unrolled).map(Some)
     }
 
     fn create_module(&self, device: &wgpu::Device) -> Result<wgpu::ShaderModule> {
         let label = Some(self.path);
-        if self.retyped {
+        if let Some(words) = self.amended_spirv()? {
             let entry = wgpu::PassthroughShaderEntryPoint {
                 name: "main".into(),
                 workgroup_size: (self.threads as u32, 1, 1),
             };
             let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
                 label,
-                spirv: Some(self.bf16_spirv()?.into()),
+                spirv: Some(words.into()),
                 entry_points: vec![entry].into(),
                 ..Default::default()
             };
-            // SAFETY: naga validated the module, the retyping keeps it valid, and the device has the
-            // extension. Its accesses are in bounds as those of the trusted modules below are.
+            // SAFETY: naga validated the module, the amendments keep it valid, and the device has what
+            // they need. Its accesses are in bounds as those of the trusted modules below are.
             return Ok(unsafe { device.create_shader_module_passthrough(descriptor) });
         }
         let descriptor = wgpu::ShaderModuleDescriptor {

@@ -1,17 +1,19 @@
-//! The GPU layer: devices, tensors, shaders and dispatches. All of the library's `unsafe` is here.
+//! The GPU layer: devices, tensors, shaders and dispatches. All of the crate's `unsafe` is here.
 
 #![allow(unsafe_code)]
 
 mod adapter;
-mod bf16;
 mod call;
 mod capabilities;
 mod context;
 mod kernel;
+#[cfg(feature = "cli")]
+mod mapping;
 mod placement;
 mod planner;
 mod rounding;
 mod shader;
+mod spirv;
 mod tensor;
 mod timestamps;
 mod transfer;
@@ -29,6 +31,8 @@ pub(crate) use capabilities::Capabilities;
 pub use capabilities::Tier;
 pub use context::{Context, ContextOptions};
 pub(crate) use kernel::Kernel;
+#[cfg(feature = "cli")]
+pub(crate) use mapping::map_file;
 pub(crate) use placement::Placement;
 pub(crate) use planner::{Decision, Planner, Scratch, Tables};
 pub use planner::{KernelPlan, Plan};

@@ -107,8 +107,8 @@ impl Planner {
 
     /// Assembles a shader and checks it against the device's limits.
     ///
-    /// Every template sees `dtype`, `native_rounding`, and `subgroup_min` and `subgroup_max`,
-    /// which are 0 where subgroups are not available.
+    /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv.rs`), and `subgroup_min` and
+    /// `subgroup_max`, which are 0 where subgroups are not available.
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
         if !shader.constants.contains_key("native_rounding") {
@@ -116,25 +116,15 @@ impl Planner {
         }
         let capabilities = self.context.capabilities();
         let (least, most) = capabilities.subgroup_sizes.clone().unwrap_or(0..=0).into_inner();
-        let shader = shader.with("subgroup_min", least).with("subgroup_max", most);
+        let shader = shader
+            .with("subgroup_min", least)
+            .with("subgroup_max", most)
+            .with("amended", capabilities.takes_spirv);
+        // Before assembling too, which would take long for thousands of bindings.
+        self.check_bindings(&shader, shader.pieces.values().copied().fold(0, usize::max))?;
         let program = Program::cached(&self.context, &shader)?;
-
-        let bindings: usize = program.slots.iter().map(|slot| slot.pieces).sum();
-        if let Some(widest) =
-            program.slots.iter().max_by_key(|slot| slot.pieces).filter(|slot| slot.pieces > 1)
-            && bindings > capabilities.storage_bindings
-        {
-            return Err(Error::Unsupported(format!(
-                "tensor `{}` spans {} bindings of {} bytes, so the kernel `{}` needs {bindings}; the device allows {}",
-                widest.name,
-                widest.pieces,
-                capabilities.binding_bytes,
-                shader.name,
-                capabilities.storage_bindings
-            )));
-        }
+        self.check_bindings(&shader, program.slots.iter().map(|slot| slot.pieces).sum())?;
         for (needed, allowed, what) in [
-            (bindings, capabilities.storage_bindings, "storage bindings"),
             (program.threads, capabilities.workgroup_threads, "threads a workgroup"),
             (program.workgroup_bytes, capabilities.workgroup_bytes, "bytes of workgroup memory"),
         ] {
@@ -156,6 +146,22 @@ impl Planner {
             self.programs.push(Arc::clone(&program));
         }
         Ok(Kernel { name: shader.name, program })
+    }
+
+    fn check_bindings(&self, shader: &Shader, needed: usize) -> Result<()> {
+        let Capabilities { storage_bindings: allowed, binding_bytes, .. } = *self.capabilities();
+        if needed <= allowed {
+            return Ok(());
+        }
+        let widest =
+            shader.pieces.iter().max_by_key(|(_, pieces)| **pieces).filter(|(_, pieces)| **pieces > 1);
+        let cause = widest.map_or(String::new(), |(name, pieces)| {
+            format!("tensor `{name}` spans {pieces} bindings of {binding_bytes} bytes, so ")
+        });
+        Err(Error::Unsupported(format!(
+            "{cause}the kernel `{}` needs {needed} storage bindings or more; the device allows {allowed}",
+            shader.name
+        )))
     }
 
     /// How a tensor of this type and shape will be laid out; the error names it.

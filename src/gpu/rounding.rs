@@ -1,33 +1,31 @@
-//! Finds out whether the device's own conversion to 16 bits rounds to nearest even.
+//! Finds out whether the device's own conversion to f16 rounds to nearest even.
 //!
 //! No API promises that, and rounding with integer steps costs a dozen instructions an element.
 
-use super::context::lock;
 use super::{Call, Context, Planner, Shader};
 use crate::{DType, HostTensor, Result};
 
 impl Context {
+    /// Never for bf16, which WGSL cannot convert to, and which NVIDIA's driver would truncate.
     pub(super) fn rounds_natively(&self, dtype: DType) -> Result<bool> {
-        let bf16 = self.capabilities().bf16;
-        if !(dtype == DType::F16 || (dtype == DType::Bf16 && bf16)) {
+        if dtype != DType::F16 {
             return Ok(false);
         }
-        if let Some(&known) = lock(&self.shared.rounds_natively).get(&dtype) {
+        if let Some(&known) = self.shared.rounds_f16_natively.get() {
             return Ok(known);
         }
         let values = hard_cases(dtype);
         let rounded = self.round_on_device(dtype, &values, true)?;
         let exact = same_values(&rounded, &HostTensor::from_f32(dtype, &[values.len()], &values)?);
-        lock(&self.shared.rounds_natively).insert(dtype, exact);
-        Ok(exact)
+        Ok(*self.shared.rounds_f16_natively.get_or_init(|| exact))
     }
 
-    /// Takes both conversions as exact without asking the device, whose shaders will never run.
+    /// Takes the conversion as exact without asking the device, whose shaders will never run.
     #[cfg(test)]
     pub(crate) fn planning_only(&self) -> Self {
         let adapter = super::list_adapters(wgpu::Backends::all()).swap_remove(0);
         let context = Self::from_device(&adapter, self.device(), self.queue());
-        lock(&context.shared.rounds_natively).extend([(DType::F16, true), (DType::Bf16, true)]);
+        context.shared.rounds_f16_natively.get_or_init(|| true);
         context
     }
 
@@ -54,14 +52,7 @@ pub(super) fn hard_cases(dtype: DType) -> Vec<f32> {
         DType::F16 => half::f16::MAX.to_f64(),
         _ => half::bf16::MAX.to_f64(),
     };
-    let mut values = vec![
-        0.0,
-        f32::NAN,
-        f32::from_bits(0x7fff_ffff),
-        f32::from_bits(0x7f80_0001),
-        f32::INFINITY,
-        f32::MAX,
-    ];
+    let mut values = vec![0.0, f32::NAN, f32::from_bits(0x7fff_ffff), f32::INFINITY, f32::MAX];
     for base in [0.0, 1023.0 * dtype.ulp(0.0), 1.0, 1000.0, largest] {
         for steps in [0.5, 1.5, 2.5] {
             let tie = (dtype.round(base) + steps * dtype.ulp(base)) as f32;

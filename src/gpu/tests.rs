@@ -38,7 +38,9 @@ fn integer_rounding_is_to_nearest_even() {
     let context = testing::default_limits_context();
     for dtype in [DType::F16, DType::Bf16] {
         let mut values = hard_cases(dtype);
-        values.extend((0..100_000).map(|i| f32::from_bits(crate::random::mix(i))));
+        // Only results of arithmetic are rounded, and their NaNs are quiet.
+        let quiet = |bits: u32| if f32::from_bits(bits).is_nan() { bits | 1 << 22 } else { bits };
+        values.extend((0..100_000).map(|i| f32::from_bits(quiet(crate::random::mix(i)))));
         let rounded = context.round_on_device(dtype, &values, false).unwrap();
         assert!(same_values(&rounded, &HostTensor::from_f32(dtype, &[values.len()], &values).unwrap()));
     }
@@ -129,16 +131,5 @@ fn software_is_never_chosen_silently() {
     match Context::new(&ContextOptions::default()) {
         Ok(context) => assert_ne!(context.adapter_info().device_type, wgpu::DeviceType::Cpu),
         Err(error) => assert!(error.to_string().contains("allow_software"), "{error}"),
-    }
-}
-
-#[test]
-fn a_shader_that_only_converts_to_bf16_is_retyped() {
-    for (dtype, native, retyped) in
-        [(DType::Bf16, true, true), (DType::Bf16, false, false), (DType::F16, true, false)]
-    {
-        let shader = Shader::new("round", "support/round.wgsl").with("native_rounding", native);
-        let kernel = Planner::new(&testing::context(), dtype).kernel(shader).unwrap();
-        assert_eq!(kernel.program.retyped, retyped, "{dtype}, native: {native}");
     }
 }

@@ -9,7 +9,9 @@ use super::context::lock;
 use super::kernel::{Program, parse};
 use super::{Context, Planner, Shader, Tier};
 use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
-use crate::{DType, Result, blocksparse, csr, dense, gelu_sparse, grouped_gemm, moe, sigma_schedule, testing};
+use crate::{
+    DType, Result, blocksparse, csr, dense, gelu_sparse, grouped_gemm, moe, sigma_schedule, testing,
+};
 
 fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     use grouped_gemm::{GroupedGemm, Layout, Schedule};
@@ -36,7 +38,10 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
 
     // One long row, so that its segments are joined.
     let pattern = csr::Pattern::new(9000, &[0, 9000], &(0..9000).collect::<Vec<_>>())?;
-    csr::Spmm::inspect(context, &csr::SpmmConfig { backward: true, ..csr::SpmmConfig::new(dtype, &pattern, 8) })?;
+    csr::Spmm::inspect(
+        context,
+        &csr::SpmmConfig { backward: true, ..csr::SpmmConfig::new(dtype, &pattern, 8) },
+    )?;
     let softmax = csr::SoftmaxConfig::new(dtype, &pattern);
     csr::Softmax::inspect(context, &csr::SoftmaxConfig { backward: true, ..softmax }).map(drop)
 }
@@ -61,8 +66,9 @@ fn plan_support(context: &Context, dtype: DType) -> Result<()> {
 }
 
 /// What a large GPU of this tier would compile, having checked that no kernel file is left out.
-fn programs(tier: Tier, dtype: DType) -> Vec<Arc<Program>> {
+fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     let context = testing::hopper_planning_context().with_tier(tier).unwrap();
+    let context = context.with_capabilities(|capabilities| capabilities.takes_spirv = amended);
     plan_operators(&context, dtype).unwrap();
     plan_support(&context, dtype).unwrap();
     let programs: Vec<_> = lock(&context.shared.programs).values().cloned().collect();
@@ -92,7 +98,7 @@ fn translate(program: &Program) -> Result<(), Box<dyn std::error::Error>> {
 
 #[test]
 fn portable_shaders_translate_to_spirv_msl_and_hlsl() {
-    for program in DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype)) {
+    for program in DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype, false)) {
         assert_eq!(program.tier, Tier::Portable, "{}", program.path);
         translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.path));
     }
@@ -100,7 +106,7 @@ fn portable_shaders_translate_to_spirv_msl_and_hlsl() {
 
 #[test]
 fn matrix_shaders_translate_to_spirv_and_msl() {
-    let programs = programs(Tier::Matrix, DType::F16);
+    let programs = programs(Tier::Matrix, DType::F16, false);
     assert!(programs.iter().filter(|program| program.tier == Tier::Matrix).count() > 10);
     for program in programs {
         translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.path));
@@ -109,12 +115,14 @@ fn matrix_shaders_translate_to_spirv_and_msl() {
 
 #[test]
 #[ignore = "needs the spirv-val that scripts/test.sh installs"]
-fn needs_spirv_val_to_accept_the_bf16_shaders() {
+fn needs_spirv_val_to_accept_the_amended_bf16_and_f16_shaders() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let retyped: Vec<_> = programs(Tier::Matrix, DType::Bf16).into_iter().filter(|program| program.retyped).collect();
-    assert!(retyped.len() > 20);
-    for program in retyped {
-        std::fs::write(&file, bytemuck::cast_slice(&program.bf16_spirv().unwrap())).unwrap();
+    let programs = [DType::Bf16, DType::F16].map(|dtype| programs(Tier::Matrix, dtype, true)).concat();
+    let amended: Vec<_> =
+        programs.iter().filter_map(|program| Some((program, program.amended_spirv().unwrap()?))).collect();
+    assert!(amended.len() > 20);
+    for (program, words) in amended {
+        std::fs::write(&file, bytemuck::cast_slice(&words)).unwrap();
         let mut validator = std::process::Command::new("spirv-val");
         let output = validator.args(["--target-env", "vulkan1.3"]).arg(file.path()).output().unwrap();
         assert!(output.status.success(), "{}: {}", program.path, String::from_utf8_lossy(&output.stderr));

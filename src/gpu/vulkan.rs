@@ -1,8 +1,9 @@
-//! What wgpu does not expose of Vulkan: bfloat16 matrices and the memory's size.
+//! What wgpu does not expose of Vulkan: bfloat16 matrices, the SPIR-V version and the memory's size.
 
 /// What the Vulkan driver says about an adapter; the default elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Extras {
+    pub spirv_1_6: bool,
     pub bf16: bool,
     pub memory_bytes: Option<u64>,
 }
@@ -70,10 +71,8 @@ mod native {
 
         let mut bf16 = Bf16Features::new(vk::FALSE);
         let capabilities = hal.physical_device_capabilities();
-        // The retyped shaders are SPIR-V 1.6, which came with Vulkan 1.3.
-        if capabilities.supports_extension(BF16_EXTENSION)
-            && capabilities.properties().api_version >= vk::API_VERSION_1_3
-        {
+        let spirv_1_6 = capabilities.properties().api_version >= vk::API_VERSION_1_3;
+        if spirv_1_6 && capabilities.supports_extension(BF16_EXTENSION) {
             let mut features = vk::PhysicalDeviceFeatures2::default().push_next(&mut bf16);
             // SAFETY: the device belongs to the instance, and supports the chained struct's extension.
             unsafe { instance.get_physical_device_features2(physical, &mut features) };
@@ -85,6 +84,7 @@ mod native {
         let heaps = memory.memory_heaps_as_slice().iter();
         let usable = heaps.filter(|heap| !discrete || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
         Extras {
+            spirv_1_6,
             bf16: bf16.scalar_type == vk::TRUE && bf16.cooperative_matrix == vk::TRUE,
             memory_bytes: Some(usable.map(|heap| heap.size).sum()),
         }

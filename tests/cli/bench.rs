@@ -13,7 +13,7 @@ fn check_passes_for_every_suite() {
     let results = sandbox.read_json("check.json");
     let mut suites = column(&results, "suite");
     suites.dedup();
-    assert_eq!(suites, ["grouped-gemm", "gelu-sparse", "blocksparse", "dense", "ffn", "sigma", "moe"]);
+    assert_eq!(suites, ["grouped-gemm", "gelu-sparse", "dense", "ffn", "sigma", "moe", "blocksparse"]);
     assert!(column(&results, "status").iter().all(|status| *status == "ok"));
     assert!(column(&results, "timing").iter().all(|timing| timing.is_null()));
 }

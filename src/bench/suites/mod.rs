@@ -11,14 +11,15 @@ mod sigma;
 
 use super::suite::Suite;
 
+/// The longest is last, so that an interrupted run has the others.
 pub const SUITES: &[Suite] = &[
     grouped_gemm::SUITE,
     gelu_sparse::SUITE,
-    blocksparse::SUITE,
     dense::SUITE,
     ffn::SUITE,
     sigma::SUITE,
     moe::SUITE,
+    blocksparse::SUITE,
 ];
 
 /// A seed for each of a case's tensors.

@@ -46,7 +46,9 @@ fn default_tile(Work { block, lines, depth, size }: Work, on_matrices: bool) -> 
     while strip > 32 && lines * size.div_ceil(strip) < ENOUGH_WORKGROUPS {
         strip /= 2;
     }
-    [block, strip, if on_matrices { depth.clamp(16, 64) } else { 16 }]
+    // Two workgroups share a core only if each stages at most half of its memory.
+    let deepest = if block + strip <= 160 { 64 } else { 32 };
+    [block, strip, if on_matrices { depth.clamp(16, deepest) } else { 16 }]
 }
 
 /// Strips and depths of half and twice the built-in tile's, and half its part of a block.

@@ -118,6 +118,7 @@ impl SparseResult {
         operands: Operands,
     ) -> Result<Self> {
         let (sparsity, block, k) = (&*config.layout.sparsity, config.layout.block(), config.size);
+        let operands = Operands { result_inputs: true, ..operands };
         let (blocks, length) = (coarse(config.batch * sparsity.stored()), coarse(sparsity.by_row.typical()));
         let class =
             format!("blocksparse sdd {} {blocks}x{block}x{} row={length}", operands.orientation(), coarse(k));

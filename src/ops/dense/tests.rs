@@ -54,9 +54,15 @@ fn a_driver_may_pick_smaller_subgroups_than_the_largest() {
 }
 
 #[test]
+fn matrices_run_without_amended_spirv_too() {
+    let context = testing::context().with_capabilities(|capabilities| capabilities.takes_spirv = false);
+    check(&context, &Config::new(DType::F16, 45, 50, 70), 45);
+}
+
+#[test]
 fn every_tensor_may_span_bindings_and_the_grid_may_fold() {
     let context =
-        testing::with_binding_limit(&testing::context(), 8192).with_capabilities(|c| c.grid_width = 5);
+        testing::with_binding_limit(&testing::context(), 8192).with_capabilities(|c| c.grid_width = 7);
     let (a, b) = (random(DType::F16, &[130, 70], 1), random(DType::F16, &[70, 75], 2));
     let c = context.zeros(DType::F16, &[130, 75]).unwrap();
     let tensors = Tensors { a: &context.upload(&a).unwrap(), b: &context.upload(&b).unwrap(), c: &c };

@@ -67,7 +67,10 @@ impl Inputs {
         }
         let expected = self.expected(&indices);
         assert_eq!(outputs.len(), expected.len());
-        outputs.iter().zip(&expected).for_each(|(output, expected)| assert_matches(context, output, expected));
+        outputs
+            .iter()
+            .zip(&expected)
+            .for_each(|(output, expected)| assert_matches(context, output, expected));
         (indices, outputs)
     }
 
@@ -116,7 +119,9 @@ proptest! {
 
 #[test]
 fn any_size_may_be_zero() {
-    for (sizes, groups) in [([0, 8], [4, 8, 3]), ([5, 0], [4, 8, 3]), ([5, 8], [4, 8, 0]), ([5, 8], [0, 8, 0])] {
+    for (sizes, groups) in
+        [([0, 8], [4, 8, 3]), ([5, 0], [4, 8, 3]), ([5, 8], [4, 8, 0]), ([5, 8], [0, 8, 0])]
+    {
         let inputs = Inputs::new(training(DType::F16, sizes, groups));
         inputs.check(&testing::context());
         inputs.check_dense(&testing::context());
@@ -126,12 +131,16 @@ fn any_size_may_be_zero() {
 #[test]
 fn all_tokens_in_the_same_groups_give_the_same_bits_twice() {
     // 1,100 rows make several slices of a weight's gradient, and several blocks of the sort.
-    let inputs = Inputs::new(training(DType::F16, [1100, 9], [5, 8, 3])).biased(&[0.0, 50.0, 0.0, 90.0, 70.0]);
+    let inputs =
+        Inputs::new(training(DType::F16, [1100, 9], [5, 8, 3])).biased(&[0.0, 50.0, 0.0, 90.0, 70.0]);
     let context = testing::context();
     let [first, second] = [(); 2].map(|()| {
         let (indices, outputs) = inputs.check(&context);
         assert_eq!(indices, [3, 4, 1].repeat(1100));
-        outputs.iter().map(|output| context.download(output).unwrap().bytes().into_owned()).collect::<Vec<_>>()
+        outputs
+            .iter()
+            .map(|output| context.download(output).unwrap().bytes().into_owned())
+            .collect::<Vec<_>>()
     });
     assert_eq!(first, second);
 }
@@ -147,8 +156,14 @@ fn tokens_run_in_chunks_and_tensors_span_bindings() {
 #[test]
 fn ties_go_to_the_lower_group_and_nan_ranks_last() {
     // With no width, every score is its bias.
-    let inputs =
-        Inputs::new(training(DType::F16, [2, 0], [6, 8, 3])).biased(&[f32::NAN, -1.0, f32::NAN, -1.0, f32::NAN, f32::NAN]);
+    let inputs = Inputs::new(training(DType::F16, [2, 0], [6, 8, 3])).biased(&[
+        f32::NAN,
+        -1.0,
+        f32::NAN,
+        -1.0,
+        f32::NAN,
+        f32::NAN,
+    ]);
     let base = testing::context();
     let plan = SparseFfn::inspect(&base, &inputs.config).unwrap();
     let method = plan.decisions.iter().find(|decision| decision.class.starts_with("top-k")).unwrap();
@@ -169,7 +184,8 @@ fn many_groups_and_many_samples() {
 
 #[test]
 fn garbage_indices_are_clamped() {
-    let inputs = Inputs::new(training(DType::F16, [2, 24], [4, 8, 3])).choosing(&[i32::MAX, -7, 2, 1, 4, i32::MIN]);
+    let inputs =
+        Inputs::new(training(DType::F16, [2, 24], [4, 8, 3])).choosing(&[i32::MAX, -7, 2, 1, 4, i32::MIN]);
     let context = testing::context();
     let mut guards = Guards::new(&context);
     let (_, outputs) = inputs.run(&context, &mut guards);

@@ -6,7 +6,7 @@ mod tiling;
 
 pub(crate) use operands::Operands;
 pub(crate) use rules::{Problem, coarse};
-pub(crate) use tiling::Tiling;
+pub(crate) use tiling::{Staging, Tiling};
 
 use std::fmt::Display;
 
@@ -52,6 +52,7 @@ impl Product {
             .with("tiling", tiling)
             .with("operands", operands)
             .with("band", BAND)
+            .with("unrolled", tiling.staging.unrolled)
             .with("threads", geometry.threads)
             .with("heights", geometry.heights)
             .with("stage_chunks", geometry.stage_chunks)

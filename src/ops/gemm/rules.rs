@@ -1,10 +1,12 @@
 //! The built-in choice of a tiling, and the candidates that tuning tries beside it.
 //!
-//! The rules see only shapes and capabilities. Their numbers are fitted to an NVIDIA H100.
+//! The rules see only shapes and capabilities, and are fitted to NVIDIA Hopper. There the workgroups on a core
+//! share what one may have, 48 KiB. So a tile either stays small enough for several to hide each other's
+//! latency, or runs alone with many subgroups.
 
 use std::fmt::Display;
 
-use super::{Operands, Tiling};
+use super::{Operands, Staging, Tiling};
 use crate::gpu::{Capabilities, Planner};
 use crate::{DType, Error, Result};
 
@@ -66,10 +68,10 @@ impl Tiling {
         let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
         let built_in = match rules.capabilities.software {
             true => rules.for_software(32),
-            false => rules.fitted(rules.preferred_tile())?,
+            false => rules.measured_best().map_or_else(|| rules.fitted(rules.preferred_tile()), Ok)?,
         };
-        let candidates = rules.neighbours(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
+        let candidates = rules.neighbours(built_in);
         Ok(planner.choose(class, built_in, candidates))
     }
 
@@ -129,6 +131,39 @@ impl Rules<'_> {
         }
     }
 
+    /// The tiling that was fastest on this kind of problem, if it fits and gives enough workgroups.
+    fn measured_best(&self) -> Option<Tiling> {
+        let side = self.fragment()?;
+        let Problem { rows, cols, depth, ragged_to, .. } = self.problem;
+        let results = self.operands.results();
+        let (width, is_ragged) = (cols * results, ragged_to.is_some());
+        // Tile widths count both results.
+        let ([tile_rows, tile_width, tile_depth], grid, staging) = match () {
+            // Storing is most of the work.
+            () if depth <= 64 && width >= 128 && rows >= 64 => ([64, 128, 32], [1, 4], Staging::PLAIN),
+            // Gathering the rows is.
+            () if width <= 64 && rows >= 128 => ([128, width.max(32), 32], [2, 2], Staging::PLAIN),
+            () if width < 128 => return None,
+            // Reading the right operand is. Ragged products are often several times their mean.
+            () if rows <= 64 && is_ragged => ([128, 128, 64], [2, 4], Staging::IN_TURNS),
+            () if rows <= 64 => ([rows.max(16), 128, 32], [1, 4], Staging::PLAIN),
+            () if is_ragged => ([128, 128, 64], [2, 4], Staging::IN_TURNS),
+            // A short sum leaves a lone workgroup idle at its start and end.
+            () if depth <= 512 || width < 256 => ([128, 128, 32], [2, 2], Staging::PLAIN),
+            () => ([128, 256, 32], [2, 4], Staging::HOLDING),
+        };
+        let tiling =
+            Tiling::matrix(side, [tile_rows, tile_width / results, tile_depth], grid).staged(staging);
+        let fills_device = self.problem.workgroups(tiling.rows, tiling.cols) >= ENOUGH_WORKGROUPS;
+        self.adapted(tiling).filter(|_| fills_device)
+    }
+
+    /// The tiling with the short tiles that the problem needs, if it fits.
+    fn adapted(&self, tiling: Tiling) -> Option<Tiling> {
+        let tiling = self.problem.ragged_to.map_or(tiling, |rows| tiling.shrinking_to(rows));
+        tiling.fits(self.capabilities, self.dtype, self.operands).then_some(tiling)
+    }
+
     fn preferred_tile(&self) -> [usize; 3] {
         let Problem { depth, .. } = self.problem;
         // Ragged products are often several times their mean, and short tiles cost little.
@@ -139,22 +174,23 @@ impl Rules<'_> {
             *(if rows > cols { &mut rows } else { &mut cols }) /= 2;
         }
         if self.fragment().is_none() {
-            return [rows, cols, 16];
-        }
-        if depth <= 64 && rows == 128 {
-            // Storing is most of the work, and needs more workgroups at once.
-            rows = 64;
+            return [rows, cols, if rows * cols >= 128 * 128 { 32 } else { 16 }];
         }
         [rows, cols, depth.clamp(16, if rows * cols <= 32 * 64 { 128 } else { 64 })]
     }
 
     /// The ways to spread a tile over a workgroup that fit, the usual one first.
     fn arrangements(&self, tile: [usize; 3]) -> impl Iterator<Item = Tiling> {
-        let [rows, cols, _] = tile;
+        let [rows, cols, depth] = tile;
         let width = cols * self.operands.results();
         let tilings: Vec<Tiling> = match self.fragment() {
             Some(side) => {
-                let counts = if rows * width > 128 * 128 { [8, 16, 4, 2, 1] } else { [4, 8, 2, 1, 16] };
+                let stage_bytes = (rows + width) * (depth + 8) * self.dtype.size();
+                let runs_alone = 2 * stage_bytes > self.capabilities.workgroup_bytes;
+                let (counts, stagings) = match runs_alone {
+                    true => ([8, 16, 4, 2, 1], [Staging::IN_TURNS, Staging::PLAIN]),
+                    false => ([4, 8, 2, 1, 16], [Staging::PLAIN, Staging::IN_TURNS]),
+                };
                 // A square share for each subgroup reads the least from workgroup memory.
                 let squarest = |count: usize| {
                     let grids = [1, 2, 4, 8]
@@ -166,18 +202,15 @@ impl Rules<'_> {
                     });
                     dividing.min_by_key(|[down, across]| rows / down + width / across)
                 };
-                counts.into_iter().filter_map(squarest).map(|grid| Tiling::matrix(side, tile, grid)).collect()
+                let staged = |grid| stagings.map(|staging| Tiling::matrix(side, tile, grid).staged(staging));
+                counts.into_iter().filter_map(squarest).flat_map(staged).collect()
             }
             None => {
                 let usual = if rows * cols >= 64 * 128 && !self.operands.two_results { 8 } else { 4 };
                 [usual, 12 - usual].map(|thread_rows| Tiling::fma(tile, thread_rows)).into()
             }
         };
-        let shrinking = tilings.into_iter().map(|tiling| match self.problem.ragged_to {
-            Some(rows) => tiling.shrinking_to(rows),
-            None => tiling,
-        });
-        shrinking.filter(|tiling| tiling.fits(self.capabilities, self.dtype, self.operands))
+        tilings.into_iter().filter_map(|tiling| self.adapted(tiling))
     }
 
     /// Tiles of half and twice each side, in their two best arrangements, and the other stagings.
@@ -201,11 +234,10 @@ impl Rules<'_> {
                 }
             }
         }
-        for depth in [centre.depth, centre.depth / 2].into_iter().filter(|&depth| depth >= least_depth) {
-            candidates.push(Tiling { buffers: 2, depth, ..centre });
-        }
-        candidates.push(Tiling { early_fetch: false, ..centre });
-        candidates.retain(|tiling| tiling.fits(self.capabilities, self.dtype, self.operands));
+        let stagings = [Staging::PLAIN, Staging::HOLDING, Staging::IN_TURNS];
+        let restaged =
+            stagings.into_iter().filter(|_| self.fragment().is_some()).map(|staging| centre.staged(staging));
+        candidates.extend(restaged.filter_map(|tiling| self.adapted(tiling)));
         candidates
     }
 }

@@ -10,7 +10,7 @@ use crate::gpu::Capabilities;
 /// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
 const MOST_SUMS: usize = 128;
 const MOST_PREFETCHED_CHUNKS: usize = 20;
-/// A wider handover would only cost workgroup memory, and with it occupancy.
+/// A wider handover would cost more workgroup memory than it saves in barriers.
 const WIDEST_HANDOVER: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -24,11 +24,39 @@ pub(crate) struct Tiling {
     /// The fragment's side; absent for the FMA loop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fragment: Option<usize>,
-    /// Staging buffers: a second one saves a barrier a step.
-    pub buffers: usize,
-    pub early_fetch: bool,
+    pub staging: Staging,
     /// The fewest rows that a short tile is multiplied as. Each halving adds a copy of the loop.
     pub least_rows: usize,
+}
+
+/// How the matrix loop overlaps its loads and its products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Staging {
+    /// Parts of the workgroup that take turns to fetch a step, so that more loads are in flight.
+    pub crews: usize,
+    /// A second buffer saves a barrier a step.
+    pub buffers: usize,
+    /// Whether a crew starts its loads after the step's barrier, while the others multiply.
+    pub fetches_late: bool,
+    /// Whether a step's last fragments are held in registers, to hide the latency of the next one's first.
+    pub holds_fragments: bool,
+    /// Whether short tiles take steps of twice the depth, where the stage has room.
+    pub deepens: bool,
+    /// Whether the driver may unroll the loop.
+    pub unrolled: bool,
+}
+
+impl Staging {
+    pub const PLAIN: Self = Self {
+        crews: 1,
+        buffers: 1,
+        fetches_late: false,
+        holds_fragments: false,
+        deepens: false,
+        unrolled: false,
+    };
+    pub const HOLDING: Self = Self { holds_fragments: true, ..Self::PLAIN };
+    pub const IN_TURNS: Self = Self { crews: 2, fetches_late: true, ..Self::PLAIN };
 }
 
 /// One operand's share of a step, as `shaders/gemm/staging.wgsl` describes.
@@ -52,6 +80,7 @@ struct Panel {
 #[derive(Serialize)]
 pub(super) struct Height {
     rows: usize,
+    depth: usize,
     panels: Vec<Panel>,
 }
 
@@ -73,22 +102,17 @@ pub(super) struct Geometry {
 impl Tiling {
     /// A tiling on cooperative matrices, with `grid` subgroups down and across.
     pub fn matrix(fragment: usize, [rows, cols, depth]: [usize; 3], grid: [usize; 2]) -> Self {
-        Self {
-            rows,
-            cols,
-            depth,
-            grid,
-            fragment: Some(fragment),
-            buffers: 1,
-            early_fetch: true,
-            least_rows: rows,
-        }
+        Self { rows, cols, depth, grid, fragment: Some(fragment), staging: Staging::PLAIN, least_rows: rows }
     }
 
     /// A tiling of the FMA loop, in which a thread owns `thread_rows` rows by eight columns.
     pub fn fma([rows, cols, depth]: [usize; 3], thread_rows: usize) -> Self {
         let grid = [(rows / thread_rows).max(1), (cols / 8).max(1)];
-        Self { rows, cols, depth, grid, fragment: None, buffers: 1, early_fetch: true, least_rows: rows }
+        Self { rows, cols, depth, grid, fragment: None, staging: Staging::PLAIN, least_rows: rows }
+    }
+
+    pub fn staged(self, staging: Staging) -> Self {
+        Self { staging, ..self }
     }
 
     /// The same tile, multiplying short tiles with as few as `rows` rows where its grid allows.
@@ -121,28 +145,41 @@ impl Tiling {
             Some(_) => self.cols.is_multiple_of(across * side) && self.depth.is_multiple_of(side),
             None => self.cols == 8 * across && self.least_rows.is_multiple_of(8),
         };
+        let has_fixed_subgroups =
+            capabilities.subgroup_sizes.as_ref().is_some_and(|sizes| sizes.start() == sizes.end());
         let sums_fit = self.rows * self.cols * operands.results() <= MOST_SUMS * threads;
         if !(divides
             && sums_fit
+            && (down * across).is_multiple_of(self.staging.crews)
+            && (has_fixed_subgroups || !self.staging.holds_fragments)
             && self.least_rows.is_multiple_of(down * side)
             && threads <= capabilities.workgroup_threads)
         {
             return None;
         }
 
+        let Staging { crews, buffers, deepens, .. } = self.staging;
+        let room = (capabilities.workgroup_bytes - operands.reserved_bytes) / 16;
         let mut heights = Vec::new();
         let mut stage_chunks = 0;
         for rows in std::iter::successors(Some(self.least_rows), |rows| Some(2 * rows))
             .take_while(|&rows| rows <= self.rows)
         {
-            let (panels, chunks) = self.panels(rows, threads, dtype, operands)?;
-            heights.push(Height { rows, panels });
-            stage_chunks = chunks;
+            let mut depths =
+                [2 * self.depth, self.depth].into_iter().skip(usize::from(!deepens || rows == self.rows));
+            let (height, chunks) = depths.find_map(|depth| {
+                let (panels, chunks) =
+                    Self { depth, ..*self }.panels(rows, threads / crews, dtype, operands)?;
+                (chunks * buffers <= room).then_some((Height { rows, depth, panels }, chunks))
+            })?;
+            heights.push(height);
+            stage_chunks = stage_chunks.max(chunks);
         }
-        let room = ((capabilities.workgroup_bytes - operands.reserved_bytes) / 16)
-            .checked_sub(stage_chunks * self.buffers)?;
+        let stage = stage_chunks * buffers;
         let handover = match self.fragment {
-            Some(side) => self.handover(side, operands, room)?,
+            // The handover shares the stage, and outgrows it only if even the narrowest does.
+            Some(side) if capabilities.takes_spirv => self.handover(side, operands, stage, room)?,
+            Some(side) => self.handover(side, operands, room - stage, room - stage)?,
             None => Handover::default(),
         };
         Some(Geometry { threads, heights, stage_chunks, handover })
@@ -195,20 +232,21 @@ impl Tiling {
         (prefetched <= MOST_PREFETCHED_CHUNKS).then_some((panels, offset))
     }
 
-    /// The widest handover that fits in `room`.
-    fn handover(&self, side: usize, operands: Operands, room: usize) -> Option<Handover> {
+    /// The widest handover within `wanted` chunks, or else the narrowest if it is within `most`.
+    fn handover(&self, side: usize, operands: Operands, wanted: usize, most: usize) -> Option<Handover> {
         let least = self.grid[1] * side;
         let widths = (least..=self.cols)
             .rev()
             .filter(|cols| cols.is_multiple_of(least) && self.cols.is_multiple_of(*cols));
-        let mut blocks = widths
-            .filter(|&cols| cols == least || cols * operands.results() <= WIDEST_HANDOVER)
-            .map(|cols| {
-                // Padding by two keeps the rows that a subgroup stores at once in different banks.
-                let pitch = cols * operands.results() / 4 + 2;
-                Handover { cols, pitch, chunks: self.grid[0] * side * pitch }
-            });
-        blocks.find(|handover| handover.chunks <= room)
+        let mut blocks = widths.map(|cols| {
+            // Padding by two keeps the rows that a subgroup stores at once in different banks.
+            let pitch = cols * operands.results() / 4 + 2;
+            Handover { cols, pitch, chunks: self.grid[0] * side * pitch }
+        });
+        blocks.find(|block| match block.cols == least {
+            true => block.chunks <= most,
+            false => block.chunks <= wanted && block.cols * operands.results() <= WIDEST_HANDOVER,
+        })
     }
 }
 
@@ -216,15 +254,16 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unit = if self.fragment.is_some() { "subgroups" } else { "threads" };
         write!(f, "{}x{}x{} by {}x{} {unit}", self.rows, self.cols, self.depth, self.grid[0], self.grid[1])?;
-        if self.buffers > 1 {
-            write!(f, " twice staged")?;
-        }
-        if !self.early_fetch {
-            write!(f, " late")?;
-        }
-        if self.least_rows < self.rows {
-            write!(f, " down to {} rows", self.least_rows)?;
-        }
-        Ok(())
+        let Staging { crews, buffers, fetches_late, holds_fragments, deepens, unrolled } = self.staging;
+        let options = [
+            (crews > 1, format!("in {crews} crews")),
+            (buffers > 1, "twice staged".into()),
+            (fetches_late, "late".into()),
+            (holds_fragments, "holding".into()),
+            (unrolled, "unrolled".into()),
+            (self.least_rows < self.rows, format!("down to {} rows", self.least_rows)),
+            (deepens, "deepening".into()),
+        ];
+        options.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, words)| write!(f, " {words}"))
     }
 }

@@ -150,7 +150,7 @@ impl FewTokens {
             gate_up: Matvec::plan(planner, config, Role::GateUp, tokens)?,
             hidden: planner.scratch("hidden", DType::F32, &[tokens * config.top_k, config.intermediate])?,
             down: Matvec::plan(planner, config, Role::Down, tokens)?,
-            combine: Combine::plan(planner, [tokens, config.top_k, config.d], DType::F32, true)?,
+            combine: Combine::plan(planner, [tokens, config.top_k, config.d], DType::F32, true, None)?,
         })
     }
 

@@ -14,11 +14,17 @@ fn top_three(dtype: DType, max_tokens: usize, [experts, d, i]: [usize; 3]) -> Co
 
 fn inputs(config: &Config, tokens: usize) -> (Block, HostTensor) {
     let Config { dtype, experts, d, intermediate: i, .. } = *config;
-    let block = Block::random(dtype, [&[tokens, d], &[experts, i, d], &[experts, d, i]], [1, 2, 3, 4]).unwrap();
+    let block =
+        Block::random(dtype, [&[tokens, d], &[experts, i, d], &[experts, d, i]], [1, 2, 3, 4]).unwrap();
     (block, HostTensor::random(dtype, &[experts, d], 5, 0.3).unwrap())
 }
 
-fn run(context: &Context, memory: &mut impl Memory, config: &Config, inputs: &(Block, HostTensor)) -> Resident {
+fn run(
+    context: &Context,
+    memory: &mut impl Memory,
+    config: &Config,
+    inputs: &(Block, HostTensor),
+) -> Resident {
     let resident = Resident::new(memory, config, &inputs.0, &inputs.1).unwrap();
     let moe = Moe::new(context, config).unwrap();
     context.submit(|encoder| moe.record(encoder, &resident.tensors())).unwrap();

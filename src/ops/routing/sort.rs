@@ -12,12 +12,13 @@ pub(crate) struct Sort {
     total: Kernel,
     place: Kernel,
     counts: Scratch,
-    ranks: Scratch,
     sizes: Scratch,
     /// Each group's rows in `order`.
     pub spans: Spans,
     /// The pair at each sorted row.
     pub order: Scratch,
+    /// The sorted row of each pair.
+    pub ranks: Scratch,
 }
 
 impl Sort {

@@ -49,7 +49,8 @@ impl Backward {
         let shader =
             rows.shader("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
         let operands = Operands { right_transposed: true, ..Operands::default() };
-        let hidden_gradient = rows.plan_product(planner, shader, operands, [width, d])?;
+        let hidden_gradient =
+            rows.plan_product(planner, shader, Operands { result_inputs: true, ..operands }, [width, d])?;
 
         let windows =
             Windows::plan(planner, "w_gate", &up_shape, [groups, width], [2, rows.table_bindings() + 2])?;

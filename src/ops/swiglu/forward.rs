@@ -5,6 +5,7 @@ use super::{Combine, Shape, Weights};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::ops::gemm::{Operands, Product};
 use crate::ops::groups::Windows;
+use crate::ops::routing::Sort;
 use crate::{Result, Tensor};
 
 /// The rows of one chunk of tokens, in each tensor that has a row a token.
@@ -59,8 +60,12 @@ impl Forward {
         )?;
         let shader = rows.shader("gate and up", "swiglu/gate_up.wgsl").with("may_save", shape.training);
         let shader = shader.spanning("w_gate", windows.pieces).spanning("w_up", windows.pieces);
-        let operands =
-            Operands { two_results: true, right_pieces: windows.tile_pieces(), ..Operands::default() };
+        let operands = Operands {
+            two_results: true,
+            result_inputs: shape.training,
+            right_pieces: windows.tile_pieces(),
+            ..Operands::default()
+        };
         let gate_up = (rows.plan_product(planner, shader, operands, [width, d])?, windows);
 
         let windows = Windows::plan(
@@ -76,7 +81,8 @@ impl Forward {
 
         let sizes = [chunk_tokens, shape.choices, d];
         let combine =
-            (shape.choices > 0).then(|| Combine::plan(planner, sizes, dtype, shape.experts)).transpose()?;
+            |sort: &Sort| Combine::plan(planner, sizes, dtype, shape.experts, Some(sort.ranks.clone()));
+        let combine = rows.sort.as_ref().map(combine).transpose()?;
         Ok(Self { rows, padding, hidden, gate_up, down, combine })
     }
 
