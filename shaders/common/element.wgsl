@@ -72,7 +72,12 @@ fn pack(values: Values) -> vec4<u32> {
 
 // The values that the element type would store.
 fn round_to_element(values: vec4<f32>) -> vec4<f32> {
+    #if dtype == "f16"
+    // A compiler may drop a conversion to f16 and back, unless it cannot see that the bits stay the same.
+    return vec4(unpack_pair(pack_pair(values.xy) ^ hidden_zero()), unpack_pair(pack_pair(values.zw) ^ hidden_zero()));
+    #else
     return vec4(unpack_pair(pack_pair(values.xy)), unpack_pair(pack_pair(values.zw)));
+    #endif
 }
 
 // Zeroes all but a chunk's first `count` elements.

@@ -14,6 +14,8 @@ diagnostic(off, derivative_uniformity);
 // A workgroup's number in a grid that may be folded. Folding adds a few past group_count().
 fn group_index(id: vec3<u32>) -> u32 { return id.y * placements[0].x + id.x; }
 fn group_count() -> u32 { return placements[0].y; }
+// Zero, which no compiler can know.
+fn hidden_zero() -> u32 { return placements[0].z; }
 
 fn div_ceil(value: u32, divisor: u32) -> u32 { return (value + divisor - 1u) / divisor; }
 

@@ -178,6 +178,7 @@ impl<'a> Launch<'a> {
             .ok_or_else(|| self.too_large(&format!("{} workgroups", self.groups)))?;
 
         let params = self.param_words()?;
+        // The grid, and then the `hidden_zero` of `prelude.wgsl`.
         let mut placements = vec![grid[0], self.groups as u32, 0, 0];
         let mut storage = Vec::new();
         for slot in &program.slots {
