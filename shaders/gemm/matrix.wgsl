@@ -3,9 +3,7 @@
 // The subgroups form a grid and take the tile's fragments in turn along both sides, so that a short tile
 // still occupies them all. The workgroup is sized for the largest subgroup; if the driver picks a smaller
 // one, the extra subgroups help to stage and store but do not multiply.
-//
-// Crews of threads take turns to fetch and stage a step. With two, loads are in flight for two steps.
-#from "gemm/staging.wgsl" import declare, fetch, mask
+#from "gemm/staging.wgsl" import declare, fetch, step_start
 #set side, staging = tiling.fragment, tiling.staging
 #set down, across = tiling.grid
 #set fragment_cols = tiling.cols // (across * side)
@@ -22,19 +20,24 @@ struct Invocation {
 // through the stage, which saves room for more workgroups.
 #set operand, outlet = "f32", "stage"
 const PER_STAGED = 1u;
-var<workgroup> stage: array<vec4<f32>, {{ [stage_chunks * staging.buffers, handover.chunks] | max }}>;
+var<workgroup> stage: array<vec4<f32>, {{ [stage_chunks, handover.chunks] | max }}>;
 
 fn stage_chunk(index: u32, chunk: vec4<u32>) { stage[index] = bitcast<vec4<f32>>(chunk); }
+fn staged_chunk(index: u32) -> vec4<u32> { return bitcast<vec4<u32>>(stage[index]); }
 #else
 // naga takes a fragment's scalar from the pointer, so operands and results each need an array of their own.
 #set operand, outlet = "f16", "handover"
 const PER_STAGED = 2u;
-var<workgroup> stage: array<vec4<f16>, {{ 2 * stage_chunks * staging.buffers }}>;
+var<workgroup> stage: array<vec4<f16>, {{ 2 * stage_chunks }}>;
 var<workgroup> handover: array<vec4<f32>, {{ handover.chunks }}>;
 
 fn stage_chunk(index: u32, chunk: vec4<u32>) {
     stage[2u * index] = bitcast<vec4<f16>>(chunk.xy);
     stage[2u * index + 1u] = bitcast<vec4<f16>>(chunk.zw);
+}
+
+fn staged_chunk(index: u32) -> vec4<u32> {
+    return vec4(bitcast<vec2<u32>>(stage[2u * index]), bitcast<vec2<u32>>(stage[2u * index + 1u]));
 }
 #endif
 
@@ -45,7 +48,7 @@ alias Sums = coop_mat{{ side }}x{{ side }}<f32, C>;
 #macro put(panels)
     #for p in panels
     #for i in range(p.loads)
-    #set store = "stage_chunk(buffer + " ~ p.name ~ "_to + " ~ i * p.outer_step * (p.chunks + 1) ~ "u, " ~ p.name ~ i ~ ");"
+    #set store = "stage_chunk(" ~ p.name ~ "_to + " ~ i * p.outer_step * (p.chunks + 1) ~ "u, " ~ p.name ~ i ~ ");"
     #if (i + 1) * p.outer_step > p.outer
     if {{ p.name }}_run < {{ p.outer - i * p.outer_step }}u { {{ store }} }
     #else
@@ -55,11 +58,30 @@ alias Sums = coop_mat{{ side }}x{{ side }}<f32, C>;
     #endfor
 #endmacro
 
+// Zeroes what the thread has staged from outside the sum, in both operands, since either may hold NaN.
+#macro mask_stage(panels, step)
+    let remaining = tile.depth - {{ step_start(step) }};
+    let skipped = {{ "select(0u, tile.skipped, " ~ step ~ " == 0u)" if operands.skips else "0u" }};
+    if remaining < STEP_DEPTH || skipped > 0u {
+        #for p in panels
+        for (var run = {{ p.name }}_run; run < {{ p.outer }}u; run += {{ p.outer_step }}u) {
+            let at = {{ p.name }}_to + (run - {{ p.name }}_run) * {{ p.chunks + 1 }}u;
+            #if p.transposed
+            if run >= remaining || run < skipped { stage_chunk(at, vec4(0u)); }
+            #else
+            let kept = mask_chunk(staged_chunk(at), remaining - min(remaining, {{ p.name }}_chunk * PER_CHUNK));
+            stage_chunk(at, kept ^ mask_chunk(kept, select(0u, skipped, {{ p.name }}_chunk == 0u)));
+            #endif
+        }
+        #endfor
+    }
+#endmacro
+
 // The fragment whose lines start `line` after the subgroup's first, at `k` within the step.
 #macro fragment(p, line, k)
     #set offset = k * (p.chunks + 1) + line // 8 if p.transposed else line * (p.chunks + 1) + k // 8
     #set row_major = p.transposed == (p.side == "right")
-{{- "coopLoadT" if row_major else "coopLoad" }}<{{ p.side | title }}Fragment>(&stage[(buffer + {{ p.name }}_from + {{ offset }}u) * PER_STAGED], {{ p.chunks + 1 }}u * PER_STAGED)
+{{- "coopLoadT" if row_major else "coopLoad" }}<{{ p.side | title }}Fragment>(&stage[({{ p.name }}_from + {{ offset }}u) * PER_STAGED], {{ p.chunks + 1 }}u * PER_STAGED)
 #endmacro
 
 // Reads the subgroup's fragments at `k` into new names, or into the variables that are held over a step.
@@ -83,6 +105,17 @@ alias Sums = coop_mat{{ side }}x{{ side }}<f32, C>;
     {{ sum }} = coopMultiplyAdd({{ prefix }}a{{ i }}, {{ prefix }}b{{ p.part }}_{{ j }}, {{ sum }});
     #endfor
     #endfor
+    #endfor
+#endmacro
+
+#macro multiply_step(height)
+    #for k in range(0, height.depth, side)
+    {{ if_multiplying }} {
+        #set is_held = staging.holds_fragments and loop.last
+        {{ "" if is_held else read(height, k) }}
+        {{ add(height, "held_") if staging.holds_fragments and loop.first else "" }}
+        {{ read(height, k, "held_") if is_held else add(height) }}
+    }
     #endfor
 #endmacro
 
@@ -130,17 +163,15 @@ fn store_block(tile: Tile, thread: u32, corner: vec2<u32>{{ ", inputs: BlockInpu
 #set fragment_rows = height.rows // (down * side)
 fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     let thread = invocation.thread;
-    let crew = {{ "thread / " ~ threads // staging.crews if staging.crews > 1 else 0 }}u;
-    let loader = thread - crew * {{ threads // staging.crews }}u;
     let left_first = invocation.subgroup / {{ across }}u * {{ side }}u;
     let right_first = invocation.subgroup % {{ across }}u * {{ side }}u;
     #for p in panels
-    let {{ p.name }}_chunk = loader % {{ p.chunks }}u;
-    #if p.chunks == 4 and threads // staging.crews % 32 == 0
+    let {{ p.name }}_chunk = thread % {{ p.chunks }}u;
+    #if p.chunks == 4 and threads % 32 == 0
     // Eight threads store at once. They take runs that are four apart, which do not share a bank.
-    let {{ p.name }}_run = loader / 32u * 8u + (loader & 4u) + loader / 8u % 4u;
+    let {{ p.name }}_run = thread / 32u * 8u + (thread & 4u) + thread / 8u % 4u;
     #else
-    let {{ p.name }}_run = loader / {{ p.chunks }}u;
+    let {{ p.name }}_run = thread / {{ p.chunks }}u;
     #endif
     let {{ p.name }}_to = {{ p.offset }}u + {{ p.name }}_run * {{ p.chunks + 1 }}u + {{ p.name }}_chunk;
     let {{ p.name }}_from = {{ p.offset }}u + {{ p.side }}_first {{ "/ 8u" if p.transposed else "* " ~ (p.chunks + 1) ~ "u" }};
@@ -166,35 +197,24 @@ fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     #endfor
     #endif
 
-    if crew < steps {
-        {{ fetch(panels, "crew", true) }}
-    }
-    for (var step = 0u; step < steps; step++) {
-        let on_turn = step % {{ staging.crews }}u == crew;
-        let next = step + {{ staging.crews }}u;
-        let buffer = step % {{ staging.buffers }}u * {{ stage_chunks }}u;
-        #if staging.buffers == 1
-        // The last step's fragments have been read.
-        workgroupBarrier();
-        #endif
-        if on_turn {
-            {{ mask(panels, "step") }}
+    // The fetch ends the loop's body, under no branch, and nothing else writes its registers. Otherwise
+    // NVIDIA's compiler moves the loads down to their use, or copies their results and so waits for them.
+    if steps > 0u {
+        {{ fetch(panels, "0u") }}
+        {{ put(panels) }}
+        {{ mask_stage(panels, "0u") }}
+        {{ fetch(panels, "1u") }}
+        for (var step = 1u; ; step++) {
+            // The step before is staged, and this one's loads are in flight while that is multiplied.
+            workgroupBarrier();
+            {{ multiply_step(height) }}
+            if step == steps { break; }
+            // Its fragments have been read.
+            workgroupBarrier();
             {{ put(panels) }}
+            {{ mask_stage(panels, "step") }}
+            {{ fetch(panels, "step + 1u") }}
         }
-        // After the barrier the step is staged. The branch also keeps the compiler from delaying the loads.
-        {{ "workgroupBarrier();" if staging.fetches_late else "" }}
-        if on_turn && next < steps {
-            {{ fetch(panels, "next") }}
-        }
-        {{ "" if staging.fetches_late else "workgroupBarrier();" }}
-        #for k in range(0, height.depth, side)
-        {{ if_multiplying }} {
-            #set is_held = staging.holds_fragments and loop.last
-            {{ "" if is_held else read(height, k) }}
-            {{ add(height, "held_") if staging.holds_fragments and loop.first else "" }}
-            {{ read(height, k, "held_") if is_held else add(height) }}
-        }
-        #endfor
     }
     #if staging.holds_fragments
     {{ add(height, "held_") }}

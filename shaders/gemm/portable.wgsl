@@ -2,7 +2,7 @@
 //
 // Operands are staged as f32, in quads of four along the direction they have in memory. Quads are ordered
 // so that neighbouring threads read neighbouring ones, which leaves no bank conflicts and needs no padding.
-#from "gemm/staging.wgsl" import declare, fetch, mask
+#from "gemm/staging.wgsl" import declare, fetch, step_start
 #set down, across = tiling.grid
 #set quads_per_chunk = 1 if dtype == "f32" else 2
 #set depth_quads = tiling.depth // 4
@@ -16,6 +16,35 @@ var<workgroup> stage: array<vec4<f32>, {{ stage_chunks }}>;
 
 // Spreads the threads that store one line's quads over the banks.
 fn twist(quad: u32) -> u32 { return quad * {{ [8 // depth_quads, 1] | max }}u % 8u; }
+
+// Zeroes what `step` loaded from outside the sum, in both operands, since either may hold NaN.
+#macro mask(panels, step)
+    let remaining = tile.depth - {{ step_start(step) }};
+    if remaining < STEP_DEPTH {
+        #for p in panels
+        #for i in range(p.loads)
+        #if p.transposed
+        if {{ p.name }}_run + {{ i * p.outer_step }}u >= remaining { {{ p.name }}{{ i }} = vec4(0u); }
+        #else
+        {{ p.name }}{{ i }} = mask_chunk({{ p.name }}{{ i }}, remaining - min(remaining, {{ p.name }}_chunk * PER_CHUNK));
+        #endif
+        #endfor
+        #endfor
+    }
+    #if operands.skips
+    if {{ step }} == 0u {
+        #for p in panels
+        #for i in range(p.loads)
+        #if p.transposed
+        if {{ p.name }}_run + {{ i * p.outer_step }}u < tile.skipped { {{ p.name }}{{ i }} = vec4(0u); }
+        #else
+        if {{ p.name }}_chunk == 0u { {{ p.name }}{{ i }} ^= mask_chunk({{ p.name }}{{ i }}, tile.skipped); }
+        #endif
+        #endfor
+        #endfor
+    }
+    #endif
+#endmacro
 
 #macro put(panels)
     #for p in panels
@@ -78,7 +107,7 @@ fn multiply_{{ height.rows }}_rows(tile: Tile, invocation: Invocation) {
     #endfor
 
     if steps > 0u {
-        {{ fetch(panels, "0u", true) }}
+        {{ fetch(panels, "0u") }}
     }
     for (var step = 0u; step < steps; step++) {
         {{ mask(panels, "step") }}

@@ -78,8 +78,8 @@
 #endmacro
 
 // Starts the loads of `step`; past the last step they repeat its last k.
-// Addresses that come from a table are looked up one turn earlier still.
-#macro fetch(panels, step, first=false)
+// Addresses that come from a table are looked up one step earlier still.
+#macro fetch(panels, step)
     #if operands.two_depths
     if ({{ step }}) % 2u == 0u {
         {{ locate(panels, step, 0) }}
@@ -89,41 +89,12 @@
         {{ load_part(panels, 1) }}
     }
     #else
-    #if first or not operands.looked_up
+    #if step == "0u" or not operands.looked_up
     {{ locate(panels, step, 0) }}
     #endif
     {{ load_part(panels, 0) }}
     #if operands.looked_up
-    {{ locate(panels, step ~ " + " ~ tiling.staging.crews ~ "u", 0) }}
+    {{ locate(panels, step ~ " + 1u", 0) }}
     #endif
-    #endif
-#endmacro
-
-// Zeroes what `step` loaded from outside the sum, in both operands, since either may hold NaN.
-#macro mask(panels, step)
-    let remaining = tile.depth - {{ step_start(step) }};
-    if remaining < STEP_DEPTH {
-        #for p in panels
-        #for i in range(p.loads)
-        #if p.transposed
-        if {{ p.name }}_run + {{ i * p.outer_step }}u >= remaining { {{ p.name }}{{ i }} = vec4(0u); }
-        #else
-        {{ p.name }}{{ i }} = mask_chunk({{ p.name }}{{ i }}, remaining - min(remaining, {{ p.name }}_chunk * PER_CHUNK));
-        #endif
-        #endfor
-        #endfor
-    }
-    #if operands.skips
-    if {{ step }} == 0u {
-        #for p in panels
-        #for i in range(p.loads)
-        #if p.transposed
-        if {{ p.name }}_run + {{ i * p.outer_step }}u < tile.skipped { {{ p.name }}{{ i }} = vec4(0u); }
-        #else
-        if {{ p.name }}_chunk == 0u { {{ p.name }}{{ i }} ^= mask_chunk({{ p.name }}{{ i }}, tile.skipped); }
-        #endif
-        #endfor
-        #endfor
-    }
     #endif
 #endmacro

@@ -26,8 +26,6 @@ pub(super) struct Program {
     pub workgroup_bytes: usize,
     /// Set if the driver gets SPIR-V from [`spirv`], with operands of this type.
     amended_to: Option<DType>,
-    /// Whether that SPIR-V lets the driver unroll loops.
-    unrolled: bool,
     compiled: OnceLock<Compiled>,
 }
 
@@ -84,7 +82,6 @@ impl Program {
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
             amended_to: shader.dtype.filter(|_| takes_spirv && tier == Tier::Matrix),
-            unrolled: shader.constants.get("unrolled").is_some_and(|unrolled| *unrolled == true),
             source,
             compiled: OnceLock::new(),
         })
@@ -107,7 +104,7 @@ impl Program {
     pub fn amended_spirv(&self) -> Result<Option<Vec<u32>>> {
         let Some(dtype) = self.amended_to else { return Ok(None) };
         let (module, info) = parse(self.path, &self.source)?;
-        spirv::compile(&module, &info, dtype, self.unrolled).map(Some)
+        spirv::compile(&module, &info, dtype).map(Some)
     }
 
     fn create_module(&self, device: &wgpu::Device) -> Result<wgpu::ShaderModule> {

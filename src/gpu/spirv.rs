@@ -3,6 +3,7 @@
 //! - The kernel declares its operand fragments as f32, and here they become f16 or bfloat16. naga has no
 //!   bfloat16, and would not let operands and results share one array.
 //! - Loops are marked not to be unrolled. NVIDIA's compiler would repeat the main loop eight times.
+//! - What `spirv-val` rejects in naga's output is corrected.
 
 use naga::back::spv;
 use spirv::{Capability, CooperativeMatrixUse, Decoration, LoopControl, Op, StorageClass};
@@ -18,7 +19,6 @@ pub(super) fn compile(
     module: &naga::Module,
     info: &naga::valid::ModuleInfo,
     dtype: DType,
-    unrolled: bool,
 ) -> Result<Vec<u32>> {
     let options = spv::Options {
         lang_version: (1, 6),
@@ -30,7 +30,7 @@ pub(super) fn compile(
     };
     let words = spv::write_vec(module, info, &options, None)
         .map_err(|error| Error::Validation(format!("writing SPIR-V: {error}")))?;
-    Ok(amend(&words, dtype, unrolled))
+    Ok(amend(&words, dtype))
 }
 
 /// Each instruction's opcode and operands.
@@ -42,7 +42,7 @@ fn instructions(module: &[u32]) -> impl Iterator<Item = (Option<Op>, &[u32])> {
     })
 }
 
-fn amend(module: &[u32], dtype: DType, unrolled: bool) -> Vec<u32> {
+fn amend(module: &[u32], dtype: DType) -> Vec<u32> {
     let laid_out = buffer_types(module);
     let is_layout = |decoration| {
         use Decoration::{ArrayStride, ColMajor, MatrixStride, Offset};
@@ -85,9 +85,7 @@ fn amend(module: &[u32], dtype: DType, unrolled: bool) -> Vec<u32> {
             (Op::TypeCooperativeMatrixKHR, &[id, _, scope, rows, cols, role]) if is_operand(role) => {
                 emit(op, &[id, element, scope, rows, cols, role])
             }
-            (Op::LoopMerge, &[merge, next, _]) if !unrolled => {
-                emit(op, &[merge, next, LoopControl::DONT_UNROLL.bits()])
-            }
+            (Op::LoopMerge, &[merge, next, _]) => emit(op, &[merge, next, LoopControl::DONT_UNROLL.bits()]),
             // naga lays out every type; Vulkan allows that only on those in buffers.
             (Op::Decorate, &[id, decoration, ..]) | (Op::MemberDecorate, &[id, _, decoration, ..])
                 if is_layout(decoration) && !laid_out.contains(&id) => {}

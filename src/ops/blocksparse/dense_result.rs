@@ -39,16 +39,23 @@ struct Work {
 }
 
 /// The built-in tile, as its part of a block, its strip of the free dimension, and its depth.
-fn default_tile(Work { block, lines, depth, size }: Work, on_matrices: bool) -> [usize; 3] {
-    // A sum of one short step is a copy, and needs a wide strip to keep enough bytes in flight.
-    let widest = if on_matrices && depth <= 16 { 256 } else { 128 };
-    let mut strip = size.clamp(16, widest);
+fn default_tile(
+    Work { block, lines, depth, size }: Work,
+    on_matrices: bool,
+    runs_across: bool,
+) -> [usize; 3] {
+    let mut strip = size.clamp(16, 128);
     while strip > 32 && lines * size.div_ceil(strip) < ENOUGH_WORKGROUPS {
         strip /= 2;
     }
-    // Two workgroups share a core only if each stages at most half of its memory.
-    let deepest = if block + strip <= 160 { 64 } else { 32 };
-    [block, strip, if on_matrices { depth.clamp(16, deepest) } else { 16 }]
+    // Shallow steps let more workgroups share a core. Deep ones save latency where there are few, and read
+    // longer runs of a dense operand that does not lie across the sum.
+    let deepest = match () {
+        () if !on_matrices || (depth <= 64 && runs_across) => 16,
+        () if lines * size.div_ceil(strip) <= ENOUGH_WORKGROUPS => 64,
+        () => block.min(32),
+    };
+    [block, strip, depth.clamp(16, deepest)]
 }
 
 /// Strips and depths of half and twice the built-in tile's, and half its part of a block.
@@ -103,7 +110,9 @@ impl DenseResult {
             true if on_matrices => ([16, 16, 16], vec![[block.min(32), 32, 16]]),
             true => ([16, 32, 8], vec![[block.min(32), 32, 16]]),
             false => {
-                let tile = default_tile(work, on_matrices);
+                let runs_across =
+                    if sparse_left { operands.right_transposed } else { operands.left_transposed };
+                let tile = default_tile(work, on_matrices, runs_across);
                 (tile, other_tiles(work, tile))
             }
         };

@@ -12,7 +12,7 @@ use crate::{DType, Result, Tensor};
 const SIDES: [usize; 4] = [16, 32, 64, 128];
 const NOT_STORED: u32 = u32::MAX;
 /// About the subgroups of a product that a large GPU runs at once.
-const DEVICE_SUBGROUPS: usize = 2112;
+const DEVICE_SUBGROUPS: usize = 1056;
 /// A shorter slice of the sum does not repay the dispatch that joins the slices.
 const LEAST_SLICE: usize = 256;
 const MOST_SLICES: usize = 64;
@@ -76,7 +76,13 @@ fn patch_table(sparsity: &Sparsity, [height, width]: [usize; 2]) -> Vec<u32> {
 /// The time of one tile for each k, in multiply-adds: its products, its loads, and a share for its barriers.
 fn tile_cost([rows, cols]: [usize; 2], on_matrices: bool) -> usize {
     let (load, fixed) = if on_matrices { (80, 4096) } else { (13, 256) };
-    rows * cols + load * (rows + cols) + fixed
+    let cost = rows * cols + load * (rows + cols) + fixed;
+    if on_matrices && !is_narrow([rows, cols]) { cost * 4 / 3 } else { cost }
+}
+
+/// Whether two workgroups share a core at a depth of 64. Others take shallower and slower steps.
+fn is_narrow([rows, cols]: [usize; 2]) -> bool {
+    rows + cols <= 160
 }
 
 /// Tiles for this layout, the built-in one first: the cheapest shapes, each at the depths worth trying.
@@ -96,8 +102,14 @@ fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize;
         let (patch, parts) = cover(block, shape);
         count_patches(sparsity, patch) * parts * tile_cost(shape, on_matrices)
     });
-    let depths = if on_matrices { [64, 128, 32] } else { [16, 32, 8] }.map(|depth| depth.min(k.max(16)));
-    shapes.into_iter().take(4).flat_map(|[rows, cols]| depths.map(|depth| [rows, cols, depth])).collect()
+    let depths = |shape| match (on_matrices, is_narrow(shape)) {
+        (true, true) => [64, 32, 128],
+        (true, false) => [32, 64, 16],
+        (false, _) => [16, 32, 8],
+    };
+    let tiles =
+        |[rows, cols]: [usize; 2]| depths([rows, cols]).map(|depth| [rows, cols, depth.min(k.max(16))]);
+    shapes.into_iter().take(4).flat_map(tiles).collect()
 }
 
 /// The blocks down and across one patch, and the tiles that share it.
@@ -137,7 +149,7 @@ impl SparseResult {
         let lanes = if on_matrices { 1 } else { Team::SUBGROUP_LANES };
         let subgroups = tiles * (tiling.grid[0] * tiling.grid[1]).div_ceil(lanes);
         let worthwhile = |&slices: &usize| {
-            slices == 1 || (slices * subgroups <= 8 * DEVICE_SUBGROUPS && slices * tiling.depth <= k)
+            slices == 1 || (slices * subgroups <= 16 * DEVICE_SUBGROUPS && slices * tiling.depth <= k)
         };
         let candidates = [1, 2, 3, 4, 6, 8, 12, 16, 32].into_iter().filter(worthwhile);
         let slices = planner.choose(format!("{class} slices"), default_slices(subgroups, k), candidates);

@@ -43,8 +43,7 @@ impl Split {
         let parts = (FILLING_GROUPS / rows).min(chunks / 128).max(1);
         let threads = match rows {
             ..=128 if parts > 1 => (chunks / 4).clamp(128, 512).max(chunks / 8),
-            ..=128 => (chunks / 2).clamp(256, 512).max(chunks / 4),
-            129..=512 => (chunks / 4).max(128),
+            ..=128 => (chunks / 4).max(256),
             _ => chunks / 4,
         };
         Self { threads, parts, prefetch: true }.within(capabilities, chunks)

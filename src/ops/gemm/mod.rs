@@ -52,7 +52,6 @@ impl Product {
             .with("tiling", tiling)
             .with("operands", operands)
             .with("band", BAND)
-            .with("unrolled", tiling.staging.unrolled)
             .with("threads", geometry.threads)
             .with("heights", geometry.heights)
             .with("stage_chunks", geometry.stage_chunks)

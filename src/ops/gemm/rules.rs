@@ -1,6 +1,6 @@
 //! The built-in choice of a tiling, and the candidates that tuning tries beside it.
 //!
-//! The rules see only shapes and capabilities, and are fitted to NVIDIA Hopper. There the workgroups on a core
+//! The rules see only shapes and capabilities, and are fitted to an NVIDIA H200. There the workgroups on a core
 //! share what one may have, 48 KiB. So a tile either stays small enough for several to hide each other's
 //! latency, or runs alone with many subgroups.
 
@@ -137,25 +137,31 @@ impl Rules<'_> {
         let Problem { rows, cols, depth, ragged_to, .. } = self.problem;
         let results = self.operands.results();
         let (width, is_ragged) = (cols * results, ragged_to.is_some());
-        // Tile widths count both results.
-        let ([tile_rows, tile_width, tile_depth], grid, staging) = match () {
-            // Storing is most of the work.
-            () if depth <= 64 && width >= 128 && rows >= 64 => ([64, 128, 32], [1, 4], Staging::PLAIN),
-            // Gathering the rows is.
-            () if width <= 64 && rows >= 128 => ([128, width.max(32), 32], [2, 2], Staging::PLAIN),
-            () if width < 128 => return None,
-            // Reading the right operand is. Ragged products are often several times their mean.
-            () if rows <= 64 && is_ragged => ([128, 128, 64], [2, 4], Staging::IN_TURNS),
-            () if rows <= 64 => ([rows.max(16), 128, 32], [1, 4], Staging::PLAIN),
-            () if is_ragged => ([128, 128, 64], [2, 4], Staging::IN_TURNS),
-            // A short sum leaves a lone workgroup idle at its start and end.
-            () if depth <= 512 || width < 256 => ([128, 128, 32], [2, 2], Staging::PLAIN),
-            () => ([128, 256, 32], [2, 4], Staging::HOLDING),
+        // A tile's width counts both results.
+        let tiling = |[rows, width, depth]: [usize; 3], grid, staging, least_workgroups| {
+            let tiling = Tiling::matrix(side, [rows, width / results, depth], grid).staged(staging);
+            self.adapted(tiling).filter(|_| self.problem.workgroups(rows, tiling.cols) >= least_workgroups)
         };
-        let tiling =
-            Tiling::matrix(side, [tile_rows, tile_width / results, tile_depth], grid).staged(staging);
-        let fills_device = self.problem.workgroups(tiling.rows, tiling.cols) >= ENOUGH_WORKGROUPS;
-        self.adapted(tiling).filter(|_| fills_device)
+        let plain = |tile, grid| tiling(tile, grid, Staging::PLAIN, ENOUGH_WORKGROUPS);
+        let widest = |least_workgroups| tiling([128, 192, 64], [2, 4], Staging::HOLDING, least_workgroups);
+        match () {
+            // Storing is most of the work.
+            () if depth <= 64 && width >= 128 && rows >= 64 => plain([64, 128, 16], [1, 4]),
+            // Gathering the rows is.
+            () if (32..=64).contains(&width) && rows >= 4 * width => plain([4 * width, width, 64], [4, 2]),
+            () if width < 128 => None,
+            // Reading the right operand is. Ragged products are often several times their mean.
+            () if is_ragged && rows <= 64 && depth > 4096 => {
+                tiling([128, 128, 64], [1, 8], Staging::DEEPENING, ENOUGH_WORKGROUPS)
+            }
+            () if is_ragged && rows <= 64 => plain([64, 256, 64], [1, 8]),
+            () if is_ragged => widest(ENOUGH_WORKGROUPS),
+            () if rows <= 64 => plain([rows.max(16), 128, 32], [1, 4]),
+            // A workgroup that runs alone idles at its start and end, which only many long sums repay.
+            () => widest(8 * ENOUGH_WORKGROUPS)
+                .filter(|_| depth >= 2048 && width >= 2048)
+                .or_else(|| plain([128, 128, 32], [2, 2])),
+        }
     }
 
     /// The tiling with the short tiles that the problem needs, if it fits.
@@ -174,7 +180,7 @@ impl Rules<'_> {
             *(if rows > cols { &mut rows } else { &mut cols }) /= 2;
         }
         if self.fragment().is_none() {
-            return [rows, cols, if rows * cols >= 128 * 128 { 32 } else { 16 }];
+            return [rows.min(64), cols, 16];
         }
         [rows, cols, depth.clamp(16, if rows * cols <= 32 * 64 { 128 } else { 64 })]
     }
@@ -187,10 +193,7 @@ impl Rules<'_> {
             Some(side) => {
                 let stage_bytes = (rows + width) * (depth + 8) * self.dtype.size();
                 let runs_alone = 2 * stage_bytes > self.capabilities.workgroup_bytes;
-                let (counts, stagings) = match runs_alone {
-                    true => ([8, 16, 4, 2, 1], [Staging::IN_TURNS, Staging::PLAIN]),
-                    false => ([4, 8, 2, 1, 16], [Staging::PLAIN, Staging::IN_TURNS]),
-                };
+                let counts = if runs_alone { [8, 16, 4, 2, 1] } else { [4, 8, 2, 1, 16] };
                 // A square share for each subgroup reads the least from workgroup memory.
                 let squarest = |count: usize| {
                     let grids = [1, 2, 4, 8]
@@ -202,8 +205,7 @@ impl Rules<'_> {
                     });
                     dividing.min_by_key(|[down, across]| rows / down + width / across)
                 };
-                let staged = |grid| stagings.map(|staging| Tiling::matrix(side, tile, grid).staged(staging));
-                counts.into_iter().filter_map(squarest).flat_map(staged).collect()
+                counts.into_iter().filter_map(squarest).map(|grid| Tiling::matrix(side, tile, grid)).collect()
             }
             None => {
                 let usual = if rows * cols >= 64 * 128 && !self.operands.two_results { 8 } else { 4 };
@@ -225,7 +227,7 @@ impl Rules<'_> {
                 .filter(move |&near| near == size || (least..=most).contains(&near))
         };
         let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
-        let least_depth = if self.fragment().is_some() { 32 } else { 8 };
+        let least_depth = self.fragment().unwrap_or(8);
         let mut candidates = Vec::new();
         for rows in near(centre.rows, 16, most_rows) {
             for cols in near(centre.cols, 16, cols) {
@@ -234,9 +236,9 @@ impl Rules<'_> {
                 }
             }
         }
-        let stagings = [Staging::PLAIN, Staging::HOLDING, Staging::IN_TURNS];
-        let restaged =
-            stagings.into_iter().filter(|_| self.fragment().is_some()).map(|staging| centre.staged(staging));
+        let stagings =
+            [Staging::PLAIN, Staging::HOLDING].into_iter().chain(ragged_to.map(|_| Staging::DEEPENING));
+        let restaged = stagings.filter(|_| self.fragment().is_some()).map(|staging| centre.staged(staging));
         candidates.extend(restaged.filter_map(|tiling| self.adapted(tiling)));
         candidates
     }

@@ -32,31 +32,16 @@ pub(crate) struct Tiling {
 /// How the matrix loop overlaps its loads and its products.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Staging {
-    /// Parts of the workgroup that take turns to fetch a step, so that more loads are in flight.
-    pub crews: usize,
-    /// A second buffer saves a barrier a step.
-    pub buffers: usize,
-    /// Whether a crew starts its loads after the step's barrier, while the others multiply.
-    pub fetches_late: bool,
     /// Whether a step's last fragments are held in registers, to hide the latency of the next one's first.
     pub holds_fragments: bool,
     /// Whether short tiles take steps of twice the depth, where the stage has room.
     pub deepens: bool,
-    /// Whether the driver may unroll the loop.
-    pub unrolled: bool,
 }
 
 impl Staging {
-    pub const PLAIN: Self = Self {
-        crews: 1,
-        buffers: 1,
-        fetches_late: false,
-        holds_fragments: false,
-        deepens: false,
-        unrolled: false,
-    };
+    pub const PLAIN: Self = Self { holds_fragments: false, deepens: false };
     pub const HOLDING: Self = Self { holds_fragments: true, ..Self::PLAIN };
-    pub const IN_TURNS: Self = Self { crews: 2, fetches_late: true, ..Self::PLAIN };
+    pub const DEEPENING: Self = Self { deepens: true, ..Self::PLAIN };
 }
 
 /// One operand's share of a step, as `shaders/gemm/staging.wgsl` describes.
@@ -150,7 +135,6 @@ impl Tiling {
         let sums_fit = self.rows * self.cols * operands.results() <= MOST_SUMS * threads;
         if !(divides
             && sums_fit
-            && (down * across).is_multiple_of(self.staging.crews)
             && (has_fixed_subgroups || !self.staging.holds_fragments)
             && self.least_rows.is_multiple_of(down * side)
             && threads <= capabilities.workgroup_threads)
@@ -158,28 +142,26 @@ impl Tiling {
             return None;
         }
 
-        let Staging { crews, buffers, deepens, .. } = self.staging;
         let room = (capabilities.workgroup_bytes - operands.reserved_bytes) / 16;
         let mut heights = Vec::new();
         let mut stage_chunks = 0;
         for rows in std::iter::successors(Some(self.least_rows), |rows| Some(2 * rows))
             .take_while(|&rows| rows <= self.rows)
         {
-            let mut depths =
-                [2 * self.depth, self.depth].into_iter().skip(usize::from(!deepens || rows == self.rows));
+            let mut depths = [2 * self.depth, self.depth]
+                .into_iter()
+                .skip(usize::from(!self.staging.deepens || rows == self.rows));
             let (height, chunks) = depths.find_map(|depth| {
-                let (panels, chunks) =
-                    Self { depth, ..*self }.panels(rows, threads / crews, dtype, operands)?;
-                (chunks * buffers <= room).then_some((Height { rows, depth, panels }, chunks))
+                let (panels, chunks) = Self { depth, ..*self }.panels(rows, threads, dtype, operands)?;
+                (chunks <= room).then_some((Height { rows, depth, panels }, chunks))
             })?;
             heights.push(height);
             stage_chunks = stage_chunks.max(chunks);
         }
-        let stage = stage_chunks * buffers;
         let handover = match self.fragment {
             // The handover shares the stage, and outgrows it only if even the narrowest does.
-            Some(side) if capabilities.takes_spirv => self.handover(side, operands, stage, room)?,
-            Some(side) => self.handover(side, operands, room - stage, room - stage)?,
+            Some(side) if capabilities.takes_spirv => self.handover(side, operands, stage_chunks, room)?,
+            Some(side) => self.handover(side, operands, room - stage_chunks, room - stage_chunks)?,
             None => Handover::default(),
         };
         Some(Geometry { threads, heights, stage_chunks, handover })
@@ -254,13 +236,9 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unit = if self.fragment.is_some() { "subgroups" } else { "threads" };
         write!(f, "{}x{}x{} by {}x{} {unit}", self.rows, self.cols, self.depth, self.grid[0], self.grid[1])?;
-        let Staging { crews, buffers, fetches_late, holds_fragments, deepens, unrolled } = self.staging;
+        let Staging { holds_fragments, deepens } = self.staging;
         let options = [
-            (crews > 1, format!("in {crews} crews")),
-            (buffers > 1, "twice staged".into()),
-            (fetches_late, "late".into()),
             (holds_fragments, "holding".into()),
-            (unrolled, "unrolled".into()),
             (self.least_rows < self.rows, format!("down to {} rows", self.least_rows)),
             (deepens, "deepening".into()),
         ];

@@ -119,11 +119,19 @@ fn many_groups_and_a_group_of_many_bands() {
 fn the_tiles_of_real_gpus_shrink_for_small_groups() {
     let spans = spans_of(&[(0, 5), (0, 0), (0, 30), (0, 70), (0, 17)], Offsets::Packed);
     let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
-    let config = Config::new(DType::F16, 32 * 512, 512, 24, 40);
+    let config = Config::new(DType::F16, 32 * 512, 512, 24, 90);
     let spans = [spans, vec![122..122; 507]].concat();
     let plan = GroupedGemm::inspect(&context, &config).unwrap();
     assert!(plan.kernels.iter().any(|kernel| kernel.tile.contains("down to")), "{plan}");
     check(&context, &config, 130, &spans, true);
+
+    let tiles = plan.decisions.iter().find(|decision| decision.class.starts_with("grouped nopad")).unwrap();
+    let restaged =
+        tiles.candidates.iter().filter(|name| name.contains("holding") || name.contains("deepening"));
+    let count = restaged
+        .map(|name| check(&context.with_choice(&tiles.class, name), &config, 130, &spans, true))
+        .count();
+    assert_eq!(count, if plan.tier == Tier::Matrix { 2 } else { 0 });
 }
 
 #[test]

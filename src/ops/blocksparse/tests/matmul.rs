@@ -198,7 +198,7 @@ fn bad_calls_are_named() {
             Matmul::inspect(&context, &MatmulConfig::new(DType::F16, mode, &layout, usize::MAX)).is_err()
         );
     }
-    let impatient = context.with_capabilities(|capabilities| capabilities.loop_budget = Some(100));
+    let impatient = context.with_capabilities(|capabilities| capabilities.loop_budget = Some(50));
     let long_row = MatmulConfig::new(DType::F16, Mode::Dsd, &scattered(16, [1, 1, 300], 100, 0), 8);
     assert_error(Matmul::inspect(&impatient, &long_row), &["4800 terms", "loop"]);
 }
