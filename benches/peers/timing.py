@@ -230,7 +230,8 @@ def wall(call: Call) -> Timing:
 
 def copy_gb_per_s() -> float:
     """Copy bandwidth, counting bytes read and written."""
-    source = torch.empty(2**29, dtype=torch.uint8, device=DEVICE).random_()
+    source = torch.empty(2**28, dtype=torch.float32, device=DEVICE).normal_()
     target = torch.empty_like(source)
-    ms = statistics.median(hot(lambda: target.copy_(source)).samples_ms)
-    return 2 * int(source.numel()) / ms / 1e6
+    # In a graph, `copy_` measures far less than the bandwidth that a kernel reaches.
+    ms = statistics.median(hot(lambda: torch.neg(source, out=target)).samples_ms)
+    return 2 * int(source.nbytes) / ms / 1e6
