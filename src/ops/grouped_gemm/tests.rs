@@ -128,10 +128,10 @@ fn the_tiles_of_real_gpus_shrink_for_small_groups() {
     let tiles = plan.decisions.iter().find(|decision| decision.class.starts_with("grouped nopad")).unwrap();
     let restaged =
         tiles.candidates.iter().filter(|name| name.contains("holding") || name.contains("deepening"));
-    let count = restaged
-        .map(|name| check(&context.with_choice(&tiles.class, name), &config, 130, &spans, true))
-        .count();
-    assert_eq!(count, if plan.tier == Tier::Matrix { 2 } else { 0 });
+    assert_eq!(restaged.clone().count(), if plan.tier == Tier::Matrix { 2 } else { 0 });
+    for name in restaged {
+        check(&context.with_choice(&tiles.class, name), &config, 130, &spans, true);
+    }
 }
 
 #[test]
