@@ -331,7 +331,7 @@ fn host_memory_bytes() -> Option<u64> {
 }
 
 /// Locks a cache, which stays sound even if a holder panicked.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

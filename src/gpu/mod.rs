@@ -29,6 +29,7 @@ pub(crate) use adapter::{describe_driver, list_adapters};
 pub(crate) use call::{Call, Launch};
 pub(crate) use capabilities::Capabilities;
 pub use capabilities::Tier;
+pub(crate) use context::lock;
 pub use context::{Context, ContextOptions};
 pub(crate) use kernel::Kernel;
 #[cfg(feature = "cli")]

@@ -36,8 +36,7 @@ fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>)> {
     block.w_gate.require("w_gate", dtype, &[f, d])?;
     block.w_up.require("w_up", dtype, &[f, d])?;
     block.w_down.require("w_down", dtype, &[d, f])?;
-    let dy = inputs.optional_float("dy")?;
-    dy.iter().try_for_each(|dy| dy.require("dy", dtype, &[tokens, d]))?;
+    let dy = super::read_gradient(inputs, "dy", dtype, &[tokens, d])?;
     Ok((block, dy))
 }
 

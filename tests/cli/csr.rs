@@ -1,11 +1,11 @@
-use wgsparse::{DType, HostTensor};
+use wgsparse::DType;
 
-use crate::support::{Sandbox, random};
+use crate::support::{self, Sandbox, random};
 
 /// A 3 × 4 pattern, the operands of all three operators, and their gradients.
 fn sandbox_with(indptr: &[i32], indices: &[i32]) -> Sandbox {
     let sandbox = Sandbox::new();
-    let [indptr, indices] = [indptr, indices].map(|list| HostTensor::from_i32(&[list.len()], list).unwrap());
+    let [indptr, indices] = [indptr, indices].map(support::indices);
     let (a, b) = (random(DType::F32, &[2, 3, 9], 0), random(DType::F32, &[2, 4, 9], 1));
     let [values, gradient] = [2, 3].map(|seed| random(DType::F32, &[2, 5], seed));
     sandbox.write(

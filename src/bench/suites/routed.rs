@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use crate::gpu::lock;
 use crate::reference::{Expected, Failure};
 
 /// The reference for the indices that the GPU last chose. Tuning checks many kernels that all choose alike.
@@ -14,7 +15,7 @@ impl LastChoice {
         indices: Vec<i32>,
         judge: impl FnOnce(&[i32]) -> Result<Vec<Expected>, Failure>,
     ) -> Result<Vec<Expected>, Failure> {
-        let mut last = self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut last = lock(&self.0);
         if let Some((_, expected)) = last.as_ref().filter(|(known, _)| *known == indices) {
             return Ok(expected.clone());
         }

@@ -1,10 +1,11 @@
 //! The sigma schedule, built on the host or on the GPU.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
+use crate::gpu::lock;
 use crate::ops::sigma_schedule::host::HostSchedule;
 use crate::ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
 use crate::reference::Verdict;
@@ -97,10 +98,6 @@ impl Sigma {
         });
         Ok(Trial { plan: Some(plan), ..trial })
     }
-}
-
-fn lock(schedule: &Mutex<HostSchedule>) -> MutexGuard<'_, HostSchedule> {
-    schedule.lock().expect("a panic ends the run")
 }
 
 /// Room for `length` sigmas and their timesteps.

@@ -26,10 +26,10 @@ pub(crate) mod host;
 mod tests;
 
 use std::fmt::Display;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::operator;
-use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
+use crate::gpu::{Call, Kernel, Planner, Scratch, Shader, lock};
 use crate::shape::Shaped;
 use crate::{Context, DType, Error, Plan, Result, Tensor};
 
@@ -135,7 +135,7 @@ impl SigmaSchedule {
     /// Submits one call, waits for it, and returns M. `num_model_evals` needs `COPY_SRC` usage.
     pub fn run(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<usize> {
         let call = self.call(tensors, steps, shift)?;
-        let mut kept = self.read_back.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.read_back);
         // After a failure the buffer may still be mapped, so it goes back only after a success.
         let read_back = kept.take().map_or_else(|| self.context.readable_buffer(4), Ok)?;
         self.context.submit(|encoder| {
