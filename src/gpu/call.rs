@@ -1,5 +1,6 @@
 //! One call of an operator: its checked tensors, and the dispatches that it records.
 
+use super::bind_groups::Bound;
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use super::{Context, Kernel, Tensor};
 use crate::shape::Shaped;
@@ -180,31 +181,20 @@ impl<'a> Launch<'a> {
         let params = self.param_words()?;
         // The grid, and then the `hidden_zero` of `prelude.wgsl`.
         let mut placements = vec![grid[0], self.groups as u32, 0, 0];
-        let mut storage = Vec::new();
+        let (mut storage, mut leases) = (Vec::new(), Vec::new());
         for slot in &program.slots {
             let tensor = self.find(&self.tensors, &slot.name)?;
             placements.extend(self.placement_words(slot, tensor)?);
             // Bindings that a shorter tensor leaves over repeat its last piece, and are never read.
             let pieces = tensor.pieces.iter().chain(tensor.pieces.last().into_iter().cycle());
-            storage.extend((slot.first_binding..).zip(pieces.take(slot.pieces).map(|piece| piece.binding())));
+            storage.extend((slot.first_binding..).zip(pieces.take(slot.pieces).cloned()));
+            leases.push(&*tensor.lease);
         }
-        let bindings = context.guarded(|| {
-            let uniforms = [
-                (PARAMS_BINDING, context.uniform(&params)?),
-                (PLACEMENTS_BINDING, context.uniform(&placements)?),
-            ];
-            let uniforms =
-                uniforms.iter().map(|(binding, buffer)| (*binding, buffer.as_entire_buffer_binding()));
-            let entries = uniforms.chain(storage).map(|(binding, buffer)| wgpu::BindGroupEntry {
-                binding,
-                resource: wgpu::BindingResource::Buffer(buffer),
-            });
-            Ok(context.device().create_bind_group(&wgpu::BindGroupDescriptor {
-                label: Some(self.kernel.name),
-                layout: &compiled.layout,
-                entries: &entries.collect::<Vec<_>>(),
-            }))
-        })?;
+        let bound = Bound { layout: compiled.layout.clone(), params, placements, storage };
+        let bindings = context
+            .shared
+            .bind_groups
+            .get_or_create(bound, &leases, |bound| self.create_bind_group(bound))?;
         self.call.dispatches.push(Dispatch {
             name: self.kernel.name,
             pipeline: compiled.pipeline.clone(),
@@ -212,6 +202,28 @@ impl<'a> Launch<'a> {
             grid,
         });
         Ok(())
+    }
+
+    fn create_bind_group(&self, bound: &Bound) -> Result<wgpu::BindGroup> {
+        let context = &self.call.context;
+        context.guarded(|| {
+            let uniforms = [
+                (PARAMS_BINDING, context.uniform(&bound.params)?),
+                (PLACEMENTS_BINDING, context.uniform(&bound.placements)?),
+            ];
+            let uniforms =
+                uniforms.iter().map(|(binding, buffer)| (*binding, buffer.as_entire_buffer_binding()));
+            let storage = bound.storage.iter().map(|(binding, piece)| (*binding, piece.binding()));
+            let entries = uniforms.chain(storage).map(|(binding, buffer)| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(buffer),
+            });
+            Ok(context.device().create_bind_group(&wgpu::BindGroupDescriptor {
+                label: Some(self.kernel.name),
+                layout: &bound.layout,
+                entries: &entries.collect::<Vec<_>>(),
+            }))
+        })
     }
 
     fn find<T: Copy>(&self, given: &[(&str, T)], name: &str) -> Result<T> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use wgpu::Features;
 
 use super::adapter::choose_adapter;
+use super::bind_groups::BindGroups;
 use super::kernel::Program;
 use super::{Capabilities, Tier, vulkan};
 use crate::{Error, Result};
@@ -68,6 +69,7 @@ pub(super) struct Shared {
     /// Set by the device-lost callback, which on a borrowed device belongs to the application.
     loss: Option<Arc<OnceLock<String>>>,
     uniforms: Mutex<HashMap<Vec<u32>, wgpu::Buffer>>,
+    pub bind_groups: Arc<BindGroups>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,
     pub rounds_f16_natively: OnceLock<bool>,
     pub allocated_bytes: Arc<AtomicU64>,
@@ -163,6 +165,7 @@ impl Context {
             info: adapter.get_info(),
             loss,
             uniforms: Mutex::default(),
+            bind_groups: Arc::default(),
             programs: Mutex::default(),
             rounds_f16_natively: OnceLock::new(),
             allocated_bytes: Arc::default(),

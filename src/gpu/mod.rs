@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod adapter;
+mod bind_groups;
 mod call;
 mod capabilities;
 mod context;

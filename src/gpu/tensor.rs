@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use wgpu::BufferUsages;
 
+use super::bind_groups::Lease;
 use super::{Context, Placement};
 use crate::shape::{Shaped, rows_and_cols};
 use crate::{DType, Error, Result};
@@ -22,11 +23,12 @@ pub struct Tensor {
     /// Rows of the first piece that come before this tensor, when it is a view.
     pub(super) first_row: usize,
     pub(super) pieces: Vec<Piece>,
+    pub(super) lease: Arc<Lease>,
     _reservation: Option<Arc<Reservation>>,
 }
 
 /// What one binding shows.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Piece {
     pub buffer: wgpu::Buffer,
     pub bytes: Range<u64>,
@@ -62,7 +64,7 @@ impl Context {
             });
             Piece { buffer, bytes: 0..size }
         };
-        let pieces = self.guarded(|| Ok((0..placement.pieces()).map(allocate).collect()));
+        let pieces = self.guarded(|| Ok((0..placement.pieces()).map(allocate).collect::<Vec<_>>()));
         let pieces = pieces.map_err(|error| match error {
             Error::OutOfMemory(_) => {
                 Error::OutOfMemory(format!("the GPU refused {} bytes for {}", placement.bytes(), describe()))
@@ -74,6 +76,7 @@ impl Context {
             shape: shape.to_vec(),
             placement,
             first_row: 0,
+            lease: self.shared.bind_groups.lease(&pieces),
             pieces,
             _reservation: Some(Arc::new(reservation)),
         })
@@ -137,16 +140,18 @@ impl Context {
                 "it spans bindings, so give it a row pitch that is a multiple of {alignment}"
             ));
         }
-        let pieces = (0..placement.pieces()).map(|piece| {
+        let view = |piece| {
             let start = offset + (piece * stride) as u64;
             Piece { buffer: buffer.clone(), bytes: start..start + placement.piece_bytes(piece) as u64 }
-        });
+        };
+        let pieces: Vec<Piece> = (0..placement.pieces()).map(view).collect();
         Ok(Tensor {
             dtype,
             shape: shape.to_vec(),
             placement,
             first_row: 0,
-            pieces: pieces.collect(),
+            lease: self.shared.bind_groups.lease(&pieces),
+            pieces,
             _reservation: None,
         })
     }
@@ -210,6 +215,7 @@ impl Tensor {
             placement: Placement { rows: rows.len(), ..self.placement },
             first_row: start - first_piece * piece_rows,
             pieces: self.pieces[first_piece..last_piece].to_vec(),
+            lease: Arc::clone(&self.lease),
             _reservation: self._reservation.clone(),
         }
     }
