@@ -5,6 +5,8 @@ const PER_CHUNK = {{ 8 if dtype in ["f16", "bf16"] else 4 }}u;
 // Eight neighbours in a row, four to a column of the matrix.
 alias Values = mat2x4<f32>;
 
+fn dot_values(left: Values, right: Values) -> f32 { return dot(left[0], right[0]) + dot(left[1], right[1]); }
+
 // By the bits, since some drivers compile as if there were no NaN.
 fn is_nan(value: f32) -> bool { return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u; }
 

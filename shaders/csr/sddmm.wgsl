@@ -22,8 +22,6 @@ fn fetch_{{ name }}(row: u32, col: u32) -> Values {
 }
 #endfor
 
-fn dot_values(left: Values, right: Values) -> f32 { return dot(left[0], right[0]) + dot(left[1], right[1]); }
-
 @compute @workgroup_size(THREADS)
 fn main(invocation: Invocation) {
     let thread = thread_index(invocation);

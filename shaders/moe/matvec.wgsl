@@ -29,15 +29,13 @@ var<workgroup> shares: array<f32, {{ matrices | length }}u * TEAMS * ROWS * (LAN
 
 fn share_at(matrix: u32, row: u32) -> u32 { return (matrix * TEAMS * ROWS + row) * (LANES + 1u); }
 
-fn dot8(a: Values, b: Values) -> f32 { return dot(a[0], b[0]) + dot(a[1], b[1]); }
-
 // Adds the eight terms from `col` to each of the team's sums. Where `end` is col + 8, no branch is left.
 #macro accumulate(piece, col, end)
     {
         let vector = read_vectors(vector_at, {{ col }}, {{ end }});
         #for matrix in matrices
         #for row in range(split.rows)
-        sum_{{ matrix }}{{ row }} += dot8(vector, read_{{ matrix }}_from({{ piece }}u, {{ matrix }}_at{{ row }}, {{ col }}, {{ end }}));
+        sum_{{ matrix }}{{ row }} += dot_values(vector, read_{{ matrix }}_from({{ piece }}u, {{ matrix }}_at{{ row }}, {{ col }}, {{ end }}));
         #endfor
         #endfor
     }

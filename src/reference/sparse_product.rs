@@ -145,7 +145,6 @@ impl SparseProduct {
 
     pub fn result(&self, name: &'static str) -> Expected {
         let (dtype, [_, m, k]) = (self.a.tensor.dtype(), self.a.extent());
-
         let (left, right) = (Rows::new(self.a.clone()), Rows::new(self.b.transpose()));
         let (sparsity, width) = (self.c_sparsity.clone(), rows_and_cols(&self.c_shape).1);
         let element = move |row: usize, col: usize| {

@@ -1,9 +1,11 @@
 //! The SwiGLU block over each token's chosen groups of neurons, and its gradients.
 
 use rayon::prelude::*;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::memo::Memo;
 use super::{Bound, Exact, Expected, dot, tile_edges};
 use crate::{DType, HostTensor, Result};
 
@@ -208,7 +210,7 @@ struct WeightGradients {
     dy: HostTensor,
     /// The tokens of each group.
     choosers: BTreeMap<usize, Vec<usize>>,
-    known: Vec<OnceLock<[Sums; 3]>>,
+    known: Memo<[Sums; 3]>,
 }
 
 impl WeightGradients {
@@ -219,13 +221,13 @@ impl WeightGradients {
                 .into_iter()
                 .for_each(|(group, _)| choosers.entry(group).or_default().push(token));
         }
-        let known = vec![OnceLock::new(); routed.block.w_gate.rows()];
+        let known = Memo::new(routed.block.w_gate.rows());
         // Every neuron reads these again, which is quicker from memory than from the generator.
         Ok(Self { routed: routed.clone(), x: routed.block.x.stored()?, dy: dy.stored()?, choosers, known })
     }
 
-    fn of(&self, neurons: &[usize]) -> Vec<&[Sums; 3]> {
-        neurons.par_iter().map(|&index| self.known[index].get_or_init(|| self.compute(index))).collect()
+    fn of(&self, neurons: &[usize]) -> Vec<Cow<'_, [Sums; 3]>> {
+        neurons.par_iter().map(|&index| self.known.get(index, || self.compute(index))).collect()
     }
 
     fn compute(&self, index: usize) -> [Sums; 3] {

@@ -14,7 +14,7 @@ pub(super) struct Block {
     chunk_tokens: usize,
     pub shape: Shape,
     /// For outputs that nothing contributes to.
-    pub filler: Filler,
+    filler: Filler,
     /// Absent when no group is active.
     products: Option<(Forward, Option<Backward>)>,
 }

@@ -2,9 +2,8 @@
 
 use super::{Spans, THREADS};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
-use crate::{DType, Result};
-
 use crate::ops::gemm::BAND;
+use crate::{DType, Result};
 
 pub(crate) struct TileMap {
     kernel: Kernel,
@@ -16,6 +15,7 @@ pub(crate) struct TileMap {
     pub tile_rows: usize,
     /// The spans that can hold rows.
     live_spans: usize,
+    stride: usize,
 }
 
 impl TileMap {
@@ -39,6 +39,7 @@ impl TileMap {
             counters: planner.scratch("counters", DType::I32, &[spans.count])?,
             tile_rows,
             live_spans,
+            stride: mixing_stride(spans.count),
         })
     }
 
@@ -66,7 +67,7 @@ impl TileMap {
             .bind("tiles", &self.tiles)
             .bind("first_slots", &self.first_slots)
             .bind("counters", &self.counters)
-            .param("stride", mixing_stride(spans.count))
+            .param("stride", self.stride)
             .param("tile_rows", self.tile_rows)
             .param("band", band)
             .param("slots", slots)

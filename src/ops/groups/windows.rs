@@ -68,11 +68,11 @@ impl Windows {
             weights
                 .map(|tensor| tensor.row_range(groups.start * self.group_rows..groups.end * self.group_rows))
         };
+        let ends: Vec<usize> = (1..=self.groups).collect();
         let mut windows = Vec::new();
         let mut start = 0;
         while start < self.groups {
-            let ends: Vec<usize> = (start + 1..=self.groups).collect();
-            let end = start + ends.partition_point(|&end| views(start..end).iter().all(fits)).max(1);
+            let end = start + ends[start..].partition_point(|&end| views(start..end).iter().all(fits)).max(1);
             windows.push((start..end, views(start..end)));
             start = end;
         }
