@@ -101,6 +101,9 @@ pub trait Case {
     /// Computes the whole result on the CPU. This is what is timed when there is no adapter.
     fn run_reference(&self) -> Result<()>;
 
+    /// What a variant would compile, without its tensors; nothing if it runs no kernel.
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>>;
+
     /// Puts the tensors that the variants share on the GPU.
     fn load(&self, context: &Context) -> Result<Prepare>;
 }

@@ -200,6 +200,10 @@ mod tests {
             unreachable!("the test has an adapter")
         }
 
+        fn plan(&self, _: &Context, _: &str) -> Result<Option<crate::Plan>> {
+            Ok(None)
+        }
+
         fn load(&self, context: &Context) -> Result<Prepare> {
             let source = testing::random(DType::F32, &[self.0; 2], 0);
             let config = Config { trans_b: true, ..Config::new(DType::F32, self.0, self.0, self.0) };

@@ -6,6 +6,7 @@ mod device_options;
 mod devices;
 mod report;
 mod run;
+mod shaders;
 mod suite_options;
 mod tune;
 
@@ -45,6 +46,8 @@ enum Command {
     Report(report::Arguments),
     /// Find the fastest tiles for this device, and store them
     Tune(tune::Arguments),
+    /// Write the kernels of the suites' cases as files, and run no case
+    Shaders(shaders::Arguments),
 }
 
 /// How a command ended; the values are the exit codes.
@@ -79,6 +82,7 @@ fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
         Command::Compare(arguments) => compare::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Tune(arguments) => tune::run(&arguments, &device),
+        Command::Shaders(arguments) => shaders::run(&arguments, &device),
     }
 }
 

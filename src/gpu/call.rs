@@ -229,7 +229,7 @@ impl<'a> Launch<'a> {
     fn find<T: Copy>(&self, given: &[(&str, T)], name: &str) -> Result<T> {
         let found = given.iter().rfind(|(known, _)| *known == name).map(|(_, value)| *value);
         found.ok_or_else(|| {
-            Error::Validation(format!("{} was launched without `{name}`", self.kernel.program.path))
+            Error::Validation(format!("{} was launched without `{name}`", self.kernel.program.source.path))
         })
     }
 

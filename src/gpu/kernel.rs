@@ -1,12 +1,13 @@
 //! Parses, checks and compiles assembled shaders, once each.
 
-use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
 use std::sync::{Arc, OnceLock};
 
 use super::context::lock;
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
-use super::{Context, Shader, Tier, spirv};
-use crate::{DType, Error, Result};
+use super::source::{Source, parse};
+use super::{Context, Shader, Tier};
+use crate::{Error, Result};
 
 /// A planned kernel. It can be launched once its planner has been built.
 #[derive(Clone)]
@@ -16,16 +17,13 @@ pub(crate) struct Kernel {
 }
 
 pub(super) struct Program {
-    pub path: &'static str,
-    pub source: String,
+    pub source: Arc<Source>,
     pub slots: Vec<Slot>,
     /// The members of `params`, with their places in words.
     pub params: Vec<(String, usize)>,
     pub tier: Tier,
     pub threads: usize,
     pub workgroup_bytes: usize,
-    /// Set if the driver gets SPIR-V from [`spirv`], with operands of this type.
-    amended_to: Option<DType>,
     compiled: OnceLock<Compiled>,
 }
 
@@ -46,8 +44,8 @@ impl Program {
     }
 
     fn new(shader: &Shader, takes_spirv: bool) -> Result<Self> {
-        let (source, slots) = shader.assemble()?;
-        let (module, _) = parse(shader.path, &source)?;
+        let (wgsl, slots) = shader.assemble()?;
+        let (module, _) = parse(shader.path, &wgsl)?;
         let has_type =
             |wanted: fn(&naga::TypeInner) -> bool| module.types.iter().any(|(_, ty)| wanted(&ty.inner));
         let tier = if has_type(|ty| matches!(ty, naga::TypeInner::CooperativeMatrix { .. })) {
@@ -74,42 +72,41 @@ impl Program {
             }
         }
         let sizes = module.entry_points.iter().flat_map(|entry| entry.workgroup_size);
+        let amended_to = shader.dtype.filter(|_| takes_spirv && tier == Tier::Matrix);
         Ok(Self {
-            path: shader.path,
+            source: Arc::new(Source { path: shader.path, wgsl, amended_to }),
             slots,
             params,
             tier,
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
-            amended_to: shader.dtype.filter(|_| takes_spirv && tier == Tier::Matrix),
-            source,
             compiled: OnceLock::new(),
         })
     }
 
     pub fn compiled(&self) -> Result<&Compiled> {
-        self.compiled
-            .get()
-            .ok_or_else(|| Error::Validation(format!("{} was launched before it was built", self.path)))
+        self.compiled.get().ok_or_else(|| {
+            Error::Validation(format!("{} was launched before it was built", self.source.path))
+        })
     }
 
     pub fn compile(&self, context: &Context) -> Result<()> {
         if self.compiled.get().is_none() {
-            let compiled = context.guarded(|| self.create_pipeline(context.device()))?;
+            let compiled = context.guarded(|| self.create_pipeline(context.device())).map_err(|error| match error {
+                Error::Validation(cause) => Error::Validation(format!(
+                    "compiling {}: {cause}\n`wgsparse shaders` and `KernelPlan::wgsl` give the rendered kernel",
+                    self.source.path
+                )),
+                other => other,
+            })?;
             self.compiled.get_or_init(|| compiled);
         }
         Ok(())
     }
 
-    pub fn amended_spirv(&self) -> Result<Option<Vec<u32>>> {
-        let Some(dtype) = self.amended_to else { return Ok(None) };
-        let (module, info) = parse(self.path, &self.source)?;
-        spirv::compile(&module, &info, dtype).map(Some)
-    }
-
     fn create_module(&self, device: &wgpu::Device) -> Result<wgpu::ShaderModule> {
-        let label = Some(self.path);
-        if let Some(words) = self.amended_spirv()? {
+        let label = Some(self.source.path);
+        if let Some(words) = self.source.amended_spirv()? {
             let entry = wgpu::PassthroughShaderEntryPoint {
                 name: "main".into(),
                 workgroup_size: (self.threads as u32, 1, 1),
@@ -126,7 +123,7 @@ impl Program {
         }
         let descriptor = wgpu::ShaderModuleDescriptor {
             label,
-            source: wgpu::ShaderSource::Wgsl(self.source.as_str().into()),
+            source: wgpu::ShaderSource::Wgsl(self.source.wgsl.as_str().into()),
         };
         // SAFETY: naga's checks cost a tenth of a product's speed. Without them the shaders stay in bounds
         // because calls validate every shape, and shaders clamp every index that they read.
@@ -146,7 +143,7 @@ impl Program {
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         });
-        let label = Some(self.path);
+        let label = Some(self.source.path);
         let entries: Vec<_> = entries.collect();
         let layout =
             device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
@@ -168,13 +165,4 @@ impl Program {
         });
         Ok(Compiled { pipeline, layout })
     }
-}
-
-pub(super) fn parse(path: &str, source: &str) -> Result<(naga::Module, ModuleInfo)> {
-    let module = naga::front::wgsl::parse_str(source)
-        .map_err(|error| Error::Validation(error.emit_to_string_with_path(source, path)))?;
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all())
-        .validate(&module)
-        .map_err(|error| Error::Validation(error.emit_to_string_with_path(source, path)))?;
-    Ok((module, info))
 }

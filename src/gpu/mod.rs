@@ -11,9 +11,11 @@ mod kernel;
 #[cfg(feature = "cli")]
 mod mapping;
 mod placement;
+mod plan;
 mod planner;
 mod rounding;
 mod shader;
+mod source;
 mod spirv;
 mod tensor;
 mod timestamps;
@@ -36,9 +38,11 @@ pub(crate) use kernel::Kernel;
 #[cfg(feature = "cli")]
 pub(crate) use mapping::map_file;
 pub(crate) use placement::Placement;
-pub(crate) use planner::{Decision, Planner, Scratch, Tables};
-pub use planner::{KernelPlan, Plan};
+pub(crate) use plan::Decision;
+pub use plan::{KernelPlan, Plan};
+pub(crate) use planner::{Planner, Scratch, Tables};
 pub(crate) use shader::Shader;
+pub(crate) use source::Source;
 pub use tensor::Tensor;
 pub(crate) use tensor::row_segments;
 pub(crate) use timestamps::Timestamps;

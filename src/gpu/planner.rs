@@ -1,48 +1,16 @@
 //! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
 
 use rayon::prelude::*;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::context::{Shared, lock};
 use super::kernel::Program;
-use super::{Capabilities, Context, Kernel, Placement, Shader, Tensor, Tier, describe_driver};
+use super::{
+    Capabilities, Context, Decision, Kernel, KernelPlan, Placement, Plan, Shader, Tensor, Tier,
+    describe_driver,
+};
 use crate::{DType, Error, HostTensor, Result};
-
-/// What an operator will run and allocate.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Plan {
-    /// The highest tier among the kernels.
-    pub tier: Tier,
-    /// The kernels, in the order they first run.
-    pub kernels: Vec<KernelPlan>,
-    /// GPU memory that the operator holds besides the caller's tensors.
-    pub scratch_bytes: u64,
-    /// Why the shape, type or device misses a faster path.
-    pub notes: Vec<String>,
-    pub(crate) decisions: Vec<Decision>,
-}
-
-/// One kernel of a [`Plan`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct KernelPlan {
-    /// What it does.
-    pub name: String,
-    /// The tier it uses.
-    pub tier: Tier,
-    /// Its tile or other work split, in words; empty for a kernel that has none to choose.
-    pub tile: String,
-}
-
-/// A choice that tuning may override.
-#[derive(Clone, Debug)]
-pub(crate) struct Decision {
-    pub class: String,
-    pub chosen: String,
-    pub candidates: Vec<String>,
-}
 
 /// A tensor that the operator owns. It exists once its planner has been built.
 #[derive(Clone)]
@@ -141,6 +109,7 @@ impl Planner {
             name: shader.name.into(),
             tier: program.tier,
             tile: shader.detail,
+            source: Arc::clone(&program.source),
         });
         if !self.programs.iter().any(|known| Arc::ptr_eq(known, &program)) {
             self.programs.push(Arc::clone(&program));
@@ -286,15 +255,5 @@ impl Context {
     /// OpenGL has one lock, which wgpu waits for only briefly.
     pub(crate) fn compiles_in_parallel(&self) -> bool {
         self.adapter_info().backend != wgpu::Backend::Gl
-    }
-}
-
-impl Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tier, {} bytes of scratch", self.tier, self.scratch_bytes)?;
-        for kernel in &self.kernels {
-            write!(f, "\n  {} ({}) {}", kernel.name, kernel.tier, kernel.tile)?;
-        }
-        self.notes.iter().try_for_each(|note| write!(f, "\n  note: {note}"))
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::context::lock;
-use super::kernel::{Program, parse};
+use super::kernel::Program;
+use super::source::parse;
 use super::{Context, Planner, Shader, Tier};
 use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use crate::{
@@ -76,14 +77,14 @@ fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     let is_kernel = |text: &str| text.contains("@compute") || text.contains("swiglu/row_product.wgsl");
     let kernels = super::shader::all_files().filter(|file| file.contents_utf8().is_some_and(is_kernel));
     let mut missing: BTreeSet<&str> = kernels.filter_map(|file| file.path().to_str()).collect();
-    missing.retain(|path| programs.iter().all(|program| program.path != *path));
+    missing.retain(|path| programs.iter().all(|program| program.source.path != *path));
     missing.remove("swiglu/row_product.wgsl");
     assert!(missing.iter().eq((tier != Tier::Matrix).then_some(&"support/peak_matrix.wgsl")), "{missing:?}");
     programs
 }
 
 fn translate(program: &Program) -> Result<(), Box<dyn std::error::Error>> {
-    let (module, info) = parse(program.path, &program.source)?;
+    let (module, info) = parse(program.source.path, &program.source.wgsl)?;
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 6), ..Default::default() }, None)?;
     let options = msl::Options { lang_version: (3, 0), ..Default::default() };
     let (_, translated) = msl::write_string(&module, &info, &options, &Default::default())?;
@@ -99,8 +100,8 @@ fn translate(program: &Program) -> Result<(), Box<dyn std::error::Error>> {
 #[test]
 fn portable_shaders_translate_to_spirv_msl_and_hlsl() {
     for program in DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype, false)) {
-        assert_eq!(program.tier, Tier::Portable, "{}", program.path);
-        translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.path));
+        assert_eq!(program.tier, Tier::Portable, "{}", program.source.path);
+        translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.source.path));
     }
 }
 
@@ -109,7 +110,7 @@ fn matrix_shaders_translate_to_spirv_and_msl() {
     let programs = programs(Tier::Matrix, DType::F16, false);
     assert!(programs.iter().filter(|program| program.tier == Tier::Matrix).count() > 10);
     for program in programs {
-        translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.path));
+        translate(&program).unwrap_or_else(|error| panic!("{}: {error}", program.source.path));
     }
 }
 
@@ -118,13 +119,20 @@ fn matrix_shaders_translate_to_spirv_and_msl() {
 fn needs_spirv_val_to_accept_the_amended_bf16_and_f16_shaders() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let programs = [DType::Bf16, DType::F16].map(|dtype| programs(Tier::Matrix, dtype, true)).concat();
-    let amended: Vec<_> =
-        programs.iter().filter_map(|program| Some((program, program.amended_spirv().unwrap()?))).collect();
+    let amended: Vec<_> = programs
+        .iter()
+        .filter_map(|program| Some((program, program.source.amended_spirv().unwrap()?)))
+        .collect();
     assert!(amended.len() > 20);
     for (program, words) in amended {
         std::fs::write(&file, bytemuck::cast_slice(&words)).unwrap();
         let mut validator = std::process::Command::new("spirv-val");
         let output = validator.args(["--target-env", "vulkan1.3"]).arg(file.path()).output().unwrap();
-        assert!(output.status.success(), "{}: {}", program.path, String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}: {}",
+            program.source.path,
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 }

@@ -10,6 +10,7 @@ mod gelu_sparse;
 mod grouped_gemm;
 mod moe;
 mod report;
+mod shaders;
 mod sigma_schedule;
 mod support;
 mod tune;

@@ -126,6 +126,28 @@ impl Case for Workload {
         self.expected().evaluate().map(drop)
     }
 
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        let (dtype, size) = (self.dtype, self.size);
+        let softmax = |layout| blocksparse::Softmax::inspect(context, &SoftmaxConfig::new(dtype, layout));
+        let plan = match (variant, self.matmul_config()) {
+            ("dense", Some(_)) => dense::Dense::inspect(context, &self.dense_config()),
+            ("dense", None) => softmax(&Layout::single_block(size)?),
+            ("csr", _) => {
+                let (pattern, _) = self.fine_pattern(self.op == Op::Dds)?;
+                match self.op {
+                    Op::Sdd => csr::Sddmm::inspect(context, &csr::SddmmConfig::new(dtype, &pattern, size)),
+                    Op::Dsd | Op::Dds => {
+                        csr::Spmm::inspect(context, &csr::SpmmConfig::new(dtype, &pattern, size))
+                    }
+                    Op::Softmax => csr::Softmax::inspect(context, &csr::SoftmaxConfig::new(dtype, &pattern)),
+                }
+            }
+            (_, Some(config)) => blocksparse::Matmul::inspect(context, &config),
+            (_, None) => softmax(&self.layout),
+        };
+        plan.map(Some)
+    }
+
     fn load(&self, context: &Context) -> Result<Prepare> {
         // Each variant stores the operands its own way, so they are uploaded when it is first prepared.
         let (workload, loaded) = (self.clone(), [const { OnceLock::new() }; 3]);
@@ -174,6 +196,10 @@ impl Workload {
         Some(MatmulConfig::new(self.dtype, mode, &self.layout, self.size))
     }
 
+    fn dense_config(&self) -> dense::Config {
+        dense::Config { batch: vec![1, 1], ..dense::Config::new(self.dtype, self.size, self.size, self.size) }
+    }
+
     fn expected(&self) -> Expected {
         let Some(config) = self.matmul_config() else {
             return SparseSoftmax::blocksparse(&SoftmaxConfig::new(self.dtype, &self.layout), &self.a, None)
@@ -215,10 +241,7 @@ impl Workload {
                 return softmax(context, &Layout::single_block(self.size)?, &masked);
             }
         };
-        let config = dense::Config {
-            batch: vec![1, 1],
-            ..dense::Config::new(self.dtype, self.size, self.size, self.size)
-        };
+        let config = self.dense_config();
         let new = move |context: &Context| dense::Dense::new(context, &config);
         let expected = reference::dense::product(&a, &b, false, false);
         variant(context, &[&a, &b], expected, new, dense::Dense::plan, |dense, t| {

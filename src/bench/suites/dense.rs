@@ -4,7 +4,7 @@ use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::dense::{Config, Dense, Tensors};
 use crate::reference::{self, Expected};
-use crate::{Context, DType, HostTensor, Result};
+use crate::{Context, DType, HostTensor, Plan, Result};
 
 pub const SUITE: Suite = Suite { name: "dense", mode: Mode::Hot, variants: &["dense"], dimensions, case };
 
@@ -52,6 +52,10 @@ impl Case for Product {
 
     fn run_reference(&self) -> Result<()> {
         self.expected().evaluate().map(drop)
+    }
+
+    fn plan(&self, context: &Context, _: &str) -> Result<Option<Plan>> {
+        Dense::inspect(context, &self.config).map(Some)
     }
 
     fn load(&self, context: &Context) -> Result<Prepare> {

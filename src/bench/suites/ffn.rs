@@ -12,7 +12,7 @@ use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use crate::reference::swiglu::Block;
 use crate::reference::{self, Expected, Verdict, top_k};
 use crate::resident::ffn::{Resident, Routing};
-use crate::{Context, DType, HostTensor, Result, Tensor};
+use crate::{Context, DType, HostTensor, Plan, Result, Tensor};
 
 pub const SUITE: Suite =
     Suite { name: "ffn", mode: Mode::Wall, variants: &["dense", "sparse"], dimensions, case };
@@ -85,6 +85,11 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
 }
 
 impl Workload {
+    fn dense_config(&self) -> DenseFfnConfig {
+        let SparseFfnConfig { dtype, max_tokens, d, f, backward, .. } = self.config;
+        DenseFfnConfig { backward, ..DenseFfnConfig::new(dtype, max_tokens, d, f) }
+    }
+
     /// For skewed routing, the bias on the first fifth of the groups, found by bisection.
     fn bias(&self) -> Result<Option<HostTensor>> {
         if self.skew == Skew::Even {
@@ -139,6 +144,13 @@ impl Case for Workload {
             .try_for_each(|output| output.evaluate().map(drop))
     }
 
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        match variant {
+            "dense" => DenseFfn::inspect(context, &self.dense_config()).map(Some),
+            _ => SparseFfn::inspect(context, &self.config).map(Some),
+        }
+    }
+
     fn load(&self, mut context: &Context) -> Result<Prepare> {
         let resident = Resident::new(&mut context, &self.block, self.dy.as_ref())?;
         let bias = self.bias()?;
@@ -172,12 +184,10 @@ fn owned(outputs: &[(&str, &Tensor)]) -> Vec<Tensor> {
 
 impl Loaded {
     fn dense_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
-        let SparseFfnConfig { dtype, max_tokens, d, f, backward, .. } = self.workload.config;
-        let ffn = DenseFfn::new(
-            context,
-            &DenseFfnConfig { backward, ..DenseFfnConfig::new(dtype, max_tokens, d, f) },
-        )?;
-        let activations = self.resident.activations(&mut context, ffn.activations_shape(max_tokens))?;
+        let config = self.workload.dense_config();
+        let ffn = DenseFfn::new(context, &config)?;
+        let activations =
+            self.resident.activations(&mut context, ffn.activations_shape(config.max_tokens))?;
         let (plan, outputs, resident) =
             (ffn.plan().clone(), owned(&self.resident.outputs()), self.resident.clone());
         Ok(Trial {

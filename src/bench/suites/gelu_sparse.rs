@@ -5,7 +5,7 @@ use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, T
 use crate::ops::gelu_sparse::unfused::Unfused;
 use crate::ops::gelu_sparse::{Config, GeluSparse, Tensors};
 use crate::reference::{self, Expected};
-use crate::{Context, DType, HostTensor, Result};
+use crate::{Context, DType, HostTensor, Plan, Result};
 
 pub const SUITE: Suite =
     Suite { name: "gelu-sparse", mode: Mode::Hot, variants: &["unfused", "fused"], dimensions, case };
@@ -54,6 +54,11 @@ impl Case for Gate {
         self.expected()?.evaluate().map(drop)
     }
 
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        let inspect = if variant == "fused" { GeluSparse::inspect } else { Unfused::inspect };
+        inspect(context, &self.config).map(Some)
+    }
+
     fn load(&self, context: &Context) -> Result<Prepare> {
         let (config, expected) = (self.config.clone(), self.expected()?);
         let (x, y) = (context.upload(&self.x)?, context.zeros(config.dtype, expected.shape())?);
@@ -65,7 +70,7 @@ impl Case for Gate {
                 Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
             } else {
                 let gate = Unfused::new(context, &config)?;
-                Trial::new(&gate.plan.clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
+                Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
             })
         }))
     }

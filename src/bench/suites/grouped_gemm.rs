@@ -8,7 +8,7 @@ use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, T
 use crate::error::named_choices;
 use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
 use crate::reference::{self, Expected};
-use crate::{Context, DType, Error, HostTensor, Result, Tensor};
+use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
 
 pub const SUITE: Suite = Suite {
     name: "grouped-gemm",
@@ -91,6 +91,14 @@ struct Arrangement {
     spans: Vec<Range<usize>>,
     a: HostTensor,
     b: HostTensor,
+}
+
+/// The padded schedule is timed in place.
+fn offsets_for(schedule: Schedule, layout: Layout) -> Offsets {
+    match (schedule, layout) {
+        (Schedule::Padded, Layout::Nt | Layout::Nn) => Offsets::Aligned,
+        _ => Offsets::Packed,
+    }
 }
 
 impl Workload {
@@ -176,16 +184,20 @@ impl Case for Workload {
         self.arrange(Offsets::Packed)?.expected().evaluate().map(drop)
     }
 
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        let schedule = variant.parse()?;
+        let config = self.arrange(offsets_for(schedule, self.config.layout))?.config;
+        GroupedGemm::inspect(context, &Config { schedule, ..config }).map(Some)
+    }
+
     fn load(&self, context: &Context) -> Result<Prepare> {
         let packed = self.arrange(Offsets::Packed)?.load(context, None)?;
-        // The padded copy is made only if that variant runs, and is timed in place.
+        // The padded copy is made only if that variant runs.
         let (aligned, padded) = (self.arrange(Offsets::Aligned)?, OnceLock::new());
         Ok(Box::new(move |context, variant| {
             let schedule = variant.parse()?;
-            let loaded = match (schedule, packed.config.layout) {
-                (Schedule::Padded, Layout::Nt | Layout::Nn) => {
-                    padded.get_or_init(|| aligned.load(context, Some(&packed.b))).clone()?
-                }
+            let loaded = match offsets_for(schedule, packed.config.layout) {
+                Offsets::Aligned => padded.get_or_init(|| aligned.load(context, Some(&packed.b))).clone()?,
                 _ => packed.clone(),
             };
             let gemm = GroupedGemm::new(context, &Config { schedule, ..loaded.config.clone() })?;

@@ -12,7 +12,7 @@ use crate::moe::{Config, Moe};
 use crate::reference::moe::Layer;
 use crate::reference::swiglu::{Block, random_weights};
 use crate::resident::moe::Resident;
-use crate::{Context, DType, HostTensor, Result};
+use crate::{Context, DType, HostTensor, Plan, Result};
 
 pub const SUITE: Suite = Suite { name: "moe", mode: Mode::Hot, variants: &["moe"], dimensions, case };
 
@@ -80,6 +80,10 @@ impl Case for Workload {
     fn run_reference(&self) -> Result<()> {
         let layer = self.layer();
         layer.y(&layer.choose()).evaluate().map(drop)
+    }
+
+    fn plan(&self, context: &Context, _: &str) -> Result<Option<Plan>> {
+        Moe::inspect(context, &self.config).map(Some)
     }
 
     fn load(&self, mut context: &Context) -> Result<Prepare> {

@@ -10,7 +10,7 @@ use crate::ops::sigma_schedule::host::HostSchedule;
 use crate::ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
 use crate::reference::Verdict;
 use crate::reference::sigma_schedule::Schedule;
-use crate::{Context, DType, Result, Tensor};
+use crate::{Context, DType, Plan, Result, Tensor};
 
 pub const SUITE: Suite =
     Suite { name: "sigma", mode: Mode::Wall, variants: &["cpu", "cpu-upload", "gpu"], dimensions, case };
@@ -43,6 +43,10 @@ impl Case for Sigma {
     fn run_reference(&self) -> Result<()> {
         std::hint::black_box(Schedule::new(&self.grid));
         Ok(())
+    }
+
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        (variant == "gpu").then(|| SigmaSchedule::inspect(context, &Config::new(self.grid.steps))).transpose()
     }
 
     fn load(&self, _: &Context) -> Result<Prepare> {

@@ -2,6 +2,7 @@
 
 use super::{Config, Tensors, check_row_loops};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader, row_segments};
+use crate::ops::operator;
 use crate::{Context, DType, Plan, Result};
 
 const STEP_THREADS: usize = 256;
@@ -9,7 +10,7 @@ const STEP_THREADS: usize = 256;
 pub(crate) struct Unfused {
     context: Context,
     config: Config,
-    pub plan: Plan,
+    plan: Plan,
     measure: Kernel,
     steps: Vec<Kernel>,
     statistics: Scratch,
@@ -18,13 +19,15 @@ pub(crate) struct Unfused {
     activations: [Scratch; 2],
 }
 
+operator!(Unfused, Config);
+
 impl Unfused {
-    pub fn new(context: &Context, config: &Config) -> Result<Self> {
-        let mut planner = Planner::new(context, config.dtype);
-        config.validate_for(&planner)?;
+    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+        config.validate_for(planner)?;
+        let context = planner.context().clone();
         let threads =
             if config.chunks() > 1024 && context.capabilities().workgroup_threads >= 512 { 512 } else { 256 };
-        check_row_loops(&planner, config, threads)?;
+        check_row_loops(planner, config, threads)?;
         let measure = planner
             .kernel(Shader::new("statistics", "gelu/unfused_statistics.wgsl").with("threads", threads))?;
         let step = |name| {
@@ -44,9 +47,7 @@ impl Unfused {
         let cutoffs = planner.scratch("cutoffs", config.dtype, &[rows, 1])?;
         let mut activation = || planner.scratch("activations", config.dtype, &[rows, config.d]);
         let activations = [activation()?, activation()?];
-        let plan = planner.plan();
-        planner.build()?;
-        let (context, config) = (context.clone(), config.clone());
+        let (config, plan) = (config.clone(), planner.plan());
         Ok(Self { context, config, plan, measure, steps, statistics, cutoffs, activations })
     }
 
