@@ -24,6 +24,7 @@ mod dtype;
 mod error;
 mod gpu;
 mod host;
+mod lists;
 mod ops;
 mod random;
 mod shape;

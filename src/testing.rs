@@ -50,6 +50,11 @@ pub fn with_binding_limit(context: &Context, bytes: usize) -> Context {
     context.with_capabilities(|capabilities| capabilities.binding_bytes = bytes)
 }
 
+/// The same device, with every `right` in its kernels' text replaced by `wrong`.
+pub fn with_fault(context: &Context, right: &'static str, wrong: &'static str) -> Context {
+    context.with_capabilities(|capabilities| capabilities.fault = Some([right, wrong]))
+}
+
 /// A context that plans as for an NVIDIA Hopper GPU. Its plans can be inspected but not built.
 pub fn hopper_planning_context() -> Context {
     context().planning_only().with_capabilities(|capabilities| {
@@ -57,6 +62,8 @@ pub fn hopper_planning_context() -> Context {
         capabilities.fragment = Some(16);
         capabilities.takes_spirv = true;
         capabilities.bf16 = true;
+        capabilities.has_quad_layout = true;
+        capabilities.array_bindings = 1 << 20;
         capabilities.software = false;
         capabilities.workgroup_bytes = 48 << 10;
         capabilities.workgroup_threads = 1024;
@@ -64,6 +71,21 @@ pub fn hopper_planning_context() -> Context {
         capabilities.binding_bytes = (1 << 31) - 16;
         capabilities.loop_budget = None;
         assert_eq!(capabilities.tier(), Tier::Matrix);
+    })
+}
+
+/// A context that plans as for a large GPU whose fragments have the quad layout, and runs those plans:
+/// on its own matrix units if they are such, and else on an emulation.
+pub fn quad_layout_context() -> Context {
+    context().with_capabilities(|capabilities| {
+        capabilities.software = false;
+        if !capabilities.has_quad_layout {
+            capabilities.emulates_matrices = true;
+            capabilities.has_quad_layout = true;
+            capabilities.fragment = Some(16);
+            capabilities.takes_spirv = true;
+            capabilities.bf16 = true;
+        }
     })
 }
 

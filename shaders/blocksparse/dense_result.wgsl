@@ -82,8 +82,8 @@ fn {{ side }}_depth(tile: Tile, k: u32) -> u32 {
 }
 #endfor
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     #if sparse_left
@@ -95,10 +95,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 
 #include "gemm/multiply.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     // Every line passes over one band of strips before the next, so that the band stays in the cache.
     let strips = div_ceil(params.size, STRIP);
     let parts = block_start(params.lines) / PART;
@@ -112,13 +109,13 @@ fn main(invocation: Invocation) {
 
     let line = load_lines(matrix_index % params.heads * params.lines + block_of(first));
     #if listed
-    for (var place = invocation.thread; place < line.y; place += THREADS) { offsets[place] = look_up(line.x + place); }
+    for (var place = thread.index; place < line.y; place += THREADS) { offsets[place] = look_up(line.x + place); }
     workgroupBarrier();
     #endif
     let extent = min(STRIP, params.size - along);
     let across = block_start(line.z) + within_block(first);
     multiply(
         Tile({{ "PART, extent" if sparse_left else "extent, PART" }}, block_start(line.y), matrix_index / params.heads, matrix_index, line.x, across, along),
-        invocation,
+        thread,
     );
 }

@@ -65,8 +65,8 @@ fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.matrix_index * p
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); }
 
 // The block's number in storage.
 alias ResultInput = u32;
@@ -83,10 +83,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values, entry: u32) {
 
 #include "gemm/multiply.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let parts_across = max(block_side() / TILE_COLS, 1u);
     let parts = max(block_side() / TILE_ROWS, 1u) * parts_across;
     // Slices come last: the patches of one slice share its part of a and b in the cache.
@@ -106,5 +103,5 @@ fn main(invocation: Invocation) {
         block_start(load_patches(header + 1u)) + part / parts_across * TILE_ROWS,
         part % parts_across * TILE_COLS,
     );
-    multiply(tile, invocation);
+    multiply(tile, thread);
 }

@@ -1,5 +1,8 @@
 // Comes before every shader.
-#if tiling is defined and tiling.fragment is defined
+#if has_arrays
+enable wgpu_binding_array;
+#endif
+#if fragment is defined
 #if not amended
 enable f16;
 #endif

@@ -1,7 +1,11 @@
 // The tensor `{{ name }}`. An address counts {{ element }} from the start of its first piece.
 // The default, vec4<u32>, is a chunk of the element type.
 #set access = "read_write" if writable else "read"
-#for piece in range(pieces)
+#if is_array
+struct {{ name }}_piece { contents: array<{{ element }}> }
+@group(1) @binding({{ first_binding }}) var<storage, read> {{ name }}: binding_array<{{ name }}_piece, {{ pieces }}>;
+#endif
+#for piece in range(pieces) if not is_array
 @group(0) @binding({{ first_binding + piece }}) var<storage, {{ access }}> {{ name }}{{ "_" ~ piece if piece else "" }}: array<{{ element }}>;
 #endfor
 
@@ -11,7 +15,10 @@ fn {{ name }}_rows() -> u32 { return placements[{{ index }}].w; }
 // The addresses in one piece.
 fn {{ name }}_span() -> u32 { return placements[{{ index }}].z; }
 
-#if "atomic" not in element
+#if is_array
+// `piece` must be the same in the whole workgroup.
+fn load_{{ name }}_from(piece: u32, address_in_piece: u32) -> {{ element }} { return {{ name }}[piece].contents[address_in_piece]; }
+#elif "atomic" not in element
 fn load_{{ name }}(address: u32) -> {{ element }} {
     #for piece in range(pieces - 1, 0, -1)
     if address >= {{ piece }}u * {{ name }}_span() { return {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_span()]; }
@@ -37,7 +44,7 @@ fn store_{{ name }}(address: u32, value: {{ element }}) {
 #endif
 #endif
 
-#if element in ["vec4<u32>", "vec4<f32>"]
+#if element in ["vec4<u32>", "vec4<f32>"] and not is_array
 #set halves = element == "vec4<u32>" and dtype in ["f16", "bf16"]
 // One element of the row at address `row`.
 fn {{ name }}_element(row: u32, col: u32) -> f32 {

@@ -24,8 +24,8 @@ fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.n + t
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     write_c(c_row(tile.z * params.m + tile.row + row), tile.col + col, params.n, values);
@@ -34,13 +34,10 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/multiply.wgsl"
 #include "gemm/bands.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let tiles = div_ceil(params.m, TILE_ROWS) * div_ceil(params.n, TILE_COLS);
     let corner = corner_in_matrix(index % tiles, params.m, params.n);
     let rows = min(TILE_ROWS, params.m - corner.row);
     let cols = min(TILE_COLS, params.n - corner.col);
-    multiply(Tile(rows, cols, params.k, index / tiles, corner.row, corner.col), invocation);
+    multiply(Tile(rows, cols, params.k, index / tiles, corner.row, corner.col), thread);
 }

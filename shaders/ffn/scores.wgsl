@@ -26,8 +26,8 @@ fn right_line(tile: Tile, line: u32) -> u32 {
     return w_gate_row((tile.col + line) / SLOTS * params.group_size + within);
 }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_x(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_w_gate(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_x(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_gate(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, a: Values) {
     let first = tile.col + col;
@@ -48,10 +48,7 @@ fn store_result(tile: Tile, row: u32, col: u32, a: Values) {
 #include "gemm/multiply.wgsl"
 #include "gemm/bands.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let at = row_tile_at(0u, corner_in_matrix(index, params.tokens, params.cols), params.tokens, params.cols);
-    multiply(Tile(at.rows, at.cols, params.d, at.row, at.col), invocation);
+    multiply(Tile(at.rows, at.cols, params.d, at.row, at.col), thread);
 }

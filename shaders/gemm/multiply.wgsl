@@ -1,39 +1,61 @@
-// The main loop that every product shares: result[row, col] = sum over k of left[row, k] * right[k, col],
-// for the one tile that a workgroup owns. A "line" is a row of `left` or a column of `right`.
+// The product that every operator shares: result[row, col] = sum over k of left[row, k] * right[k, col], for
+// the one tile that a workgroup owns. A line is a row of `left` or a column of `right`.
 //
-// A kernel includes this file and calls multiply(tile, invocation) in uniform control flow, with a barrier
-// between two calls. It supplies:
+// This file is the kernel's entry point. The kernel supplies:
 //
+//   fn run(workgroup, thread)                 calls multiply(tile, thread), with a barrier between two calls
 //   struct Tile { rows, cols, depth, ... }    1 <= rows <= TILE_ROWS, 1 <= cols <= TILE_COLS, depth >= 0
-//   fn left_line(tile, line) -> u32           the chunk that holds element (line, k) is at address
+//   fn left_line(tile, line) -> u32           the chunk that holds element (line, k) is at the address
 //   fn left_depth(tile, k) -> u32             left_line(tile, line) + left_depth(tile, k)
-//   fn right_line(tile, line) -> u32
-//   fn right_depth(tile, k) -> u32
-//   fn fetch_left(part, address) -> vec4<u32>
-//   fn fetch_right(part, piece, address) -> vec4<u32>
+//   fn fetch_left(tile, address) -> vec4<u32>
+//   the same three for `right`
 //   fn store_result(tile, row, col, values)   eight columns from `col`; those past tile.cols hold garbage
 //
 // Lines and k count from the tile's start and are always within it. A chunk runs along k, or along the
 // lines of a transposed operand; in that direction the argument is a multiple of PER_CHUNK.
-// `part` and `piece` are constants at each call. src/ops/gemm/operands.rs describes the options.
+// src/ops/gemm/operands.rs describes the options, and docs/main-loop.md the parts.
 
 const TILE_ROWS = {{ tiling.rows }}u;
 const TILE_COLS = {{ tiling.cols }}u;
 const THREADS = {{ threads }}u;
+// The subgroups, or in the FMA loop the threads, down and across the tile.
+const DOWN = {{ tiling.grid[0] }}u;
+const ACROSS = {{ tiling.grid[1] }}u;
+const STAGE_CHUNKS = {{ stage_chunks }}u;
 
-#if tiling.fragment is defined
-#include "gemm/matrix.wgsl"
-#else
-#include "gemm/portable.wgsl"
-#endif
+// `subgroup` and `lane` are zero in the FMA loop.
+struct Thread { index: u32, subgroup: u32, lane: u32 }
 
-// A short tile takes a copy of the loop with fewer rows.
-fn multiply(tile: Tile, invocation: Invocation) {
+#for part in parts
+#include "gemm/" ~ part ~ ".wgsl"
+
+#endfor
+fn multiply(tile: Tile, thread: Thread) {
     #for height in heights[:-1]
     if tile.rows <= {{ height.rows }}u {
-        multiply_{{ height.rows }}_rows(tile, invocation);
+        multiply_{{ height.rows }}_rows(tile, thread);
         return;
     }
     #endfor
-    multiply_{{ tiling.rows }}_rows(tile, invocation);
+    multiply_{{ tiling.rows }}_rows(tile, thread);
+}
+
+// The builtins stay apart: in one struct, a browser's compiler would take them all as non-uniform.
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(local_invocation_index) index: u32,
+    #if fragment is defined
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) lane: u32,
+    #endif
+) {
+    if group_index(id) >= group_count() { return; }
+    #if fragment is defined
+    run(group_index(id), Thread(index, subgroup, lane));
+    #elif tiling.fragment is defined
+    run(group_index(id), emulated_thread(index));
+    #else
+    run(group_index(id), Thread(index, 0u, 0u));
+    #endif
 }

@@ -2,7 +2,6 @@
 // a is [M, k], b is [E, n, k] or [E, k, n], and c is [M, n].
 //
 // A workgroup owns one tile of c at a time. Rows of no group are tiles of depth zero, which store zeros.
-#from "groups/weights.wgsl" import locate_group, fetch_weights
 
 struct Params {
     n: u32,
@@ -22,6 +21,7 @@ struct Params {
 #if copied
 {{ input("spans") }}
 #endif
+#include "groups/weights.wgsl"
 
 // `rows` are multiplied, of which `owned_rows` are stored; they differ only in a slab.
 struct Tile { rows: u32, cols: u32, depth: u32, owned_rows: u32, a_row: u32, c_row: u32, col: u32, piece: u32, base: u32 }
@@ -37,8 +37,8 @@ fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + lin
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return {{ fetch_weights("b") }}; }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_b(tile.piece, address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     if row < tile.owned_rows { write_c(c_row(tile.c_row + row), tile.col + col, params.n, values); }
@@ -47,7 +47,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/multiply.wgsl"
 #include "groups/row_tiles.wgsl"
 
-fn compute(at: RowTile, invocation: Invocation) {
+fn compute(at: RowTile, thread: Thread) {
     let is_group = at.group < params.groups;
     // The first dispatch also zeroes the rows of no group.
     let group = select(0u, at.group, is_group);
@@ -58,9 +58,14 @@ fn compute(at: RowTile, invocation: Invocation) {
     let span = load_spans(spans_row(at.group));
     source_row += span.z - span.x;
     #endif
-    let rows = {{ "min(TILE_ROWS, div_ceil(at.rows, " ~ slab ~ "u) * " ~ slab ~ "u)" if slab else "at.rows" }};
+    #if slab
+    let rows = min(TILE_ROWS, div_ceil(at.rows, {{ slab }}u) * {{ slab }}u);
+    #else
+    let rows = at.rows;
+    #endif
     let depth = select(0u, params.k, is_group);
-    multiply(Tile(rows, at.cols, depth, at.rows, source_row, at.row, at.col, {{ locate_group("b", "group") }}), invocation);
+    let start = b_start(group);
+    multiply(Tile(rows, at.cols, depth, at.rows, source_row, at.row, at.col, start.piece, start.base), thread);
 }
 
 #if persistent
@@ -68,24 +73,21 @@ fn compute(at: RowTile, invocation: Invocation) {
 var<workgroup> drawn: u32;
 
 // Tiles differ in cost, so each workgroup draws its next one when it is free.
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn run(workgroup: u32, thread: Thread) {
     for (var turn = 0u; turn < params.most_turns; turn++) {
-        if invocation.thread == 0u { drawn = atomicAdd(&counters[params.first_group], 1u); }
+        if thread.index == 0u { drawn = atomicAdd(&counters[params.first_group], 1u); }
         // Also the barrier between one tile and the next.
         let index = workgroupUniformLoad(&drawn);
         if index >= params.tile_count { return; }
         let at = find_row_tile(index, params.n);
         if at.rows == 0u { return; }
-        compute(at, invocation);
+        compute(at, thread);
     }
 }
 #else
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
+fn run(index: u32, thread: Thread) {
     if index >= params.tile_count { return; }
     let at = find_row_tile(index, params.n);
-    if at.rows > 0u { compute(at, invocation); }
+    if at.rows > 0u { compute(at, thread); }
 }
 #endif

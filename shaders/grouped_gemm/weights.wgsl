@@ -23,8 +23,8 @@ fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.col + line) + ti
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_a(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_b(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     write_c(c_row(tile.matrix * params.n + tile.row + row), tile.col + col, params.k, values);
@@ -33,10 +33,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/multiply.wgsl"
 #include "gemm/bands.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let tiles = div_ceil(params.n, TILE_ROWS) * div_ceil(params.k, TILE_COLS);
     let matrix = index / tiles;
     let corner = corner_in_matrix(index % tiles, params.n, params.k);
@@ -46,5 +43,5 @@ fn main(invocation: Invocation) {
     let start = span.x - skipped;
     let rows = min(TILE_ROWS, params.n - corner.row);
     let cols = min(TILE_COLS, params.k - corner.col);
-    multiply(Tile(rows, cols, span.y - start, skipped, start, matrix, corner.row, corner.col), invocation);
+    multiply(Tile(rows, cols, span.y - start, skipped, start, matrix, corner.row, corner.col), thread);
 }

@@ -3,7 +3,7 @@
 // span's first tile. The counters, from which persistent kernels draw their tiles, are reset.
 //
 // Spans are visited in steps of `stride`, which mixes large groups, bound by arithmetic, with small ones,
-// bound by memory. A thread owns one slot; every workgroup counts all tiles for itself.
+// bound by memory. Every workgroup counts all tiles for itself, and they share the writing of the slots.
 
 #include "groups/running_total.wgsl"
 
@@ -16,10 +16,25 @@ struct Params { stride: u32, tile_rows: u32, band: u32, slots: u32 }
 
 fn span_at(visit: u32) -> u32 { return visit * params.stride % spans_rows(); }
 
+// The entry of `slot`, which is tile `number` of the spans that were just counted, from visit `first` on.
+fn entry_of(slot: u32, number: u32, first: u32) -> vec4<u32> {
+    // Finds the first thread whose total passes this tile.
+    var owner = 0u;
+    #for level in range(7, -1, -1)
+    if total_through(owner + {{ 2 ** level - 1 }}u) <= number { owner += {{ 2 ** level }}u; }
+    #endfor
+    let index = span_at(first + owner);
+    let span = load_spans(spans_row(index));
+    let tile = number - total_before(owner);
+    let in_band = tile % params.band;
+    return vec4(index, span.x + (tile - in_band) * params.tile_rows, span.y, slot - in_band);
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let slot = group_index(group) * THREADS + thread;
-    var entry = vec4(0u);
+    if group_index(group) >= group_count() { return; }
+    // This thread's next slot.
+    var slot = group_index(group) * THREADS + thread;
     var earlier_tiles = 0u;
     for (var first = 0u; first < spans_rows(); first += THREADS) {
         var count = 0u;
@@ -30,21 +45,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         run_totals(thread, count);
         if group_index(group) == 0u && first + thread < spans_rows() {
             store_first_slots(span_at(first + thread), earlier_tiles + total_before(thread));
+            store_counters(first + thread, 0u);
         }
-        if slot >= earlier_tiles && slot - earlier_tiles < total_through(THREADS - 1u) {
-            // Finds the first thread whose total passes this slot.
-            var owner = 0u;
-            #for level in range(7, -1, -1)
-            if total_through(owner + {{ 2 ** level - 1 }}u) <= slot - earlier_tiles { owner += {{ 2 ** level }}u; }
-            #endfor
-            let index = span_at(first + owner);
-            let span = load_spans(spans_row(index));
-            let tile = slot - earlier_tiles - total_before(owner);
-            let in_band = tile % params.band;
-            entry = vec4(index, span.x + (tile - in_band) * params.tile_rows, span.y, slot - in_band);
+        let end = min(earlier_tiles + total_through(THREADS - 1u), MOST);
+        for (; slot < min(end, params.slots); slot += group_count() * THREADS) {
+            store_tiles(tiles_row(slot), entry_of(slot, slot - earlier_tiles, first));
         }
-        earlier_tiles = min(earlier_tiles + total_through(THREADS - 1u), MOST);
+        earlier_tiles = end;
     }
-    if slot < params.slots { store_tiles(tiles_row(slot), entry); }
-    if slot < spans_rows() { store_counters(slot, 0u); }
+    for (; slot < params.slots; slot += group_count() * THREADS) { store_tiles(tiles_row(slot), vec4(0u)); }
 }

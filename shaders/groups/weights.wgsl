@@ -1,17 +1,21 @@
-// Addresses in weights that hold `group_rows` rows for each group, from params.first_group on.
-//
-// Where no group straddles two bindings, a tile picks its binding once. Else each load picks its own.
+// Addresses in the tensors `weights`, which hold `group_rows` rows for each group, from params.first_group on.
+// Where no group straddles two pieces, a tile picks its piece once. Else each load picks its own.
 
-// A tile's `piece`, and the `base` address of its group.
-#macro locate_group(name, group)
-    #set start = name ~ "_row((" ~ group ~ " - params.first_group) * params.group_rows)"
-    #if operands.right_pieces > 1
-    {{ start }} / {{ name }}_span(), {{ start }} % {{ name }}_span()
+struct WeightStart { piece: u32, base: u32 }
+#for name in weights
+
+fn {{ name }}_start(group: u32) -> WeightStart {
+    let address = {{ name }}_row((group - params.first_group) * params.group_rows);
+    #if tiles_pick_pieces
+    return WeightStart(address / {{ name }}_span(), address % {{ name }}_span());
     #else
-    0u, {{ start }}
+    return WeightStart(0u, address);
     #endif
-#endmacro
+}
 
-#macro fetch_weights(name)
-{{- "load_" ~ name ~ ("_from(piece, address)" if operands.right_pieces > 1 else "(address)") -}}
-#endmacro
+#if tiles_pick_pieces
+fn fetch_{{ name }}(piece: u32, address: u32) -> vec4<u32> { return load_{{ name }}_from(piece, address); }
+#else
+fn fetch_{{ name }}(piece: u32, address: u32) -> vec4<u32> { return load_{{ name }}(address); }
+#endif
+#endfor

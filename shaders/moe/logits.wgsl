@@ -13,8 +13,8 @@ fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return w_router_row(tile.col + line); }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_x(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_w_router(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_x(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_router(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     write_logits(logits_row(tile.row + row), tile.col + col, params.experts, values);
@@ -23,10 +23,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/multiply.wgsl"
 #include "gemm/bands.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let at = row_tile_at(0u, corner_in_matrix(index, params.tokens, params.experts), params.tokens, params.experts);
-    multiply(Tile(at.rows, at.cols, params.d, at.row, at.col), invocation);
+    multiply(Tile(at.rows, at.cols, params.d, at.row, at.col), thread);
 }

@@ -6,10 +6,10 @@ struct Params { turns: u32 }
 {{ input("terms") }}
 {{ output("sums", "f32") }}
 
-#set side = tiling.fragment
+#set side = fragment
 const SIDE = {{ side }}u;
 const SUBGROUPS = {{ subgroups }}u;
-// As in gemm/matrix.wgsl.
+// As in gemm/units/matrix.wgsl.
 #set operand, per_chunk = ("f32", 1) if amended else ("f16", 2)
 var<workgroup> stage: array<vec4<{{ operand }}>, SIDE * SIDE / 2u * {{ per_chunk }}u>;
 const PITCH = SIDE / 8u * {{ per_chunk }}u;

@@ -1,11 +1,11 @@
 // partial[row, d] = sum of hidden[row, n] * w_down[d, n] over the neurons n of the row's group.
 // In the dense block, `partial` is y itself.
-#from "groups/weights.wgsl" import locate_group, fetch_weights
 
 #include "swiglu/params.wgsl"
 {{ input("hidden") }}
 {{ input("w_down") }}
 {{ output("partial") }}
+#include "groups/weights.wgsl"
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32 }
 
@@ -13,7 +13,8 @@ fn result_cols() -> u32 { return params.d; }
 
 fn tile_at(at: RowTile) -> Tile {
     let first_chunk = at.group * params.group_cols / PER_CHUNK;
-    return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, {{ locate_group("w_down", "at.group") }});
+    let start = w_down_start(at.group);
+    return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, start.piece, start.base);
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return hidden_row(tile.row + line); }
@@ -21,8 +22,8 @@ fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) * w_down_pitch() + tile.first_chunk; }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_hidden(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return {{ fetch_weights("w_down") }}; }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_hidden(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_down(tile.piece, address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     write_partial(partial_row(tile.row + row), tile.col + col, params.d, values);

@@ -1,6 +1,5 @@
 // hidden[row, n] = silu(a) * u, with a = x[token] . w_gate[n] and u = x[token] . w_up[n] for the neurons n of
 // the row's group. x is gathered as it is loaded. For training, a and u are saved in `activations`.
-#from "groups/weights.wgsl" import locate_group, fetch_weights
 
 #include "swiglu/rows.wgsl"
 #include "common/silu.wgsl"
@@ -11,28 +10,27 @@
 #if may_save
 {{ output("activations") }}
 #endif
+#include "groups/weights.wgsl"
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, piece: u32, base: u32, up_base: u32 }
 
 fn result_cols() -> u32 { return params.width; }
 
 fn tile_at(at: RowTile) -> Tile {
-    let up_base = w_up_row((at.group - params.first_group) * params.group_rows){{ " % w_up_span()" if operands.right_pieces > 1 else "" }};
-    return Tile(at.rows, at.cols, params.d, at.row, at.col, {{ locate_group("w_gate", "at.group") }}, up_base);
+    let gate = w_gate_start(at.group);
+    return Tile(at.rows, at.cols, params.d, at.row, at.col, gate.piece, gate.base, w_up_start(at.group).base);
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return x_row(token_at(tile.row + line)); }
 fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) * w_gate_pitch(); }
-fn second_line(tile: Tile, line: u32) -> u32 { return tile.up_base + (tile.col + line) * w_up_pitch(); }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn second_line(tile: Tile, line: u32) -> u32 { return tile.up_base + (tile.col + line) * w_up_pitch(); }
+fn second_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_x(address); }
-
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> {
-    if part == 0u { return {{ fetch_weights("w_gate") }}; }
-    return {{ fetch_weights("w_up") }};
-}
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_x(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_gate(tile.piece, address); }
+fn fetch_second(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_up(tile.piece, address); }
 
 #if may_save
 alias ResultInput = u32;

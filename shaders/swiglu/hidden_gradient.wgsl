@@ -19,8 +19,8 @@ fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return w_down_row(0u) + (tile.group * params.group_cols + tile.col + line) / PER_CHUNK; }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_dy(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_w_down(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_dy(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_down(address); }
 
 struct ResultInput { a: Values, u: Values }
 

@@ -7,24 +7,28 @@
 {{ input("w_up") }}
 {{ output("partial") }}
 
-struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_neuron: u32 }
+// The main loop sets `piece`: 0 in the steps over the gate, and 1 in those over up.
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_neuron: u32, piece: u32 }
 
 fn result_cols() -> u32 { return params.d; }
 
 fn tile_at(at: RowTile) -> Tile {
-    return Tile(at.rows, at.cols, params.width, at.row, at.col, (at.group - params.first_group) * params.group_rows);
+    return Tile(at.rows, at.cols, params.width, at.row, at.col, (at.group - params.first_group) * params.group_rows, 0u);
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return d_hidden_row(tile.row + line); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_depth(tile: Tile, k: u32) -> u32 { return (tile.piece * params.padded_width + k) / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return w_gate_row(tile.first_neuron + k); }
-fn second_depth(tile: Tile, k: u32) -> u32 { return w_up_row(tile.first_neuron + k); }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_d_hidden(address + part * params.padded_width / PER_CHUNK); }
+fn right_depth(tile: Tile, k: u32) -> u32 {
+    let neuron = tile.first_neuron + k;
+    return select(w_gate_row(0u), w_up_row(0u), tile.piece == 1u) + neuron * select(w_gate_pitch(), w_up_pitch(), tile.piece == 1u);
+}
 
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> {
-    if part == 0u { return load_w_gate(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_d_hidden(address); }
+
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> {
+    if tile.piece == 0u { return load_w_gate(address); }
     return load_w_up(address);
 }
 

@@ -1,4 +1,4 @@
-// The entry point of the SwiGLU products that give a result for each row. A workgroup owns one tile.
+// What the SwiGLU products that give a result for each row share. A workgroup owns one tile.
 // The kernel supplies result_cols(), and tile_at(RowTile) -> Tile.
 
 #include "gemm/multiply.wgsl"
@@ -12,12 +12,9 @@ fn find_row_tile(index: u32, cols: u32) -> RowTile {
 }
 #endif
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let at = find_row_tile(index, result_cols());
     if at.rows > 0u && at.group >= params.first_group && at.group < params.end_group {
-        multiply(tile_at(at), invocation);
+        multiply(tile_at(at), thread);
     }
 }

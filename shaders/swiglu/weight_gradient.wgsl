@@ -20,8 +20,8 @@ fn left_depth(tile: Tile, k: u32) -> u32 { return k * factors_pitch(); }
 fn right_line(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
 fn right_depth(tile: Tile, k: u32) -> u32 { return source_row(token_at(tile.start + k)); }
 
-fn fetch_left(part: u32, address: u32) -> vec4<u32> { return load_factors(address); }
-fn fetch_right(part: u32, piece: u32, address: u32) -> vec4<u32> { return load_source(address); }
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_factors(address); }
+fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_source(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
     write_sums(sums_row(tile.slice * lines() + tile.line + row), tile.col + col, params.d, values);
@@ -30,10 +30,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/multiply.wgsl"
 #include "gemm/bands.wgsl"
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let index = group_index(invocation.group);
-    if index >= group_count() { return; }
+fn run(index: u32, thread: Thread) {
     let slice_tiles = div_ceil(lines(), TILE_ROWS) * div_ceil(params.d, TILE_COLS);
     let slice = index / slice_tiles;
     #if choices
@@ -43,5 +40,5 @@ fn main(invocation: Invocation) {
     let rows = vec2(slice * params.slice_rows, params.rows);
     #endif
     let at = row_tile_at(0u, corner_in_matrix(index % slice_tiles, lines(), params.d), lines(), params.d);
-    multiply(Tile(at.rows, at.cols, min(params.slice_rows, rows.y - rows.x), rows.x, slice, at.row, at.col), invocation);
+    multiply(Tile(at.rows, at.cols, min(params.slice_rows, rows.y - rows.x), rows.x, slice, at.row, at.col), thread);
 }

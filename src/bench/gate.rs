@@ -1,14 +1,23 @@
-//! The check that comes before every time.
+//! The check that comes before every time, and after it.
 
 use super::suite::{Job, Trial};
 use crate::Context;
-use crate::reference::Verdict;
+use crate::reference::{Failure, Verdict};
 
-/// Fills the outputs with NaN, runs the trial once on the inputs that will be timed, and judges the result.
+/// Fills the outputs and the float scratch with NaN, runs the trial once on the inputs that are timed, and judges
+/// the result. Index scratch keeps what the last call left, as it does between timed calls.
 pub fn pass(context: &Context, trial: &Trial) -> Verdict {
     trial.outputs.iter().try_for_each(|output| context.poison(output))?;
+    if let Job::Device(call) = &trial.job {
+        call()?.written_floats().try_for_each(|written| context.poison(written))?;
+    }
     run_once(context, &trial.job)?;
     (trial.verify)(context)
+}
+
+/// For a trial that has passed and run since. A kernel may be right only on fresh scratch.
+pub fn pass_again(context: &Context, trial: &Trial) -> Result<(), Failure> {
+    pass(context, trial).map(drop).map_err(|failure| failure.within("on a repeated call"))
 }
 
 /// From the call to the finished result.

@@ -1,5 +1,6 @@
 //! Checks and times the operators.
 
+mod coverage;
 mod gate;
 mod peaks;
 pub mod results;
@@ -9,6 +10,8 @@ pub mod selection;
 pub mod statistics;
 pub mod suite;
 pub mod suites;
+#[cfg(test)]
+mod tests;
 pub mod tuner;
 
 use indicatif::{ProgressBar, ProgressStyle};

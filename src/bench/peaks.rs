@@ -1,7 +1,5 @@
 //! Measures a device's ceilings: copy bandwidth and multiply-add rates. They pass the gate like any result.
 
-use serde_json::json;
-
 use super::gate;
 use super::results::{Device, Mode};
 use super::sampler::Sampler;
@@ -20,6 +18,7 @@ pub fn measure(context: &Context, sampler: &mut Sampler, device: &mut Device) ->
     let mut per_second = |(trial, amount): (Trial, f64)| {
         gate::pass(context, &trial)?;
         let median_ms = sampler.sample(&[&trial.job], Mode::Hot)?[0].summary.median_ms;
+        gate::pass_again(context, &trial)?;
         Ok::<_, Failure>((median_ms > 0.0).then(|| amount / median_ms * 1e3))
     };
     device.copy_gb_per_s = per_second(copy(context)?)?.map(|rate| rate / 1e9);
@@ -41,7 +40,7 @@ fn long_sums(
 ) -> Expected {
     Expected::new("sums", DType::F32, shape, Bound::Elements, 1 << 14, move |rows, cols| {
         let pairs = rows.iter().flat_map(|&row| cols.iter().map(move |&col| (row, col)));
-        let exact = |(value, size): (f64, f64)| Exact { value, tolerance: LONG_SUM_TOLERANCE * size };
+        let exact = |(value, size): (f64, f64)| Exact::within(value, LONG_SUM_TOLERANCE * size);
         pairs.map(|(row, col)| exact(element(row, col))).collect()
     })
     .sampling_rows([0, shape[0] - 1])
@@ -114,8 +113,7 @@ fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
     let values = HostTensor::random(dtype, &[lines, side], 3, 1.0)?;
     let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
     let mut planner = Planner::new(context, dtype);
-    let shader =
-        Shader::new("multiply-add", "support/peak_matrix.wgsl").with("tiling", json!({ "fragment": side }));
+    let shader = Shader::new("multiply-add", "support/peak_matrix.wgsl").with("fragment", side);
     let kernel = planner.kernel(shader.with("subgroups", SUBGROUPS))?;
     let plan = planner.plan();
     planner.build()?;

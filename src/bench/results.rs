@@ -72,6 +72,9 @@ pub struct Row {
     /// Facts about the case and its plan, such as group sizes, density, tiles and scratch bytes.
     #[serde(default)]
     pub facts: BTreeMap<String, String>,
+    /// What `check` ran besides the plan's own tilings, each after its class.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_tilings: Vec<String>,
 }
 
 impl Row {

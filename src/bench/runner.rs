@@ -1,11 +1,13 @@
 //! Runs cases through the gate and the sampler, and keeps the rows.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
+use super::coverage::Coverage;
 use super::results::{Device, Mode, Results, Row, Status};
 use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
 use super::selection::Selected;
-use super::suite::{Case, Job, Trial};
+use super::suite::{Case, Job, Prepare, Trial};
 use super::{gate, peaks, progress_bar};
 use crate::gpu::describe_driver;
 use crate::reference::Failure;
@@ -22,6 +24,8 @@ pub struct Runner<'a> {
     pub results: Results,
     /// `None` checks without timing.
     pub timed: Option<Timed>,
+    /// Whether each case also runs with the tilings that other sizes would get.
+    pub checks_all_tilings: bool,
     /// Called after each case, so that an interrupted run keeps what it finished.
     pub save: &'a dyn Fn(&Results) -> Result<()>,
 }
@@ -46,17 +50,41 @@ impl Runner<'_> {
         }
         self.results.devices.push(device);
 
+        let mut coverages = HashMap::new();
         let progress = progress_bar(cases.len());
         for selected in cases {
+            let coverage = coverages.entry(selected.suite.name).or_insert_with(|| {
+                progress.set_message(format!("{}: compiling", selected.suite.name));
+                let covered = cases
+                    .iter()
+                    .filter(|case| self.checks_all_tilings && case.suite.name == selected.suite.name);
+                Coverage::plan(context, &covered.collect::<Vec<_>>(), self.results.seed)
+            });
             progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
             let mut rows: Vec<Row> =
                 selected.variants.iter().map(|variant| self.row(selected, &*case, variant)).collect();
-            let trials = gate_variants(context, &*case, &mut rows);
-            let wrong = rows.iter().any(|row| row.status == Status::Wrong);
-            if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, wrong) {
+            let prepare = case.load(context);
+            let trials = gate_variants(context, &prepare, &mut rows);
+            let any_wrong = |rows: &[Row]| rows.iter().any(|row| row.status == Status::Wrong);
+            if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, any_wrong(&rows)) {
                 time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows);
             }
+            for (index, trial) in &trials {
+                let checked = gate::pass_again(context, trial).and_then(|()| {
+                    coverage.check(
+                        context,
+                        selected,
+                        selected.variants[*index],
+                        prepare.as_ref().map_err(Error::clone)?,
+                    )
+                });
+                match checked {
+                    Ok(tilings) => note_tilings(tilings, &mut rows[*index]),
+                    Err(failure) => record_failure(&mut rows[*index], failure),
+                }
+            }
+            let wrong = any_wrong(&rows);
             self.results.rows.extend(rows);
             if wrong {
                 let same_suite = self.results.rows.iter_mut().filter(|row| row.suite == selected.suite.name);
@@ -67,7 +95,7 @@ impl Runner<'_> {
                 break;
             }
             // wgpu frees a case's memory at the next poll, which also finds a lost device.
-            drop(trials);
+            drop((trials, prepare));
             context.wait()?;
             progress.inc(1);
         }
@@ -123,8 +151,7 @@ impl Runner<'_> {
 }
 
 /// Builds and checks each row's variant. Gives those that passed, with their rows' places.
-fn gate_variants(context: &Context, case: &dyn Case, rows: &mut [Row]) -> Vec<(usize, Trial)> {
-    let prepare = case.load(context);
+fn gate_variants(context: &Context, prepare: &Result<Prepare>, rows: &mut [Row]) -> Vec<(usize, Trial)> {
     let gate_one = |row: &mut Row| -> Result<Trial, Failure> {
         let started = Instant::now();
         let trial = prepare.as_ref().map_err(Error::clone)?(context, &row.variant)?;
@@ -179,7 +206,14 @@ fn record_failure(row: &mut Row, failure: Failure) {
         }
         Failure::Error(error) => (Status::Error, error.to_string()),
     };
-    (row.status, row.reason) = (status, Some(reason));
+    (row.status, row.reason, row.timing) = (status, Some(reason), None);
+}
+
+fn note_tilings(checked: Vec<String>, row: &mut Row) {
+    if !checked.is_empty() {
+        row.facts.insert("other tilings checked".into(), checked.len().to_string());
+    }
+    row.other_tilings = checked;
 }
 
 fn describe_plan(plan: &Plan, row: &mut Row) {

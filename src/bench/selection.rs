@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::suite::{Dimensions, Preset, Suite};
+use crate::lists::distinct;
 use crate::{Error, Result};
 
 /// What the user asked for; an empty list means everything.
@@ -94,15 +95,6 @@ impl Request {
     }
 }
 
-fn distinct<T: PartialEq>(items: &[T]) -> Vec<&T> {
-    items
-        .iter()
-        .enumerate()
-        .filter(|(index, item)| !items[..*index].contains(item))
-        .map(|(_, item)| item)
-        .collect()
-}
-
 fn split_terms(filter: &str) -> impl Iterator<Item = &str> {
     filter.split([',', ' ']).filter(|term| !term.is_empty())
 }
@@ -119,7 +111,7 @@ fn require_known(what: &str, name: &str, known: &[&str]) -> Result<()> {
     if known.contains(&name) {
         return Ok(());
     }
-    let listed: Vec<&str> = distinct(known).into_iter().copied().collect();
+    let listed: Vec<&str> = distinct(known.iter().copied());
     let hint = suggestion(name, known.iter().copied());
     Err(Error::invalid(format!("`{name}` is not a {what}{hint} The choices are {}", listed.join(", "))))
 }

@@ -151,11 +151,15 @@ impl Tuner {
                 [&built_in.job].into_iter().chain(passed.iter().map(|(_, trial)| &trial.job)).collect();
             let timings = self.sampler.sample(&jobs, mode)?;
             built_in_ms = timings[0].summary.median_ms;
-            let measured =
-                passed.iter().zip(&timings[1..]).filter(|(_, timing)| timing.summary.median_ms > 0.0);
-            speedups.extend(
-                measured.map(|((name, _), timing)| ((*name).clone(), built_in_ms / timing.summary.median_ms)),
-            );
+            for ((name, trial), timing) in passed.iter().zip(&timings[1..]) {
+                let title = format!("{}: {name}, on a repeated call", decision.class);
+                if timing.summary.median_ms > 0.0 && self.passes(trial, &title)? {
+                    speedups.push(((*name).clone(), built_in_ms / timing.summary.median_ms));
+                }
+            }
+        }
+        if !self.passes(built_in, "the built-in choice, on a repeated call")? {
+            return Ok(());
         }
         let standings = self.classes.entry(decision.class.clone()).or_default();
         standings.built_in.clone_from(&decision.chosen);

@@ -119,7 +119,8 @@ impl CheckArguments {
         // A stream cannot be rewritten, so it gets only the final results.
         let rewritable = self.json.as_ref().filter(|path| !is_stream(path));
         let save = |results: &Results| rewritable.map_or(Ok(()), |path| store::save(path, results));
-        let mut runner = Runner { results, timed, save: &save };
+        let checks_all_tilings = timed.is_none() && preset == Preset::Check;
+        let mut runner = Runner { results, timed, checks_all_tilings, save: &save };
 
         let mut stop = None;
         if contexts.is_empty() {

@@ -10,13 +10,13 @@ use crate::Result;
 /// Past this many the cache starts afresh.
 pub(super) const MOST_KEPT: usize = 1024;
 
-/// All that a dispatch binds.
+/// All that one bind group of a dispatch holds.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Bound {
     pub layout: wgpu::BindGroupLayout,
     pub params: Vec<u32>,
     pub placements: Vec<u32>,
-    /// By binding number.
+    /// By binding number, which the pieces of an array share.
     pub storage: Vec<(u32, Piece)>,
 }
 

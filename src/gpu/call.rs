@@ -11,6 +11,8 @@ pub(crate) struct Call {
     context: Context,
     arguments: Vec<Argument>,
     dispatches: Vec<Dispatch>,
+    /// What the dispatches write, scratch included.
+    written: Vec<Tensor>,
 }
 
 struct Argument {
@@ -23,12 +25,13 @@ struct Dispatch {
     name: &'static str,
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
+    arrays: Option<wgpu::BindGroup>,
     grid: [u32; 2],
 }
 
 impl Call {
     pub fn new(context: &Context) -> Self {
-        Self { context: context.clone(), arguments: Vec::new(), dispatches: Vec::new() }
+        Self { context: context.clone(), arguments: Vec::new(), dispatches: Vec::new(), written: Vec::new() }
     }
 
     /// Checks a tensor that the operator reads.
@@ -83,6 +86,7 @@ impl Call {
     /// Appends the dispatches of a call that follows this one.
     pub fn then(mut self, next: Call) -> Self {
         self.dispatches.extend(next.dispatches);
+        self.written.extend(next.written);
         self
     }
 
@@ -99,10 +103,17 @@ impl Call {
     }
 
     pub fn encode_one(&self, pass: &mut wgpu::ComputePass, index: usize) {
-        let Dispatch { pipeline, bindings, grid, .. } = &self.dispatches[index];
+        let Dispatch { pipeline, bindings, arrays, grid, .. } = &self.dispatches[index];
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, bindings, &[]);
+        if let Some(arrays) = arrays {
+            pass.set_bind_group(1, arrays, &[]);
+        }
         pass.dispatch_workgroups(grid[0], grid[1], 1);
+    }
+
+    pub fn written_floats(&self) -> impl Iterator<Item = &Tensor> {
+        self.written.iter().filter(|tensor| tensor.dtype() != DType::I32)
     }
 
     /// The kernel of each dispatch.
@@ -181,24 +192,33 @@ impl<'a> Launch<'a> {
         let params = self.param_words()?;
         // The grid, and then the `hidden_zero` of `prelude.wgsl`.
         let mut placements = vec![grid[0], self.groups as u32, 0, 0];
-        let (mut storage, mut leases) = (Vec::new(), Vec::new());
+        let (mut storage, mut in_arrays, mut leases) = (Vec::new(), Vec::new(), Vec::new());
         for slot in &program.slots {
             let tensor = self.find(&self.tensors, &slot.name)?;
             placements.extend(self.placement_words(slot, tensor)?);
             // Bindings that a shorter tensor leaves over repeat its last piece, and are never read.
             let pieces = tensor.pieces.iter().chain(tensor.pieces.last().into_iter().cycle());
-            storage.extend((slot.first_binding..).zip(pieces.take(slot.pieces).cloned()));
+            let pieces = pieces.take(slot.pieces).cloned();
+            if slot.is_array {
+                in_arrays.extend(pieces.map(|piece| (slot.first_binding, piece)));
+            } else {
+                storage.extend((slot.first_binding..).zip(pieces));
+            }
             leases.push(&*tensor.lease);
+            self.call.written.extend(slot.writable.then(|| tensor.clone()));
         }
         let bound = Bound { layout: compiled.layout.clone(), params, placements, storage };
-        let bindings = context
-            .shared
-            .bind_groups
-            .get_or_create(bound, &leases, |bound| self.create_bind_group(bound))?;
+        let kept = &context.shared.bind_groups;
+        let bindings = kept.get_or_create(bound, &leases, |bound| self.create_bind_group(bound))?;
+        let arrays = compiled.array_layout.clone().map(|layout| {
+            let bound = Bound { layout, params: Vec::new(), placements: Vec::new(), storage: in_arrays };
+            kept.get_or_create(bound, &leases, |bound| self.create_array_group(bound))
+        });
         self.call.dispatches.push(Dispatch {
             name: self.kernel.name,
             pipeline: compiled.pipeline.clone(),
             bindings,
+            arrays: arrays.transpose()?,
             grid,
         });
         Ok(())
@@ -218,11 +238,31 @@ impl<'a> Launch<'a> {
                 binding,
                 resource: wgpu::BindingResource::Buffer(buffer),
             });
-            Ok(context.device().create_bind_group(&wgpu::BindGroupDescriptor {
-                label: Some(self.kernel.name),
-                layout: &bound.layout,
-                entries: &entries.collect::<Vec<_>>(),
-            }))
+            Ok(self.group_of(bound, entries))
+        })
+    }
+
+    fn create_array_group(&self, bound: &Bound) -> Result<wgpu::BindGroup> {
+        let tensors = bound.storage.chunk_by(|(one, _), (other, _)| one == other);
+        let arrays: Vec<(u32, Vec<_>)> = tensors
+            .map(|pieces| (pieces[0].0, pieces.iter().map(|(_, piece)| piece.binding()).collect()))
+            .collect();
+        let entries = arrays.iter().map(|(binding, buffers)| wgpu::BindGroupEntry {
+            binding: *binding,
+            resource: wgpu::BindingResource::BufferArray(buffers),
+        });
+        self.call.context.guarded(|| Ok(self.group_of(bound, entries)))
+    }
+
+    fn group_of<'b>(
+        &self,
+        bound: &Bound,
+        entries: impl Iterator<Item = wgpu::BindGroupEntry<'b>>,
+    ) -> wgpu::BindGroup {
+        self.call.context.device().create_bind_group(&wgpu::BindGroupDescriptor {
+            label: Some(self.kernel.name),
+            layout: &bound.layout,
+            entries: &entries.collect::<Vec<_>>(),
         })
     }
 

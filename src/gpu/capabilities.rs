@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use wgpu::Features;
 
+use super::layout::QUAD_LANES;
 use crate::DType;
 use crate::error::named_choices;
 
@@ -19,6 +20,12 @@ pub enum Tier {
 }
 named_choices!(Tier, "tier", { Portable => "portable", Subgroup => "subgroup", Matrix => "matrix" });
 
+/// For arrays of storage buffers. wgpu's Vulkan back end enables their indexing only along with that of textures.
+pub(super) const ARRAY_FEATURES: Features = Features::BUFFER_BINDING_ARRAY
+    .union(Features::STORAGE_RESOURCE_BINDING_ARRAY)
+    .union(Features::TEXTURE_BINDING_ARRAY)
+    .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING);
+
 /// Old lavapipe ends a shader's loops, silently, after this many iterations in all.
 const OLD_MESA_LOOP_BUDGET: usize = 65_535;
 /// The first Mesa release that was seen to have no such limit.
@@ -34,11 +41,20 @@ pub(crate) struct Capabilities {
     pub takes_spirv: bool,
     /// Whether shaders may be retyped to bfloat16.
     pub bf16: bool,
+    /// Whether fragments were seen to have the one layout that kernels can use element access with.
+    pub has_quad_layout: bool,
+    /// Whether products use `shaders/gemm/units/emulated.wgsl` for matrix units. Only tests set it.
+    pub emulates_matrices: bool,
+    /// Text to replace in every kernel, so that a test can break one.
+    #[cfg(test)]
+    pub fault: Option<[&'static str; 2]>,
     pub timestamps: bool,
     pub software: bool,
     pub workgroup_bytes: usize,
     pub workgroup_threads: usize,
     pub storage_bindings: usize,
+    /// The storage bindings that a kernel may index as arrays.
+    pub array_bindings: usize,
     /// The largest piece of a tensor.
     pub binding_bytes: usize,
     pub offset_alignment: usize,
@@ -75,6 +91,10 @@ impl Capabilities {
             fragment: fragment.map(|side| side as usize),
             takes_spirv: false,
             bf16: false,
+            has_quad_layout: false,
+            emulates_matrices: false,
+            #[cfg(test)]
+            fault: None,
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             software: info.device_type == wgpu::DeviceType::Cpu,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
@@ -82,6 +102,10 @@ impl Capabilities {
                 .max_compute_invocations_per_workgroup
                 .min(limits.max_compute_workgroup_size_x) as usize,
             storage_bindings: limits.max_storage_buffers_per_shader_stage as usize,
+            array_bindings: match features.contains(ARRAY_FEATURES) && limits.max_bind_groups > 1 {
+                true => limits.max_binding_array_elements_per_shader_stage as usize,
+                false => 0,
+            },
             binding_bytes: binding_bytes.min(i32::MAX as u64) as usize / 16 * 16,
             offset_alignment: (limits.min_storage_buffer_offset_alignment as usize).max(16),
             grid_width: limits.max_compute_workgroups_per_dimension as usize,
@@ -94,6 +118,7 @@ impl Capabilities {
     pub fn restrict(&mut self, tier: Tier) {
         if tier < Tier::Matrix {
             self.fragment = None;
+            self.has_quad_layout = false;
         }
         if tier == Tier::Portable {
             let defaults = wgpu::Limits::defaults();
@@ -113,6 +138,11 @@ impl Capabilities {
             (None, Some(_)) => Tier::Subgroup,
             (None, None) => Tier::Portable,
         }
+    }
+
+    /// The sizes that a subgroup of a matrix kernel may have.
+    pub fn matrix_lanes(&self) -> Option<RangeInclusive<usize>> {
+        if self.emulates_matrices { Some(QUAD_LANES..=QUAD_LANES) } else { self.subgroup_sizes.clone() }
     }
 
     /// The fragment side for products of `dtype`, or why they take the FMA loop.

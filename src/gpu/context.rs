@@ -9,6 +9,7 @@ use wgpu::Features;
 
 use super::adapter::choose_adapter;
 use super::bind_groups::BindGroups;
+use super::capabilities::ARRAY_FEATURES;
 use super::kernel::Program;
 use super::{Capabilities, Tier, vulkan};
 use crate::{Error, Result};
@@ -78,8 +79,9 @@ pub(super) struct Shared {
 impl Context {
     /// The optional features that make the operators faster, or let them be timed.
     ///
-    /// The matrix tier needs all but `TIMESTAMP_QUERY` and `PASSTHROUGH_SHADERS`, which on Vulkan makes
-    /// products faster. Of the limits,
+    /// The matrix tier needs `SUBGROUP`, `SHADER_F16` and `EXPERIMENTAL_COOPERATIVE_MATRIX`. On Vulkan,
+    /// `PASSTHROUGH_SHADERS` makes its products faster, and so do the binding arrays, with
+    /// `max_binding_array_elements_per_shader_stage`, where weights span bindings. Of the other limits,
     /// `max_compute_workgroup_storage_size` allows larger tiles, and `max_storage_buffer_binding_size`,
     /// `max_buffer_size` and `max_storage_buffers_per_shader_stage` allow fewer dispatches.
     /// bf16 matrices also need a Vulkan extension that only [`Context::new`] and
@@ -88,6 +90,7 @@ impl Context {
         .union(Features::SHADER_F16)
         .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
         .union(Features::PASSTHROUGH_SHADERS)
+        .union(ARRAY_FEATURES)
         .union(Features::TIMESTAMP_QUERY);
 
     /// Chooses an adapter and opens a device with every useful feature and limit that it has.
@@ -171,6 +174,7 @@ impl Context {
             allocated_bytes: Arc::default(),
         };
         Self { shared: Arc::new(shared), capabilities: Arc::new(capabilities), choices: Arc::default() }
+            .with_probed_layout()
     }
 
     /// The same device, held to `tier`; an error if it lacks that tier.

@@ -1,6 +1,7 @@
 //! Parses, checks and compiles assembled shaders, once each.
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use super::context::lock;
@@ -30,21 +31,32 @@ pub(super) struct Program {
 pub(super) struct Compiled {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
+    /// The second bind group's, if the kernel has binding arrays.
+    pub array_layout: Option<wgpu::BindGroupLayout>,
 }
 
 impl Program {
     /// The context's one program for this shader and these constants.
     pub fn cached(context: &Context, shader: &Shader) -> Result<Arc<Self>> {
-        let key = format!("{:?}", (shader.path, shader.dtype, &shader.constants, &shader.pieces));
+        let key =
+            format!("{:?}", (shader.path, shader.dtype, &shader.constants, &shader.pieces, &shader.arrays));
+        #[cfg(test)]
+        let key = format!("{key} {:?}", context.capabilities().fault);
         if let Some(program) = lock(&context.shared.programs).get(&key) {
             return Ok(Arc::clone(program));
         }
-        let program = Arc::new(Self::new(shader, context.capabilities().takes_spirv)?);
+        let program = Arc::new(Self::new(shader, context)?);
         Ok(Arc::clone(lock(&context.shared.programs).entry(key).or_insert(program)))
     }
 
-    fn new(shader: &Shader, takes_spirv: bool) -> Result<Self> {
+    fn new(shader: &Shader, context: &Context) -> Result<Self> {
         let (wgsl, slots) = shader.assemble()?;
+        #[cfg(test)]
+        let wgsl = context
+            .capabilities()
+            .fault
+            .into_iter()
+            .fold(wgsl, |wgsl, [right, wrong]| wgsl.replace(right, wrong));
         let (module, _) = parse(shader.path, &wgsl)?;
         let has_type =
             |wanted: fn(&naga::TypeInner) -> bool| module.types.iter().any(|(_, ty)| wanted(&ty.inner));
@@ -72,7 +84,7 @@ impl Program {
             }
         }
         let sizes = module.entry_points.iter().flat_map(|entry| entry.workgroup_size);
-        let amended_to = shader.dtype.filter(|_| takes_spirv && tier == Tier::Matrix);
+        let amended_to = shader.dtype.filter(|_| context.capabilities().takes_spirv && tier == Tier::Matrix);
         Ok(Self {
             source: Arc::new(Source { path: shader.path, wgsl, amended_to }),
             slots,
@@ -131,25 +143,32 @@ impl Program {
     }
 
     fn create_pipeline(&self, device: &wgpu::Device) -> Result<Compiled> {
-        let uniforms =
-            [PARAMS_BINDING, PLACEMENTS_BINDING].map(|binding| (binding, wgpu::BufferBindingType::Uniform));
-        let tensors = self.slots.iter().flat_map(|slot| {
-            let ty = wgpu::BufferBindingType::Storage { read_only: !slot.writable };
-            (slot.first_binding..).take(slot.pieces).map(move |binding| (binding, ty))
-        });
-        let entries = uniforms.into_iter().chain(tensors).map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+        let label = Some(self.source.path);
+        let entry = |binding, ty, count| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-            count: None,
-        });
-        let label = Some(self.source.path);
-        let entries: Vec<_> = entries.collect();
-        let layout =
-            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+            count,
+        };
+        let uniform = |binding| entry(binding, wgpu::BufferBindingType::Uniform, None);
+        let (mut singles, mut arrays) =
+            (vec![uniform(PARAMS_BINDING), uniform(PLACEMENTS_BINDING)], Vec::new());
+        for slot in &self.slots {
+            let ty = wgpu::BufferBindingType::Storage { read_only: !slot.writable };
+            if slot.is_array {
+                arrays.push(entry(slot.first_binding, ty, NonZeroU32::new(slot.pieces as u32)));
+            } else {
+                singles
+                    .extend((slot.first_binding..).take(slot.pieces).map(|binding| entry(binding, ty, None)));
+            }
+        }
+        let create =
+            |entries| device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
+        let (layout, array_layout) = (create(&singles), (!arrays.is_empty()).then(|| create(&arrays)));
+        let layouts: Vec<_> = [&layout].into_iter().chain(&array_layout).map(Some).collect();
         let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label,
-            bind_group_layouts: &[Some(&layout)],
+            bind_group_layouts: &layouts,
             immediate_size: 0,
         });
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -163,6 +182,6 @@ impl Program {
             },
             cache: None,
         });
-        Ok(Compiled { pipeline, layout })
+        Ok(Compiled { pipeline, layout, array_layout })
     }
 }

@@ -8,6 +8,7 @@ mod call;
 mod capabilities;
 mod context;
 mod kernel;
+mod layout;
 #[cfg(feature = "cli")]
 mod mapping;
 mod placement;
@@ -38,7 +39,7 @@ pub(crate) use kernel::Kernel;
 #[cfg(feature = "cli")]
 pub(crate) use mapping::map_file;
 pub(crate) use placement::Placement;
-pub(crate) use plan::Decision;
+pub(crate) use plan::{Decision, Reachable};
 pub use plan::{KernelPlan, Plan};
 pub(crate) use planner::{Planner, Scratch, Tables};
 pub(crate) use shader::Shader;

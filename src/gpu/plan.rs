@@ -52,6 +52,15 @@ pub(crate) struct Decision {
     pub class: String,
     pub chosen: String,
     pub candidates: Vec<String>,
+    pub reachable: Reachable<String>,
+}
+
+/// All that the built-in rules may choose for a kernel on this device, at any size.
+#[derive(Clone, Debug)]
+pub(crate) struct Reachable<T> {
+    /// Kernels of one family share the code that these choices change.
+    pub family: String,
+    pub choices: Vec<T>,
 }
 
 impl Display for Plan {

@@ -1,15 +1,17 @@
 //! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
 
 use rayon::prelude::*;
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::context::{Shared, lock};
 use super::kernel::Program;
 use super::{
-    Capabilities, Context, Decision, Kernel, KernelPlan, Placement, Plan, Shader, Tensor, Tier,
+    Capabilities, Context, Decision, Kernel, KernelPlan, Placement, Plan, Reachable, Shader, Tensor, Tier,
     describe_driver,
 };
+use crate::lists::distinct;
 use crate::{DType, Error, HostTensor, Result};
 
 /// A tensor that the operator owns. It exists once its planner has been built.
@@ -75,7 +77,7 @@ impl Planner {
 
     /// Assembles a shader and checks it against the device's limits.
     ///
-    /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv.rs`), and `subgroup_min` and
+    /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv`), and `subgroup_min` and
     /// `subgroup_max`, which are 0 where subgroups are not available.
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
@@ -199,21 +201,35 @@ impl Planner {
         default: T,
         candidates: impl IntoIterator<Item = T>,
     ) -> T {
+        self.choose_by_rules(
+            class,
+            default,
+            Reachable { family: String::new(), choices: Vec::new() },
+            candidates,
+        )
+    }
+
+    /// Like [`Planner::choose`], where `default` is one of several choices that `check` is to run.
+    pub fn choose_by_rules<T: Display>(
+        &mut self,
+        class: impl Display,
+        default: T,
+        Reachable { family, choices }: Reachable<T>,
+        candidates: impl IntoIterator<Item = T>,
+    ) -> T {
         let class = format!("{class} {} {}", self.dtype, self.context.tier());
-        let mut options = vec![default];
-        let mut names = vec![options[0].to_string()];
-        for candidate in candidates {
-            if !names.contains(&candidate.to_string()) {
-                names.push(candidate.to_string());
-                options.push(candidate);
-            }
-        }
+        let named = |option: T| (option.to_string(), option);
+        let mut options: Vec<_> = [default].into_iter().chain(candidates).map(named).collect();
+        let candidates = distinct(options.iter().map(|(name, _)| name.clone()));
+        let reachable = Reachable { family, choices: distinct(choices.iter().map(T::to_string)) };
+        options.extend(choices.into_iter().map(named));
         let tuned = self.context.choices.get(&class);
-        let index = names.iter().position(|name| Some(name) == tuned).unwrap_or(0);
+        let (chosen, option) =
+            options.swap_remove(options.iter().position(|(name, _)| Some(name) == tuned).unwrap_or(0));
         if self.plan.decisions.iter().all(|decision| decision.class != class) {
-            self.plan.decisions.push(Decision { class, chosen: names[index].clone(), candidates: names });
+            self.plan.decisions.push(Decision { class, chosen, candidates, reachable });
         }
-        options.swap_remove(index)
+        option
     }
 
     /// Refuses work whose loops, counted together for one thread, the driver would cut short.
@@ -243,15 +259,28 @@ impl Planner {
             };
             scratch.tensor.get_or_init(|| tensor);
         }
-        if self.context.compiles_in_parallel() {
-            self.programs.par_iter().try_for_each(|program| program.compile(&self.context))
-        } else {
-            self.programs.iter().try_for_each(|program| program.compile(&self.context))
-        }
+        self.context.compile(&self.programs).into_iter().collect()
     }
 }
 
 impl Context {
+    /// Compiles the kernels of many plans at once. One that fails does so again when its operator is built.
+    pub(crate) fn compile_ahead(&self, plans: &[Plan]) {
+        let kernels = plans.iter().flat_map(|plan| &plan.kernels);
+        let wanted: HashSet<_> = kernels.map(|kernel| Arc::as_ptr(&kernel.source)).collect();
+        let mut programs: Vec<_> = lock(&self.shared.programs).values().cloned().collect();
+        programs.retain(|program| wanted.contains(&Arc::as_ptr(&program.source)));
+        self.compile(&programs);
+    }
+
+    fn compile(&self, programs: &[Arc<Program>]) -> Vec<Result<()>> {
+        match self.compiles_in_parallel() {
+            // One task each, since some take a hundred times as long as others.
+            true => programs.par_iter().with_max_len(1).map(|program| program.compile(self)).collect(),
+            false => programs.iter().map(|program| program.compile(self)).collect(),
+        }
+    }
+
     /// OpenGL has one lock, which wgpu waits for only briefly.
     pub(crate) fn compiles_in_parallel(&self) -> bool {
         self.adapter_info().backend != wgpu::Backend::Gl

@@ -8,7 +8,7 @@ use include_dir::{Dir, include_dir};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::context::lock;
@@ -38,6 +38,7 @@ pub(crate) struct Shader {
     pub(super) dtype: Option<DType>,
     pub(super) constants: BTreeMap<&'static str, serde_json::Value>,
     pub(super) pieces: BTreeMap<&'static str, usize>,
+    pub(super) arrays: BTreeSet<&'static str>,
     pub(super) detail: String,
 }
 
@@ -48,6 +49,8 @@ pub(super) struct Slot {
     pub writable: bool,
     pub first_binding: u32,
     pub pieces: usize,
+    /// Whether the pieces are one binding array, in the second bind group: wgpu keeps those apart from uniforms.
+    pub is_array: bool,
     /// The bytes of the type that the shader addresses it in.
     pub unit: usize,
 }
@@ -61,6 +64,7 @@ impl Shader {
             dtype: None,
             constants: BTreeMap::new(),
             pieces: BTreeMap::new(),
+            arrays: BTreeSet::new(),
             detail: String::new(),
         }
     }
@@ -88,6 +92,13 @@ impl Shader {
         self
     }
 
+    /// Like [`Shader::spanning`], for an input whose pieces are indexed instead of branched among.
+    /// Its one accessor is `load_NAME_from`.
+    pub fn array(mut self, tensor: &'static str, pieces: usize) -> Self {
+        self.arrays.insert(tensor);
+        self.spanning(tensor, pieces)
+    }
+
     /// Describes the tile or other choice, for the plan.
     pub fn detail(mut self, detail: impl ToString) -> Self {
         self.detail = detail.to_string();
@@ -99,23 +110,32 @@ impl Shader {
         let slots = Arc::new(Mutex::new(Vec::<Slot>::new()));
         let declare = |writable: bool| {
             let (slots, pieces, dtype) = (Arc::clone(&slots), self.pieces.clone(), self.dtype);
+            let arrays = self.arrays.clone();
             Value::from_function(move |name: String, element: Option<String>| {
                 let element = element.unwrap_or_else(|| "vec4<u32>".into());
                 let mut slots = lock(&slots);
                 let pieces = pieces.get(name.as_str()).copied().unwrap_or(1);
-                let first_binding =
-                    FIRST_TENSOR_BINDING + slots.iter().map(|slot| slot.pieces).sum::<usize>();
+                let is_array = arrays.contains(name.as_str());
+                // wgpu renumbers a group's bindings without gaps, except in SPIR-V that it only passes on.
+                let earlier = slots.iter().filter(|slot| slot.is_array == is_array);
+                let first_binding = match is_array {
+                    true => earlier.count(),
+                    false => FIRST_TENSOR_BINDING + earlier.map(|slot| slot.pieces).sum::<usize>(),
+                };
                 let unit = if element.starts_with("vec4") { 16 } else { 4 };
                 slots.push(Slot {
                     name: name.clone(),
                     writable,
                     first_binding: first_binding as u32,
                     pieces,
+                    is_array,
                     unit,
                 });
                 let (index, dtype) = (slots.len(), Serde(dtype));
                 let declaration = TEMPLATES.get_template("common/tensor.wgsl")?;
-                declaration.render(context! { name, element, writable, pieces, first_binding, index, dtype })
+                declaration.render(
+                    context! { name, element, writable, pieces, is_array, first_binding, index, dtype },
+                )
             })
         };
         let mut values: BTreeMap<&str, Value> =
@@ -130,11 +150,12 @@ impl Shader {
         let body = render(self.path, &values)?;
         let slots = lock(&slots).clone();
         values.insert("tensor_count", slots.len().into());
+        values.insert("has_arrays", slots.iter().any(|slot| slot.is_array).into());
         Ok((render("common/prelude.wgsl", &values)? + &body, slots))
     }
 }
 
-/// Every template.
+/// Every template outside the main loop's folders.
 #[cfg(test)]
 pub(super) fn all_files() -> impl Iterator<Item = &'static include_dir::File<'static>> {
     FILES.dirs().flat_map(Dir::files)

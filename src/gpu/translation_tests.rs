@@ -1,12 +1,12 @@
 //! Translates every shader for the back ends that the tests cannot run. No kernel is compiled or launched.
 
 use naga::back::{hlsl, msl, spv};
-use serde_json::json;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::context::lock;
 use super::kernel::Program;
+use super::layout::layout_shader;
 use super::source::parse;
 use super::{Context, Planner, Shader, Tier};
 use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
@@ -22,6 +22,8 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
         let config = grouped_gemm::Config::new(dtype, 4096, 16, 512, 512);
         GroupedGemm::inspect(context, &grouped_gemm::Config { layout, schedule, ..config })?;
     }
+    // Weights of several bindings.
+    GroupedGemm::inspect(context, &grouped_gemm::Config::new(dtype, 4096, 64, 4096, 7168))?;
     dense::Dense::inspect(context, &dense::Config::new(dtype, 4096, 4096, 4096))?;
     gelu_sparse::GeluSparse::inspect(context, &gelu_sparse::Config::new(dtype, 64, 4096))?;
     sigma_schedule::SigmaSchedule::inspect(context, &sigma_schedule::Config::new(5000))?;
@@ -59,9 +61,10 @@ fn plan_support(context: &Context, dtype: DType) -> Result<()> {
         shader("support/round.wgsl"),
         shader("support/peak_fma.wgsl").dtype(DType::F32).with("steps_per_turn", 2),
     ];
-    shaders.extend(context.capabilities().fragment_for(dtype).ok().map(|side| {
-        shader("support/peak_matrix.wgsl").with("tiling", json!({ "fragment": side })).with("subgroups", 4)
-    }));
+    if let Ok(side) = context.capabilities().fragment_for(dtype) {
+        shaders.push(shader("support/peak_matrix.wgsl").with("fragment", side).with("subgroups", 4));
+        shaders.extend(context.capabilities().takes_spirv.then(|| layout_shader(side)));
+    }
     let mut planner = Planner::new(context, dtype);
     shaders.into_iter().try_for_each(|shader| planner.kernel(shader).map(drop))
 }
@@ -69,17 +72,23 @@ fn plan_support(context: &Context, dtype: DType) -> Result<()> {
 /// What a large GPU of this tier would compile, having checked that no kernel file is left out.
 fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     let context = testing::hopper_planning_context().with_tier(tier).unwrap();
-    let context = context.with_capabilities(|capabilities| capabilities.takes_spirv = amended);
+    let context = context.with_capabilities(|capabilities| {
+        capabilities.takes_spirv = amended;
+        capabilities.has_quad_layout = amended;
+    });
     plan_operators(&context, dtype).unwrap();
     plan_support(&context, dtype).unwrap();
     let programs: Vec<_> = lock(&context.shared.programs).values().cloned().collect();
 
-    let is_kernel = |text: &str| text.contains("@compute") || text.contains("swiglu/row_product.wgsl");
+    // These two files give their entry point to the kernels that include them.
+    let shared = ["gemm/multiply.wgsl", "swiglu/row_product.wgsl"];
+    let is_kernel = |text: &str| text.contains("@compute") || shared.iter().any(|path| text.contains(path));
     let kernels = super::shader::all_files().filter(|file| file.contents_utf8().is_some_and(is_kernel));
     let mut missing: BTreeSet<&str> = kernels.filter_map(|file| file.path().to_str()).collect();
-    missing.retain(|path| programs.iter().all(|program| program.source.path != *path));
-    missing.remove("swiglu/row_product.wgsl");
-    assert!(missing.iter().eq((tier != Tier::Matrix).then_some(&"support/peak_matrix.wgsl")), "{missing:?}");
+    missing
+        .retain(|path| !shared.contains(path) && programs.iter().all(|program| program.source.path != *path));
+    let unavailable = [(!amended, "support/layout.wgsl"), (tier != Tier::Matrix, "support/peak_matrix.wgsl")];
+    assert_eq!(missing, unavailable.into_iter().filter_map(|(is, path)| is.then_some(path)).collect());
     programs
 }
 

@@ -146,7 +146,7 @@ impl Expected {
         let results = rows.into_iter().collect::<Result<Vec<_>, _>>().map_err(Failure::Wrong)?.concat();
         let position =
             |index: usize| (self.rows[index / self.cols.len()], self.cols[index % self.cols.len()]);
-        compare(self.name, self.dtype, self.bound, &results, exact, position)
+        compare(self.name, self.dtype, self.bound, &results, exact, self.cols.len(), position)
     }
 }
 

@@ -30,7 +30,7 @@ pub fn expected(x: &HostTensor, config: &Config) -> Result<Expected> {
                 let [value, below, above] =
                     cutoffs.map(|cutoff| gated(dtype, config.approximate, gate[col], up[col], cutoff));
                 let leeway = (below - value).abs().max((above - value).abs()).max(0.0);
-                Exact { value, tolerance: absolute + relative * value.abs() + leeway }
+                Exact::within(value, absolute + relative * value.abs() + leeway)
             }));
         }
         elements

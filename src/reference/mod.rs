@@ -8,6 +8,7 @@ pub mod gelu_sparse;
 pub mod grouped_gemm;
 mod memo;
 pub mod moe;
+mod noise;
 pub mod sigma_schedule;
 mod sparse_product;
 mod sparse_softmax;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::memo::Memo;
+use super::noise::Noisy;
 use super::sparse_product::each_element;
 use super::{Bound, Exact, Expected, dot};
 use crate::HostTensor;
@@ -30,6 +31,15 @@ struct Entry {
     /// How far its logit is below the row's largest.
     depth: f64,
     y: f64,
+}
+
+impl Entry {
+    /// The most that f32 arithmetic adds to `y` in a row of `length` entries.
+    fn y_error(&self, length: usize) -> f64 {
+        // The rounding of an exponent becomes a relative error of the power, and GPUs flush subnormals.
+        let steps = if self.y == 0.0 { 0.0 } else { 64.0 + (length as f64).sqrt() + 4.0 * self.depth };
+        self.y * steps * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE)
+    }
 }
 
 impl SparseSoftmax {
@@ -73,12 +83,16 @@ impl SparseSoftmax {
         let dy: Vec<f64> =
             entries.iter().map(|entry| if entry.masked { 0.0 } else { dy.at_offset(entry.offset) }).collect();
         let (mean, size) = dot(&y, &dy);
+        // The kernels start from y as it was stored, which may have lost all its digits.
+        let y_noise = |entry: &Entry| entry.y_error(entries.len()).hypot(dtype.ulp(entry.y) / 2.0);
+        let shares = entries.iter().zip(&dy).filter(|(entry, _)| !entry.masked);
+        let noise = shares.map(|(entry, dy)| y_noise(entry) * (dy - mean)).fold(0.0, f64::hypot);
+        let mean = Noisy { value: mean, noise: noise.hypot(Noisy::sum((mean, size), y.len()).noise) };
         let exact = |(entry, dy): (&Entry, f64)| {
-            // The kernels start from y as it was stored, which may have lost all its digits.
-            let y_size = entry.y
-                + dtype.ulp(0.0).max(f32::MIN_POSITIVE.into()) / Bound::Chain.of(dtype).unwrap_or(1.0);
-            let sums = (factor * entry.y * (dy - mean), factor.abs() * y_size * (dy.abs() + size));
-            if entry.masked { Exact::only(0.0) } else { Exact::chain(dtype, sums) }
+            let y = Noisy { value: entry.y, noise: y_noise(entry) };
+            let gradient = Noisy::of([y, mean], |[y, mean]| factor * y * (dy - mean));
+            let size = factor.abs() * entry.y * (dy.abs() + size);
+            if entry.masked { Exact::only(0.0) } else { Exact::chain(dtype, gradient, size) }
         };
         entries.iter().zip(dy).map(exact).collect()
     }
@@ -86,12 +100,9 @@ impl SparseSoftmax {
     pub fn y(&self) -> Expected {
         let dtype = self.a.dtype();
         self.sparse_output("y", Bound::Single, move |_, entries| {
-            let summation = 64.0 + (entries.len() as f64).sqrt();
             let exact = |entry: &Entry| {
-                // The rounding of an exponent becomes a relative error of the power, and GPUs flush subnormals.
-                let error = entry.y * (summation + 4.0 * entry.depth) * f64::from(f32::EPSILON);
-                let tolerance = dtype.ulp(entry.y) + error + f64::from(f32::MIN_POSITIVE);
-                if entry.y == 0.0 { Exact::only(0.0) } else { Exact { value: entry.y, tolerance } }
+                let tolerance = dtype.ulp(entry.y) + entry.y_error(entries.len());
+                if entry.y == 0.0 { Exact::only(0.0) } else { Exact::within(entry.y, tolerance) }
             };
             entries.iter().map(exact).collect()
         })

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::memo::Memo;
-use super::{Bound, Exact, Expected, dot, tile_edges};
+use super::noise::{Noisy, Sum};
+use super::{Bound, Exact, Expected, tile_edges};
 use crate::{DType, HostTensor, Result};
 
 /// A token costs as much as all its neurons, so only the edges of the largest tiles are sampled.
@@ -62,40 +63,53 @@ struct Neuron {
     down: Vec<f64>,
 }
 
+fn hidden([a, u]: [f64; 2]) -> f64 {
+    a * sigmoid(a) * u
+}
+
 impl Neuron {
-    fn hidden(&self, x: &[f64]) -> f64 {
-        let (a, u) = (dot(x, &self.gate).0, dot(x, &self.up).0);
-        a * sigmoid(a) * u
+    fn hidden(&self, dtype: DType, x: &[f64]) -> Noisy {
+        Noisy::of([Noisy::dot(x, &self.gate), Noisy::dot(x, &self.up)], hidden).stored(dtype)
     }
 
-    /// da, du and h.
-    fn gradients(&self, x: &[f64], dy: &[f64]) -> [f64; 3] {
-        let (a, u, p) = (dot(x, &self.gate).0, dot(x, &self.up).0, dot(dy, &self.down).0);
-        let s = sigmoid(a);
-        [p * u * s * (1.0 + a * (1.0 - s)), p * a * s, a * s * u]
+    /// da, du and h, which the backward pass makes of the a and u that the forward pass stored.
+    fn gradients(&self, dtype: DType, x: &[f64], dy: &[f64]) -> [Noisy; 3] {
+        let [a, u] = [&self.gate, &self.up].map(|weights| Noisy::dot(x, weights).stored(dtype));
+        let p = Noisy::dot(dy, &self.down);
+        let slope = |a: f64| sigmoid(a) * (1.0 + a * (1.0 - sigmoid(a)));
+        let da = Noisy::of([a, u, p], |[a, u, p]| p * u * slope(a));
+        [da, Noisy::of([a, p], hidden), Noisy::of([a, u], hidden)].map(|value| value.stored(dtype))
     }
 }
 
-/// A vector of sums, each with the sum of its terms' sizes.
+/// A vector of sums of equally many terms.
 #[derive(Clone)]
-struct Sums(Vec<(f64, f64)>);
+struct Sums {
+    sums: Vec<Sum>,
+    terms: usize,
+}
 
 impl Sums {
     fn new(length: usize) -> Self {
-        Self(vec![(0.0, 0.0); length])
+        Self { sums: vec![Sum::default(); length], terms: 0 }
     }
 
-    fn add(&mut self, factor: f64, vector: &[f64]) {
-        for ((value, size), element) in self.0.iter_mut().zip(vector) {
-            *value += factor * element;
-            *size += (factor * element).abs();
-        }
+    fn add(&mut self, factor: Noisy, vector: &[f64]) {
+        self.sums.iter_mut().zip(vector).for_each(|(sum, &element)| sum.add(factor, element));
+        self.terms += 1;
     }
 
-    fn merge(&mut self, other: &Self) {
-        for (sum, part) in self.0.iter_mut().zip(&other.0) {
-            *sum = (sum.0 + part.0, sum.1 + part.1);
-        }
+    /// Adds one group's result.
+    fn add_stored(&mut self, group: &Self, dtype: DType, weight: f64) {
+        self.sums
+            .iter_mut()
+            .zip(&group.sums)
+            .for_each(|(sum, &part)| sum.add_stored(part, group.terms, dtype, weight));
+        self.terms += 1;
+    }
+
+    fn exact(&self, dtype: DType, index: usize) -> Exact {
+        Exact::chain(dtype, self.sums[index].total(self.terms), self.sums[index].size)
     }
 }
 
@@ -115,7 +129,7 @@ impl Routed {
         &self,
         name: &'static str,
         inputs: [HostTensor; N],
-        term: fn(&Neuron, f64, &[Vec<f64>; N], &mut Sums),
+        term: fn(&Neuron, DType, &[Vec<f64>; N], &mut Sums),
     ) -> Expected {
         let (this, x) = (self.clone(), &self.block.x);
         let (dtype, d) = (x.dtype(), x.cols());
@@ -134,44 +148,39 @@ impl Routed {
                         .into_iter()
                         .for_each(|(group, factor)| choosers.entry(group).or_default().push((place, factor)));
                 }
-                let neurons = choosers
-                    .keys()
-                    .flat_map(|group| group * this.width..(group + 1) * this.width)
-                    .collect::<Vec<_>>();
-                // A fixed split keeps the order of the sums, and so the last bits, the same on every run.
-                let shares = neurons.par_chunks(neurons.len().div_ceil(16).max(1)).map(|neurons| {
-                    let mut sums = vec![Sums::new(d); tokens.len()];
-                    for &index in neurons {
-                        let neuron = this.neuron(index);
-                        choosers[&(index / this.width)].iter().for_each(|&(place, factor)| {
-                            term(&neuron, factor, &rows[place], &mut sums[place])
-                        });
+                let of_group = |(group, choosers): (&usize, &Vec<(usize, f64)>)| {
+                    let mut results = vec![Sums::new(d); choosers.len()];
+                    for neuron in
+                        (group * this.width..(group + 1) * this.width).map(|index| this.neuron(index))
+                    {
+                        for (&(place, _), sums) in choosers.iter().zip(&mut results) {
+                            term(&neuron, dtype, &rows[place], sums);
+                        }
                     }
-                    sums
-                });
+                    results
+                };
+                // Groups are added in order, which keeps the last bits the same on every run.
+                let results: Vec<_> = choosers.par_iter().map(of_group).collect();
                 let mut totals = vec![Sums::new(d); tokens.len()];
-                for share in shares.collect::<Vec<_>>() {
-                    totals.iter_mut().zip(&share).for_each(|(total, part)| total.merge(part));
+                for (&(place, weight), result) in choosers.values().flatten().zip(results.iter().flatten()) {
+                    totals[place].add_stored(result, dtype, weight);
                 }
-                totals
-                    .iter()
-                    .flat_map(|sums| cols.iter().map(|&col| Exact::chain(dtype, sums.0[col])))
-                    .collect()
+                totals.iter().flat_map(|sums| cols.iter().map(|&col| sums.exact(dtype, col))).collect()
             },
         );
         expected.sampling_rows(tile_edges(0..x.rows(), TOKEN_TILE)).sampling_cols(0..d)
     }
 
     pub fn y(&self) -> Expected {
-        self.by_token("y", [self.block.x.clone()], |neuron, factor, [x], sums| {
-            sums.add(factor * neuron.hidden(x), &neuron.down)
+        self.by_token("y", [self.block.x.clone()], |neuron, dtype, [x], sums| {
+            sums.add(neuron.hidden(dtype, x), &neuron.down)
         })
     }
 
     /// `dx`, `dw_gate`, `dw_up` and `dw_down` of an FFN.
     pub fn gradients(&self, dy: &HostTensor) -> Result<[Expected; 4]> {
-        let dx = self.by_token("dx", [self.block.x.clone(), dy.clone()], |neuron, _, [x, dy], sums| {
-            let [da, du, _] = neuron.gradients(x, dy);
+        let dx = self.by_token("dx", [self.block.x.clone(), dy.clone()], |neuron, dtype, [x, dy], sums| {
+            let [da, du, _] = neuron.gradients(dtype, x, dy);
             sums.add(da, &neuron.gate);
             sums.add(du, &neuron.up);
         });
@@ -187,17 +196,14 @@ impl Routed {
             let shared = Arc::clone(&shared);
             let expected = Expected::new(name, dtype, &[f, d], Bound::Chain, terms, move |neurons, cols| {
                 let rows = shared.of(neurons).into_iter();
-                rows.flat_map(|sums| cols.iter().map(move |&col| Exact::chain(dtype, sums[which].0[col])))
-                    .collect()
+                rows.flat_map(|sums| cols.iter().map(move |&col| sums[which].exact(dtype, col))).collect()
             });
             expected.sampling_rows(edges()).sampling_cols(0..d)
         };
         let (dw_gate, dw_up) = (by_neuron("dw_gate", 0), by_neuron("dw_up", 1));
         let dw_down = Expected::new("dw_down", dtype, &[d, f], Bound::Chain, terms, move |rows, neurons| {
             let columns = shared.of(neurons);
-            rows.iter()
-                .flat_map(|&row| columns.iter().map(move |sums| Exact::chain(dtype, sums[2].0[row])))
-                .collect()
+            rows.iter().flat_map(|&row| columns.iter().map(move |sums| sums[2].exact(dtype, row))).collect()
         });
         Ok([dx, dw_gate, dw_up, dw_down.sampling_rows(0..d).sampling_cols(edges())])
     }
@@ -235,7 +241,7 @@ impl WeightGradients {
         let [mut gate, mut up, mut down] = [(); 3].map(|()| Sums::new(self.x.cols()));
         for &token in self.choosers.get(&(index / self.routed.width)).into_iter().flatten() {
             let (x, dy) = (self.x.row(token), self.dy.row(token));
-            let [da, du, h] = neuron.gradients(&x, &dy);
+            let [da, du, h] = neuron.gradients(self.x.dtype(), &x, &dy);
             gate.add(da, &x);
             up.add(du, &x);
             down.add(h, &dy);

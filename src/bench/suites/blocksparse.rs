@@ -46,7 +46,7 @@ named_choices!(Shape, "layout", { Diagonal => "diagonal", Random => "random", Ba
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (sizes, blocks): (&[usize], &[usize]) = match preset {
-        Preset::Check => (&[192], &[16, 64]),
+        Preset::Check => (&[384], &[16, 32, 64, 128]),
         Preset::Quick => (&[256], &[16, 32, 64]),
         Preset::Full => (&[128, 512, 1024, 2048, 4096], &[16, 32, 64]),
     };

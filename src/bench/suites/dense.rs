@@ -10,7 +10,7 @@ pub const SUITE: Suite = Suite { name: "dense", mode: Mode::Hot, variants: &["de
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let sizes: &[usize] = match preset {
-        Preset::Check => &[1, 67, 200],
+        Preset::Check => &[1, 67, 300],
         Preset::Quick => &[16, 32, 64, 96, 128, 256],
         Preset::Full => &[128, 512, 1024, 2048, 4096, 8192],
     };

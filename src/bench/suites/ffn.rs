@@ -24,7 +24,7 @@ const FITTING_TOKENS: usize = 256;
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (tokens, d, f, group_sizes, k): (usize, usize, usize, &[usize], usize) = match preset {
-        Preset::Check => (75, 37, 240, &[24], 3),
+        Preset::Check => (275, 141, 240, &[24], 3),
         Preset::Quick => (128, 64, 512, &[32], 2),
         Preset::Full => (65536, 512, 4096, &[32], 8),
     };

@@ -18,7 +18,7 @@ pub const SUITE: Suite = Suite { name: "moe", mode: Mode::Hot, variants: &["moe"
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (tokens, [experts, top_k, d, intermediate]): (&[usize], _) = match preset {
-        Preset::Check => (&[3, 50], [13, 3, 45, 27]),
+        Preset::Check => (&[3, 50, 610], [13, 3, 141, 75]),
         Preset::Quick => (&[1, 8, 32, 128], [16, 4, 128, 48]),
         Preset::Full => (&[1, 8, 512, 4096], [128, 8, 2048, 768]),
     };

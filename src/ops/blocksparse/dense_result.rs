@@ -58,6 +58,15 @@ fn default_tile(
     [block, strip, depth.clamp(16, deepest)]
 }
 
+/// All that [`default_tile`] gives for this block.
+fn possible_tiles(block: usize, on_matrices: bool) -> Vec<[usize; 3]> {
+    let depths = if on_matrices { &[16, 32, 64][..] } else { &[16] };
+    [16, 32, 64, 128]
+        .into_iter()
+        .flat_map(|strip| depths.iter().map(move |&depth| [block, strip, depth]))
+        .collect()
+}
+
 /// Strips and depths of half and twice the built-in tile's, and half its part of a block.
 fn other_tiles(work: Work, [part, strip, depth]: [usize; 3]) -> Vec<[usize; 3]> {
     let strips =
@@ -105,22 +114,22 @@ impl DenseResult {
             work.depth
         );
         let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
-        let (tile, others) = match planner.capabilities().software {
+        let (tile, possible, others) = match planner.capabilities().software {
             // Compilation is most of a software driver's time, so every problem shares one small tile.
-            true if on_matrices => ([16, 16, 16], vec![[block.min(32), 32, 16]]),
-            true => ([16, 32, 8], vec![[block.min(32), 32, 16]]),
+            true if on_matrices => ([16, 16, 16], vec![], vec![[block.min(32), 32, 16]]),
+            true => ([16, 32, 8], vec![], vec![[block.min(32), 32, 16]]),
             false => {
                 let runs_across =
                     if sparse_left { operands.right_transposed } else { operands.left_transposed };
                 let tile = default_tile(work, on_matrices, runs_across);
-                (tile, other_tiles(work, tile))
+                (tile, possible_tiles(block, on_matrices), other_tiles(work, tile))
             }
         };
         let orient = |[part, strip, depth]: [usize; 3]| {
             if sparse_left { [part, strip, depth] } else { [strip, part, depth] }
         };
-        let others = others.into_iter().map(orient);
-        let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), others)?;
+        let [possible, others] = [possible, others].map(|tiles| tiles.into_iter().map(orient));
+        let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), possible, others)?;
         let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
         let product = Product::with_tiling(planner, shader, operands, tiling)?;
         let longest = lines.longest() * block;

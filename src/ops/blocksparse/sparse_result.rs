@@ -85,31 +85,39 @@ fn is_narrow([rows, cols]: [usize; 2]) -> bool {
     rows + cols <= 160
 }
 
-/// Tiles for this layout, the built-in one first: the cheapest shapes, each at the depths worth trying.
-fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize; 3]> {
-    let block = sparsity.block;
-    // A short sum is mostly its stores, which want more workgroups at once.
-    let tallest = if k <= 64 { 64 } else { 128 };
-    let sides = SIDES.into_iter().filter(|&side| side >= block.min(64));
-    let mut shapes: Vec<[usize; 2]> = sides
-        .clone()
-        .filter(|&rows| rows <= tallest)
-        .flat_map(|rows| sides.clone().map(move |cols| [rows, cols]))
-        .collect();
+/// The shapes of tile to choose from.
+fn shapes(block: usize) -> impl Iterator<Item = [usize; 2]> {
+    let sides = SIDES.into_iter().filter(move |&side| side >= block.min(64));
+    let shapes = sides.clone().flat_map(move |rows| sides.clone().map(move |cols| [rows, cols]));
     // A smaller tile leaves most of a subgroup idle.
-    shapes.retain(|[rows, cols]| rows * cols >= 32 * 32);
-    shapes.sort_by_cached_key(|&shape| {
-        let (patch, parts) = cover(block, shape);
-        count_patches(sparsity, patch) * parts * tile_cost(shape, on_matrices)
-    });
-    let depths = |shape| match (on_matrices, is_narrow(shape)) {
+    shapes.filter(|[rows, cols]| rows * cols >= 32 * 32)
+}
+
+/// A shape at the depths worth trying for a sum of `k` terms, the built-in one first.
+fn at_depths(shape @ [rows, cols]: [usize; 2], k: usize, on_matrices: bool) -> [[usize; 3]; 3] {
+    let depths = match (on_matrices, is_narrow(shape)) {
         (true, true) => [64, 32, 128],
         (true, false) => [32, 64, 16],
         (false, _) => [16, 32, 8],
     };
-    let tiles =
-        |[rows, cols]: [usize; 2]| depths([rows, cols]).map(|depth| [rows, cols, depth.min(k.max(16))]);
-    shapes.into_iter().take(4).flat_map(tiles).collect()
+    depths.map(|depth| [rows, cols, depth.min(k.max(16))])
+}
+
+/// Tiles for this layout, the built-in one first: the cheapest shapes, each at the depths worth trying.
+fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize; 3]> {
+    // A short sum is mostly its stores, which want more workgroups at once.
+    let tallest = if k <= 64 { 64 } else { 128 };
+    let mut shapes: Vec<_> = shapes(sparsity.block).filter(|&[rows, _]| rows <= tallest).collect();
+    shapes.sort_by_cached_key(|&shape| {
+        let (patch, parts) = cover(sparsity.block, shape);
+        count_patches(sparsity, patch) * parts * tile_cost(shape, on_matrices)
+    });
+    shapes.into_iter().take(4).flat_map(|shape| at_depths(shape, k, on_matrices)).collect()
+}
+
+/// All that [`ranked_tiles`] may put first for this block.
+fn possible_tiles(block: usize, on_matrices: bool) -> Vec<[usize; 3]> {
+    shapes(block).flat_map(|shape| [16, 32, 64].map(|k| at_depths(shape, k, on_matrices)[0])).collect()
 }
 
 /// The blocks down and across one patch, and the tiles that share it.
@@ -135,13 +143,13 @@ impl SparseResult {
         let class =
             format!("blocksparse sdd {} {blocks}x{block}x{} row={length}", operands.orientation(), coarse(k));
         let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
-        let tiles = match planner.capabilities().software {
+        let (tiles, possible) = match planner.capabilities().software {
             // Compilation is most of a software driver's time, so every problem shares one small tile.
-            true if on_matrices => vec![[16, 16, 16], [32, 32, 16]],
-            true => vec![[32, 32, 8], [16, 32, 8]],
-            false => ranked_tiles(sparsity, coarse(k), on_matrices),
+            true if on_matrices => (vec![[16, 16, 16], [32, 32, 16]], vec![]),
+            true => (vec![[32, 32, 8], [16, 32, 8]], vec![]),
+            false => (ranked_tiles(sparsity, coarse(k), on_matrices), possible_tiles(block, on_matrices)),
         };
-        let tiling = Tiling::choose_among(planner, &class, operands, tiles[0], tiles)?;
+        let tiling = Tiling::choose_among(planner, &class, operands, tiles[0], possible, tiles)?;
         let (patch, parts) = cover(block, [tiling.rows, tiling.cols]);
         let patch_count = count_patches(sparsity, patch);
         let tiles = config.batch * patch_count * parts;

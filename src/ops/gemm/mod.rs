@@ -1,17 +1,25 @@
 //! The host's side of the main loop that every product shares (`shaders/gemm/multiply.wgsl`).
 
+mod cost;
+mod geometry;
+mod loader;
 mod operands;
+mod problem;
 mod rules;
+mod sums;
+#[cfg(test)]
+mod tests;
 mod tiling;
 
 pub(crate) use operands::Operands;
-pub(crate) use rules::{Problem, coarse};
+pub(crate) use problem::{Problem, coarse};
 pub(crate) use tiling::{Staging, Tiling};
 
 use std::fmt::Display;
 
 use crate::gpu::{Kernel, Planner, Shader};
 use crate::{Error, Result};
+use geometry::Geometry;
 
 /// Row tiles that run together, to share the right operand in the cache.
 pub(crate) const BAND: usize = 16;
@@ -42,21 +50,12 @@ impl Product {
         tiling: Tiling,
     ) -> Result<Self> {
         let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
-        let geometry = tiling
-            .geometry(capabilities, dtype, operands)
+        let geometry = Geometry::new(tiling, capabilities, dtype, operands)
             .ok_or_else(|| Error::Unsupported(format!("the tiling {tiling} does not fit this device")))?;
+        let shader = geometry.complete(shader, capabilities).with("band", BAND).detail(tiling);
         if let (Some(_), Err(reason)) = (capabilities.fragment, capabilities.fragment_for(dtype)) {
             planner.note(format!("{dtype} products take the FMA loop: {reason}"));
         }
-        let shader = shader
-            .with("tiling", tiling)
-            .with("operands", operands)
-            .with("band", BAND)
-            .with("threads", geometry.threads)
-            .with("heights", geometry.heights)
-            .with("stage_chunks", geometry.stage_chunks)
-            .with("handover", geometry.handover)
-            .detail(tiling);
         Ok(Self { kernel: planner.kernel(shader)?, tiling })
     }
 

@@ -2,16 +2,18 @@
 
 use serde::Serialize;
 
+use super::loader::Source;
+
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Operands {
     /// A chunk of the left operand runs along the result's rows, not along k.
     pub left_transposed: bool,
     /// A chunk of the right operand runs along the result's columns, not along k.
     pub right_transposed: bool,
-    /// The right operand has two parts, which give two results for each element:
-    /// `store_result` takes both, and `second_line` places the second. Gate and up meet this way.
+    /// There is a `second` right operand, with functions of its own, and `store_result` takes the result of each.
+    /// Gate and up meet this way.
     pub two_results: bool,
-    /// Both operands have two parts, whose products are added; `second_depth` places the second on the right.
+    /// The sum has two parts of `tile.depth` terms each. The loop sets `tile.piece` to the part that it fetches.
     pub two_depths: bool,
     /// `left_depth` or `right_depth` reads a table, and so is evaluated a step before its loads.
     pub looked_up: bool,
@@ -19,8 +21,10 @@ pub(crate) struct Operands {
     pub skips: bool,
     /// `store_result` ends with a `ResultInput`: what `result_input(tile, row, col)` loaded for it, well before.
     pub result_inputs: bool,
-    /// Above one, `tile.piece` says which of this many bindings holds the tile's right operand.
+    /// Above one, `tile.piece` says which of this many bindings holds the tile's right operands.
     pub right_pieces: usize,
+    /// Those bindings are an array, so that no load needs a branch.
+    pub indexes_pieces: bool,
     /// Workgroup memory that the kernel itself takes.
     pub reserved_bytes: usize,
 }
@@ -34,6 +38,43 @@ impl Operands {
             (true, false) => "tt",
             (true, true) => "tn",
         }
+    }
+
+    /// Whether the right operands can go from memory straight into fragments: they run along k, and nothing
+    /// puts a branch or a mask into the loop.
+    pub(super) fn allow_direct_loads(&self) -> bool {
+        let has_branches = self.two_depths || self.skips || self.right_branches() > 1;
+        !(self.left_transposed || self.right_transposed || self.looked_up || has_branches)
+    }
+
+    /// The values of `tile.piece` that a right operand's loads branch on.
+    fn right_branches(&self) -> usize {
+        if self.two_depths || self.indexes_pieces { self.sum_parts() } else { self.right_pieces }
+    }
+
+    /// The left operand, and the right ones.
+    pub(super) fn sources(&self) -> (Source, Vec<Source>) {
+        let left = Source {
+            operand: "left",
+            is_left: true,
+            extent: "rows",
+            is_transposed: self.left_transposed,
+            pieces: 1,
+            format: "plain",
+        };
+        let right = |operand| Source {
+            operand,
+            is_left: false,
+            extent: "cols",
+            is_transposed: self.right_transposed,
+            pieces: self.right_branches(),
+            ..left
+        };
+        (left, ["right", "second"].into_iter().take(self.results()).map(right).collect())
+    }
+
+    pub fn sum_parts(&self) -> usize {
+        1 + usize::from(self.two_depths)
     }
 
     pub(super) fn results(&self) -> usize {

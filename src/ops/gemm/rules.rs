@@ -1,61 +1,35 @@
 //! The built-in choice of a tiling, and the candidates that tuning tries beside it.
 //!
-//! The rules see only shapes and capabilities, and are fitted to an NVIDIA H200. There the workgroups on a core
-//! share what one may have, 48 KiB. So a tile either stays small enough for several to hide each other's
-//! latency, or runs alone with many subgroups.
+//! The rules see only shapes and capabilities. They take the tiling of a short menu that `cost` ranks first.
 
 use std::fmt::Display;
 
-use super::{Operands, Staging, Tiling};
-use crate::gpu::{Capabilities, Planner};
+use super::geometry::Geometry;
+use super::{Operands, Problem, Staging, Tiling, cost};
+use crate::gpu::{Capabilities, Planner, Reachable};
 use crate::{DType, Error, Result};
 
-/// With fewer workgroups than this, smaller tiles fill a large GPU better.
-const ENOUGH_WORKGROUPS: usize = 256;
-
-/// The typical size of a kernel's products.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Problem {
-    pub rows: usize,
-    pub cols: usize,
-    pub depth: usize,
-    /// Products of that size in one dispatch.
-    pub count: usize,
-    /// Set when the rows differ between the products: the fewest rows that a tile is to be multiplied as.
-    pub ragged_to: Option<usize>,
-}
-
-impl Problem {
-    pub fn new([rows, cols, depth]: [usize; 3], count: usize) -> Self {
-        Self { rows, cols, depth, count, ragged_to: None }
-    }
-
-    pub fn ragged_to(self, rows: usize) -> Self {
-        Self { ragged_to: Some(rows), ..self }
-    }
-
-    fn coarse(self) -> Self {
-        let [rows, cols, depth, count] = [self.rows, self.cols, self.depth, self.count].map(coarse);
-        Self { rows, cols, depth, count, ..self }
-    }
-
-    fn workgroups(&self, rows: usize, cols: usize) -> usize {
-        self.count.saturating_mul(self.rows.div_ceil(rows) * self.cols.div_ceil(cols))
-    }
-}
-
-/// Rounds to a power of two, so that one tuned choice serves the sizes near it.
-pub(crate) fn coarse(size: usize) -> usize {
-    (size - size / 4).min(1 << 24).next_power_of_two()
-}
-
-/// Prints the shape class.
-impl Display for Problem {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { rows, cols, depth, count, .. } = self.coarse();
-        write!(f, "{count}x{rows}x{cols}x{depth}")
-    }
-}
+/// Tiles, whose width counts both results, with their subgroups down and across.
+const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [
+    ([128, 256, 64], [1, 8], Staging::Direct),
+    ([64, 128, 64], [1, 4], Staging::Direct),
+    ([32, 128, 64], [1, 4], Staging::Direct),
+    ([32, 64, 128], [1, 4], Staging::Direct),
+    ([128, 192, 64], [2, 4], Staging::Holding),
+    ([128, 128, 32], [2, 2], Staging::Plain),
+    ([256, 64, 64], [4, 2], Staging::Plain),
+    ([128, 32, 64], [4, 2], Staging::Plain),
+    ([64, 128, 32], [1, 4], Staging::Plain),
+    ([64, 128, 16], [1, 4], Staging::Plain),
+    ([64, 64, 64], [2, 2], Staging::Plain),
+    ([32, 128, 32], [1, 4], Staging::Plain),
+    ([32, 32, 128], [2, 2], Staging::Plain),
+];
+/// Tiles, with the rows of a thread.
+const FMA_MENU: [([usize; 3], usize); 4] =
+    [([64, 64, 32], 4), ([64, 64, 16], 4), ([32, 32, 32], 2), ([32, 32, 16], 4)];
+/// Where products have this many rows, the few short tiles are not worth more copies of the loop.
+const MANY_ROWS: usize = 4096;
 
 impl Tiling {
     pub fn choose(
@@ -64,35 +38,55 @@ impl Tiling {
         operands: Operands,
         problem: Problem,
     ) -> Result<Self> {
+        let mut capabilities = planner.capabilities().clone();
+        if capabilities.fragment_for(planner.dtype()).is_ok()
+            && problem.depth > longest_matrix_sum(planner.dtype())
+        {
+            planner.note(format!(
+                "sums of {} terms take the FMA loop: matrix units would lose accuracy",
+                problem.depth
+            ));
+            capabilities.fragment = None;
+        }
+        let shrinking_to = problem.ragged_to;
         let problem = problem.coarse();
-        let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
-        let built_in = match rules.capabilities.software {
-            true => rules.for_software(32),
-            false => rules.measured_best().map_or_else(|| rules.fitted(rules.preferred_tile()), Ok)?,
+        let problem = Problem { ragged_to: shrinking_to.filter(|_| problem.rows < MANY_ROWS), ..problem };
+        let rules = Rules { capabilities: &capabilities, dtype: planner.dtype(), operands, problem };
+        let (built_in, mut reachable) = if rules.capabilities.software {
+            (rules.for_software(32), Vec::new())
+        } else {
+            let menu_for = |ragged_to| Rules { problem: Problem { ragged_to, ..problem }, ..rules }.menu();
+            (rules.cheapest()?, [menu_for(None), menu_for(shrinking_to)].concat())
         };
+        reachable.push(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
-        let candidates = rules.neighbours(built_in);
-        Ok(planner.choose(class, built_in, candidates))
+        let (reachable, candidates) = (rules.reachable(reachable), rules.candidates(built_in));
+        Ok(planner.choose_by_rules(class, built_in, reachable, candidates))
     }
 
-    /// For a kernel with rules of its own: `preferred`, shrunk until it fits, unless tuning chose among `others`.
+    /// For a kernel with rules of its own, which gave `preferred` and at other sizes give one of `possible`.
+    /// A tile is shrunk until it fits. Tuning also tries `others`.
     pub fn choose_among(
         planner: &mut Planner,
         class: impl Display,
         operands: Operands,
         preferred: [usize; 3],
+        possible: impl IntoIterator<Item = [usize; 3]>,
         others: impl IntoIterator<Item = [usize; 3]>,
     ) -> Result<Self> {
         let problem = Problem::new(preferred, 1);
         let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
         let built_in = rules.fitted(preferred)?;
+        let reachable =
+            rules.reachable(possible.into_iter().map(|tile| rules.fitted(tile)).collect::<Result<_>>()?);
         let mut candidates: Vec<_> =
             rules.arrangements(preferred).take(if rules.capabilities.software { 1 } else { 3 }).collect();
         candidates.extend(others.into_iter().filter_map(|tile| rules.arrangements(tile).next()));
-        Ok(planner.choose(class, built_in, candidates))
+        Ok(planner.choose_by_rules(class, built_in, reachable, candidates))
     }
 }
 
+#[derive(Clone, Copy)]
 struct Rules<'a> {
     capabilities: &'a Capabilities,
     dtype: DType,
@@ -103,6 +97,46 @@ struct Rules<'a> {
 impl Rules<'_> {
     fn fragment(&self) -> Option<usize> {
         self.capabilities.fragment_for(self.dtype).ok()
+    }
+
+    fn geometry(&self, tiling: Tiling) -> Option<Geometry> {
+        Geometry::new(tiling, self.capabilities, self.dtype, self.operands)
+    }
+
+    /// The tiling with the short tiles that the problem needs, if it fits.
+    fn adapted(&self, tiling: Tiling) -> Option<Tiling> {
+        let shrinking = self.problem.ragged_to.map_or(tiling, |rows| tiling.shrinking_to(rows));
+        [shrinking, tiling].into_iter().find(|&tiling| self.geometry(tiling).is_some())
+    }
+
+    /// What fits of the menu; on a device too small for all of it, one tile that does.
+    fn menu(&self) -> Vec<Tiling> {
+        let shared = |[rows, width, depth]: [usize; 3]| [rows, width / self.operands.results(), depth];
+        let listed: Vec<Tiling> = match self.fragment() {
+            Some(side) => MATRIX_MENU
+                .map(|(tile, grid, staging)| Tiling::matrix(side, shared(tile), grid).staged(staging))
+                .into(),
+            None => FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows)).into(),
+        };
+        let is_tall_enough = |tiling: &Tiling| tiling.rows >= self.problem.ragged_to.unwrap_or(0);
+        let fitting: Vec<Tiling> =
+            listed.into_iter().filter(is_tall_enough).filter_map(|tiling| self.adapted(tiling)).collect();
+        if fitting.is_empty() { self.fitted([32; 3]).into_iter().collect() } else { fitting }
+    }
+
+    fn cheapest(&self) -> Result<Tiling> {
+        let geometries = self.menu().into_iter().filter_map(|tiling| self.geometry(tiling));
+        let costs = geometries.map(|geometry| {
+            (cost::cycles(&geometry, self.problem, self.capabilities.workgroup_bytes), geometry.tiling)
+        });
+        costs
+            .min_by(|(one, _), (other, _)| one.total_cmp(other))
+            .map(|(_, tiling)| tiling)
+            .ok_or_else(no_tile_fits)
+    }
+
+    fn reachable(&self, choices: Vec<Tiling>) -> Reachable<Tiling> {
+        Reachable { family: format!("{} {:?}", self.dtype, self.operands), choices }
     }
 
     fn fitted(&self, [mut rows, mut cols, mut depth]: [usize; 3]) -> Result<Tiling> {
@@ -116,7 +150,7 @@ impl Rules<'_> {
                 (false, true) if rows > cols => rows /= 2,
                 (false, true) => cols /= 2,
                 (false, false) if depth > 8 => depth /= 2,
-                (false, false) => return Err(Error::Unsupported("no tile fits this device's limits".into())),
+                (false, false) => return Err(no_tile_fits()),
             }
         }
     }
@@ -129,60 +163,6 @@ impl Rules<'_> {
             None if self.operands.left_transposed => Tiling::fma([32, cols, 8], 4),
             None => Tiling::fma([16, cols, 8], 2),
         }
-    }
-
-    /// The tiling that was fastest on this kind of problem, if it fits and gives enough workgroups.
-    fn measured_best(&self) -> Option<Tiling> {
-        let side = self.fragment()?;
-        let Problem { rows, cols, depth, ragged_to, .. } = self.problem;
-        let results = self.operands.results();
-        let (width, is_ragged) = (cols * results, ragged_to.is_some());
-        // A tile's width counts both results.
-        let tiling = |[rows, width, depth]: [usize; 3], grid, staging, least_workgroups| {
-            let tiling = Tiling::matrix(side, [rows, width / results, depth], grid).staged(staging);
-            self.adapted(tiling).filter(|_| self.problem.workgroups(rows, tiling.cols) >= least_workgroups)
-        };
-        let plain = |tile, grid| tiling(tile, grid, Staging::PLAIN, ENOUGH_WORKGROUPS);
-        let widest = |least_workgroups| tiling([128, 192, 64], [2, 4], Staging::HOLDING, least_workgroups);
-        match () {
-            // Storing is most of the work.
-            () if depth <= 64 && width >= 128 && rows >= 64 => plain([64, 128, 16], [1, 4]),
-            // Gathering the rows is.
-            () if (32..=64).contains(&width) && rows >= 4 * width => plain([4 * width, width, 64], [4, 2]),
-            () if width < 128 => None,
-            // Reading the right operand is. Ragged products are often several times their mean.
-            () if is_ragged && rows <= 64 && depth > 4096 => {
-                tiling([128, 128, 64], [1, 8], Staging::DEEPENING, ENOUGH_WORKGROUPS)
-            }
-            () if is_ragged && rows <= 64 => plain([64, 256, 64], [1, 8]),
-            () if is_ragged => widest(ENOUGH_WORKGROUPS),
-            () if rows <= 64 => plain([rows.max(16), 128, 32], [1, 4]),
-            // A workgroup that runs alone idles at its start and end, which only many long sums repay.
-            () => widest(8 * ENOUGH_WORKGROUPS)
-                .filter(|_| depth >= 2048 && width >= 2048)
-                .or_else(|| plain([128, 128, 32], [2, 2])),
-        }
-    }
-
-    /// The tiling with the short tiles that the problem needs, if it fits.
-    fn adapted(&self, tiling: Tiling) -> Option<Tiling> {
-        let tiling = self.problem.ragged_to.map_or(tiling, |rows| tiling.shrinking_to(rows));
-        tiling.fits(self.capabilities, self.dtype, self.operands).then_some(tiling)
-    }
-
-    fn preferred_tile(&self) -> [usize; 3] {
-        let Problem { depth, .. } = self.problem;
-        // Ragged products are often several times their mean, and short tiles cost little.
-        let headroom = if self.problem.ragged_to.is_some() && self.problem.rows < 64 { 2 } else { 1 };
-        let mut rows = (self.problem.rows * headroom).clamp(16, 128);
-        let mut cols = self.problem.cols.clamp(16, 128 / self.operands.results());
-        while self.problem.workgroups(rows, cols) < ENOUGH_WORKGROUPS && rows.max(cols) > 32 {
-            *(if rows > cols { &mut rows } else { &mut cols }) /= 2;
-        }
-        if self.fragment().is_none() {
-            return [rows.min(64), cols, 16];
-        }
-        [rows, cols, depth.clamp(16, if rows * cols <= 32 * 64 { 128 } else { 64 })]
     }
 
     /// The ways to spread a tile over a workgroup that fit, the usual one first.
@@ -215,8 +195,8 @@ impl Rules<'_> {
         tilings.into_iter().filter_map(|tiling| self.adapted(tiling))
     }
 
-    /// Tiles of half and twice each side, in their two best arrangements, and the other stagings.
-    fn neighbours(&self, centre: Tiling) -> Vec<Tiling> {
+    /// The menu, and tiles of half and twice each side of `centre`: in their two best arrangements, and in its own.
+    fn candidates(&self, centre: Tiling) -> Vec<Tiling> {
         if self.capabilities.software {
             return vec![self.for_software(16)];
         }
@@ -228,18 +208,25 @@ impl Rules<'_> {
         };
         let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
         let least_depth = self.fragment().unwrap_or(8);
-        let mut candidates = Vec::new();
+        let mut candidates = self.menu();
         for rows in near(centre.rows, 16, most_rows) {
             for cols in near(centre.cols, 16, cols) {
                 for depth in near(centre.depth, least_depth, depth) {
                     candidates.extend(self.arrangements([rows, cols, depth]).take(2));
+                    let like_centre = Tiling { rows, cols, depth, least_rows: rows, ..centre };
+                    candidates.extend(self.adapted(like_centre).filter(|_| centre.staging != Staging::Plain));
                 }
             }
         }
-        let stagings =
-            [Staging::PLAIN, Staging::HOLDING].into_iter().chain(ragged_to.map(|_| Staging::DEEPENING));
-        let restaged = stagings.filter(|_| self.fragment().is_some()).map(|staging| centre.staged(staging));
-        candidates.extend(restaged.filter_map(|tiling| self.adapted(tiling)));
         candidates
     }
+}
+
+/// On NVIDIA's matrix units a sum's error grows by 1.2e-9 of its value with each term, and would pass the type's bound.
+fn longest_matrix_sum(dtype: DType) -> usize {
+    if dtype == DType::F16 { 250_000 } else { 2_000_000 }
+}
+
+fn no_tile_fits() -> Error {
+    Error::Unsupported("no tile fits this device's limits".into())
 }

@@ -52,14 +52,13 @@ impl RowProducts {
             .with("copied", copied)
             .with("persistent", schedule == Schedule::Persistent)
             .spanning("a", source_pieces)
-            .spanning("b", windows.pieces)
             .spanning("c", c_pieces);
+        let shader = windows.declare(shader, &["b"]);
         let operands = Operands {
             right_transposed: config.layout == Layout::Nn,
-            right_pieces: windows.tile_pieces(),
             // The persistent kernel keeps the tile it drew in workgroup memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
-            ..Operands::default()
+            ..windows.operands()
         };
         let problem = Problem { rows: problem.rows.max(slab), ..problem }.ragged_to(slab);
         let product = Product::plan(planner, format!("grouped {schedule}"), shader, operands, problem)?;

@@ -116,6 +116,23 @@ fn many_groups_and_a_group_of_many_bands() {
 }
 
 #[test]
+fn tiles_are_listed_whether_groups_or_rows_are_the_more() {
+    let context = testing::context();
+    for (groups, size) in [(9000, 1), (3, 12_000)] {
+        let spans: Vec<_> = (0..groups).map(|group| group * size..(group + 1) * size).collect();
+        let config = Config::new(DType::F16, groups * size, groups, 3, 2);
+        let [a, b] = [0, 1].map(|tensor| random(DType::F16, &config.shapes(groups * size)[tensor], 1));
+        let [a_on_gpu, b_on_gpu, sizes] =
+            [&a, &b, &indices(spans.iter().map(Range::len))].map(|tensor| context.upload(tensor).unwrap());
+        let c = context.zeros(DType::F16, &[groups * size, 3]).unwrap();
+        let tensors = Tensors { a: &a_on_gpu, b: &b_on_gpu, sizes: &sizes, offsets: None, c: &c };
+        let gemm = GroupedGemm::new(&context, &config).unwrap();
+        context.submit(|encoder| gemm.record(encoder, &tensors)).unwrap();
+        assert_matches(&context, &c, &reference::grouped_gemm::product(&config, &a, &b, &spans));
+    }
+}
+
+#[test]
 fn the_tiles_of_real_gpus_shrink_for_small_groups() {
     let spans = spans_of(&[(0, 5), (0, 0), (0, 30), (0, 70), (0, 17)], Offsets::Packed);
     let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
@@ -124,14 +141,52 @@ fn the_tiles_of_real_gpus_shrink_for_small_groups() {
     let plan = GroupedGemm::inspect(&context, &config).unwrap();
     assert!(plan.kernels.iter().any(|kernel| kernel.tile.contains("down to")), "{plan}");
     check(&context, &config, 130, &spans, true);
+}
 
-    let tiles = plan.decisions.iter().find(|decision| decision.class.starts_with("grouped nopad")).unwrap();
-    let restaged =
-        tiles.candidates.iter().filter(|name| name.contains("holding") || name.contains("deepening"));
-    assert_eq!(restaged.clone().count(), if plan.tier == Tier::Matrix { 2 } else { 0 });
-    for name in restaged {
-        check(&context.with_choice(&tiles.class, name), &config, 130, &spans, true);
+/// A context whose plans for `config` take the tiling that starts with `name`.
+fn with_tiling(context: &Context, config: &Config, name: &str) -> Context {
+    let plan = GroupedGemm::inspect(context, config).unwrap();
+    let mut named = plan.decisions.iter().flat_map(|decision| {
+        decision
+            .candidates
+            .iter()
+            .filter(|tiling| tiling.starts_with(name))
+            .map(|tiling| (&decision.class, tiling))
+    });
+    let (class, tiling) = named.next().unwrap_or_else(|| panic!("no {name} among {:?}", plan.decisions));
+    context.with_choice(class, tiling)
+}
+
+#[test]
+fn direct_loads_are_right_at_every_height_and_depth() {
+    let spans = spans_of(&[(0, 5), (2, 0), (0, 30), (3, 70), (0, 17), (1, 64)], Offsets::Given);
+    let context = testing::quad_layout_context();
+    for (dtype, tiling) in [
+        (DType::Bf16, "64x128x64 by 1x4 subgroups direct"),
+        (DType::F16, "32x64x128 by 1x4 subgroups direct"),
+    ] {
+        for k in [1, 64, 75, 128, 331] {
+            let config = Config {
+                schedule: Schedule::Nopad,
+                offsets: Offsets::Given,
+                ..Config::new(dtype, 200, 6, 139, k)
+            };
+            check(&with_tiling(&context, &config, tiling), &config, 200, &spans, true);
+        }
     }
+}
+
+#[test]
+fn direct_loads_take_weights_from_an_array_of_bindings() {
+    let spans = spans_of(&[(0, 5), (0, 70), (0, 0), (0, 20), (0, 40)], Offsets::Packed);
+    // An expert takes 43,200 bytes, so two fit a binding.
+    let context = testing::with_binding_limit(&testing::quad_layout_context(), 100_000);
+    let config = Config { schedule: Schedule::Persistent, ..Config::new(DType::F16, 140, 5, 150, 141) };
+    let has_arrays = context.capabilities().array_bindings > 0;
+    assert!(has_arrays || testing::context().tier() < Tier::Matrix);
+    // Without arrays the loads branch among the bindings, which only the staged loop does.
+    let tiling = if has_arrays { "64x128x64 by 1x4 subgroups direct" } else { "32x128x32 by 1x4 subgroups" };
+    check(&with_tiling(&context, &config, tiling), &config, 140, &spans, false);
 }
 
 #[test]

@@ -27,6 +27,8 @@ impl TileMap {
         tile_rows: usize,
         all_rows_grouped: bool,
     ) -> Result<Self> {
+        planner
+            .check_loops(4 * spans.count.div_ceil(THREADS) + 4, format!("tiling {} groups", spans.groups))?;
         let live_spans = if all_rows_grouped { spans.groups } else { spans.count };
         Ok(Self {
             kernel: planner.kernel(Shader::new("map tiles", "groups/map_tiles.wgsl").dtype(DType::F32))?,
@@ -62,7 +64,8 @@ impl TileMap {
     /// With a `band` of one, each entry holds its own tile's first row.
     pub fn add_in_bands(&self, call: &mut Call, spans: &Spans, rows: usize, band: usize) -> Result<()> {
         let slots = self.slots(rows);
-        call.launch(&self.kernel, slots.max(spans.count).div_ceil(THREADS))
+        // Each workgroup counts all spans, so each gets as many slots to write, which keeps the time linear.
+        call.launch(&self.kernel, slots.div_ceil(spans.count.max(THREADS)).max(1))
             .bind("spans", &spans.table)
             .bind("tiles", &self.tiles)
             .bind("first_slots", &self.first_slots)

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::gpu::Planner;
+use crate::gpu::{Planner, Shader};
+use crate::ops::gemm::Operands;
 use crate::{Error, Result, Tensor};
 
 /// Sixteen bindings of 2 GiB are as much as 32-bit chunk addresses reach with room to spare.
@@ -17,6 +18,8 @@ pub(crate) struct Windows {
     pub pieces: usize,
     /// Whether every group lies in one piece.
     whole_groups: bool,
+    /// Whether a product takes the pieces as an array. A branch among them costs a seventh of its speed.
+    as_array: bool,
 }
 
 impl Windows {
@@ -39,10 +42,28 @@ impl Windows {
         let allowed = planner.capabilities().storage_bindings.saturating_sub(other_bindings) / tensors;
         // Where even one group needs too many, planning the kernel reports it.
         let pieces = allowed.min(MOST_PIECES).max(one_group).min(placement.pieces());
-        Ok(Self { name, groups, group_rows, pieces, whole_groups })
+        let capabilities = planner.capabilities();
+        let as_array = whole_groups
+            && pieces > 1
+            && pieces * tensors <= capabilities.array_bindings
+            && capabilities.takes_spirv
+            && capabilities.fragment_for(planner.dtype()).is_ok();
+        Ok(Self { name, groups, group_rows, pieces, whole_groups, as_array })
     }
 
-    /// The value for `Operands::right_pieces`.
+    /// Declares the tensors `names` to a product that includes `shaders/groups/weights.wgsl`.
+    pub fn declare(&self, shader: Shader, names: &[&'static str]) -> Shader {
+        let shader = shader.with("weights", names).with("tiles_pick_pieces", self.tile_pieces() > 1);
+        let declare = if self.as_array { Shader::array } else { Shader::spanning };
+        names.iter().fold(shader, |shader, name| declare(shader, name, self.pieces))
+    }
+
+    /// That product's options, if the tensors are its right operands.
+    pub fn operands(&self) -> Operands {
+        Operands { right_pieces: self.tile_pieces(), indexes_pieces: self.as_array, ..Operands::default() }
+    }
+
+    /// The pieces that a tile picks one of.
     pub fn tile_pieces(&self) -> usize {
         if self.whole_groups { self.pieces } else { 1 }
     }

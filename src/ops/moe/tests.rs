@@ -93,6 +93,23 @@ fn weights_span_bindings_and_dispatches() {
 }
 
 #[test]
+fn direct_loads_take_gate_and_up_from_an_array_of_bindings() {
+    // An expert takes 21,600 bytes, so three fit a binding.
+    let context = testing::with_binding_limit(&testing::quad_layout_context(), 1 << 16);
+    let config = top_three(DType::Bf16, 40, [7, 141, 75]);
+    let plan = Moe::inspect(&context, &config).unwrap();
+    let gate_up = plan.kernels.iter().find(|kernel| kernel.name == "gate and up").unwrap();
+    let has_arrays = context.capabilities().array_bindings > 0;
+    assert_eq!(
+        [gate_up.tile.contains("direct"), gate_up.wgsl().contains("binding_array<")],
+        [has_arrays; 2],
+        "{plan}"
+    );
+    assert!(has_arrays || testing::context().tier() < crate::Tier::Matrix);
+    check_in(&context, &mut &context, &config, 40);
+}
+
+#[test]
 fn a_token_of_nan_spoils_no_other() {
     let (context, config) = (testing::context(), top_three(DType::F16, 20, [5, 16, 8]));
     for tokens in [2, 20] {

@@ -59,13 +59,8 @@ impl Forward {
             [2, other_bindings + usize::from(shape.training)],
         )?;
         let shader = rows.shader("gate and up", "swiglu/gate_up.wgsl").with("may_save", shape.training);
-        let shader = shader.spanning("w_gate", windows.pieces).spanning("w_up", windows.pieces);
-        let operands = Operands {
-            two_results: true,
-            result_inputs: shape.training,
-            right_pieces: windows.tile_pieces(),
-            ..Operands::default()
-        };
+        let shader = windows.declare(shader, &["w_gate", "w_up"]);
+        let operands = Operands { two_results: true, result_inputs: shape.training, ..windows.operands() };
         let gate_up = (rows.plan_product(planner, shader, operands, [width, d])?, windows);
 
         let windows = Windows::plan(
@@ -75,9 +70,8 @@ impl Forward {
             [groups, if shape.experts { d } else { 0 }],
             [1, other_bindings],
         )?;
-        let shader = rows.shader("down", "swiglu/down.wgsl").spanning("w_down", windows.pieces);
-        let operands = Operands { right_pieces: windows.tile_pieces(), ..Operands::default() };
-        let down = (rows.plan_product(planner, shader, operands, [d, width])?, windows);
+        let shader = windows.declare(rows.shader("down", "swiglu/down.wgsl"), &["w_down"]);
+        let down = (rows.plan_product(planner, shader, windows.operands(), [d, width])?, windows);
 
         let sizes = [chunk_tokens, shape.choices, d];
         let combine =

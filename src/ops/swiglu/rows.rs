@@ -50,12 +50,11 @@ impl Rows {
     ) -> Result<Product> {
         let groups = self.shape.groups.min(self.max_rows).max(1);
         let mut problem = Problem::new([self.max_rows.div_ceil(groups), cols, depth], groups);
-        // Where groups fill many tiles, the few short ones are not worth a second loop.
-        if self.sort.is_some() && problem.rows <= 1024 {
+        if self.sort.is_some() {
             problem = problem.ragged_to(0);
         }
         let product = Product::plan(planner, self.class(shader.name()), shader, operands, problem)?;
-        product.check_depth(planner, depth * (1 + usize::from(operands.two_depths)))?;
+        product.check_depth(planner, depth * operands.sum_parts())?;
         if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
             self.tile_maps.push(TileMap::plan(
                 planner,

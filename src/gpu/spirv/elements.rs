@@ -1,0 +1,71 @@
+//! The bodies of the functions in `shaders/gemm/units/elements.wgsl`.
+
+use spirv::Op;
+
+use super::Writer;
+
+const WORDS: u32 = 4;
+const COLUMNS: u32 = 2;
+
+/// What one of those functions does with its one parameter.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    /// From four words of two elements each.
+    MakeOperand,
+    /// From and to the two columns of a `Values`.
+    MakeSums,
+    ReadSums,
+}
+
+impl Access {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "left_fragment" | "right_fragment" => Some(Self::MakeOperand),
+            "sum_fragment" => Some(Self::MakeSums),
+            "sum_elements" => Some(Self::ReadSums),
+            _ => None,
+        }
+    }
+}
+
+/// The ids of the types that the bodies use.
+pub(super) struct Types {
+    pub word: u32,
+    pub float: u32,
+    pub element: u32,
+    pub element_pair: u32,
+}
+
+/// Writes the instructions after the function's label, up to its return.
+pub(super) fn write_body(out: &mut Writer, types: &Types, access: Access, result_type: u32, parameter: u32) {
+    let mut result = out.value(Op::Undef, result_type, &[]);
+    let mut insert = |out: &mut Writer, value, place: &[u32]| {
+        result = out.value(Op::CompositeInsert, result_type, &[&[value, result], place].concat());
+    };
+    let in_values = (0..COLUMNS * WORDS).map(|index| (index, [index / WORDS, index % WORDS]));
+    match access {
+        Access::MakeOperand => {
+            for index in 0..WORDS {
+                let word = out.value(Op::CompositeExtract, types.word, &[parameter, index]);
+                let pair = out.value(Op::Bitcast, types.element_pair, &[word]);
+                for half in 0..2 {
+                    let element = out.value(Op::CompositeExtract, types.element, &[pair, half]);
+                    insert(out, element, &[2 * index + half]);
+                }
+            }
+        }
+        Access::MakeSums => {
+            for (index, [column, row]) in in_values {
+                let sum = out.value(Op::CompositeExtract, types.float, &[parameter, column, row]);
+                insert(out, sum, &[index]);
+            }
+        }
+        Access::ReadSums => {
+            for (index, place) in in_values {
+                let sum = out.value(Op::CompositeExtract, types.float, &[parameter, index]);
+                insert(out, sum, &place);
+            }
+        }
+    }
+    out.emit(Op::ReturnValue, &[result]);
+}

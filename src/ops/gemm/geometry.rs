@@ -1,0 +1,221 @@
+//! The parts that a tiling is built from, and the layout of workgroup memory that follows.
+
+use serde::Serialize;
+
+use super::loader::{Crew, Form, LEG_DEPTH, Loader, Source};
+use super::sums::{Handed, Handover, Strip, Sums};
+use super::{Operands, Staging, Tiling};
+use crate::DType;
+use crate::gpu::{Capabilities, Shader};
+use crate::lists::distinct;
+
+/// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
+const MOST_SUMS: usize = 128;
+const MOST_PREFETCHED_CHUNKS: usize = 20;
+/// A direct tile of this many rows is held up by its instructions, and takes most of a core's registers.
+const TALL: usize = 64;
+/// The side of a fragment in the FMA loop.
+const FMA_SIDE: usize = 4;
+
+/// One copy of the loop.
+#[derive(Serialize)]
+pub(super) struct Height {
+    pub rows: usize,
+    pub depth: usize,
+    sums: Sums,
+    staged: Crew,
+    direct: Option<Crew>,
+    /// The fetches of `direct` in a step.
+    legs: usize,
+    /// Above one, the direct loop is compiled for each piece of the right operand.
+    copies: usize,
+    /// Whether the direct loop holds one step as fragments while it fetches the next.
+    fetches_ahead: bool,
+    patches: Vec<Vec<Handed>>,
+    /// What it needs of the stage, in chunks.
+    stage_chunks: usize,
+}
+
+impl Height {
+    pub fn prefetched_chunks(&self) -> usize {
+        self.staged.turns() + self.legs * self.direct.as_ref().map_or(0, Crew::turns)
+    }
+}
+
+pub(super) struct Geometry {
+    pub tiling: Tiling,
+    pub dtype: DType,
+    pub operands: Operands,
+    pub threads: usize,
+    heights: Vec<Height>,
+    handover: Handover,
+}
+
+impl Geometry {
+    /// `None` if the tiling breaks an assumption of the main loop or a limit of the device.
+    pub fn new(
+        tiling: Tiling,
+        capabilities: &Capabilities,
+        dtype: DType,
+        operands: Operands,
+    ) -> Option<Self> {
+        let [down, across] = tiling.grid;
+        let (lanes, side) = match tiling.fragment {
+            Some(side) => (*capabilities.matrix_lanes()?.end(), side),
+            None => (1, 1),
+        };
+        let threads = down * across * lanes;
+        let divides = match tiling.fragment {
+            Some(_) => tiling.cols.is_multiple_of(across * side) && tiling.depth.is_multiple_of(side),
+            None => tiling.cols == 8 * across && tiling.least_rows.is_multiple_of(8),
+        };
+        let may_load_directly = capabilities.has_quad_layout
+            && operands.allow_direct_loads()
+            && down == 1
+            && tiling.cols <= 2 * across * side
+            && tiling.depth.is_multiple_of(2 * LEG_DEPTH);
+        if !(divides
+            && tiling.rows * tiling.cols * operands.results() <= MOST_SUMS * threads
+            && (may_load_directly || tiling.staging != Staging::Direct)
+            && tiling.least_rows.is_multiple_of(down * side)
+            && threads <= capabilities.workgroup_threads)
+        {
+            return None;
+        }
+
+        let room = (capabilities.workgroup_bytes - operands.reserved_bytes) / 16;
+        let mut geometry =
+            Self { tiling, dtype, operands, threads, heights: Vec::new(), handover: Handover::default() };
+        for rows in tiling.heights() {
+            let deepens = tiling.staging == Staging::Direct && rows < tiling.rows;
+            let depths = [2 * tiling.depth, tiling.depth].into_iter().skip(usize::from(!deepens));
+            let mut heights = depths.filter_map(|depth| geometry.height(rows, depth));
+            let height = heights.find(|height| {
+                height.stage_chunks <= room && height.prefetched_chunks() <= MOST_PREFETCHED_CHUNKS
+            })?;
+            geometry.heights.push(height);
+        }
+        if tiling.fragment.is_some() && tiling.staging != Staging::Direct {
+            let stage_chunks = geometry.stage_chunks();
+            // With amended SPIR-V the handover shares the stage, and outgrows it only if even the narrowest does.
+            let sizes =
+                if capabilities.takes_spirv { [stage_chunks, room] } else { [room - stage_chunks; 2] };
+            geometry.handover = Handover::new(tiling, operands.results(), threads, sizes)?;
+            for height in &mut geometry.heights {
+                height.patches = geometry.handover.patches(tiling, &height.sums, operands.results());
+            }
+        }
+        Some(geometry)
+    }
+
+    /// The columns of all results together.
+    pub fn width(&self) -> usize {
+        self.tiling.cols * self.operands.results()
+    }
+
+    /// The copy of the loop that takes most tiles of a product of `rows` rows.
+    pub fn height_for(&self, rows: usize) -> &Height {
+        let rows = rows.min(self.tiling.rows);
+        &self.heights[self.heights.partition_point(|height| height.rows < rows)]
+    }
+
+    fn stage_chunks(&self) -> usize {
+        self.heights.iter().map(|height| height.stage_chunks).fold(0, usize::max)
+    }
+
+    pub fn workgroup_bytes(&self) -> usize {
+        16 * self.stage_chunks().max(self.handover.chunks) + self.operands.reserved_bytes
+    }
+
+    fn height(&self, rows: usize, depth: usize) -> Option<Height> {
+        let Tiling { cols, grid: [down, across], fragment, staging, .. } = self.tiling;
+        let side = fragment.unwrap_or(FMA_SIDE);
+        let (left, right) = (Strip::left((rows / down).div_ceil(side)), Strip::right(cols / across / side));
+        let (left_source, right_sources) = self.operands.sources();
+        if fragment.is_none() && left_source.is_transposed && !rows.is_multiple_of(side * down) {
+            return None;
+        }
+
+        let mut stage_chunks = 0;
+        let mut stage = |source: Source, strip: &Strip, lines: usize| {
+            let mut loader =
+                Loader::staged(source, strip.clone(), [lines, depth], self.dtype.per_chunk(), self.threads)?;
+            loader.start = stage_chunks;
+            stage_chunks +=
+                if fragment.is_some() { loader.runs * (loader.chunks + 1) } else { lines * depth / 4 };
+            Some(loader)
+        };
+        let is_direct = staging == Staging::Direct;
+        // The right panels come first, so that heights of one depth share their loaders.
+        let staged_sources = right_sources.iter().filter(|_| !is_direct);
+        let mut loaders =
+            staged_sources.map(|&source| stage(source, &right, cols)).collect::<Option<Vec<_>>>()?;
+        loaders.insert(0, stage(left_source, &left, rows)?);
+        let direct = is_direct.then(|| Crew {
+            name: "direct".into(),
+            form: Form::Direct,
+            loaders: right_sources
+                .iter()
+                .map(|&source| Loader::direct(source, right.clone(), cols))
+                .collect(),
+        });
+        let (is_tall, is_short) = (self.tiling.rows >= TALL, rows < self.tiling.rows);
+        Some(Height {
+            rows,
+            depth,
+            sums: Sums::new(left, right),
+            staged: Crew { name: format!("staged_{rows}"), form: Form::Staged, loaders },
+            direct,
+            legs: depth / LEG_DEPTH,
+            copies: if is_tall && !is_short { self.operands.right_pieces } else { 1 },
+            fetches_ahead: is_tall && is_short,
+            patches: Vec::new(),
+            stage_chunks: if is_direct { 2 * stage_chunks } else { stage_chunks },
+        })
+    }
+
+    /// The files of `shaders/gemm` that make up the loop.
+    fn parts(&self, is_emulated: bool) -> Vec<&'static str> {
+        let is_direct = self.tiling.staging == Staging::Direct;
+        let units: &[_] = match (self.tiling.fragment, is_emulated, is_direct) {
+            (None, ..) => &["units/fma"],
+            (_, true, _) => &["units/emulated", "units/matrix_stage"],
+            (_, false, true) => &["units/matrix", "units/elements", "units/lanes", "units/matrix_stage"],
+            (_, false, false) => &["units/matrix", "units/matrix_stage"],
+        };
+        let loaders =
+            ["steps", "loaders/panel", "loaders/plain", "loaders/fetch", "loaders/staged", "loaders/crews"];
+        let rest: &[_] = match (self.tiling.fragment, is_direct) {
+            (None, _) => &["sums/store_fma", "drivers/staged"],
+            (_, false) => &["sums/store_handover", "drivers/staged"],
+            (_, true) => &["loaders/direct", "sums/legs", "sums/store_in_place", "drivers/direct"],
+        };
+        [units, &loaders, &["sums/add", "sums/results"], rest].concat()
+    }
+
+    /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
+    pub fn complete(&self, mut shader: Shader, capabilities: &Capabilities) -> Shader {
+        let crews =
+            distinct(self.heights.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
+        let sums = distinct(self.heights.iter().map(|height| &height.sums));
+        let rights: Vec<_> = self.operands.sources().1.iter().map(|source| source.operand).collect();
+        if let (Some(side), false) = (self.tiling.fragment, capabilities.emulates_matrices) {
+            shader = shader.with("fragment", side);
+        }
+        shader
+            .with("parts", self.parts(capabilities.emulates_matrices))
+            .with("tiling", self.tiling)
+            .with("operands", self.operands)
+            .with("threads", self.threads)
+            .with("has_spare_subgroups", capabilities.matrix_lanes().is_some_and(|lanes| lanes.count() > 1))
+            .with("side", self.tiling.fragment.unwrap_or(FMA_SIDE))
+            .with("stage_chunks", self.stage_chunks())
+            .with("handover", &self.handover)
+            .with("loaders", distinct(crews.iter().flat_map(|crew| &crew.loaders)))
+            .with("crews", crews)
+            .with("strips", distinct(sums.iter().flat_map(|sums| [&sums.left, &sums.right])))
+            .with("sums", sums)
+            .with("rights", rights)
+            .with("heights", &self.heights)
+    }
+}

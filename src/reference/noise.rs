@@ -1,0 +1,77 @@
+//! How far honest rounding can move a value.
+//!
+//! A value's noise is the root of the summed squares of the most that each rounding on the way can add to it.
+//! Roundings are independent, so their total has a deviation of noise / √3, and stays within four times the noise
+//! but once in 10¹⁰.
+
+use super::dot;
+use crate::DType;
+
+pub(super) const NOISE_MARGIN: f64 = 4.0;
+const EPSILON: f64 = f32::EPSILON as f64;
+/// The relative error of a short formula in f32, with an exponential and a division.
+const FORMULA_ERROR: f64 = 16.0 * EPSILON;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Noisy {
+    pub value: f64,
+    pub noise: f64,
+}
+
+impl Noisy {
+    /// A sum of `terms` products in f32, given the sum of their sizes. Each addition rounds a partial sum, and
+    /// those wander about their way to `value`.
+    pub fn sum((value, size): (f64, f64), terms: usize) -> Self {
+        Self { value, noise: EPSILON / 4.0 * ((terms as f64).sqrt() * value).hypot(1.5 * size) }
+    }
+
+    pub fn dot(a: &[f64], b: &[f64]) -> Self {
+        Self::sum(dot(a, b), a.len())
+    }
+
+    /// `formula` in f32, which passes on the noise of its inputs.
+    pub fn of<const N: usize>(inputs: [Self; N], formula: impl Fn([f64; N]) -> f64) -> Self {
+        let values = inputs.map(|input| input.value);
+        let value = formula(values);
+        let passed_on = |index: usize| {
+            let mut moved = values;
+            moved[index] += inputs[index].noise;
+            formula(moved) - value
+        };
+        Self { value, noise: (0..N).map(passed_on).fold(FORMULA_ERROR * value.abs(), f64::hypot) }
+    }
+
+    /// After a kernel has stored it for the next.
+    pub fn stored(self, dtype: DType) -> Self {
+        Self { noise: self.noise.hypot(dtype.ulp(self.value) / 2.0), ..self }
+    }
+}
+
+/// A sum being gathered, with the sum of its terms' sizes and of their squared noises.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sum {
+    value: f64,
+    pub size: f64,
+    squared_noise: f64,
+}
+
+impl Sum {
+    pub fn add(&mut self, term: Noisy, factor: f64) {
+        self.value += term.value * factor;
+        self.size += (term.value * factor).abs();
+        self.squared_noise += (term.noise * factor).powi(2);
+    }
+
+    /// Adds a sum of `terms` terms that was stored as `dtype` before it was weighted.
+    pub fn add_stored(&mut self, part: Self, terms: usize, dtype: DType, weight: f64) {
+        let weighted = Noisy::of([part.total(terms).stored(dtype)], |[part]| part * weight);
+        self.value += weighted.value;
+        self.size += part.size * weight.abs();
+        self.squared_noise += weighted.noise.powi(2);
+    }
+
+    pub fn total(self, terms: usize) -> Noisy {
+        let Noisy { value, noise } = Noisy::sum((self.value, self.size), terms);
+        Noisy { value, noise: (noise * noise + self.squared_noise).sqrt() }
+    }
+}
