@@ -9,6 +9,7 @@ mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
 mod moe;
+mod released;
 mod report;
 mod shaders;
 mod sigma_schedule;
