@@ -355,12 +355,12 @@ struct Step { start: u32, part: u32 }
 fn step_count(tile: Tile, depth: u32) -> u32 { return div_ceil(tile.depth, depth) * SUM_PARTS; }
 fn step_at(index: u32, depth: u32) -> Step { return Step(index / SUM_PARTS * depth, index % SUM_PARTS); }
 
-// The sum runs over first_k(tile) <= k < tile.depth.
-fn first_k(tile: Tile) -> u32 { return 0u; }
+// How many of the places from `k` on come before the sum's start.
+fn skipped_from(tile: Tile, k: u32) -> u32 { return 0u; }
 
 // Whether the step reaches outside the sum. Both operands are then masked, since either may hold NaN there.
 fn is_ragged(tile: Tile, step: Step, depth: u32) -> bool {
-    return tile.depth - step.start < depth || step.start < first_k(tile);
+    return tile.depth - step.start < depth || skipped_from(tile, step.start) > 0u;
 }
 
 // A panel is one operand's share of a step. In memory it is `runs` runs of `chunks` chunks: a run is a line,
@@ -394,8 +394,8 @@ fn clamp_k(panel: Panel, place: Place, tile: Tile, step: Step) -> u32 {
 // The elements x..y of the chunk at `place` lie within the sum.
 fn within_sum(panel: Panel, place: Place, tile: Tile, step: Step) -> vec2<u32> {
     let k = step.start + place.k;
-    if panel.is_transposed { return vec2(0u, select(0u, PER_CHUNK, first_k(tile) <= k && k < tile.depth)); }
-    return max(vec2(first_k(tile), tile.depth), vec2(k)) - k;
+    if panel.is_transposed { return vec2(0u, select(0u, PER_CHUNK, skipped_from(tile, k) == 0u && k < tile.depth)); }
+    return vec2(skipped_from(tile, k), tile.depth - min(tile.depth, k));
 }
 
 // The plain format, in which memory holds the elements themselves. A format says what a loader keeps in
@@ -533,6 +533,8 @@ fn left_64x64_mask(before: Left_64x64, tile: Tile, step: Step) -> Left_64x64 {
 
 fn own_chunk(panel: Panel, thread: Thread) -> u32 { return thread.index % panel.chunks; }
 fn own_run(panel: Panel, thread: Thread, turn: u32) -> u32 { return first_run(panel, thread) + turn * (THREADS / panel.chunks); }
+
+fn turn_count(panel: Panel) -> u32 { return div_ceil(panel.runs, THREADS / panel.chunks); }
 
 fn has_turn(panel: Panel, thread: Thread, turn: u32) -> bool {
     return (turn + 1u) * (THREADS / panel.chunks) <= panel.runs || own_run(panel, thread, turn) < panel.runs;

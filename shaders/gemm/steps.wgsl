@@ -7,14 +7,18 @@ struct Step { start: u32, part: u32 }
 fn step_count(tile: Tile, depth: u32) -> u32 { return div_ceil(tile.depth, depth) * SUM_PARTS; }
 fn step_at(index: u32, depth: u32) -> Step { return Step(index / SUM_PARTS * depth, index % SUM_PARTS); }
 
-// The sum runs over first_k(tile) <= k < tile.depth.
+// How many of the places from `k` on come before the sum's start.
 #if operands.skips
-fn first_k(tile: Tile) -> u32 { return tile.skipped; }
+fn skipped_from(tile: Tile, k: u32) -> u32 { return tile.skipped - min(tile.skipped, k); }
 #else
-fn first_k(tile: Tile) -> u32 { return 0u; }
+fn skipped_from(tile: Tile, k: u32) -> u32 { return 0u; }
 #endif
 
 // Whether the step reaches outside the sum. Both operands are then masked, since either may hold NaN there.
 fn is_ragged(tile: Tile, step: Step, depth: u32) -> bool {
-    return tile.depth - step.start < depth || step.start < first_k(tile);
+    #if operands.has_whole_steps
+    return false;
+    #else
+    return tile.depth - step.start < depth || skipped_from(tile, step.start) > 0u;
+    #endif
 }

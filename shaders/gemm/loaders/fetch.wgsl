@@ -55,7 +55,7 @@ fn {{ name }}_locate(before: {{ Loader }}, tile: Tile, step: Step) -> {{ Loader 
 fn {{ name }}_load(before: {{ Loader }}, tile: Tile) -> {{ Loader }} {
     var loader = before;
     #for turn in loader.turns
-    #if turn.is_for_all or tiling.staging == "direct"
+    #if turn.is_for_all
     loader.raw{{ loop.index0 }} = fetch_{{ operand }}(tile, before.line{{ turn.line }} + before.k{{ turn.k }});
     #else
     if has_turn({{ PANEL }}, before.thread, {{ loop.index0 }}u) {

@@ -29,6 +29,6 @@ fn clamp_k(panel: Panel, place: Place, tile: Tile, step: Step) -> u32 {
 // The elements x..y of the chunk at `place` lie within the sum.
 fn within_sum(panel: Panel, place: Place, tile: Tile, step: Step) -> vec2<u32> {
     let k = step.start + place.k;
-    if panel.is_transposed { return vec2(0u, select(0u, PER_CHUNK, first_k(tile) <= k && k < tile.depth)); }
-    return max(vec2(first_k(tile), tile.depth), vec2(k)) - k;
+    if panel.is_transposed { return vec2(0u, select(0u, PER_CHUNK, skipped_from(tile, k) == 0u && k < tile.depth)); }
+    return vec2(skipped_from(tile, k), tile.depth - min(tile.depth, k));
 }

@@ -4,6 +4,8 @@
 fn own_chunk(panel: Panel, thread: Thread) -> u32 { return thread.index % panel.chunks; }
 fn own_run(panel: Panel, thread: Thread, turn: u32) -> u32 { return first_run(panel, thread) + turn * (THREADS / panel.chunks); }
 
+fn turn_count(panel: Panel) -> u32 { return div_ceil(panel.runs, THREADS / panel.chunks); }
+
 fn has_turn(panel: Panel, thread: Thread, turn: u32) -> bool {
     return (turn + 1u) * (THREADS / panel.chunks) <= panel.runs || own_run(panel, thread, turn) < panel.runs;
 }

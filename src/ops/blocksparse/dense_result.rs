@@ -131,6 +131,7 @@ impl DenseResult {
         let [possible, others] = [possible, others].map(|tiles| tiles.into_iter().map(orient));
         let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), possible, others)?;
         let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
+        let operands = Operands { has_whole_steps: block.is_multiple_of(tiling.depth), ..operands };
         let product = Product::with_tiling(planner, shader, operands, tiling)?;
         let longest = lines.longest() * block;
         planner.check_loops(longest / tiling.depth + listed + 2, format_args!("a sum of {longest} terms"))?;

@@ -19,6 +19,8 @@ pub(crate) struct Operands {
     pub looked_up: bool,
     /// The sum leaves out the first `tile.skipped` of k, fewer than a chunk, to start off a chunk's edge.
     pub skips: bool,
+    /// Every sum is whole steps, so the loop needs no masks. On a cold cache, even code that is skipped costs time.
+    pub has_whole_steps: bool,
     /// `store_result` ends with a `ResultInput`: what `result_input(tile, row, col)` loaded for it, well before.
     pub result_inputs: bool,
     /// Above one, `tile.piece` says which of this many bindings holds the tile's right operands.

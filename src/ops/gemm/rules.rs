@@ -189,7 +189,7 @@ impl Rules<'_> {
             }
             None => {
                 let usual = if rows * cols >= 64 * 128 && !self.operands.two_results { 8 } else { 4 };
-                [usual, 12 - usual].map(|thread_rows| Tiling::fma(tile, thread_rows)).into()
+                [usual, 12 - usual, 2].map(|thread_rows| Tiling::fma(tile, thread_rows)).into()
             }
         };
         tilings.into_iter().filter_map(|tiling| self.adapted(tiling))
