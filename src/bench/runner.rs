@@ -70,19 +70,8 @@ impl Runner<'_> {
             if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, any_wrong(&rows)) {
                 time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows);
             }
-            for (index, trial) in &trials {
-                let checked = gate::pass_again(context, trial).and_then(|()| {
-                    coverage.check(
-                        context,
-                        selected,
-                        selected.variants[*index],
-                        prepare.as_ref().map_err(Error::clone)?,
-                    )
-                });
-                match checked {
-                    Ok(tilings) => note_tilings(tilings, &mut rows[*index]),
-                    Err(failure) => record_failure(&mut rows[*index], failure),
-                }
+            if let Ok(prepare) = &prepare {
+                gate_again(context, selected, coverage, prepare, &trials, &mut rows);
             }
             let wrong = any_wrong(&rows);
             self.results.rows.extend(rows);
@@ -172,6 +161,25 @@ fn gate_variants(context: &Context, prepare: &Result<Prepare>, rows: &mut [Row])
         }
     });
     gated.collect()
+}
+
+/// Checks the variants that have passed once more, and then with their other tilings.
+fn gate_again(
+    context: &Context,
+    selected: &Selected,
+    coverage: &Coverage,
+    prepare: &Prepare,
+    trials: &[(usize, Trial)],
+    rows: &mut [Row],
+) {
+    for (index, trial) in trials {
+        let checked = gate::pass_again(context, trial)
+            .and_then(|()| coverage.check(context, selected, selected.variants[*index], prepare));
+        match checked {
+            Ok(tilings) => note_tilings(tilings, &mut rows[*index]),
+            Err(failure) => record_failure(&mut rows[*index], failure),
+        }
+    }
 }
 
 fn time_variants(sampler: &mut Sampler, mode: Mode, trials: &[(usize, Trial)], rows: &mut [Row]) {

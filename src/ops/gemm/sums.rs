@@ -75,9 +75,9 @@ impl Handover {
         })
     }
 
-    /// The fragments of each patch, row by row; none where sums leave in place.
+    /// The fragments of each patch, row by row.
     pub fn patches(&self, tiling: Tiling, sums: &Sums, results: usize) -> Vec<Vec<Handed>> {
-        let across = tiling.cols.checked_div(self.cols).unwrap_or(0);
+        let across = tiling.cols / self.cols;
         let patch = |number: usize| {
             let (row, width) = (number / across, sums.right.fragments / across);
             let handed = |result, index| Handed { result, row, col: number % across * width + index, index };
