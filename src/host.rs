@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
 
+use crate::host_memory::zeroed_bytes;
 use crate::random::Normal;
 use crate::shape::{Shaped, byte_count, rows_and_cols};
 use crate::{DType, Error, Result};
@@ -211,12 +212,6 @@ impl HostTensor {
     pub(crate) fn column(&self, rows: Range<usize>, col: usize) -> Vec<f64> {
         rows.map(|row| self.at(row, col)).collect()
     }
-}
-
-/// Allocates zeros, with an error instead of an abort when the host cannot.
-pub(crate) fn zeroed_bytes(count: usize) -> Result<Vec<u8>> {
-    bytemuck::try_zeroed_vec(count)
-        .map_err(|()| Error::OutOfMemory(format!("the host cannot allocate {count} bytes")))
 }
 
 impl Shaped for HostTensor {

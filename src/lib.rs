@@ -24,6 +24,7 @@ mod dtype;
 mod error;
 mod gpu;
 mod host;
+mod host_memory;
 mod lists;
 mod ops;
 mod random;

@@ -21,6 +21,11 @@ pub(crate) fn rows_and_cols(shape: &[usize]) -> (usize, usize) {
     }
 }
 
+/// The same leading dimensions, before another last one.
+pub(crate) fn with_cols(shape: &[usize], cols: usize) -> Vec<usize> {
+    [&shape[..shape.len().saturating_sub(1)], &[cols]].concat()
+}
+
 /// What host and GPU tensors have in common.
 pub(crate) trait Shaped {
     fn dtype_and_shape(&self) -> (DType, &[usize]);

@@ -149,11 +149,3 @@ pub(crate) fn checked_count(what: &str, factors: &[usize]) -> Result<usize> {
         _ => Err(Error::invalid(format!("there are too many {what}; the limit is {}", i32::MAX))),
     }
 }
-
-/// An empty list with room for `count` items, or an error instead of an abort.
-pub(crate) fn with_room<T>(count: usize) -> Result<Vec<T>> {
-    let mut list = Vec::new();
-    list.try_reserve_exact(count)
-        .map_err(|_| Error::OutOfMemory(format!("the host cannot allocate a table of {count} entries")))?;
-    Ok(list)
-}

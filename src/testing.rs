@@ -40,6 +40,12 @@ pub fn default_limits_context() -> Context {
     CONTEXT.clone()
 }
 
+/// The tests' device, with caches and a memory count that no other test touches.
+pub fn private_context() -> Context {
+    let adapter = list_adapters(wgpu::Backends::all()).swap_remove(0);
+    Context::from_device(&adapter, context().device(), context().queue())
+}
+
 /// The best tier and the portable one.
 pub fn contexts() -> [Context; 2] {
     [context(), default_limits_context()]
@@ -57,7 +63,8 @@ pub fn with_fault(context: &Context, right: &'static str, wrong: &'static str) -
 
 /// A context that plans as for an NVIDIA Hopper GPU. Its plans can be inspected but not built.
 pub fn hopper_planning_context() -> Context {
-    context().planning_only().with_capabilities(|capabilities| {
+    private_context().with_capabilities(|capabilities| {
+        capabilities.rounds_f16_natively = true;
         capabilities.subgroup_sizes = Some(32..=32);
         capabilities.fragment = Some(16);
         capabilities.takes_spirv = true;

@@ -23,6 +23,7 @@ MIN_SAMPLES = 10
 # A graph holds enough launches to hide its own launch and the timestamps.
 GRAPH_MS = 2.0
 MAX_LAUNCHES = 200
+TUNING_ROUNDS = 3
 SPIN_CYCLES_PER_MS = 2_000_000
 # The name of the kernel that flushes the cache has this in it.
 FLUSH_KERNEL = "FillFunctor"
@@ -180,6 +181,34 @@ def cold(call: Call) -> Timing:
         stamps.append((start, timestamp()))
     WARMTH.mark_busy()
     return finish("cold", [start.elapsed_time(end) for start, end in stamps], {})
+
+
+def fastest_cold(calls: dict[str, Call]) -> str:
+    """The name of the call with the least device time after a cache flush.
+
+    The first call must work; another that the device has no room for is left out.
+    """
+    from triton.runtime.errors import OutOfResources
+
+    fitting = {}
+    for name, call in calls.items():
+        try:
+            call()
+            fitting[name] = call
+        except OutOfResources:
+            if not fitting:
+                raise
+    WARMTH.warm_up(lambda: spin(2.0))
+    stamps = []
+    for name, call in list(fitting.items()) * TUNING_ROUNDS:
+        # The call takes about 1 ms on the host, which must pass before the first timestamp.
+        spin(2.5)
+        flush_cache()
+        start = timestamp()
+        call()
+        stamps.append((name, start, timestamp()))
+    WARMTH.mark_busy()
+    return min((start.elapsed_time(end), name) for name, start, end in stamps)[1]
 
 
 def cold_kernel(kernel: str, call: Call) -> Timing:

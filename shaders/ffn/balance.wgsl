@@ -3,7 +3,8 @@
 
 struct Params { groups: u32, mean: u32, has_fraction: u32, rate: f32 }
 @group(0) @binding(0) var<uniform> params: Params;
-{{ input("tally", "u32") }}
+// Only read, but it may share a buffer with `bias_next`, and a dispatch uses a buffer in one way.
+{{ output("tally", "u32") }}
 {{ input("bias", "f32") }}
 {{ output("bias_next", "f32") }}
 

@@ -2,7 +2,8 @@
 //
 // scores is [tokens, groups * PARTS], f32. A group's score is the sum of its parts, scaled, plus its bias.
 
-struct Params { tokens: u32, groups: u32, k: u32, scale: f32 }
+// Only merging uses `length`.
+struct Params { tokens: u32, groups: u32, k: u32, scale: f32, length: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("scores", "vec4<f32>") }}
 {{ input("bias", "vec4<f32>") }}

@@ -4,7 +4,7 @@
 #include "swiglu/params.wgsl"
 {{ input("hidden") }}
 {{ input("w_down") }}
-{{ output("partial") }}
+{{ output("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
 #include "groups/weights.wgsl"
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32 }

@@ -5,7 +5,7 @@
 {{ input("d_hidden") }}
 {{ input("w_gate") }}
 {{ input("w_up") }}
-{{ output("partial") }}
+{{ output("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
 
 // The main loop sets `piece`: 0 in the steps over the gate, and 1 in those over up.
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_neuron: u32, piece: u32 }

@@ -2,7 +2,8 @@
 
 use std::{fmt, ops::Range, sync::Arc};
 
-use crate::host::{SharedBytes, zeroed_bytes};
+use crate::host::SharedBytes;
+use crate::host_memory::zeroed_bytes;
 use crate::shape::rows_and_cols;
 use crate::{DType, Error, HostTensor, Result};
 

@@ -6,7 +6,8 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use super::array::{Array, Element, unsupported_type};
-use crate::host::{SharedBytes, zeroed_bytes};
+use crate::host::SharedBytes;
+use crate::host_memory::zeroed_bytes;
 use crate::{DType, HostTensor};
 
 /// NumPy refuses longer headers too.

@@ -225,6 +225,7 @@ impl<'a> Launch<'a> {
     }
 
     fn create_bind_group(&self, bound: &Bound) -> Result<wgpu::BindGroup> {
+        self.check_buffer_uses()?;
         let context = &self.call.context;
         context.guarded(|| {
             let uniforms = [
@@ -240,6 +241,34 @@ impl<'a> Launch<'a> {
             });
             Ok(self.group_of(bound, entries))
         })
+    }
+
+    /// wgpu refuses a dispatch that binds one buffer both read-only and writable, but only when the encoder is finished.
+    fn check_buffer_uses(&self) -> Result<()> {
+        let (written, read): (Vec<_>, Vec<_>) =
+            self.kernel.program.slots.iter().partition(|slot| slot.writable);
+        for (written, read) in
+            written.iter().flat_map(|&written| read.iter().map(move |&read| (written, read)))
+        {
+            let [one, other] = [written, read].map(|slot| self.find(&self.tensors, &slot.name));
+            let (one, other) = (one?, other?);
+            if one.pieces.iter().any(|a| other.pieces.iter().any(|b| a.buffer == b.buffer)) {
+                let problem = format!(
+                    "shares a buffer with `{}`, which the kernel `{}` reads; give it a buffer of its own",
+                    self.name_of(read, other),
+                    self.kernel.name
+                );
+                return Err(Error::tensor(self.name_of(written, one), problem));
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller knows a tensor by its name in the operator, not in the shader.
+    fn name_of<'s>(&self, slot: &'s Slot, tensor: &Tensor) -> &'s str {
+        let mut arguments = self.call.arguments.iter();
+        let argument = arguments.find(|known| known.tensor.pieces.contains(&tensor.pieces[0]));
+        argument.map_or(&slot.name, |argument| argument.name)
     }
 
     fn create_array_group(&self, bound: &Bound) -> Result<wgpu::BindGroup> {
@@ -291,12 +320,9 @@ impl<'a> Launch<'a> {
     /// The tensor's first address, row pitch and piece length, in the units the shader addresses it in.
     fn placement_words(&self, slot: &Slot, tensor: &Tensor) -> Result<[u32; 4]> {
         if tensor.pieces.len() > slot.pieces {
-            // The caller knows the tensor by its name in the operator, not in the shader.
-            let mut arguments = self.call.arguments.iter();
-            let argument = arguments.find(|known| known.tensor.pieces[0].buffer == tensor.pieces[0].buffer);
             return Err(Error::Unsupported(format!(
                 "tensor `{}` spans {} bindings of at most {} bytes, but the kernel `{}` takes {}",
-                argument.map_or(slot.name.as_str(), |argument| argument.name),
+                self.name_of(slot, tensor),
                 tensor.pieces.len(),
                 self.call.context.capabilities().binding_bytes,
                 self.kernel.name,

@@ -43,6 +43,10 @@ pub(crate) struct Capabilities {
     pub bf16: bool,
     /// Whether fragments were seen to have the one layout that kernels can use element access with.
     pub has_quad_layout: bool,
+    /// Whether the conversion to f16 was seen to round to nearest even.
+    pub rounds_f16_natively: bool,
+    /// Why less is known of the device than could be. Every plan notes it.
+    pub caveat: Option<String>,
     /// Whether products use `shaders/gemm/units/emulated.wgsl` for matrix units. Only tests set it.
     pub emulates_matrices: bool,
     /// Text to replace in every kernel, so that a test can break one.
@@ -92,6 +96,8 @@ impl Capabilities {
             takes_spirv: false,
             bf16: false,
             has_quad_layout: false,
+            rounds_f16_natively: false,
+            caveat: None,
             emulates_matrices: false,
             #[cfg(test)]
             fault: None,

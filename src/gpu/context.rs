@@ -12,7 +12,7 @@ use super::bind_groups::BindGroups;
 use super::capabilities::ARRAY_FEATURES;
 use super::kernel::Program;
 use super::{Capabilities, Tier, vulkan};
-use crate::{Error, Result};
+use crate::{Error, Result, host_memory};
 
 /// Uniform buffers kept for reuse; past this many the cache starts afresh.
 const UNIFORM_CACHE_ENTRIES: usize = 4096;
@@ -31,7 +31,8 @@ pub struct ContextOptions {
     pub tier: Option<Tier>,
     /// Whether a software adapter such as lavapipe may be chosen when `adapter` names none.
     pub allow_software: bool,
-    /// Features that the application needs on the device for its own work.
+    /// Features that the application needs on the device for its own work. Of wgpu's experimental ones, only
+    /// cooperative matrices are allowed; for others, open the device yourself and use [`Context::from_device`].
     pub extra_features: Features,
 }
 
@@ -72,7 +73,6 @@ pub(super) struct Shared {
     uniforms: Mutex<HashMap<Vec<u32>, wgpu::Buffer>>,
     pub bind_groups: Arc<BindGroups>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,
-    pub rounds_f16_natively: OnceLock<bool>,
     pub allocated_bytes: Arc<AtomicU64>,
 }
 
@@ -110,6 +110,14 @@ impl Context {
     /// Like [`Context::new`], on an adapter that the application chose, for its surface perhaps.
     pub fn from_adapter(adapter: &wgpu::Adapter, options: &ContextOptions) -> Result<Self> {
         let name = adapter.get_info().name;
+        let experimental = options.extra_features
+            & (Features::all_experimental_mask() - Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+        if !experimental.is_empty() {
+            return Err(Error::invalid(format!(
+                "`extra_features` cannot enable the experimental features {experimental}, which are unsafe; \
+                 open the device yourself, and pass it to `Context::from_device`"
+            )));
+        }
         let missing = options.extra_features - adapter.features();
         if !missing.is_empty() {
             return Err(Error::Unsupported(format!("{name} lacks the features {missing}")));
@@ -119,7 +127,8 @@ impl Context {
             label: Some("wgsparse"),
             required_features: (adapter.features() & Self::USEFUL_FEATURES) | options.extra_features,
             required_limits: adapter.limits(),
-            // SAFETY: cooperative matrices are experimental; the shaders use only shapes that the adapter reports.
+            // SAFETY: the only experimental feature asked for is cooperative matrices, and the shaders use only
+            // shapes that the adapter reports.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
@@ -136,7 +145,7 @@ impl Context {
         device.set_device_lost_callback(move |reason, message| {
             noticed.get_or_init(|| format!("{reason:?} {message}").trim().to_lowercase());
         });
-        let context = Self::assemble(adapter, device, queue, capabilities, Some(loss));
+        let context = Self::assemble(device, queue, capabilities, Some(loss));
         match options.tier {
             Some(tier) => context.with_tier(tier),
             None => Ok(context),
@@ -144,36 +153,47 @@ impl Context {
     }
 
     /// Borrows the application's device, and keeps within the features and limits it was opened with.
+    ///
+    /// An `adapter` that is not the device's own is ignored, and every [`Plan`](crate::Plan) notes that.
     pub fn from_device(adapter: &wgpu::Adapter, device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
-        let matrices = adapter.cooperative_matrix_properties();
-        let Capabilities { memory_bytes, takes_spirv, .. } = Capabilities::of_adapter(adapter);
-        let capabilities = Capabilities {
-            memory_bytes,
-            takes_spirv: takes_spirv && device.features().contains(Features::PASSTHROUGH_SHADERS),
-            ..Capabilities::new(&adapter.get_info(), device.features(), &device.limits(), &matrices)
+        let (info, given) = (device.adapter_info(), adapter.get_info());
+        let of_device =
+            |matrices: &[_]| Capabilities::new(&info, device.features(), &device.limits(), matrices);
+        let capabilities = if given == info {
+            let Capabilities { memory_bytes, takes_spirv, .. } = Capabilities::of_adapter(adapter);
+            Capabilities {
+                memory_bytes,
+                takes_spirv: takes_spirv && device.features().contains(Features::PASSTHROUGH_SHADERS),
+                ..of_device(&adapter.cooperative_matrix_properties())
+            }
+        } else {
+            let caveat = format!(
+                "the adapter given to `from_device`, {} ({}), is not the device's, so matrix units are not used",
+                given.name, given.backend
+            );
+            Capabilities { caveat: Some(caveat), ..of_device(&[]) }
         };
-        Self::assemble(adapter, device.clone(), queue.clone(), capabilities, None)
+        Self::assemble(device.clone(), queue.clone(), capabilities, None)
     }
 
     fn assemble(
-        adapter: &wgpu::Adapter,
         device: wgpu::Device,
         queue: wgpu::Queue,
         capabilities: Capabilities,
         loss: Option<Arc<OnceLock<String>>>,
     ) -> Self {
         let shared = Shared {
+            info: device.adapter_info(),
             device,
             queue,
-            info: adapter.get_info(),
             loss,
             uniforms: Mutex::default(),
             bind_groups: Arc::default(),
             programs: Mutex::default(),
-            rounds_f16_natively: OnceLock::new(),
             allocated_bytes: Arc::default(),
         };
         Self { shared: Arc::new(shared), capabilities: Arc::new(capabilities), choices: Arc::default() }
+            .with_probed_rounding()
             .with_probed_layout()
     }
 
@@ -322,19 +342,10 @@ impl Capabilities {
             extras.spirv_1_6 && adapter.features().contains(Features::PASSTHROUGH_SHADERS);
         capabilities.bf16 = extras.bf16 && capabilities.fragment.is_some() && capabilities.takes_spirv;
         // A software driver's heap size is nominal, and its allocations fail only when touched.
-        let host_memory = capabilities.software.then(host_memory_bytes).flatten();
+        let host_memory = capabilities.software.then(host_memory::available_bytes).flatten();
         capabilities.memory_bytes = host_memory.or(extras.memory_bytes);
         capabilities
     }
-}
-
-/// The memory that Linux will still give this process.
-fn host_memory_bytes() -> Option<u64> {
-    let report = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = report.split_once("MemAvailable:")?.1.split_whitespace().next()?;
-    let container = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok();
-    let container = container.and_then(|limit| limit.trim().parse().ok());
-    Some((kibibytes.parse::<u64>().ok()? * 1024).min(container.unwrap_or(u64::MAX)))
 }
 
 /// Locks a cache, which stays sound even if a holder panicked.

@@ -81,8 +81,6 @@ pub(super) fn layout_shader(side: usize) -> Shader {
         .with("fragment", side)
         .with("operands", json!({ "left_transposed": false, "right_transposed": false }))
         .with("handover", json!({ "chunks": 3 * side * side / 4 }))
-        // Nothing is rounded, so the rounding needs no probe.
-        .with("native_rounding", true)
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ impl Planner {
             tier: Tier::Portable,
             kernels: Vec::new(),
             scratch_bytes: 0,
-            notes: Vec::new(),
+            notes: context.capabilities().caveat.iter().cloned().collect(),
             decisions: Vec::new(),
         };
         Self { context: context.clone(), dtype, programs: Vec::new(), scratch: Vec::new(), plan }
@@ -81,10 +81,10 @@ impl Planner {
     /// `subgroup_max`, which are 0 where subgroups are not available.
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
-        if !shader.constants.contains_key("native_rounding") {
-            shader = shader.with("native_rounding", self.context.rounds_natively(dtype)?);
-        }
         let capabilities = self.context.capabilities();
+        if !shader.constants.contains_key("native_rounding") {
+            shader = shader.with("native_rounding", dtype == DType::F16 && capabilities.rounds_f16_natively);
+        }
         let (least, most) = capabilities.subgroup_sizes.clone().unwrap_or(0..=0).into_inner();
         let shader = shader
             .with("subgroup_min", least)

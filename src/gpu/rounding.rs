@@ -6,27 +6,17 @@ use super::{Call, Context, Planner, Shader};
 use crate::{DType, HostTensor, Result};
 
 impl Context {
-    /// Never for bf16, which WGSL cannot convert to, and which NVIDIA's driver would truncate.
-    pub(super) fn rounds_natively(&self, dtype: DType) -> Result<bool> {
-        if dtype != DType::F16 {
-            return Ok(false);
-        }
-        if let Some(&known) = self.shared.rounds_f16_natively.get() {
-            return Ok(known);
-        }
-        let values = hard_cases(dtype);
-        let rounded = self.round_on_device(dtype, &values, true)?;
-        let exact = same_values(&rounded, &HostTensor::from_f32(dtype, &[values.len()], &values)?);
-        Ok(*self.shared.rounds_f16_natively.get_or_init(|| exact))
-    }
-
-    /// Takes the conversion as exact without asking the device, whose shaders will never run.
-    #[cfg(test)]
-    pub(crate) fn planning_only(&self) -> Self {
-        let adapter = super::list_adapters(wgpu::Backends::all()).swap_remove(0);
-        let context = Self::from_device(&adapter, self.device(), self.queue());
-        context.shared.rounds_f16_natively.get_or_init(|| true);
-        context
+    /// The same device, with its own conversion to f16 if that is exact. There is none to bf16: WGSL lacks it, and
+    /// NVIDIA's driver would truncate.
+    pub(super) fn with_probed_rounding(self) -> Self {
+        let values = hard_cases(DType::F16);
+        let probe = || -> Result<bool> {
+            let rounded = self.round_on_device(DType::F16, &values, true)?;
+            Ok(same_values(&rounded, &HostTensor::from_f32(DType::F16, &[values.len()], &values)?))
+        };
+        // Integer steps are right on any device, so a probe that fails costs only speed.
+        let is_exact = probe().unwrap_or(false);
+        self.with_capabilities(|capabilities| capabilities.rounds_f16_natively = is_exact)
     }
 
     pub(super) fn round_on_device(&self, dtype: DType, values: &[f32], native: bool) -> Result<HostTensor> {

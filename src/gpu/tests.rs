@@ -2,7 +2,7 @@ use super::bind_groups::MOST_KEPT;
 use super::call::fold_grid;
 use super::rounding::{hard_cases, same_values};
 use super::*;
-use crate::testing::{self, Guards, assert_error, random};
+use crate::testing::{self, Guards, assert_error, private_context, random};
 use crate::{DType, Error, HostTensor};
 
 #[test]
@@ -60,13 +60,6 @@ fn grids_fold_past_the_limit() {
     assert_eq!(fold_grid(65_535, 65_535), Some([65_535, 1]));
     assert_eq!(fold_grid(65_537, 65_535), Some([32_769, 2]));
     assert_eq!(fold_grid(1 << 33, 65_535), None);
-}
-
-/// The tests' device, with caches and a memory count that no other test touches.
-fn private_context() -> Context {
-    let adapter = list_adapters(wgpu::Backends::all()).swap_remove(0);
-    let shared = testing::context();
-    Context::from_device(&adapter, shared.device(), shared.queue())
 }
 
 #[test]
@@ -189,4 +182,60 @@ fn software_is_never_chosen_silently() {
         Ok(context) => assert_ne!(context.adapter_info().device_type, wgpu::DeviceType::Cpu),
         Err(error) => assert!(error.to_string().contains("allow_software"), "{error}"),
     }
+}
+
+#[test]
+fn a_dispatch_that_reads_and_writes_one_buffer_is_refused_before_it_is_recorded() {
+    let context = testing::context();
+    let mut planner = Planner::new(&context, DType::F32);
+    let kernel = planner.kernel(Shader::new("round", "support/round.wgsl")).unwrap();
+    planner.build().unwrap();
+    let buffer = context.zeros(DType::F32, &[1024]).unwrap();
+    let [first, second] =
+        [0, 2048].map(|offset| context.wrap(buffer.locate(0).0, offset, 32, DType::F32, &[8]).unwrap());
+    let mut call = Call::new(&context);
+    call.output("first", &first, DType::F32, &[8]).unwrap();
+    call.output("second", &second, DType::F32, &[8]).unwrap();
+    let launch = call.launch(&kernel, 1).bind("wide", &first).bind("narrow", &second).param("count", 8u32);
+    assert_error(launch.add(), &["`second`", "shares a buffer with `first`"]);
+}
+
+#[test]
+fn safe_code_gets_no_experimental_feature_but_matrices() {
+    use wgpu::Features;
+    for extra_features in
+        (Features::all_experimental_mask() - Features::EXPERIMENTAL_COOPERATIVE_MATRIX).iter()
+    {
+        let options = ContextOptions { extra_features, ..ContextOptions::with_software_fallback() };
+        assert_error(Context::new(&options), &["cannot enable", &extra_features.to_string()]);
+    }
+}
+
+#[test]
+fn an_adapter_that_is_not_the_devices_is_not_believed() {
+    let adapter = list_adapters(wgpu::Backends::all()).swap_remove(0);
+    let required_features = wgpu::Features::PASSTHROUGH_SHADERS;
+    let (device, queue) =
+        wgpu::Device::noop(&wgpu::DeviceDescriptor { required_features, ..Default::default() });
+    let context = Context::from_device(&adapter, &device, &queue);
+    assert_eq!(context.adapter_info(), &device.adapter_info());
+    assert!(!context.capabilities().takes_spirv && context.capabilities().memory_bytes.is_none());
+    let plan = Planner::new(&context, DType::F16).plan();
+    assert!(plan.notes[0].contains("is not the device's"), "{plan}");
+    assert!(Planner::new(&private_context(), DType::F16).plan().notes.is_empty());
+}
+
+#[test]
+fn inspecting_the_first_f16_plan_builds_nothing() {
+    let context = private_context();
+    let compiled =
+        || lock(&context.shared.programs).values().filter(|program| program.compiled().is_ok()).count();
+    let before = compiled();
+    let config = crate::moe::Config::new(DType::F16, 64, 16, 32, 32);
+    let inspected = crate::moe::Moe::inspect(&context, &config).unwrap();
+    assert_eq!(compiled(), before);
+    let built = crate::moe::Moe::new(&context, &config).unwrap();
+    assert!(
+        inspected.kernels.iter().map(KernelPlan::wgsl).eq(built.plan().kernels.iter().map(KernelPlan::wgsl))
+    );
 }

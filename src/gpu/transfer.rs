@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use wgpu::BufferUsages;
 
 use super::{Call, Context, Kernel, Planner, Shader, Tensor, row_segments};
-use crate::host::zeroed_bytes;
+use crate::host_memory::zeroed_bytes;
 use crate::shape::Shaped;
 use crate::{DType, Error, HostTensor, Result};
 

@@ -28,6 +28,7 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     gelu_sparse::GeluSparse::inspect(context, &gelu_sparse::Config::new(dtype, 64, 4096))?;
     sigma_schedule::SigmaSchedule::inspect(context, &sigma_schedule::Config::new(5000))?;
     moe::Moe::inspect(context, &moe::Config::new(dtype, 64, 16, 256, 128))?;
+    moe::Moe::inspect(context, &moe::Config { top_k: 20, ..moe::Config::new(dtype, 1, 2000, 256, 128) })?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
     let ffn = SparseFfnConfig::new(dtype, 8192, 64, 128 * 30);
     SparseFfn::inspect(context, &SparseFfnConfig { group_size: 30, backward: true, ..ffn })?;

@@ -11,7 +11,7 @@ mod groups;
 pub mod moe;
 mod routing;
 pub mod sigma_schedule;
-mod swiglu;
+pub(crate) mod swiglu;
 mod team;
 
 /// Gives an operator its constructors, from a private

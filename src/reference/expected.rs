@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::{Bound, Exact, Failure, Verdict, compare};
-use crate::host::zeroed_bytes;
+use crate::host_memory::zeroed_bytes;
 use crate::shape::{Shaped, byte_count, rows_and_cols};
 use crate::{DType, HostTensor, Result, random};
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::memo::Memo;
 use super::noise::{Noisy, Sum};
 use super::{Bound, Exact, Expected, tile_edges};
+use crate::ops::swiglu::partial_dtype;
 use crate::{DType, HostTensor, Result};
 
 /// A token costs as much as all its neurons, so only the edges of the largest tiles are sampled.
@@ -104,7 +105,7 @@ impl Sums {
         self.sums
             .iter_mut()
             .zip(&group.sums)
-            .for_each(|(sum, &part)| sum.add_stored(part, group.terms, dtype, weight));
+            .for_each(|(sum, &part)| sum.add_stored(part, group.terms, partial_dtype(dtype), weight));
         self.terms += 1;
     }
 

@@ -7,6 +7,7 @@ use crate::ffn::{
 };
 use crate::gpu::Call;
 use crate::reference::swiglu::Block;
+use crate::shape::with_cols;
 use crate::{DType, HostTensor, Result, Tensor};
 
 /// The float tensors, which the dense and the sparse block share.
@@ -126,6 +127,7 @@ impl Routing {
     pub fn new(
         memory: &mut impl Memory,
         config: &SparseFfnConfig,
+        x: &HostTensor,
         bias: Option<&HostTensor>,
         given: Option<&HostTensor>,
         balance_rate: Option<f32>,
@@ -135,7 +137,7 @@ impl Routing {
             bias: bias.map(|bias| memory.input("bias", bias)).transpose()?,
             indices: match given {
                 Some(indices) => memory.input("indices", indices)?,
-                None => memory.output("indices", DType::I32, &[config.max_tokens, config.active_groups])?,
+                None => memory.output("indices", DType::I32, &with_cols(x.shape(), config.active_groups))?,
             },
             is_given: given.is_some(),
             load: memory.output("load", DType::I32, &groups)?,

@@ -3,6 +3,7 @@
 use super::{Memory, ffn};
 use crate::moe::{Config, Tensors};
 use crate::reference::swiglu::Block;
+use crate::shape::with_cols;
 use crate::{DType, HostTensor, Result, Tensor};
 
 #[derive(Clone)]
@@ -21,7 +22,7 @@ impl Resident {
     ) -> Result<Self> {
         Ok(Self {
             w_router: memory.input("w_router", w_router)?,
-            indices: memory.output("indices", DType::I32, &[block.x.rows(), config.top_k])?,
+            indices: memory.output("indices", DType::I32, &with_cols(block.x.shape(), config.top_k))?,
             experts: ffn::Resident::new(memory, block, None)?,
         })
     }

@@ -6,7 +6,7 @@ use crate::files::Inputs;
 use crate::reference::swiglu::Block;
 use crate::reference::{self, top_k};
 use crate::resident::ffn::{Resident, Routing};
-use crate::shape::Shaped;
+use crate::shape::{Shaped, with_cols};
 use crate::{Context, DType, HostTensor, Result};
 
 #[derive(clap::Args)]
@@ -31,12 +31,12 @@ pub struct DenseFlags {}
 /// The float inputs, checked against each other, and `dy`.
 fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>)> {
     let block = super::read_block(inputs)?;
-    let ([tokens, d], [f, _]) = (block.x.dims("x", "[T, D]")?, block.w_gate.dims("w_gate", "[F, D]")?);
+    let (d, [f, _]) = (block.x.cols(), block.w_gate.dims("w_gate", "[F, D]")?);
     let dtype = block.x.dtype();
     block.w_gate.require("w_gate", dtype, &[f, d])?;
     block.w_up.require("w_up", dtype, &[f, d])?;
     block.w_down.require("w_down", dtype, &[d, f])?;
-    let dy = super::read_gradient(inputs, "dy", dtype, &[tokens, d])?;
+    let dy = super::read_gradient(inputs, "dy", dtype, block.x.shape())?;
     Ok((block, dy))
 }
 
@@ -70,9 +70,11 @@ impl Operation for SparseFlags {
         let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);
         let tokens = block.x.rows();
         let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), block.w_gate.rows());
-        let given_k =
-            given.as_ref().map(|indices| indices.dims::<2>("indices", "[T, k]")).transpose()?.map(|[_, k]| k);
-        let k = self.active_groups.or(given_k).unwrap_or(defaults.active_groups);
+        let k = self.active_groups.or(given.as_ref().map(HostTensor::cols)).unwrap_or(defaults.active_groups);
+        let indices_shape = with_cols(block.x.shape(), k);
+        // Routers usually work on flattened tokens.
+        let given = given
+            .map(|given| if given.shape() == [tokens, k] { given.reshaped(&indices_shape) } else { given });
         let config = SparseFfnConfig {
             group_size: self.group_size,
             active_groups: k,
@@ -84,7 +86,7 @@ impl Operation for SparseFlags {
         self.balance_rate.into_iter().try_for_each(Balance::check_rate)?;
         bias.iter().try_for_each(|bias| bias.require("bias", DType::F32, &[config.groups()]))?;
         if let Some(indices) = &given {
-            indices.require("indices", DType::I32, &[tokens, k])?;
+            indices.require("indices", DType::I32, &indices_shape)?;
             check_indices(&indices.to_i32(), k, config.groups())?;
         }
 
@@ -94,12 +96,13 @@ impl Operation for SparseFlags {
             let mut expected = reference::ffn::sparse(&config, &block, &indices, dy.as_ref())?;
             expected.extend(reference::ffn::balancing(&config, &indices, bias.as_ref(), self.balance_rate));
             let mut outputs = Outputs::evaluate(&expected)?;
-            outputs.tensors.push(("indices", HostTensor::from_i32(&[tokens, k], &indices)?));
+            outputs.tensors.push(("indices", HostTensor::from_i32(&indices_shape, &indices)?));
             return Ok(outputs);
         };
         let ffn = SparseFfn::new(context, &config)?;
         let resident = Resident::new(&mut context, &block, dy.as_ref())?;
-        let routing = Routing::new(&mut context, &config, bias.as_ref(), given.as_ref(), self.balance_rate)?;
+        let routing =
+            Routing::new(&mut context, &config, &block.x, bias.as_ref(), given.as_ref(), self.balance_rate)?;
         let activations = resident.activations(&mut context, ffn.activations_shape(tokens))?;
         context
             .submit(|encoder| resident.sparse_call(&ffn, &routing, activations.as_ref())?.record(encoder))?;

@@ -13,7 +13,7 @@ use crate::reference::Expected;
 use crate::reference::swiglu::Block;
 use crate::resident::Memory;
 use crate::shape::Shaped;
-use crate::{Context, DType, HostTensor, Plan, Result, Tensor};
+use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
 
 /// An operator with its flags.
 #[derive(clap::Subcommand)]
@@ -100,8 +100,12 @@ fn upload(mut context: &Context, name: &str, tensor: &HostTensor) -> Result<Tens
 
 /// The tokens and weights of an FFN or a MoE layer.
 fn read_block(inputs: &Inputs) -> Result<Block> {
+    let x = inputs.float("x")?;
+    if x.shape().is_empty() {
+        return Err(Error::tensor("x", "expected the shape [..., D], got a scalar"));
+    }
     Ok(Block {
-        x: inputs.float("x")?,
+        x,
         w_gate: inputs.float("w_gate")?,
         w_up: inputs.float("w_up")?,
         w_down: inputs.float("w_down")?,

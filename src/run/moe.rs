@@ -6,7 +6,7 @@ use crate::moe::{Config, Moe};
 use crate::reference::moe::Layer;
 use crate::reference::swiglu::Block;
 use crate::resident::moe::Resident;
-use crate::shape::Shaped;
+use crate::shape::{Shaped, with_cols};
 use crate::{Context, HostTensor, Result};
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ impl Operation for Flags {
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (block, w_router) = (super::read_block(inputs)?, inputs.float("w_router")?);
         let Block { x, w_gate, w_up, w_down } = &block;
-        let ([tokens, d], [experts, i, _]) = (x.dims("x", "[T, D]")?, w_gate.dims("w_gate", "[E, I, D]")?);
+        let (tokens, d, [experts, i, _]) = (x.rows(), x.cols(), w_gate.dims("w_gate", "[E, I, D]")?);
         w_gate.require("w_gate", x.dtype(), &[experts, i, d])?;
         w_up.require("w_up", x.dtype(), &[experts, i, d])?;
         w_down.require("w_down", x.dtype(), &[experts, d, i])?;
@@ -43,7 +43,9 @@ impl Operation for Flags {
             let layer = Layer::new(&config, &block, &w_router);
             let indices = layer.choose();
             let mut outputs = Outputs::evaluate(&[layer.y(&indices)])?;
-            outputs.tensors.push(("indices", HostTensor::from_i32(&[tokens, config.top_k], &indices)?));
+            outputs
+                .tensors
+                .push(("indices", HostTensor::from_i32(&with_cols(x.shape(), config.top_k), &indices)?));
             return Ok(outputs);
         };
         let moe = Moe::new(context, &config)?;

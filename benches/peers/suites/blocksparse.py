@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 
@@ -19,6 +20,21 @@ MAIN_KERNELS = {
     "dds": "_bsr_strided_addmm_kernel",
     "softmax": "_bsr_softmax_kernel",
 }
+OWN_PARAMETERS = "PyTorch's own"
+# The columns of a program's strip, its pipeline stages and its warps.
+LAUNCH_PARAMETERS = (
+    (32, 3, 2),
+    (64, 2, 2),
+    (64, 3, 4),
+    (128, 2, 2),
+    (128, 2, 4),
+    (128, 3, 2),
+    (128, 3, 4),
+    (256, 2, 4),
+)
+
+# A call, and its launch parameters in words.
+Tuned = tuple[timing.Call, str]
 
 
 @dataclass
@@ -57,24 +73,47 @@ class Pattern:
         return output.values() if output.layout == torch.sparse_bsr else self.stored(output)
 
 
-def triton_call(op: str, pattern: Pattern, a: torch.Tensor, b: torch.Tensor) -> timing.Call:
+def tuned_product(bsr: torch.Tensor, dense: torch.Tensor, out: torch.Tensor) -> Tuned:
+    """out = bsr·dense, with the fastest of PyTorch's own launch parameters and a sweep of others."""
+    from torch.sparse import _triton_ops
+
+    columns = dense.shape[1]
+    # `bsr_dense_mm` takes `meta` and ignores it.
+    product = functools.partial(_triton_ops.bsr_dense_addmm, out, bsr, dense, beta=0, out=out)
+    calls: dict[str, timing.Call] = {OWN_PARAMETERS: product}
+    for width, stages, warps in LAUNCH_PARAMETERS:
+        if columns % width == 0:
+            meta = {
+                "SPLIT_N": columns // width,
+                "GROUP_SIZE_ROW": 4,
+                "num_stages": stages,
+                "num_warps": warps,
+            }
+            name = f"strips of {width}, {stages} stages, {warps} warps"
+            calls[name] = functools.partial(product, meta=meta)
+    fastest = timing.fastest_cold(calls)
+    # The check must see what the winner alone writes.
+    out.fill_(math.nan)
+    return calls[fastest], fastest
+
+
+def triton_call(op: str, pattern: Pattern, a: torch.Tensor, b: torch.Tensor) -> Tuned:
     # The module defines its functions only where it finds a GPU, so it is imported late.
     from torch.sparse import _triton_ops
 
-    if op == "sdd":
-        bsr = pattern.as_bsr(a)
-        return lambda: _triton_ops.sampled_addmm(bsr, a, b, beta=0.0)
     if op == "dsd":
-        bsr = pattern.as_bsr(a)
-        return lambda: _triton_ops.bsr_dense_mm(bsr, b)
+        return tuned_product(pattern.as_bsr(a), b, torch.empty_like(a))
     if op == "dds":
         # cᵀ = bᵀ·aᵀ. bᵀ is converted outside the time; a and c are only viewed as transposed.
-        bsr = Pattern(pattern.mask.T, pattern.block).as_bsr(b.T)
-        c = torch.full_like(a, math.nan)
-        return lambda: _triton_ops.bsr_dense_mm(bsr, a.T, out=c.T).T
+        transposed = Pattern(pattern.mask.T, pattern.block).as_bsr(b.T)
+        call, parameters = tuned_product(transposed, a.T, torch.empty_like(a).T)
+        return lambda: cast(torch.Tensor, call()).T, parameters
+    # The other two functions take no launch parameters.
     bsr = pattern.as_bsr(a)
+    if op == "sdd":
+        return lambda: _triton_ops.sampled_addmm(bsr, a, b, beta=0.0), OWN_PARAMETERS
     longest_row = int(pattern.mask.sum(dim=1).max()) * pattern.block
-    return lambda: _triton_ops.bsr_softmax(bsr, max_row_nnz=longest_row)
+    return lambda: _triton_ops.bsr_softmax(bsr, max_row_nnz=longest_row), OWN_PARAMETERS
 
 
 def check(
@@ -133,9 +172,8 @@ def build(case: Case, variant: str, seed: int) -> Workload:
         facts={"stored blocks": str(stored)},
     )
     if variant == "triton":
-        workload.call = triton_call(op, pattern, a, b)
+        workload.call, workload.facts["launch parameters"] = triton_call(op, pattern, a, b)
         workload.sample = functools.partial(timing.cold_kernel, MAIN_KERNELS[op])
-        workload.facts["launch parameters"] = "PyTorch's own"
     return workload
 
 

@@ -8,8 +8,8 @@ use crate::blocksparse::{self, Layout, MatmulConfig, Mode, SoftmaxConfig};
 use crate::csr::{self, Pattern};
 use crate::error::named_choices;
 use crate::gpu::Call;
+use crate::host_memory::with_room;
 use crate::reference::{self, Expected, SparseProduct, SparseSoftmax, tile_edges};
-use crate::sparsity::with_room;
 use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor, dense};
 
 pub const SUITE: Suite = Suite {

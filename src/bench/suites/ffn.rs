@@ -155,7 +155,7 @@ impl Case for Workload {
         let resident = Resident::new(&mut context, &self.block, self.dy.as_ref())?;
         let bias = self.bias()?;
         let loaded = Arc::new(Loaded {
-            routing: Routing::new(&mut context, &self.config, bias.as_ref(), None, None)?,
+            routing: Routing::new(&mut context, &self.config, &self.block.x, bias.as_ref(), None, None)?,
             workload: self.clone(),
             resident,
             bias,

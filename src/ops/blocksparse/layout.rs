@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::gpu::{Planner, Scratch, Tables};
-use crate::host::zeroed_bytes;
+use crate::host_memory::{with_room, zeroed_bytes};
 use crate::shape::{Shaped, byte_count};
-use crate::sparsity::{Sparsity, checked_count, with_room};
+use crate::sparsity::{Sparsity, checked_count};
 use crate::{Error, HostTensor, Result, random};
 
 const BLOCKS: [usize; 4] = [16, 32, 64, 128];

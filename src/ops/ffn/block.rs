@@ -6,6 +6,7 @@ use super::Weights;
 use crate::gpu::{Call, Filler, Planner, row_segments};
 use crate::ops::check_rows;
 use crate::ops::swiglu::{Backward, Chunk, Forward, GradientChunk, Shape};
+use crate::shape::with_cols;
 use crate::{DType, Error, Result, Tensor};
 
 pub(super) struct Block {
@@ -54,25 +55,24 @@ impl Block {
         })
     }
 
-    /// Checks the inputs that both passes have, and gives the number of tokens.
-    pub fn check_inputs(&self, call: &mut Call, x: &Tensor, weights: Weights) -> Result<usize> {
+    /// Checks the inputs that both passes have.
+    pub fn check_inputs(&self, call: &mut Call, x: &Tensor, weights: Weights) -> Result<()> {
         check_rows("x", x.rows(), self.max_tokens)?;
-        call.input("x", x, self.dtype, &[x.rows(), self.shape.d])?;
-        self.shape.check_weights(call, self.dtype, weights)?;
-        Ok(x.rows())
+        call.input("x", x, self.dtype, &with_cols(x.shape(), self.shape.d))?;
+        self.shape.check_weights(call, self.dtype, weights)
     }
 
     pub fn check_outputs(
         &self,
         call: &mut Call,
-        tokens: usize,
+        x: &Tensor,
         y: &Tensor,
         activations: Option<&Tensor>,
     ) -> Result<()> {
-        call.output("y", y, self.dtype, &[tokens, self.shape.d])?;
+        call.output("y", y, self.dtype, x.shape())?;
         activations.into_iter().try_for_each(|activations| {
             self.require_training()?;
-            call.output("activations", activations, self.dtype, &[tokens, self.shape.activation_cols()])
+            call.output("activations", activations, self.dtype, &[x.rows(), self.shape.activation_cols()])
         })
     }
 
@@ -127,7 +127,8 @@ impl Block {
     pub fn add_backward(&self, call: &mut Call, gradients: &Gradients) -> Result<()> {
         let &Gradients { x, weights, indices, activations, dy, dx, dw } = gradients;
         self.require_training()?;
-        let token_count = self.check_inputs(call, x, weights)?;
+        self.check_inputs(call, x, weights)?;
+        let token_count = x.rows();
         call.input("activations", activations, self.dtype, &[token_count, self.shape.activation_cols()])?;
         call.input("dy", dy, self.dtype, x.shape())?;
         let outputs = [

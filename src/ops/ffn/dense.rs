@@ -33,7 +33,7 @@ impl DenseFfnConfig {
 /// The tensors of a forward call.
 #[derive(Clone, Copy, Debug)]
 pub struct DenseFfnTensors<'a> {
-    /// `[T, D]`.
+    /// `[T, D]`. T may be several dimensions, or none; the other tensors then have the same, but for `activations`.
     pub x: &'a Tensor,
     /// The weights.
     pub weights: Weights<'a>,
@@ -108,8 +108,8 @@ impl DenseFfn {
         &DenseFfnTensors { x, weights, y, activations }: &DenseFfnTensors,
     ) -> Result<Call> {
         let mut call = Call::new(&self.context);
-        let tokens = self.block.check_inputs(&mut call, x, weights)?;
-        self.block.check_outputs(&mut call, tokens, y, activations)?;
+        self.block.check_inputs(&mut call, x, weights)?;
+        self.block.check_outputs(&mut call, x, y, activations)?;
         self.block.add_forward(&mut call, [x, y], weights, activations, None, |_, _| Ok(()))?;
         Ok(call)
     }

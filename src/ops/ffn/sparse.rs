@@ -6,6 +6,7 @@ use super::selection::Selection;
 use crate::gpu::{Call, Kernel, Planner, Shader};
 use crate::ops::operator;
 use crate::ops::swiglu::Shape;
+use crate::shape::with_cols;
 use crate::{Context, DType, Error, Plan, Result, Tensor};
 
 /// The scoring shader multiplies two sample numbers in 32 bits.
@@ -104,7 +105,7 @@ impl Balance<'_> {
 /// The tensors of a forward call.
 #[derive(Clone, Copy, Debug)]
 pub struct SparseFfnTensors<'a> {
-    /// `[T, D]`.
+    /// `[T, D]`. T may be several dimensions, or none; the other tensors then have the same, but for `activations`.
     pub x: &'a Tensor,
     /// The weights.
     pub weights: Weights<'a>,
@@ -198,17 +199,18 @@ impl SparseFfn {
         let &SparseFfnTensors { x, weights, bias, indices, y, load, balance, activations } = tensors;
         let (groups, k) = (self.config.groups(), self.config.active_groups);
         let mut call = Call::new(&self.context);
-        let tokens = self.block.check_inputs(&mut call, x, weights)?;
+        self.block.check_inputs(&mut call, x, weights)?;
+        let (tokens, indices_shape) = (x.rows(), with_cols(x.shape(), k));
         bias.into_iter().try_for_each(|bias| call.input("bias", bias, DType::F32, &[groups]))?;
         let (indices, selects) = match indices {
             Indices::Given(indices) => {
-                call.input("indices", indices, DType::I32, &[tokens, k]).map(|()| (indices, false))?
+                call.input("indices", indices, DType::I32, &indices_shape).map(|()| (indices, false))?
             }
             Indices::Select(indices) => {
-                call.output("indices", indices, DType::I32, &[tokens, k]).map(|()| (indices, true))?
+                call.output("indices", indices, DType::I32, &indices_shape).map(|()| (indices, true))?
             }
         };
-        self.block.check_outputs(&mut call, tokens, y, activations)?;
+        self.block.check_outputs(&mut call, x, y, activations)?;
         call.output("load", load, DType::I32, &[groups])?;
 
         self.block.add_forward(
@@ -241,7 +243,7 @@ impl SparseFfn {
     pub(crate) fn call_backward(&self, gradients: &SparseFfnGradients) -> Result<Call> {
         let &SparseFfnGradients { x, weights, indices, activations, dy, dx, dw } = gradients;
         let mut call = Call::new(&self.context);
-        call.input("indices", indices, DType::I32, &[x.rows(), self.config.active_groups])?;
+        call.input("indices", indices, DType::I32, &with_cols(x.shape(), self.config.active_groups))?;
         self.block.add_backward(
             &mut call,
             &Gradients { x, weights, indices: Some(indices), activations, dy, dx, dw },

@@ -45,7 +45,8 @@ impl Inputs {
         let Self { config, block, dy, bias, given } = self;
         let ffn = SparseFfn::new(context, config).unwrap();
         let resident = Resident::new(memory, block, Some(dy)).unwrap();
-        let routing = Routing::new(memory, config, bias.as_ref(), given.as_ref(), Some(RATE)).unwrap();
+        let routing =
+            Routing::new(memory, config, &block.x, bias.as_ref(), given.as_ref(), Some(RATE)).unwrap();
         let activations = resident.activations(memory, ffn.activations_shape(config.max_tokens)).unwrap();
         let call = resident.sparse_call(&ffn, &routing, activations.as_ref()).unwrap();
         context.submit(|encoder| call.record(encoder)).unwrap();
@@ -180,6 +181,85 @@ fn many_groups_and_many_samples() {
     Inputs::new(training(DType::F16, [20, 8], [600, 8, 3])).check(&context);
     let config = SparseFfnConfig { samples_per_group: 20, ..training(DType::F16, [20, 8], [5, 24, 3]) };
     Inputs::new(config).check(&context);
+}
+
+#[test]
+fn any_k_of_many_groups_is_merged_in_order() {
+    let context = testing::context();
+    for (groups, k) in [(1025, 17), (2049, 300), (1500, 1500)] {
+        // With no width, every score is its bias. Few values make many ties.
+        let score = |group| {
+            [f32::NAN, f32::NEG_INFINITY, -0.0, 0.0].get(group % 97).copied().unwrap_or((group % 97) as f32)
+        };
+        let bias: Vec<f32> = (0..groups).map(|group| score(crate::random::mix(group) as usize)).collect();
+        let inputs = Inputs::new(training(DType::F16, [2, 0], [groups as usize, 1, k])).biased(&bias);
+        let mut guards = Guards::new(&context);
+        let scores: Vec<f64> = bias.iter().map(|&score| score.into()).collect();
+        assert_eq!(inputs.run(&context, &mut guards).0, top_k::choose(2, k, |_| scores.clone()));
+        guards.assert_intact();
+        let plan = SparseFfn::inspect(&context, &inputs.config).unwrap();
+        assert!(plan.to_string().contains("by merging"), "{plan}");
+    }
+    // Here each token has its own scores, of two parts.
+    let config = SparseFfnConfig { samples_per_group: 16, ..training(DType::F16, [3, 8], [1030, 16, 20]) };
+    Inputs::new(config).check(&context);
+}
+
+#[test]
+fn f16_terms_may_pass_its_range_before_they_are_added() {
+    // Each neuron's hidden value is 1024. Their terms are 102,400 and -101,376 in y, and twice that in dx.
+    let filled = |shape: &[usize], values: &[f32]| HostTensor::from_f32(DType::F16, shape, values).unwrap();
+    let (ones, up) = (filled(&[3, 1], &[1.0; 3]), filled(&[2, 1], &[32.0; 2]));
+    let block =
+        Block { x: ones.clone(), w_gate: up.clone(), w_up: up, w_down: filled(&[1, 2], &[100.0, -99.0]) };
+    let inputs = Inputs { block, dy: ones, ..Inputs::new(training(DType::F16, [3, 1], [2, 1, 2])) };
+    for context in testing::contexts() {
+        let (_, outputs) = inputs.run(&context, &mut &context);
+        let [y, dx] = [0, 1].map(|place| context.download(&outputs[place]).unwrap().to_f32());
+        assert_eq!((y, dx), (vec![1024.0; 3], vec![2048.0; 3]));
+    }
+}
+
+#[test]
+fn tokens_may_have_any_leading_dimensions() {
+    for leading in [&[2, 3][..], &[1, 2, 1, 3], &[]] {
+        let mut inputs = Inputs::new(training(DType::F16, [leading.iter().product(), 9], [4, 8, 3]));
+        let shape = [leading, &[9]].concat();
+        (inputs.block.x, inputs.dy) = (inputs.block.x.reshaped(&shape), inputs.dy.reshaped(&shape));
+        assert_eq!(inputs.check(&testing::context()).1[0].shape(), shape);
+        inputs.check_dense(&testing::context());
+    }
+}
+
+/// Puts every output in a range of one buffer.
+struct Arena {
+    context: Context,
+    buffer: Tensor,
+    used: u64,
+}
+
+impl Memory for Arena {
+    fn input(&mut self, _: &str, source: &HostTensor) -> crate::Result<Tensor> {
+        self.context.upload(source)
+    }
+
+    fn output(&mut self, name: &str, dtype: DType, shape: &[usize]) -> crate::Result<Tensor> {
+        // The backward call reads these two.
+        if ["indices", "activations"].contains(&name) {
+            return self.context.zeros(dtype, shape);
+        }
+        self.used += 4096;
+        let pitch = Tensor::least_row_pitch(dtype, shape[shape.len() - 1]);
+        self.context.wrap(self.buffer.locate(0).0, self.used, pitch, dtype, shape)
+    }
+}
+
+#[test]
+fn the_outputs_of_a_call_may_share_a_buffer() {
+    let context = testing::context();
+    let mut arena =
+        Arena { buffer: context.zeros(DType::F32, &[1 << 14]).unwrap(), context: context.clone(), used: 0 };
+    Inputs::new(training(DType::F16, [5, 9], [4, 8, 3])).check_in(&context, &mut arena);
 }
 
 #[test]

@@ -35,6 +35,7 @@ use super::gemm::{Operands, Problem, Product};
 use super::swiglu::{Chunk, Forward, Shape};
 use super::{check_rows, operator};
 use crate::gpu::{Call, Filler, Planner, Shader, row_segments};
+use crate::shape::with_cols;
 use crate::{Context, DType, Error, Plan, Result, Tensor};
 use few_tokens::FewTokens;
 use router::Router;
@@ -93,7 +94,7 @@ impl Config {
 /// The tensors of one call.
 #[derive(Clone, Copy, Debug)]
 pub struct Tensors<'a> {
-    /// `[T, D]`.
+    /// `[T, D]`. T may be several dimensions, or none; the outputs then have the same.
     pub x: &'a Tensor,
     /// `[E, D]`.
     pub w_router: &'a Tensor,
@@ -157,11 +158,11 @@ impl Moe {
         let tokens = x.rows();
         check_rows("x", tokens, config.max_tokens)?;
         let mut call = Call::new(&self.context);
-        call.input("x", x, dtype, &[tokens, d])?;
+        call.input("x", x, dtype, &with_cols(x.shape(), d))?;
         call.input("w_router", w_router, dtype, &[experts, d])?;
         config.shape().check_weights(&mut call, dtype, weights)?;
-        call.output("y", y, dtype, &[tokens, d])?;
-        call.output("indices", indices, DType::I32, &[tokens, config.top_k])?;
+        call.output("y", y, dtype, x.shape())?;
+        call.output("indices", indices, DType::I32, &with_cols(x.shape(), config.top_k))?;
 
         let (few, many) = match &self.kernels {
             Kernels::Idle(filler) => return filler.zero(&mut call, y).map(|()| call),

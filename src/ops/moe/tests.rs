@@ -82,6 +82,31 @@ fn a_thousand_experts() {
 }
 
 #[test]
+fn twenty_of_thirty_thousand_experts() {
+    check(&testing::context(), &Config { top_k: 20, ..top_three(DType::F16, 2, [30_000, 8, 8]) }, 2);
+}
+
+#[test]
+fn an_f16_result_may_pass_its_range_before_it_is_weighted() {
+    // Each of four tied experts gives 32 · 32 · 100.
+    let filled = |shape: &[usize], value| {
+        HostTensor::from_f32(DType::F16, shape, &vec![value; shape.iter().product()]).unwrap()
+    };
+    let [w_gate, w_up, w_down] = [32.0, 32.0, 100.0].map(|value| filled(&[4, 1, 1], value));
+    for (context, tokens) in testing::contexts().iter().flat_map(|context| [(context, 2), (context, 9)]) {
+        let block = Block {
+            x: filled(&[tokens, 1], 1.0),
+            w_gate: w_gate.clone(),
+            w_up: w_up.clone(),
+            w_down: w_down.clone(),
+        };
+        let config = Config { top_k: 1, ..Config::new(DType::F16, tokens, 4, 1, 1) };
+        let resident = run(context, &mut { context }, &config, &(block, filled(&[4, 1], 0.0)));
+        assert_eq!(context.download(resident.tensors().y).unwrap().to_f32(), vec![25_600.0; tokens]);
+    }
+}
+
+#[test]
 fn weights_span_bindings_and_dispatches() {
     // An expert takes 1,920 bytes, so four fit a binding, and a dispatch binds two of those.
     let context =

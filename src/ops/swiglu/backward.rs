@@ -54,7 +54,7 @@ impl Backward {
 
         let windows =
             Windows::plan(planner, "w_gate", &up_shape, [groups, width], [2, rows.table_bindings() + 2])?;
-        let shader = rows.shader("input gradient", "swiglu/input_gradient.wgsl");
+        let shader = rows.partial_shader(planner, "input gradient", "swiglu/input_gradient.wgsl");
         let shader = shader.spanning("w_gate", windows.pieces).spanning("w_up", windows.pieces);
         let input_gradient = (
             rows.plan_product(planner, shader, Operands { two_depths: true, ..operands }, [d, width])?,

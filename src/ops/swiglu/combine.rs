@@ -5,6 +5,11 @@ use crate::{DType, Result, Tensor};
 
 const THREADS: usize = 256;
 
+/// The type of one group's result. It may pass f16's range, and be brought back by its weight or another group.
+pub(crate) fn partial_dtype(dtype: DType) -> DType {
+    if dtype == DType::F16 { DType::F32 } else { dtype }
+}
+
 pub(crate) struct Combine {
     kernel: Kernel,
     /// A row for each pair.

@@ -1,7 +1,7 @@
 //! The forward pass: gate, up and activation in one kernel, then down, then each token's sum.
 
 use super::rows::Rows;
-use super::{Combine, Shape, Weights};
+use super::{Combine, Shape, Weights, partial_dtype};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::ops::gemm::{Operands, Product};
 use crate::ops::groups::Windows;
@@ -70,12 +70,13 @@ impl Forward {
             [groups, if shape.experts { d } else { 0 }],
             [1, other_bindings],
         )?;
-        let shader = windows.declare(rows.shader("down", "swiglu/down.wgsl"), &["w_down"]);
+        let shader = windows.declare(rows.partial_shader(planner, "down", "swiglu/down.wgsl"), &["w_down"]);
         let down = (rows.plan_product(planner, shader, windows.operands(), [d, width])?, windows);
 
         let sizes = [chunk_tokens, shape.choices, d];
-        let combine =
-            |sort: &Sort| Combine::plan(planner, sizes, dtype, shape.experts, Some(sort.ranks.clone()));
+        let combine = |sort: &Sort| {
+            Combine::plan(planner, sizes, partial_dtype(dtype), shape.experts, Some(sort.ranks.clone()))
+        };
         let combine = rows.sort.as_ref().map(combine).transpose()?;
         Ok(Self { rows, padding, hidden, gate_up, down, combine })
     }

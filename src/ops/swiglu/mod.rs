@@ -8,11 +8,11 @@ mod forward;
 mod rows;
 
 pub(crate) use backward::{Backward, GradientChunk};
-pub(crate) use combine::Combine;
+pub(crate) use combine::{Combine, partial_dtype};
 pub(crate) use forward::{Chunk, Forward};
 
 use crate::gpu::{Call, Planner};
-use crate::ops::routing::Sort;
+use crate::ops::routing::{Sort, TopK};
 use crate::{DType, Error, Result, Tensor};
 
 /// The scratch memory that grows with the tokens stays under this.
@@ -85,9 +85,10 @@ impl Shape {
         let per_token = [
             hidden,
             if self.training { 2 * hidden } else { 0 },
-            self.choices * self.d.next_multiple_of(8) * size,
+            self.choices * self.d.next_multiple_of(8) * partial_dtype(planner.dtype()).size(),
             self.choices * Sort::bytes_per_pair(self.groups),
             Tensor::least_row_pitch(DType::F32, score_cols),
+            TopK::bytes_per_token(self.groups, self.choices),
         ];
         let largest = per_token.into_iter().fold(1, usize::max);
         let fitting = planner.capabilities().binding_bytes / largest;

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::Shape;
+use super::{Shape, partial_dtype};
 use crate::gpu::{Call, Kernel, Launch, Planner, Shader};
 use crate::ops::gemm::{Operands, Problem, Product};
 use crate::ops::groups::TileMap;
 use crate::ops::routing::Sort;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 pub(super) struct Rows {
     pub shape: Shape,
@@ -33,6 +33,12 @@ impl Rows {
 
     pub fn shader(&self, name: &'static str, path: &'static str) -> Shader {
         Shader::new(name, path).with("choices", self.shape.choices)
+    }
+
+    /// For a kernel that writes `partial`, which in the dense block is the output itself.
+    pub fn partial_shader(&self, planner: &Planner, name: &'static str, path: &'static str) -> Shader {
+        let is_wide = self.sort.is_some() && partial_dtype(planner.dtype()) == DType::F32;
+        self.shader(name, path).with("wide_partial", is_wide)
     }
 
     /// The name of a kernel's tuning class.
