@@ -89,6 +89,18 @@ impl DType {
         }
     }
 
+    /// The infinities and NaNs among little-endian elements.
+    pub(crate) fn count_non_finite(self, bytes: &[u8]) -> usize {
+        // The exponent lies in an element's last two bytes.
+        let exponent = match self {
+            DType::F32 | DType::Bf16 => 0x7f80,
+            DType::F16 => 0x7c00,
+            DType::I32 => return 0,
+        };
+        let tops = bytes.chunks_exact(self.size()).filter_map(<[u8]>::last_chunk);
+        tops.filter(|&&top| u16::from_le_bytes(top) & exponent == exponent).count()
+    }
+
     /// Rounds `values` and encodes them, little-endian.
     pub(crate) fn encode(self, values: &[f64], bytes: &mut [u8]) {
         for (value, element) in values.iter().zip(bytes.chunks_exact_mut(self.size())) {
@@ -117,9 +129,14 @@ impl fmt::Display for DType {
 impl FromStr for DType {
     type Err = Error;
 
-    /// Parses the name of a float type.
+    /// Parses the name of a float type, also as NumPy, PyTorch and vLLM spell it.
     fn from_str(name: &str) -> crate::Result<Self> {
-        crate::error::parse_choice("type", name, &Self::FLOATS)
+        match name.to_ascii_lowercase().trim_start_matches("torch.") {
+            "f32" | "fp32" | "float32" | "float" => Ok(DType::F32),
+            "f16" | "fp16" | "float16" | "half" => Ok(DType::F16),
+            "bf16" | "bfloat16" => Ok(DType::Bf16),
+            _ => crate::error::parse_choice("type", name, &Self::FLOATS),
+        }
     }
 }
 
@@ -135,5 +152,15 @@ mod tests {
         assert_eq!(DType::F16.round(65519.9), 65504.0);
         assert_eq!(DType::F16.round(-65520.0), f64::NEG_INFINITY);
         assert_eq!(DType::F16.round(1.5 * 2f64.powi(-24)), 2f64.powi(-23));
+    }
+
+    #[test]
+    fn infinities_and_nans_are_counted_in_each_type() {
+        for dtype in DType::FLOATS {
+            let values = [0.0, 65000.0, f64::INFINITY, -1.0, f64::NEG_INFINITY, f64::NAN];
+            let mut bytes = vec![0; values.len() * dtype.size()];
+            dtype.encode(&values, &mut bytes);
+            assert_eq!(dtype.count_non_finite(&bytes), 3);
+        }
     }
 }

@@ -17,6 +17,8 @@
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
+// These macros panic when the stream is closed.
+#![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 // The command uses internals that the library alone does not.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
@@ -47,6 +49,8 @@ pub mod cli;
 mod devices;
 #[cfg(feature = "cli")]
 mod files;
+#[cfg(feature = "cli")]
+mod messages;
 #[cfg(feature = "cli")]
 mod report;
 #[cfg(feature = "cli")]

@@ -3,9 +3,11 @@
 use rayon::prelude::*;
 use std::collections::HashMap;
 
+use super::footprint::check_fit;
 use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
+use crate::messages::say;
 use crate::reference::Failure;
 use crate::{Context, Error, Result};
 
@@ -25,7 +27,8 @@ impl Coverage {
     /// Also compiles every kernel, on all cores. What fails here fails again in its case, which reports it.
     pub fn plan(context: &Context, cases: &[&Selected], seed: u32) -> Self {
         let plan = |context: &Context, selected: &Selected, variant| {
-            (selected.suite.case)(&selected.dimensions, seed).ok()?.plan(context, variant).ok().flatten()
+            let case = (selected.suite.case)(&selected.dimensions, seed).ok()?;
+            check_fit(&*case, variant, context).and_then(|()| case.plan(context, variant)).ok().flatten()
         };
         let mut owners = HashMap::new();
         let (mut wanted, mut plans) = (Vec::new(), Vec::new());
@@ -71,7 +74,7 @@ impl Coverage {
             let title = format!("{class}: {choice}");
             match prepare(&context.with_choice(class, choice), variant) {
                 // With this tiling the case would be refused, not wrong.
-                Err(Error::Unsupported(reason)) => eprintln!("note: skipped {title}: {reason}"),
+                Err(Error::Unsupported(reason)) => say!("note: skipped {title}: {reason}"),
                 trial => {
                     gate::pass(context, &trial?)
                         .map_err(|failure| failure.within(format!("with {title}")))?;

@@ -1,6 +1,7 @@
 //! Checks and times the operators.
 
 mod coverage;
+pub mod footprint;
 mod gate;
 mod peaks;
 pub mod results;

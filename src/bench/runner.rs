@@ -1,15 +1,18 @@
 //! Runs cases through the gate and the sampler, and keeps the rows.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::time::Instant;
 
 use super::coverage::Coverage;
+use super::footprint::check_fit;
 use super::results::{Device, Mode, Results, Row, Status};
 use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
 use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
 use super::{gate, peaks, progress_bar};
 use crate::gpu::describe_driver;
+use crate::messages::say;
 use crate::reference::Failure;
 use crate::{Context, Error, Plan, Result};
 
@@ -38,13 +41,11 @@ impl Runner<'_> {
     /// Runs the cases on one device. A timed run stops at the first wrong result.
     pub fn run(&mut self, context: &Context, cases: &[Selected]) -> Result<(), Failure> {
         let mut device = describe_device(context);
-        let mut sampler = self.timed.map(|timed| Sampler::new(context, timed.sampling)).transpose()?;
+        let timed = self.timed.filter(|_| cases.iter().any(|selected| self.may_fit(context, selected)));
+        let mut sampler = timed.map(|timed| Sampler::new(context, timed.sampling)).transpose()?;
         if let Some(sampler) = &mut sampler {
             if !context.capabilities().timestamps {
-                eprintln!(
-                    "note: {} has no timestamp queries, so every time is by the wall clock",
-                    device.name
-                );
+                say!("note: {} has no timestamp queries, so every time is by the wall clock", device.name);
             }
             peaks::measure(context, sampler, &mut device)?;
         }
@@ -63,14 +64,14 @@ impl Runner<'_> {
             progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
             let mut rows: Vec<Row> =
-                selected.variants.iter().map(|variant| self.row(selected, &*case, variant)).collect();
-            let prepare = case.load(context);
-            let trials = gate_variants(context, &prepare, &mut rows);
+                selected.variants.iter().map(|variant| self.row(selected, variant)).collect();
+            let loaded = OnceCell::new();
+            let trials = gate_variants(context, &*case, &loaded, &mut rows);
             let any_wrong = |rows: &[Row]| rows.iter().any(|row| row.status == Status::Wrong);
             if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, any_wrong(&rows)) {
                 time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows);
             }
-            if let Ok(prepare) = &prepare {
+            if let Some(Ok(prepare)) = loaded.get() {
                 gate_again(context, selected, coverage, prepare, &trials, &mut rows);
             }
             let wrong = any_wrong(&rows);
@@ -84,7 +85,7 @@ impl Runner<'_> {
                 break;
             }
             // wgpu frees a case's memory at the next poll, which also finds a lost device.
-            drop((trials, prepare));
+            drop((trials, loaded));
             context.wait()?;
             progress.inc(1);
         }
@@ -102,19 +103,20 @@ impl Runner<'_> {
             progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
             let last_variant = selected.suite.variants.last().copied().unwrap_or_default();
-            let mut row = Row { variant: "reference".into(), ..self.row(selected, &*case, last_variant) };
+            let mut row = self.row(selected, "reference");
             let round = |_| Ok(vec![Some(wall_ms(|| case.run_reference())?)]);
-            match sample_in_turn(1, Mode::Wall, sampling, Patience::CPU, round) {
-                Ok(mut timings) => row.timing = timings.pop(),
+            let sample = |()| sample_in_turn(1, Mode::Wall, sampling, Patience::CPU, round);
+            match case.footprint(last_variant).check_on_host().and_then(sample) {
+                Ok(mut timings) => {
+                    row.timing = timings.pop();
+                    describe_work(&*case, last_variant, &mut row);
+                }
                 Err(error) => record_failure(&mut row, error.into()),
             }
             self.results.rows.push(row);
             for variant in &selected.variants {
-                let row = Row {
-                    status: Status::Skipped,
-                    reason: Some(why.into()),
-                    ..self.row(selected, &*case, variant)
-                };
+                let row =
+                    Row { status: Status::Skipped, reason: Some(why.into()), ..self.row(selected, variant) };
                 self.results.rows.push(row);
             }
             (self.save)(&self.results)?;
@@ -124,27 +126,41 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn row(&self, selected: &Selected, case: &dyn Case, variant: &str) -> Row {
-        let work = case.work(variant);
+    fn may_fit(&self, context: &Context, selected: &Selected) -> bool {
+        let case = (selected.suite.case)(&selected.dimensions, self.results.seed);
+        case.is_ok_and(|case| {
+            selected.variants.iter().any(|variant| check_fit(&*case, variant, context).is_ok())
+        })
+    }
+
+    fn row(&self, selected: &Selected, variant: &str) -> Row {
         Row {
             device: self.results.devices.len() - 1,
             suite: selected.suite.name.into(),
             case: selected.dimensions.0.clone(),
             variant: variant.into(),
-            flops: work.flops,
-            bytes: work.bytes,
-            facts: case.facts().into_iter().map(|(name, value)| (name.into(), value)).collect(),
             ..Row::default()
         }
     }
 }
 
 /// Builds and checks each row's variant. Gives those that passed, with their rows' places.
-fn gate_variants(context: &Context, prepare: &Result<Prepare>, rows: &mut [Row]) -> Vec<(usize, Trial)> {
-    let gate_one = |row: &mut Row| -> Result<Trial, Failure> {
+/// The case is loaded for the first variant that fits.
+fn gate_variants(
+    context: &Context,
+    case: &dyn Case,
+    loaded: &OnceCell<Result<Prepare>>,
+    rows: &mut [Row],
+) -> Vec<(usize, Trial)> {
+    // Loading takes memory that the later variants' footprints count too.
+    let fits: Vec<_> = rows.iter().map(|row| check_fit(case, &row.variant, context)).collect();
+    let gate_one = |index: usize, row: &mut Row| -> Result<Trial, Failure> {
+        fits[index].clone()?;
+        let prepare = loaded.get_or_init(|| case.load(context));
         let started = Instant::now();
         let trial = prepare.as_ref().map_err(Error::clone)?(context, &row.variant)?;
         row.compile_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+        describe_work(case, &row.variant.clone(), row);
         if let Some(plan) = &trial.plan {
             describe_plan(plan, row);
         }
@@ -153,7 +169,7 @@ fn gate_variants(context: &Context, prepare: &Result<Prepare>, rows: &mut [Row])
         row.gate_ms = Some(started.elapsed().as_secs_f64() * 1e3);
         Ok(trial)
     };
-    let gated = rows.iter_mut().enumerate().filter_map(|(index, row)| match gate_one(row) {
+    let gated = rows.iter_mut().enumerate().filter_map(|(index, row)| match gate_one(index, row) {
         Ok(trial) => Some((index, trial)),
         Err(failure) => {
             record_failure(row, failure);
@@ -222,6 +238,12 @@ fn note_tilings(checked: Vec<String>, row: &mut Row) {
         row.facts.insert("other tilings checked".into(), checked.len().to_string());
     }
     row.other_tilings = checked;
+}
+
+fn describe_work(case: &dyn Case, variant: &str, row: &mut Row) {
+    let work = case.work(variant);
+    (row.flops, row.bytes) = (work.flops, work.bytes);
+    row.facts.extend(case.facts().into_iter().map(|(name, value)| (name.into(), value)));
 }
 
 fn describe_plan(plan: &Plan, row: &mut Row) {

@@ -1,10 +1,15 @@
 //! Turns suite names, dimension flags and filters into a list of cases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::suite::{Dimensions, Preset, Suite};
 use crate::lists::distinct;
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
+
+/// Two hundred times the largest suite.
+const MOST_CASES: usize = 50_000;
+/// A name that is less like the user's than this is no help.
+const LEAST_LIKENESS: f64 = 0.7;
 
 /// What the user asked for; an empty list means everything.
 #[derive(Clone, Debug, Default)]
@@ -28,12 +33,12 @@ impl Request {
         let suites = self.suites(known)?;
         self.check_names(&suites, preset)?;
         let mut selected = Vec::new();
-        let mut terms = Vec::new();
+        let mut terms = BTreeSet::new();
         for suite in suites {
             let wanted =
                 |variant: &&str| self.variants.is_empty() || self.variants.iter().any(|name| name == variant);
             let variants: Vec<_> = suite.variants.iter().copied().filter(wanted).collect();
-            for dimensions in self.cases_of(suite, preset).into_iter().filter(|_| !variants.is_empty()) {
+            for dimensions in self.cases_of(suite, preset)?.into_iter().filter(|_| !variants.is_empty()) {
                 terms.extend(dimensions.to_string().split(' ').map(String::from));
                 if self.cases.is_empty() || self.cases.iter().any(|filter| matches(filter, &dimensions)) {
                     (suite.case)(&dimensions, seed)
@@ -44,9 +49,7 @@ impl Request {
         }
         match self.cases.first() {
             Some(filter) if selected.is_empty() => {
-                let stray = split_terms(filter)
-                    .find(|term| !terms.iter().any(|known| known == term))
-                    .unwrap_or(filter);
+                let stray = split_terms(filter).find(|term| !terms.contains(*term)).unwrap_or(filter);
                 let hint = suggestion(stray, terms.iter().map(String::as_str));
                 Err(Error::invalid(format!(
                     "no case of the {preset} preset matches `{filter}`{hint} `--list` shows the cases"
@@ -58,7 +61,10 @@ impl Request {
 
     fn suites(&self, known: &'static [Suite]) -> Result<Vec<&'static Suite>> {
         let names: Vec<&str> = known.iter().map(|suite| suite.name).collect();
-        self.suites.iter().try_for_each(|name| require_known("suite", name, &names))?;
+        for name in self.suites.iter().filter(|name| !names.contains(&name.as_str())) {
+            redirect_operator(name, known)?;
+            require_known("suite", name, &names)?;
+        }
         Ok(known
             .iter()
             .filter(|suite| self.suites.is_empty() || self.suites.iter().any(|name| name == suite.name))
@@ -75,15 +81,25 @@ impl Request {
             .try_for_each(|name| require_known("dimension for these suites", name, &dimensions))
     }
 
-    fn cases_of(&self, suite: &Suite, preset: Preset) -> Vec<Dimensions> {
+    fn cases_of(&self, suite: &Suite, preset: Preset) -> Result<Vec<Dimensions>> {
+        let mut dimensions = (suite.dimensions)(preset);
+        for dimension in &mut dimensions {
+            let (given, mut seen) = (self.dimensions.get(dimension.name), HashSet::new());
+            let values = given.unwrap_or(&dimension.values).iter().map(|value| usual_spelling(value));
+            dimension.values = values.filter(|value| seen.insert(value.clone())).collect();
+        }
+        dimensions.retain(|dimension| !dimension.values.is_empty());
+        let count: f64 = dimensions.iter().map(|dimension| dimension.values.len() as f64).product();
+        if count > MOST_CASES as f64 {
+            return Err(Error::invalid(format!(
+                "these flags make {count} cases of {}, and a run takes at most {MOST_CASES}; give fewer values",
+                suite.name
+            )));
+        }
         let mut cases = vec![Dimensions::default()];
-        for dimension in (suite.dimensions)(preset) {
-            let values = distinct(self.dimensions.get(dimension.name).unwrap_or(&dimension.values));
-            if values.is_empty() {
-                continue;
-            }
+        for dimension in dimensions {
             let extended = cases.iter().flat_map(|case| {
-                values.iter().map(|&value| {
+                dimension.values.iter().map(|value| {
                     let mut case = case.clone();
                     case.0.insert(dimension.name.into(), value.clone());
                     case
@@ -91,8 +107,31 @@ impl Request {
             });
             cases = extended.collect();
         }
-        cases
+        Ok(cases)
     }
+}
+
+/// Rows pair by their values as text, so `fp16` must become `f16`.
+fn usual_spelling(value: &str) -> String {
+    value.parse::<DType>().map_or_else(|_| value.to_owned(), |dtype| dtype.to_string())
+}
+
+/// Fails with the right command if `name` is more like an operator of `run` than like a suite.
+fn redirect_operator(name: &str, suites: &[Suite]) -> Result<()> {
+    let operators =
+        || suites.iter().flat_map(|suite| suite.operators.iter().map(move |entry| (suite.name, entry)));
+    let names = operators().map(|(_, (operator, _))| *operator).chain(suites.iter().map(|suite| suite.name));
+    let nearest = nearest(name, names);
+    operators().find(|(_, (operator, _))| Some(*operator) == nearest).map_or(
+        Ok(()),
+        |(suite, (operator, flags))| {
+            let arguments = format!("{suite} {flags}");
+            Err(Error::invalid(format!(
+                "`{name}` is not a suite; for the operator {operator}, use `{}`",
+                arguments.trim_end()
+            )))
+        },
+    )
 }
 
 fn split_terms(filter: &str) -> impl Iterator<Item = &str> {
@@ -102,8 +141,8 @@ fn split_terms(filter: &str) -> impl Iterator<Item = &str> {
 /// A term is `name=value`, or a value alone.
 fn matches(filter: &str, case: &Dimensions) -> bool {
     split_terms(filter).all(|term| match term.split_once('=') {
-        Some((name, value)) => case.0.get(name).is_some_and(|actual| actual == value),
-        None => case.0.values().any(|value| value == term),
+        Some((name, value)) => case.0.get(name).is_some_and(|actual| *actual == usual_spelling(value)),
+        None => case.0.values().any(|value| *value == usual_spelling(term)),
     })
 }
 
@@ -116,14 +155,17 @@ fn require_known(what: &str, name: &str, known: &[&str]) -> Result<()> {
     Err(Error::invalid(format!("`{name}` is not a {what}{hint} The choices are {}", listed.join(", "))))
 }
 
-/// Ends a sentence, with the nearest of `known` if there is one.
+/// Ends a sentence, with the nearest of `known` if one is near.
 fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    nearest(name, known).map_or(".".into(), |nearest| format!("; did you mean `{nearest}`?"))
+}
+
+fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let likeness = |candidate: &&str| {
         let value = candidate.split_once('=').map_or(*candidate, |(_, value)| value);
         strsim::jaro_winkler(name, candidate).max(strsim::jaro_winkler(name, value))
     };
-    match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) => format!("; did you mean `{nearest}`?"),
-        None => ".".into(),
-    }
+    known
+        .filter(|candidate| likeness(candidate) >= LEAST_LIKENESS)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use super::footprint::Footprint;
 use super::results::Mode;
 use crate::error::named_choices;
 use crate::gpu::Call;
@@ -22,11 +23,13 @@ named_choices!(Preset, "preset", { Check => "check", Quick => "quick", Full => "
 
 pub struct Suite {
     pub name: &'static str,
+    /// The operators of `run` that it times under another name, each with the flags that select it.
+    pub operators: &'static [(&'static str, &'static str)],
     pub mode: Mode,
     pub variants: &'static [&'static str],
     /// The cases are every combination of these. Each preset lists the same names.
     pub dimensions: fn(Preset) -> Vec<Dimension>,
-    /// Validates a case and describes its inputs, without touching a GPU.
+    /// Validates a case and describes its inputs. It touches no GPU, and is quick at any size.
     pub case: fn(&Dimensions, seed: u32) -> Result<Box<dyn Case>>,
 }
 
@@ -91,6 +94,9 @@ pub struct Work {
 pub type Prepare = Box<dyn Fn(&Context, &str) -> Result<Trial> + Send + Sync>;
 
 pub trait Case {
+    /// Quick at any size. The other methods may be called only once it is known to fit.
+    fn footprint(&self, variant: &str) -> Footprint;
+
     fn work(&self, variant: &str) -> Work;
 
     /// Figures worth printing with the case, such as its group sizes.

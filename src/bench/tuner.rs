@@ -3,12 +3,14 @@
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashSet};
 
+use super::footprint::check_fit;
 use super::results::Mode;
 use super::sampler::{Sampler, Sampling};
 use super::selection::Selected;
 use super::suite::{Job, Prepare, Trial};
 use super::{gate, progress_bar};
 use crate::gpu::Decision;
+use crate::messages::say;
 use crate::reference::Failure;
 use crate::{Context, Error, Result};
 
@@ -80,7 +82,7 @@ impl Tuner {
             progress.set_message(title.clone());
             match self.tune_case(selected, seed) {
                 Err(error @ (Error::OutOfMemory(_) | Error::Unsupported(_))) => {
-                    eprintln!("note: skipped {title}: {error}")
+                    say!("note: skipped {title}: {error}")
                 }
                 other => other?,
             }
@@ -93,12 +95,16 @@ impl Tuner {
     }
 
     fn tune_case(&mut self, selected: &Selected, seed: u32) -> Result<()> {
-        let prepare = (selected.suite.case)(&selected.dimensions, seed)?.load(&self.context)?;
+        let case = (selected.suite.case)(&selected.dimensions, seed)?;
+        let fits = |variant| check_fit(&*case, variant, &self.context);
+        selected.variants.last().copied().map_or(Ok(()), fits)?;
+        let prepare = case.load(&self.context)?;
         // The host's share of a wall time is the same for every candidate, and only adds noise.
         let mode = if selected.suite.mode == Mode::Cold { Mode::Cold } else { Mode::Hot };
         let mut tried = HashSet::new();
         // The last variant is the one that users run, so a class that variants share is judged on it.
         for variant in selected.variants.iter().rev() {
+            check_fit(&*case, variant, &self.context)?;
             let built_in = prepare(&self.context, variant)?;
             let wanted = |decision: &&Decision| {
                 let filters = &self.class_filters;
@@ -143,7 +149,7 @@ impl Tuner {
                     Ok(trial) if self.passes(&trial, &title)? => passed.push((*name, trial)),
                     Ok(_) => {}
                     Err(error @ Error::DeviceLost(_)) => return Err(error),
-                    Err(error) => eprintln!("note: skipped {title}: {error}"),
+                    Err(error) => say!("note: skipped {title}: {error}"),
                 }
             }
             // The built-in choice runs in every batch, so drift between batches cancels.
@@ -174,7 +180,7 @@ impl Tuner {
         match gate::pass(&self.context, trial) {
             Ok(_) => Ok(true),
             Err(Failure::Wrong(element)) => {
-                eprintln!("wrong: {title}: {element}");
+                say!("wrong: {title}: {element}");
                 self.found_wrong = true;
                 Ok(false)
             }

@@ -9,7 +9,8 @@ use crate::bench::results::{FORMAT, Mode, Results, Status, VERSION};
 use crate::bench::runner::{Runner, Timed};
 use crate::bench::selection::Selected;
 use crate::bench::suite::{Preset, Suite};
-use crate::files::{check_writable, is_stream, write_bytes};
+use crate::files::{check_outputs, is_stream, write_bytes};
+use crate::messages::say;
 use crate::reference::Failure;
 use crate::report::{csv, markdown, store, table};
 use crate::{Context, Error, Result};
@@ -53,8 +54,8 @@ pub(super) fn check(
 ) -> Result<Outcome> {
     let preset = arguments.selection.preset.unwrap_or(Preset::Check);
     match arguments.selection.select(suites, preset) {
-        Ok(cases) if arguments.list => list(&cases),
-        Ok(cases) => arguments.execute(&arguments.open(device)?, &cases, preset, None),
+        Ok(cases) if arguments.list => device.check_named().and_then(|()| list(&cases)),
+        Ok(cases) => arguments.execute(device, &arguments.open(device)?, &cases, preset, None),
         Err(usage) => Ok(usage),
     }
 }
@@ -70,9 +71,10 @@ pub(super) fn bench(
             let preset = common.selection.timing_preset(&contexts);
             (contexts, preset)
         }
+        Err(error) if device.is_named() => return Err(error),
         Err(Error::NoAdapter(_)) if common.list => (Vec::new(), common.selection.timing_preset(&[])),
         Err(Error::NoAdapter(advice)) => {
-            eprintln!("note: {advice}\nnote: timing only the CPU references, at the quick sizes");
+            say!("note: {advice}\nnote: timing only the CPU references, at the quick sizes");
             (Vec::new(), Preset::Quick)
         }
         Err(error) => return Err(error),
@@ -80,7 +82,7 @@ pub(super) fn bench(
     let timed = Timed { mode: arguments.mode, sampling: arguments.sampling.sampling() };
     match common.selection.select(suites, preset) {
         Ok(cases) if common.list => list(&cases),
-        Ok(cases) => common.execute(&contexts, &cases, preset, Some(timed)),
+        Ok(cases) => common.execute(device, &contexts, &cases, preset, Some(timed)),
         Err(usage) => Ok(usage),
     }
 }
@@ -99,13 +101,13 @@ impl CheckArguments {
 
     fn execute(
         &self,
+        device: &DeviceOptions,
         contexts: &[Context],
         cases: &[Selected],
         preset: Preset,
         timed: Option<Timed>,
     ) -> Result<Outcome> {
-        let files = [&self.json, &self.csv, &self.markdown];
-        files.into_iter().flatten().try_for_each(|path| check_writable(path))?;
+        check_outputs(self.outputs().into_iter().flatten(), device.tuning_input())?;
         let results = Results {
             format: FORMAT.into(),
             version: VERSION,
@@ -138,11 +140,19 @@ impl CheckArguments {
         Ok(conclude(&runner, stop))
     }
 
+    fn outputs(&self) -> [&Option<PathBuf>; 3] {
+        [&self.json, &self.csv, &self.markdown]
+    }
+
+    /// One destination that fails does not keep the results from the others.
     fn publish(&self, results: &Results) -> Result<()> {
-        print_table(&table::render(results), &[&self.json, &self.csv, &self.markdown])?;
-        self.json.iter().try_for_each(|path| store::save(path, results))?;
-        self.csv.iter().try_for_each(|path| write_bytes(path, csv::render(results).as_bytes()))?;
-        self.markdown.iter().try_for_each(|path| write_bytes(path, markdown::render(results).as_bytes()))
+        let attempts = [
+            self.json.iter().try_for_each(|path| store::save(path, results)),
+            self.csv.iter().try_for_each(|path| write_bytes(path, csv::render(results).as_bytes())),
+            self.markdown.iter().try_for_each(|path| write_bytes(path, markdown::render(results).as_bytes())),
+            print_table(&table::render(results), &self.outputs()),
+        ];
+        attempts.into_iter().collect()
     }
 }
 
@@ -158,7 +168,7 @@ fn conclude(runner: &Runner, stop: Option<Failure>) -> Outcome {
     let counts = Status::ALL
         .iter()
         .map(|&status| format!("{} {status}", rows.iter().filter(|row| row.status == status).count()));
-    eprintln!("{}", counts.collect::<Vec<_>>().join(", "));
+    say!("{}", counts.collect::<Vec<_>>().join(", "));
     let stopped = match stop {
         Some(Failure::Wrong(element)) => {
             complain(&format!("a measurement of the device's peak is wrong: {element}"), Outcome::Wrong)
@@ -173,8 +183,13 @@ fn conclude(runner: &Runner, stop: Option<Failure>) -> Outcome {
             return complain(&format!("{} {case}, variant {}: {reason}", row.suite, row.variant), outcome);
         }
     }
-    if runner.timed.is_none() && stopped == Outcome::Done && !runner.has(Status::Ok) {
-        return complain(&"nothing was checked: every case was skipped", Outcome::Error);
+    if stopped == Outcome::Done && !runner.has(Status::Ok) {
+        let reason = rows.first().and_then(|row| row.reason.as_deref()).unwrap_or_default();
+        let cause = format!("every case was skipped, the first for this reason: {reason}");
+        if runner.timed.is_none() {
+            return complain(&format!("nothing was checked: {cause}"), Outcome::Error);
+        }
+        say!("warning: nothing was timed: {cause}");
     }
     stopped
 }
@@ -184,6 +199,7 @@ mod tests {
     use clap::Parser;
 
     use super::*;
+    use crate::bench::footprint::Footprint;
     use crate::bench::suite::{Case, Dimension, Prepare, Trial, Work};
     use crate::cli::{Arguments, Command};
     use crate::dense::{Config, Dense, Tensors};
@@ -195,6 +211,10 @@ mod tests {
     impl Case for Transposing {
         fn work(&self, _: &str) -> Work {
             Work::default()
+        }
+
+        fn footprint(&self, _: &str) -> Footprint {
+            Footprint::default()
         }
 
         fn run_reference(&self) -> Result<()> {
@@ -221,6 +241,7 @@ mod tests {
 
     const WRONG: &[Suite] = &[Suite {
         name: "wrong",
+        operators: &[],
         mode: Mode::Hot,
         variants: &["transposing"],
         dimensions: |_| vec![Dimension::new("size", &[1, 9, 10])],

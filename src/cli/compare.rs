@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::{Outcome, print_table};
 use crate::files::{self, printable};
+use crate::messages::say;
 use crate::report::compare::{Comparison, DEFAULT_THRESHOLD};
 use crate::report::store;
 use crate::{Error, Result};
@@ -39,15 +40,13 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let inputs = [&arguments.old, &arguments.new];
     let (old, new) = (store::load(inputs[0])?, store::load(inputs[1])?);
     let outputs = [&arguments.json, &arguments.markdown];
-    for output in outputs.into_iter().flatten() {
-        files::check_writable_apart(output, inputs)?;
-    }
+    files::check_outputs(outputs.into_iter().flatten(), inputs)?;
     let [old_name, new_name] = inputs.map(|path| path.display().to_string());
     let threshold = arguments.threshold / 100.0;
     let comparison = Comparison::new((&old_name, &old), (&new_name, &new), threshold);
     print_table(&comparison.to_table(), &outputs)?;
     for warning in &comparison.warnings {
-        eprintln!("warning: {}", printable(warning));
+        say!("warning: {}", printable(warning));
     }
     // Finding no regression among no rows must not pass for a success.
     if comparison.is_empty() {

@@ -4,7 +4,8 @@ use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 
 use crate::files::printable;
-use crate::gpu::{describe_driver, list_adapters};
+use crate::gpu::{choose_adapter, describe_driver, list_adapters};
+use crate::messages::say;
 use crate::{Context, ContextOptions, Error, Result, Tier};
 
 #[derive(Args)]
@@ -16,7 +17,7 @@ pub struct DeviceOptions {
     /// The graphics API
     #[arg(long, global = true, default_value = "auto")]
     backend: Backend,
-    /// `matrix` requires cooperative matrices; `portable` keeps to standard WGSL
+    /// `matrix` requires cooperative matrices; `subgroup` uses subgroups without them; `portable` keeps to standard WGSL
     #[arg(long, global = true, default_value = "auto")]
     tier: TierChoice,
     /// The tuning file [default: wgsparse/tuning.json in the user's cache, if it exists]
@@ -41,6 +42,7 @@ enum Backend {
 enum TierChoice {
     Auto,
     Matrix,
+    Subgroup,
     Portable,
 }
 
@@ -55,10 +57,24 @@ impl DeviceOptions {
         }
     }
 
+    /// Whether a back end or an adapter was asked for by name, so that nothing else may stand in.
+    pub fn is_named(&self) -> bool {
+        self.adapter.is_some() || !matches!(self.backend, Backend::Auto)
+    }
+
+    /// Fails if what was asked for by name is absent.
+    pub fn check_named(&self) -> Result<()> {
+        match self.is_named() {
+            true => choose_adapter(self.backends(), self.adapter.as_deref()).map(drop),
+            false => Ok(()),
+        }
+    }
+
     fn context_options(&self) -> ContextOptions {
         let tier = match self.tier {
             TierChoice::Auto => None,
             TierChoice::Matrix => Some(Tier::Matrix),
+            TierChoice::Subgroup => Some(Tier::Subgroup),
             TierChoice::Portable => Some(Tier::Portable),
         };
         ContextOptions {
@@ -87,7 +103,7 @@ impl DeviceOptions {
                     announce(&context);
                     contexts.push(self.tuned(context));
                 }
-                Err(error) => eprintln!("note: skipping an adapter: {error}"),
+                Err(error) => say!("note: skipping an adapter: {error}"),
             }
         }
         if contexts.is_empty() {
@@ -107,18 +123,22 @@ impl DeviceOptions {
         path.ok_or_else(|| Error::invalid("there is no cache directory; name a file with --tuning"))
     }
 
+    /// The file that [`DeviceOptions::open`] reads.
+    pub fn tuning_input(&self) -> Option<PathBuf> {
+        self.tuning_path().ok().filter(|path| !self.no_tuning && (self.tuning.is_some() || path.exists()))
+    }
+
     fn tuned(&self, context: Context) -> Context {
-        let wanted = |path: &PathBuf| !self.no_tuning && (self.tuning.is_some() || path.exists());
-        let Some(path) = self.tuning_path().ok().filter(wanted) else {
+        let Some(path) = self.tuning_input() else {
             return context;
         };
         match context.with_tuning(&path) {
             Ok(tuned) => {
-                eprintln!("note: using the tuning in {}", path.display());
+                say!("note: using the tuning in {}", path.display());
                 tuned
             }
             Err(error) => {
-                eprintln!("note: ignoring {error}; using the built-in rules");
+                say!("note: ignoring {error}; using the built-in rules");
                 context
             }
         }
@@ -128,8 +148,8 @@ impl DeviceOptions {
 fn announce(context: &Context) {
     let info = context.adapter_info();
     let (name, driver) = (printable(&info.name), printable(&describe_driver(info)));
-    eprintln!("adapter: {name} ({driver}, {}), up to the {} tier", info.backend, context.tier());
+    say!("adapter: {name} ({driver}, {}), up to the {} tier", info.backend, context.tier());
     if context.capabilities().software {
-        eprintln!("note: this is a software adapter; the shaders run on the CPU");
+        say!("note: this is a software adapter; the shaders run on the CPU");
     }
 }

@@ -3,8 +3,9 @@
 use super::{DeviceOptions, Outcome, print};
 use crate::{Result, devices};
 
-/// Finding no adapter is an answer, not an error.
+/// Finding no adapter is an answer, not an error, unless one was asked for by name.
 pub(super) fn run(device: &DeviceOptions) -> Result<Outcome> {
     print(&devices::report(device.backends()))?;
+    device.check_named()?;
     Ok(Outcome::Done)
 }

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use crate::Result;
 use crate::bench::suites::SUITES;
+use crate::messages::say;
 use device_options::DeviceOptions;
 
 /// Checks, times and runs sparse operators as WGSL compute shaders.
@@ -87,13 +88,13 @@ fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
 }
 
 fn complain(error: &impl std::fmt::Display, outcome: Outcome) -> Outcome {
-    eprintln!("error: {error}");
+    say!("error: {error}");
     outcome
 }
 
 /// Prints a table, unless one of the `files` to be written is stdout too.
 fn print_table(table: &str, files: &[&Option<PathBuf>]) -> Result<()> {
-    let is_taken = files.iter().copied().flatten().any(|path| path.ends_with("dev/stdout"));
+    let is_taken = files.iter().copied().flatten().any(|path| crate::files::is_stdout(path));
     if is_taken { Ok(()) } else { print(table) }
 }
 

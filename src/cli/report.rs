@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use super::Outcome;
 use crate::bench::results::Results;
+use crate::messages::say;
 use crate::report::page::Page;
 use crate::report::{csv, markdown, store};
-use crate::{Error, Result, files};
+use crate::{Result, files};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("outputs").required(true).multiple(true)))]
@@ -32,24 +33,22 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Outcome> {
     let load = |path: &PathBuf| Ok((path.display().to_string(), store::load(path)?));
     let loaded: Vec<(String, Results)> = arguments.results.iter().map(load).collect::<Result<_>>()?;
-    for output in [&arguments.html, &arguments.csv, &arguments.markdown].into_iter().flatten() {
-        files::check_writable_apart(output, &arguments.results)?;
-    }
     for (name, results) in &loaded {
         if results.rows.is_empty() {
-            eprintln!("warning: {name} holds no rows");
+            say!("warning: {name} holds no rows");
         } else if !results.complete {
-            eprintln!("warning: {name} is of a run that did not finish");
+            say!("warning: {name} is of a run that did not finish");
         }
     }
     let page = Page::new(&loaded)?;
+    let mut plots = Vec::new();
     if let Some(directory) = &arguments.svg {
-        std::fs::create_dir_all(directory)
-            .map_err(|error| Error::file(directory, format!("cannot make the directory: {error}")))?;
-        for (name, svg) in page.svg_files() {
-            files::write_bytes(&directory.join(name), svg.as_bytes())?;
-        }
+        files::make_directory(directory)?;
+        plots.extend(page.svg_files().map(|(name, svg)| (directory.join(name), svg)));
     }
+    let outputs = [&arguments.html, &arguments.csv, &arguments.markdown].into_iter().flatten();
+    files::check_outputs(outputs.chain(plots.iter().map(|(path, _)| path)), &arguments.results)?;
+    plots.iter().try_for_each(|(path, svg)| files::write_bytes(path, svg.as_bytes()))?;
     if let Some(path) = &arguments.html {
         files::write_bytes(path, page.to_html()?.as_bytes())?;
     }

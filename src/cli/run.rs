@@ -4,7 +4,8 @@ use clap::Args;
 use std::path::PathBuf;
 
 use super::{DeviceOptions, Outcome, complain};
-use crate::files::{Inputs, check_output, write_tensors};
+use crate::files::{Inputs, check_format, check_outputs, write_tensors};
+use crate::messages::say;
 use crate::run::Operator;
 use crate::{DType, Error, Result};
 
@@ -37,9 +38,12 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
         let names = operation.input_names().join(", ");
         return Ok(complain(&format!("`run` needs --input; this operator takes {names}"), Outcome::Usage));
     }
-    check_output(output, arguments.dtype.unwrap_or(DType::F32))?;
     let inputs = Inputs::open(&arguments.input, arguments.dtype)?;
     inputs.check_names(operation.input_names())?;
+    check_outputs([output], inputs.paths().chain(device.tuning_input().as_deref()))?;
+    let names = operation.input_names().iter().copied();
+    let dtype = inputs.float_type(names.filter(|name| !operation.f32_input_names().contains(name)))?;
+    check_format(output, dtype.unwrap_or(DType::F32))?;
 
     let context = (!arguments.reference).then(|| device.open()).transpose().map_err(|error| match error {
         Error::NoAdapter(advice) => {
@@ -50,12 +54,18 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     let outputs = operation.run(&inputs, context.as_ref())?;
     write_tensors(output, &outputs.tensors)?;
 
-    outputs.plan.iter().flat_map(|plan| &plan.notes).for_each(|note| eprintln!("note: {note}"));
+    if let Some(overflow) =
+        outputs.describe_non_finite().filter(|_| inputs.are_finite(operation.input_names()))
+    {
+        let remedy = if dtype == Some(DType::F16) { "; --dtype bf16 or f32 has a wider range" } else { "" };
+        say!("note: overflow: the inputs are finite, but {overflow} are infinite or NaN{remedy}");
+    }
+    outputs.plan.iter().flat_map(|plan| &plan.notes).for_each(|note| say!("note: {note}"));
     let source = outputs.plan.map_or("the CPU reference".into(), |plan| format!("the {} tier", plan.tier));
     let tensors = outputs
         .tensors
         .iter()
         .map(|(name, tensor)| format!("{name} {} {:?}", tensor.dtype(), tensor.shape()));
-    eprintln!("wrote {} to {}, from {source}", tensors.collect::<Vec<_>>().join(", "), output.display());
+    say!("wrote {} to {}, from {source}", tensors.collect::<Vec<_>>().join(", "), output.display());
     Ok(Outcome::Done)
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::suite_options::SuiteOptions;
 use super::{DeviceOptions, Outcome, complain, print};
 use crate::bench::suites::SUITES;
-use crate::files::write_bytes;
+use crate::files::{check_outputs, make_directory, write_bytes};
+use crate::messages::say;
 use crate::{Error, KernelPlan, Result, random};
 
 #[derive(Args)]
@@ -26,25 +27,28 @@ pub(super) fn run(Arguments { selection, output }: &Arguments, device: &DeviceOp
         Ok(cases) => cases,
         Err(usage) => return Ok(usage),
     };
-    std::fs::create_dir_all(output)
-        .map_err(|error| Error::file(output, format!("cannot make the directory: {error}")))?;
+    make_directory(output)?;
 
     let (mut written, mut skipped_any) = (HashSet::new(), false);
     for selected in &cases {
         let case = (selected.suite.case)(&selected.dimensions, selection.seed)?;
         for variant in &selected.variants {
             let title = format!("{} {}, variant {variant}", selected.suite.name, selected.dimensions);
-            let plan = match case.plan(&context, variant) {
-                Err(error @ Error::Unsupported(_)) => {
-                    eprintln!("note: skipped {title}: {error}");
-                    skipped_any = true;
-                    continue;
-                }
-                other => other?,
-            };
+            let plan =
+                match case.footprint(variant).check_planning().and_then(|()| case.plan(&context, variant)) {
+                    Err(error @ (Error::Unsupported(_) | Error::OutOfMemory(_))) => {
+                        say!("note: skipped {title}: {error}");
+                        skipped_any = true;
+                        continue;
+                    }
+                    other => other?,
+                };
             for kernel in plan.iter().flat_map(|plan| &plan.kernels) {
                 if written.insert(Arc::clone(&kernel.source)) {
-                    print(&format!("{}: {kernel}, first in {title}\n", write_kernel(output, kernel)?))?;
+                    print(&format!(
+                        "{}: {kernel}, first in {title}\n",
+                        write_kernel(output, kernel, device)?
+                    ))?;
                 }
             }
         }
@@ -52,16 +56,17 @@ pub(super) fn run(Arguments { selection, output }: &Arguments, device: &DeviceOp
     if written.is_empty() && skipped_any {
         return Ok(complain(&"nothing was written: no case fits the device", Outcome::Error));
     }
-    eprintln!("wrote {} kernels to {}", written.len(), output.display());
+    say!("wrote {} kernels to {}", written.len(), output.display());
     Ok(Outcome::Done)
 }
 
 /// Gives the WGSL file's name: its template and a checksum, so that a kernel has the same name in every run.
-fn write_kernel(directory: &Path, kernel: &KernelPlan) -> Result<String> {
+fn write_kernel(directory: &Path, kernel: &KernelPlan, device: &DeviceOptions) -> Result<String> {
     let checksum = kernel.wgsl().bytes().fold(0, |sum, byte| random::mix(sum ^ u32::from(byte)));
     let template = kernel.source.path.trim_end_matches(".wgsl").replace('/', "-");
     let name = format!("{template}-{checksum:08x}.wgsl");
     let path = directory.join(&name);
+    check_outputs([&path, &path.with_extension("spv")], device.tuning_input())?;
     write_bytes(&path, kernel.wgsl().as_bytes())?;
     if let Some(words) = kernel.spirv()? {
         write_bytes(&path.with_extension("spv"), bytemuck::cast_slice(&words))?;

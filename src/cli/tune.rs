@@ -5,12 +5,13 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print};
+use super::{DeviceOptions, Outcome, complain, print_table};
 use crate::bench::suites::SUITES;
 use crate::bench::tuner::Tuner;
-use crate::files::{check_writable, write_bytes};
+use crate::files::{check_writable, is_stream, make_directory, update_exclusively, write_bytes};
 use crate::gpu::TuningFile;
-use crate::{Error, Result};
+use crate::messages::say;
+use crate::{Context, Error, Result};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -37,45 +38,56 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
         Err(usage) => return Ok(usage),
     };
     let path = arguments.output.clone().map_or_else(|| device.tuning_path(), Ok)?;
-    let mut file = open_for_update(&path)?;
+    path.parent().into_iter().try_for_each(make_directory)?;
+    check_writable(&path)?;
 
     let mut tuner = Tuner::new(&context, arguments.sampling.sampling(), &arguments.classes)?;
-    let finished = tuner.tune(&cases, arguments.selection.seed, |tuner| {
-        for (class, standings) in &tuner.classes {
-            file.insert(&context, class, standings.winner().0);
-        }
-        let json = serde_json::to_vec_pretty(&file).map_err(|error| Error::file(&path, error))?;
-        if tuner.classes.is_empty() { Ok(()) } else { write_bytes(&path, &json) }
-    });
-    print(&summary(&tuner, arguments.verbose))?;
+    // A stream cannot be rewritten, so it gets only the final choices.
+    let is_rewritable = !is_stream(&path);
+    let save = |tuner: &Tuner| if is_rewritable { store(&path, &context, tuner) } else { Ok(()) };
+    let finished = tuner.tune(&cases, arguments.selection.seed, save);
+    if !is_rewritable {
+        store(&path, &context, &tuner)?;
+    }
+    print_table(&summary(&tuner, arguments.verbose), &[&Some(path.clone())])?;
     finished?;
     if !tuner.classes.is_empty() {
-        eprintln!("stored {} choices in {}", tuner.classes.len(), path.display());
+        say!("stored {} choices in {}", tuner.classes.len(), path.display());
     } else if !arguments.classes.is_empty() {
         return Ok(complain(
             &"no class of these cases matches --class; run without it to see them",
             Outcome::Usage,
         ));
     } else {
-        eprintln!("note: these cases have nothing to tune");
+        say!("note: these cases have nothing to tune");
     }
     Ok(if tuner.found_wrong { Outcome::Wrong } else { Outcome::Done })
 }
 
-/// The file's present contents. One that cannot be read is kept under another name, not overwritten.
-fn open_for_update(path: &Path) -> Result<TuningFile> {
-    if let Some(directory) = path.parent() {
-        std::fs::create_dir_all(directory).map_err(|error| Error::file(directory, error))?;
+/// Adds the winners to what the file holds now, which another run may have changed.
+fn store(path: &Path, context: &Context, tuner: &Tuner) -> Result<()> {
+    if tuner.classes.is_empty() {
+        return Ok(());
     }
-    check_writable(path)?;
-    if !path.is_file() {
+    update_exclusively(path, || {
+        let mut file = load_for_update(path)?;
+        for (class, standings) in &tuner.classes {
+            file.insert(context, class, standings.winner().0);
+        }
+        write_bytes(path, &serde_json::to_vec_pretty(&file).map_err(|error| Error::file(path, error))?)
+    })
+}
+
+/// A file that cannot be read is kept under another name, not overwritten.
+fn load_for_update(path: &Path) -> Result<TuningFile> {
+    if is_stream(path) || !path.exists() {
         return Ok(TuningFile::default());
     }
     TuningFile::load(path).or_else(|error| {
         let mut names = (1..).map(|number| path.with_added_extension(format!("old{number}")));
         let kept = names.find(|name| !name.exists()).unwrap_or_default();
         std::fs::copy(path, &kept).map_err(|error| Error::file(&kept, error))?;
-        eprintln!("note: ignoring {error}; it is kept as {}", kept.display());
+        say!("note: ignoring {error}; it is kept as {}", kept.display());
         Ok(TuningFile::default())
     })
 }

@@ -7,6 +7,8 @@ use crate::host_memory::zeroed_bytes;
 use crate::shape::rows_and_cols;
 use crate::{DType, Error, HostTensor, Result};
 
+const LONGEST_EMPTY_SIDE: usize = 1 << 22;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     /// f32, f16 or bf16.
@@ -17,6 +19,8 @@ pub enum Element {
         size: usize,
     },
     Bool,
+    /// Two bytes of no stated type: what NumPy stores for the bfloat16 of `ml_dtypes`.
+    Untyped,
 }
 
 impl Element {
@@ -26,6 +30,7 @@ impl Element {
             Element::F64 => 8,
             Element::Integer { size, .. } => size,
             Element::Bool => 1,
+            Element::Untyped => 2,
         }
     }
 }
@@ -39,6 +44,7 @@ impl fmt::Display for Element {
                 write!(f, "{}{}", if signed { 'i' } else { 'u' }, size * 8)
             }
             Element::Bool => f.write_str("bool"),
+            Element::Untyped => f.write_str("untyped 2-byte values"),
         }
     }
 }
@@ -106,6 +112,10 @@ impl Array {
                     }
                 })
             }
+            Element::Untyped => Err(Error::tensor(
+                name,
+                "it holds untyped 2-byte values; if they are the bfloat16 of ml_dtypes, pass --dtype bf16",
+            )),
             _ => Err(self.wrong_type(name, "a float type")),
         }
     }
@@ -127,6 +137,29 @@ impl Array {
             Element::Float(_) | Element::F64 => self.elements().filter(overflows).count(),
             _ => 0,
         }
+    }
+
+    pub fn is_finite(&self) -> bool {
+        match self.element {
+            Element::Float(dtype) => dtype.count_non_finite(self.data()) == 0,
+            Element::F64 => {
+                self.data().as_chunks().0.iter().all(|&bytes| f64::from_le_bytes(bytes).is_finite())
+            }
+            _ => true,
+        }
+    }
+
+    /// A file's length bounds every other shape. Operators would still walk an empty one's rows or columns.
+    pub fn check_extent(&self, name: &str) -> Result<()> {
+        let Some((&cols, leading)) = self.shape.split_last().filter(|_| self.range.is_empty()) else {
+            return Ok(());
+        };
+        let rows = leading.iter().fold(1usize, |rows, &size| rows.saturating_mul(size.max(1)));
+        if rows.max(cols) > LONGEST_EMPTY_SIDE {
+            let limit = format!("an empty tensor has at most {LONGEST_EMPTY_SIDE} rows or columns");
+            return Err(Error::tensor(name, format!("the shape {:?} is too large; {limit}", self.shape)));
+        }
+        Ok(())
     }
 
     pub fn to_index(&self, name: &str) -> Result<HostTensor> {

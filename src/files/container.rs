@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{fs::File, sync::Arc};
 
-use super::array::Array;
+use super::array::{Array, Element};
 use super::numpy::{self, Npz};
 use super::printable;
 use super::safetensors::{self, Safetensors};
@@ -45,6 +45,14 @@ impl Container {
 
     pub fn has(&self, key: &str) -> bool {
         self.names.iter().any(|name| name == key)
+    }
+
+    /// A tensor's type, at no cost. Nothing if [`Container::read`] would fail.
+    pub fn element(&self, key: &str) -> Option<Element> {
+        match &self.contents {
+            Contents::Npz(file) => file.element(key),
+            _ => Some(self.read(key).ok()?.element),
+        }
     }
 
     /// An npy file gives its tensor for any key.

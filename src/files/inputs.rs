@@ -5,6 +5,7 @@ use std::path::Path;
 use super::array::{Array, Element};
 use super::container::Container;
 use super::printable;
+use crate::messages::say;
 use crate::{DType, Error, HostTensor, Result};
 
 /// A checkpoint holds hundreds of names; past this many, an error lists the nearest.
@@ -48,6 +49,38 @@ impl Inputs {
         Err(Error::tensor(unknown, problem))
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.named.iter().map(|named| &named.file).chain(&self.whole).map(|file| file.path.as_path())
+    }
+
+    /// The one type that the float tensors among `names` will have, without reading them.
+    pub fn float_type<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Option<DType>> {
+        if self.convert_to.is_some() {
+            return Ok(self.convert_to);
+        }
+        let float = |name| {
+            let (file, key) = self.locate(name).ok()??;
+            match file.element(key)? {
+                Element::Float(dtype) => Some((dtype, format!("`{name}` is {dtype}"))),
+                Element::F64 => Some((DType::F32, format!("`{name}` is float64"))),
+                _ => None,
+            }
+        };
+        let (dtypes, descriptions): (Vec<_>, Vec<_>) = names.filter_map(float).unzip();
+        if dtypes.iter().any(|dtype| *dtype != dtypes[0]) {
+            return Err(Error::invalid(format!(
+                "the float inputs differ in type: {}; convert them all with --dtype f32, f16 or bf16",
+                descriptions.join(", ")
+            )));
+        }
+        Ok(dtypes.first().copied())
+    }
+
+    /// Whether the tensors among `names` hold no infinity and no NaN, as their files store them.
+    pub fn are_finite(&self, names: &[&str]) -> bool {
+        names.iter().all(|name| self.find(name).ok().flatten().is_none_or(|array| array.is_finite()))
+    }
+
     pub fn float(&self, name: &str) -> Result<HostTensor> {
         self.required(name, self.optional_float(name)?)
     }
@@ -83,16 +116,29 @@ impl Inputs {
         let tensor = array.to_float(name, convert_to)?;
         let dtype = tensor.dtype();
         if array.element == Element::F64 {
-            eprintln!("note: tensor `{name}` is float64 and is read as {dtype}");
+            say!("note: tensor `{name}` is float64 and is read as {dtype}");
         }
         let overflows = array.overflows_in(dtype);
         if overflows > 0 {
-            eprintln!("note: tensor `{name}`: {overflows} values overflow {dtype} and are infinite");
+            say!("note: tensor `{name}`: {overflows} values overflow {dtype} and are infinite");
         }
         Ok(Some(tensor))
     }
 
     fn find(&self, name: &str) -> Result<Option<Array>> {
+        let Some((file, key)) = self.locate(name)? else {
+            return Ok(None);
+        };
+        let mut array = file.read(key)?;
+        array.check_extent(name)?;
+        if (array.element, self.convert_to) == (Element::Untyped, Some(DType::Bf16)) {
+            array.element = Element::Float(DType::Bf16);
+        }
+        Ok(Some(array))
+    }
+
+    /// The file and the key of a tensor.
+    fn locate<'a>(&'a self, name: &'a str) -> Result<Option<(&'a Container, &'a str)>> {
         let named = self.named.iter().filter(|named| named.name == name);
         let mut sources: Vec<_> = named.map(|named| (&named.file, &*named.key)).collect();
         let mut advice = "give it once".to_owned();
@@ -103,7 +149,7 @@ impl Inputs {
         }
         match sources[..] {
             [] => Ok(None),
-            [(file, key)] => file.read(key).map(Some),
+            [source] => Ok(Some(source)),
             [(first, _), (second, _), ..] => {
                 let (first, second) = (first.path.display(), second.path.display());
                 let problem = format!("it is given twice, by {first} and by {second}; {advice}");

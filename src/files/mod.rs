@@ -7,14 +7,18 @@ mod inputs;
 mod numpy;
 mod outputs;
 mod safetensors;
+mod target;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
 pub use atomic::{
-    check_writable, check_writable_apart, is_stream, write_atomically, write_bytes, write_json,
+    check_outputs, check_writable, make_directory, update_exclusively, write_atomically, write_bytes,
+    write_json,
 };
 pub use inputs::Inputs;
-pub use outputs::{check_output, write_tensors};
+pub use outputs::{check_format, write_tensors};
+pub use target::{is_stdout, is_stream};
 
 /// Text from a file or a driver on one line, with nothing that a terminal or XML would act on.
 pub fn printable(text: &str) -> String {

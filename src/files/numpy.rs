@@ -36,10 +36,11 @@ struct Header {
 impl Header {
     /// Reads the header of an npy stream of `total` bytes, and fails if its data cannot all follow.
     fn read(reader: &mut impl Read, total: u64) -> Result<Self, String> {
-        let raw = read_raw_header(reader).map_err(|error| match error.kind() {
+        let mut raw = read_raw_header(reader).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => "the file is cut short inside its header".to_owned(),
             _ => damaged("npy header", error),
         })?;
+        blank_long_suffixes(&mut raw);
         screen(&String::from_utf8_lossy(&raw))?;
         let header = NpyHeader::from_reader(&raw[..]).map_err(|e| damaged("npy header", e))?;
         let dtype = header.dtype();
@@ -55,10 +56,7 @@ impl Header {
             (TypeChar::Int, 1 | 2 | 4 | 8) => integer(true),
             (TypeChar::Uint, 1 | 2 | 4 | 8) => integer(false),
             (TypeChar::Bool, 1) => Element::Bool,
-            // What NumPy makes of the bfloat16 of `ml_dtypes`.
-            (TypeChar::RawData, 2) => {
-                return Err("it holds untyped 2-byte values; save bf16 as safetensors".into());
-            }
+            (TypeChar::RawData, 2) => Element::Untyped,
             _ => return Err(unsupported_type(dtype.descr())),
         };
         let shape = header.shape();
@@ -109,6 +107,16 @@ fn read_raw_header(reader: &mut impl Read) -> io::Result<Vec<u8>> {
     }
     extend(&mut raw, length)?;
     Ok(raw)
+}
+
+/// Python 2 wrote sizes as `2L`.
+fn blank_long_suffixes(raw: &mut [u8]) {
+    let text_start = if raw[6] == 1 { 10 } else { 12 };
+    for at in text_start + 1..raw.len() {
+        if raw[at] == b'L' && raw[at - 1].is_ascii_digit() {
+            raw[at] = b' ';
+        }
+    }
 }
 
 /// Refuses what npyz cannot take: it recurses on brackets, and multiplies sizes unchecked.
@@ -173,6 +181,13 @@ impl Npz {
 
     pub fn names(&self) -> Vec<String> {
         self.members.keys().cloned().collect()
+    }
+
+    /// Unpacks only the header.
+    pub fn element(&self, key: &str) -> Option<Element> {
+        let mut archive = self.archive.clone();
+        let mut member = archive.by_index(*self.members.get(key)?).ok()?;
+        Some(Header::read(&mut member, u64::MAX).ok()?.element)
     }
 
     pub fn read(&self, key: &str) -> Result<Array, String> {

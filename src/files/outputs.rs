@@ -2,7 +2,7 @@
 
 use std::{io::BufWriter, path::Path};
 
-use super::{check_writable, numpy, safetensors, write_atomically};
+use super::{numpy, safetensors, write_atomically};
 use crate::{DType, Error, HostTensor, Result};
 
 /// Writes npz if `path` ends in `.npz`, and safetensors otherwise.
@@ -21,12 +21,7 @@ pub fn write_tensors(path: &Path, tensors: &[(&str, HostTensor)]) -> Result<()> 
 }
 
 /// Fails if [`write_tensors`] could not put tensors of `dtype` at `path`.
-pub fn check_output(path: &Path, dtype: DType) -> Result<()> {
-    check_format(path, dtype)?;
-    check_writable(path)
-}
-
-fn check_format(path: &Path, dtype: DType) -> Result<()> {
+pub fn check_format(path: &Path, dtype: DType) -> Result<()> {
     let problem = if has_extension(path, "npy") {
         "outputs have names, which npy cannot hold; write a .npz or .safetensors file".to_owned()
     } else if has_extension(path, "npz") && numpy::type_string(dtype).is_none() {

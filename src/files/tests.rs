@@ -84,6 +84,72 @@ fn fortran_order_and_big_endian_are_undone() {
 }
 
 #[test]
+fn untyped_pairs_of_bytes_are_bf16_only_on_request() {
+    let read = |dtype| Inputs::open(&[format!("x={}", fixture("bfloat16.npy"))], dtype).unwrap().float("x");
+    assert_ramp(read(Some(DType::Bf16)).unwrap(), DType::Bf16);
+    assert_fails(read(None), &["`x`", "--dtype bf16"]);
+    assert_fails(read(Some(DType::F16)), &["`x`", "--dtype bf16"]);
+}
+
+#[test]
+fn sizes_may_be_spelled_as_python_2_did() {
+    let data = [1f32, 2.0].map(f32::to_le_bytes).concat();
+    for (spelling, shape) in [("(2L,)", &[2][..]), ("(1L, 2L)", &[1, 2])] {
+        let tensor = read_float(&[npy_with_shape(spelling), data.clone()].concat(), "a").unwrap();
+        assert_eq!((tensor.shape(), tensor.to_f32()), (shape, vec![1.0, 2.0]));
+    }
+}
+
+#[test]
+fn the_float_type_is_known_before_reading() {
+    for file in ALL_TYPES {
+        let inputs = open(&[fixture(file)]);
+        let float_type = |names: &[&'static str]| inputs.float_type(names.iter().copied());
+        assert_eq!(float_type(&["int8", "absent", "float16"]).unwrap(), Some(DType::F16));
+        assert_eq!(float_type(&["float64", "float32"]).unwrap(), Some(DType::F32));
+        assert_fails(float_type(&["float16", "float64"]), &["`float16` is f16", "is float64", "--dtype"]);
+        assert!(
+            inputs.are_finite(&["float16", "float64", "int8", "absent"]) && !inputs.are_finite(&["large"])
+        );
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn no_spelling_makes_an_input_or_an_output_another_output() {
+    use std::os::unix::fs::symlink;
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name);
+    fs::write(path("input"), "kept").unwrap();
+    fs::hard_link(path("input"), path("hard")).unwrap();
+    for (target, link) in [("input", "soft"), ("new", "dangling"), (".", "here")] {
+        symlink(target, path(link)).unwrap();
+    }
+    let check = |outputs: [&str; 2]| check_outputs(outputs.map(path), [path("input")]);
+    for spelling in ["input", "./input", "hard", "soft", "here/input"] {
+        assert_fails(check(["new", spelling]), &[spelling, "an input"]);
+    }
+    for spelling in ["new", "./new", "dangling", "here/new"] {
+        assert_fails(check(["new", spelling]), &[spelling, "another output"]);
+    }
+    check(["new", "newer"]).unwrap();
+    check(["/dev/null", "/dev/null"]).unwrap();
+}
+
+#[test]
+fn concurrent_updates_lose_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("count");
+    let append = || write_bytes(&path, &[fs::read(&path).unwrap_or_default(), vec![0]].concat());
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| (0..5).for_each(|_| update_exclusively(&path, append).unwrap()));
+        }
+    });
+    assert_eq!(fs::read(&path).unwrap().len(), 40);
+}
+
+#[test]
 fn conversion_spares_indices_and_f32_tensors() {
     let inputs = Inputs::open(&[fixture("types.npz")], Some(DType::Bf16)).unwrap();
     assert_ramp(inputs.float("float16").unwrap(), DType::Bf16);
@@ -161,6 +227,8 @@ fn claims_beyond_the_file_are_refused() {
     assert_fails(read_shape("(1000000, 1000000)"), &["cut short"]);
     assert_fails(read_shape("(4294967296, 4294967296)"), &["2^64"]);
     assert_fails(read_shape("(0, 4294967296, 1073741824)"), &["too large"]);
+    assert_fails(read_shape("(2000000000, 0)"), &["too large", "empty"]);
+    assert_fails(read_shape("(0, 2000000000)"), &["too large", "empty"]);
     assert_fails(read_shape("(-1,)"), &["negative"]);
     assert_fails(read_shape(&"(".repeat(5000)), &["not supported"]);
     let long_npy = read_float(b"\x93NUMPY\x02\x00\xff\xff\xff\xff{}", "a");
@@ -198,7 +266,7 @@ fn written_tensors_read_back() {
             ("load", HostTensor::from_i32(&[2], &[7, -1]).unwrap()),
             ("none", HostTensor::from_f32(dtype, &[0, 2], &[]).unwrap()),
         ];
-        check_output(&path, dtype).unwrap();
+        check_format(&path, dtype).unwrap();
         write_tensors(&path, &tensors).unwrap();
         let is_zip = fs::read(&path).unwrap().starts_with(b"PK");
         assert_eq!(is_zip, dtype == DType::F16);
@@ -207,7 +275,10 @@ fn written_tensors_read_back() {
         assert_eq!(inputs.index("load").unwrap().to_i32(), [7, -1]);
         assert_eq!(inputs.float("none").unwrap().shape(), [0, 2]);
     }
-    let check = |file, dtype| check_output(&directory.path().join(file), dtype);
+    let check = |file, dtype| {
+        let path = directory.path().join(file);
+        check_format(&path, dtype).and_then(|()| check_writable(&path))
+    };
     assert_fails(check("y.npz", DType::Bf16), &["bf16", ".safetensors"]);
     assert_fails(check("y.npy", DType::F32), &[".npz"]);
     assert_fails(check("absent/y", DType::F32), &["does not exist"]);

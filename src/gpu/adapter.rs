@@ -29,15 +29,25 @@ pub(crate) fn list_adapters(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
 }
 
 /// The adapter at an index or with part of a name; by default the best.
-pub(super) fn choose_adapter(backends: wgpu::Backends, wanted: Option<&str>) -> Result<wgpu::Adapter> {
+pub(crate) fn choose_adapter(backends: wgpu::Backends, wanted: Option<&str>) -> Result<wgpu::Adapter> {
     let mut adapters = list_adapters(backends);
     if adapters.is_empty() {
-        return Err(Error::NoAdapter(
-            "no GPU adapter was found. Install your GPU's Vulkan driver, or the software driver \
-             lavapipe (Debian, Ubuntu: `apt install libvulkan1 mesa-vulkan-drivers`); \
-             `wgsparse devices` says what is missing"
-                .into(),
-        ));
+        let named: Vec<String> = backends.iter_names().map(|(name, _)| name.to_lowercase()).collect();
+        let absence = match (wanted, &named[..]) {
+            (Some(wanted), _) => format!("no GPU adapter was found, so none matches `{wanted}`"),
+            (None, [backend]) => format!("no GPU adapter was found on the {backend} back end"),
+            _ => "no GPU adapter was found".to_owned(),
+        };
+        let advice = match backends.contains(wgpu::Backends::VULKAN) {
+            true => {
+                "Install your GPU's Vulkan driver, or the software driver lavapipe \
+                 (Debian, Ubuntu: `apt install libvulkan1 mesa-vulkan-drivers`)"
+            }
+            false => "Choose another back end",
+        };
+        return Err(Error::NoAdapter(format!(
+            "{absence}. {advice}; `wgsparse devices` says what is missing"
+        )));
     }
     let names: Vec<String> = adapters.iter().map(|a| a.get_info().name).collect();
     let Some(wanted) = wanted else {

@@ -29,7 +29,7 @@ mod tests;
 #[cfg(test)]
 mod translation_tests;
 
-pub(crate) use adapter::{describe_driver, list_adapters};
+pub(crate) use adapter::{choose_adapter, describe_driver, list_adapters};
 pub(crate) use call::{Call, Launch};
 pub(crate) use capabilities::Capabilities;
 pub use capabilities::Tier;

@@ -39,10 +39,15 @@ pub struct Softmax {
     causal: bool,
 }
 
-fn read_layout(inputs: &Inputs, block: usize) -> Result<Layout> {
+/// A layout of two dimensions is every head's; `heads` counts them, given one head's layout.
+fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) -> Result<Layout> {
     let mask = inputs.mask("layout")?;
     let stored: Vec<bool> = mask.to_i32().iter().map(|&entry| entry != 0).collect();
-    Layout::from_mask(block, mask.dims("layout", "[H, R, C]")?, &stored)
+    let &[rows, cols] = mask.shape() else {
+        return Layout::from_mask(block, mask.dims("layout", "[H, R, C] or [R, C]")?, &stored);
+    };
+    let head = Layout::from_mask(block, [1, rows, cols], &stored)?;
+    head.repeated(heads(&head))
 }
 
 /// Like `require`, but says what the layout has to do with it.
@@ -70,14 +75,15 @@ impl Operation for Matmul {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (a, b, layout) = (inputs.float("a")?, inputs.float("b")?, read_layout(inputs, self.block)?);
+        let (a, b) = (inputs.float("a")?, inputs.float("b")?);
         let &Self { mode, trans_a, trans_b, .. } = self;
         let (name, dense, by_rows) = match mode {
             Mode::Sdd => ("a", &a, trans_a),
             Mode::Dsd => ("b", &b, trans_b),
             Mode::Dds => ("a", &a, !trans_a),
         };
-        let [batch, _, rows, cols] = dense.dims(name, DENSE_FORM)?;
+        let [batch, heads, rows, cols] = dense.dims(name, DENSE_FORM)?;
+        let layout = read_layout(inputs, self.block, |_| heads)?;
         let dtype = a.dtype();
         let size = if by_rows { rows } else { cols };
         let config =
@@ -115,9 +121,10 @@ impl Operation for Softmax {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (a, rel, layout) =
-            (inputs.float("a")?, inputs.optional_float("rel")?, read_layout(inputs, self.block)?);
-        let [batch, ..] = a.dims::<4>("a", SPARSE_FORM)?;
+        let (a, rel) = (inputs.float("a")?, inputs.optional_float("rel")?);
+        let [batch, stored, ..] = a.dims::<4>("a", SPARSE_FORM)?;
+        let heads = |head: &Layout| stored.checked_div(head.stored_blocks()).unwrap_or(1).max(1);
+        let layout = read_layout(inputs, self.block, heads)?;
         let (dtype, shape) = (a.dtype(), layout.sparse_shape(batch));
         require_fit("a", &a, &a, &shape, &layout)?;
         let dy = read_gradient(inputs, "dy", dtype, &shape)?;

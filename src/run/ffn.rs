@@ -65,6 +65,10 @@ impl Operation for SparseFlags {
         &["x", "w_gate", "w_up", "w_down", "bias", "indices", "dy"]
     }
 
+    fn f32_input_names(&self) -> &'static [&'static str] {
+        &["bias"]
+    }
+
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (block, dy) = read_floats(inputs)?;
         let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);

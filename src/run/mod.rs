@@ -64,6 +64,11 @@ pub trait Operation {
     /// The names of the tensors that it takes.
     fn input_names(&self) -> &'static [&'static str];
 
+    /// Those that are read as f32, whatever the type of the others.
+    fn f32_input_names(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Validates the inputs and computes; without a context, by the CPU reference.
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs>;
 }
@@ -75,6 +80,15 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// How many values of which tensors are not finite, if any are.
+    pub fn describe_non_finite(&self) -> Option<String> {
+        let counts = self.tensors.iter().filter_map(|(name, tensor)| {
+            let count = tensor.dtype().count_non_finite(&tensor.bytes());
+            (count > 0).then(|| format!("{count} of the {} values of `{name}`", tensor.len()))
+        });
+        counts.reduce(|list, next| format!("{list} and {next}"))
+    }
+
     fn evaluate(expected: &[Expected]) -> Result<Self> {
         let tensors = expected.iter().map(|output| Ok((output.name(), output.evaluate()?)));
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, plan: None })

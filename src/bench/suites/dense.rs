@@ -1,12 +1,14 @@
 //! The dense product c = a·bᵀ.
 
+use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::dense::{Config, Dense, Tensors};
 use crate::reference::{self, Expected};
 use crate::{Context, DType, HostTensor, Plan, Result};
 
-pub const SUITE: Suite = Suite { name: "dense", mode: Mode::Hot, variants: &["dense"], dimensions, case };
+pub const SUITE: Suite =
+    Suite { name: "dense", operators: &[], mode: Mode::Hot, variants: &["dense"], dimensions, case };
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let sizes: &[usize] = match preset {
@@ -42,6 +44,12 @@ impl Product {
 }
 
 impl Case for Product {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { dtype, max_rows: m, n, k, .. } = self.config;
+        let tensors = Footprint::default().input(dtype, &[m, k]).input(dtype, &[n, k]).output(dtype, &[m, n]);
+        tensors.checking_product([m, n, k])
+    }
+
     fn work(&self, _: &str) -> Work {
         let [m, n, k] = [self.config.max_rows, self.config.n, self.config.k].map(|size| size as f64);
         Work {

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::routed::LastChoice;
+use super::routed::{self, LastChoice};
+use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{
     Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
@@ -14,8 +15,14 @@ use crate::reference::{self, Expected, Verdict, top_k};
 use crate::resident::ffn::{Resident, Routing};
 use crate::{Context, DType, HostTensor, Plan, Result, Tensor};
 
-pub const SUITE: Suite =
-    Suite { name: "ffn", mode: Mode::Wall, variants: &["dense", "sparse"], dimensions, case };
+pub const SUITE: Suite = Suite {
+    name: "ffn",
+    operators: &[("sparse-ffn", "--variant sparse"), ("dense-ffn", "--variant dense")],
+    mode: Mode::Wall,
+    variants: &["dense", "sparse"],
+    dimensions,
+    case,
+};
 
 /// Skewed routing sends this share of the choices to a fifth of the groups.
 const POPULAR_SHARE: f64 = 0.8;
@@ -115,6 +122,25 @@ impl Workload {
 }
 
 impl Case for Workload {
+    fn footprint(&self, _: &str) -> Footprint {
+        let SparseFfnConfig { dtype, max_tokens, d, f, active_groups, backward, .. } = self.config;
+        let forward =
+            routed::footprint(&self.block, active_groups, self.config.groups() * self.config.samples());
+        if !backward {
+            return forward;
+        }
+        let gradients =
+            forward.input(dtype, &[max_tokens, d]).output(dtype, &[max_tokens, d]).output(dtype, &[3, f, d]);
+        // The reference keeps x and dy, and three gradients for each sampled neuron.
+        let sampled_neurons = f.min(2 * self.config.groups() + f / 64);
+        gradients.checking(&[2, max_tokens, d, dtype.size()]).checking(&[
+            sampled_neurons,
+            3,
+            d,
+            routed::SUM_BYTES,
+        ])
+    }
+
     fn work(&self, variant: &str) -> Work {
         let config = &self.config;
         let [tokens, d, f] = [config.max_tokens, config.d, config.f].map(|size| size as f64);

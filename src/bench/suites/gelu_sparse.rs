@@ -1,5 +1,6 @@
 //! The sparse GELU gate, fused and as a pass for each step.
 
+use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::ops::gelu_sparse::unfused::Unfused;
@@ -7,8 +8,14 @@ use crate::ops::gelu_sparse::{Config, GeluSparse, Tensors};
 use crate::reference::{self, Expected};
 use crate::{Context, DType, HostTensor, Plan, Result};
 
-pub const SUITE: Suite =
-    Suite { name: "gelu-sparse", mode: Mode::Hot, variants: &["unfused", "fused"], dimensions, case };
+pub const SUITE: Suite = Suite {
+    name: "gelu-sparse",
+    operators: &[],
+    mode: Mode::Hot,
+    variants: &["unfused", "fused"],
+    dimensions,
+    case,
+};
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (tokens, d, dtypes, forms): (&[usize], &[usize], &[DType], &[&str]) = match preset {
@@ -45,6 +52,12 @@ impl Gate {
 }
 
 impl Case for Gate {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { dtype, max_rows, d, .. } = self.config;
+        let tensors = Footprint::default().input(dtype, self.x.shape()).output(dtype, &[max_rows, d]);
+        tensors.checking(&[max_rows.min(rayon::current_num_threads()), 3, d, size_of::<f64>()])
+    }
+
     fn work(&self, _: &str) -> Work {
         let Config { dtype, max_rows, d, .. } = self.config;
         Work { flops: None, bytes: Some(3.0 * (max_rows * d * dtype.size()) as f64) }

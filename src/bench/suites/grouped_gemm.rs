@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::error::named_choices;
@@ -12,6 +13,7 @@ use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
 
 pub const SUITE: Suite = Suite {
     name: "grouped-gemm",
+    operators: &[],
     mode: Mode::Hot,
     variants: &["padded", "nopad", "persistent", "auto"],
     dimensions,
@@ -68,7 +70,7 @@ impl Distribution {
 
 struct Workload {
     config: Config,
-    sizes: Vec<usize>,
+    distribution: Distribution,
     seeds: [u32; 2],
 }
 
@@ -81,7 +83,7 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
         Config::new(dimensions.get("dtype")?, rows, groups, dimensions.size("n")?, dimensions.size("k")?);
     Ok(Box::new(Workload {
         config: Config { layout: dimensions.get("layout")?, ..config },
-        sizes: dimensions.get::<Distribution>("distribution")?.sizes(rows, groups),
+        distribution: dimensions.get("distribution")?,
         seeds: super::seeds(seed),
     }))
 }
@@ -103,6 +105,10 @@ fn offsets_for(schedule: Schedule, layout: Layout) -> Offsets {
 }
 
 impl Workload {
+    fn sizes(&self) -> Vec<usize> {
+        self.distribution.sizes(self.config.max_rows, self.config.groups)
+    }
+
     fn arrange(&self, offsets: Offsets) -> Result<Arrangement> {
         let alignment = if offsets == Offsets::Aligned { SLAB_ROWS } else { 1 };
         let mut rows = 0;
@@ -111,7 +117,7 @@ impl Workload {
             rows += size.next_multiple_of(alignment);
             start..start + size
         };
-        let spans = self.sizes.iter().map(&mut place).collect();
+        let spans = self.sizes().iter().map(&mut place).collect();
         let config = Config { max_rows: rows, offsets, ..self.config.clone() };
         let [a_shape, b_shape, _] = config.shapes(rows);
         let random = |shape, seed| HostTensor::random(config.dtype, shape, seed, DEVIATION);
@@ -161,20 +167,31 @@ impl Arrangement {
 }
 
 impl Case for Workload {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { dtype, max_rows: m, n, k, .. } = self.config;
+        let [a, b, c] = self.config.shapes(m);
+        let sums = match self.config.layout {
+            Layout::Nt | Layout::Nn => [m, n, k],
+            Layout::Tn | Layout::Tt => [n, k, m],
+        };
+        Footprint::default().input(dtype, &a).input(dtype, &b).output(dtype, &c).checking_product(sums)
+    }
+
     fn work(&self, _: &str) -> Work {
         let [m, n, k] = [self.config.max_rows, self.config.n, self.config.k].map(|size| size as f64);
         let touched = match self.config.layout {
-            Layout::Nt | Layout::Nn => self.sizes.iter().filter(|&&size| size > 0).count(),
-            Layout::Tn | Layout::Tt => self.sizes.len(),
+            Layout::Nt | Layout::Nn => self.sizes().iter().filter(|&&size| size > 0).count(),
+            Layout::Tn | Layout::Tt => self.config.groups,
         };
         let elements = m * k + touched as f64 * n * k + m * n;
         Work { flops: Some(2.0 * m * n * k), bytes: Some(elements * self.config.dtype.size() as f64) }
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
+        let sizes = self.sizes();
         let [least, largest] =
-            [self.sizes.iter().min(), self.sizes.iter().max()].map(|size| size.copied().unwrap_or(0));
-        let mean = self.config.max_rows as f64 / self.sizes.len() as f64;
+            [sizes.iter().min(), sizes.iter().max()].map(|size| size.copied().unwrap_or(0));
+        let mean = self.config.max_rows as f64 / sizes.len() as f64;
         vec![(
             "group rows",
             format!("least {least}, mean {}, largest {largest}", (mean * 100.0).round() / 100.0),

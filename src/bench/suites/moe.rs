@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use super::routed::LastChoice;
+use super::routed::{self, LastChoice};
+use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{
     Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
@@ -14,7 +15,8 @@ use crate::reference::swiglu::{Block, random_weights};
 use crate::resident::moe::Resident;
 use crate::{Context, DType, HostTensor, Plan, Result};
 
-pub const SUITE: Suite = Suite { name: "moe", mode: Mode::Hot, variants: &["moe"], dimensions, case };
+pub const SUITE: Suite =
+    Suite { name: "moe", operators: &[], mode: Mode::Hot, variants: &["moe"], dimensions, case };
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (tokens, [experts, top_k, d, intermediate]): (&[usize], _) = match preset {
@@ -65,6 +67,12 @@ impl Workload {
 }
 
 impl Case for Workload {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { dtype, experts, top_k, .. } = self.config;
+        let block = routed::footprint(&self.block, top_k, experts);
+        block.input(dtype, self.w_router.shape())
+    }
+
     fn work(&self, _: &str) -> Work {
         let Config { max_tokens, experts, d, intermediate, top_k, .. } = self.config;
         let [tokens, experts, d, i, k, used] =

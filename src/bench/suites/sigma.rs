@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
 use crate::gpu::lock;
@@ -12,8 +13,14 @@ use crate::reference::Verdict;
 use crate::reference::sigma_schedule::Schedule;
 use crate::{Context, DType, Plan, Result, Tensor};
 
-pub const SUITE: Suite =
-    Suite { name: "sigma", mode: Mode::Wall, variants: &["cpu", "cpu-upload", "gpu"], dimensions, case };
+pub const SUITE: Suite = Suite {
+    name: "sigma",
+    operators: &[("sigma-schedule", "")],
+    mode: Mode::Wall,
+    variants: &["cpu", "cpu-upload", "gpu"],
+    dimensions,
+    case,
+};
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (steps, shifts): (&[usize], &[&str]) = match preset {
@@ -36,6 +43,11 @@ fn case(dimensions: &Dimensions, _seed: u32) -> Result<Box<dyn Case>> {
 }
 
 impl Case for Sigma {
+    fn footprint(&self, _: &str) -> Footprint {
+        // The reference, the host's schedule and the downloads hold every value.
+        Footprint::default().input(DType::F32, &[2, self.grid.steps]).checking(&[self.grid.steps, 48])
+    }
+
     fn work(&self, _: &str) -> Work {
         Work::default()
     }

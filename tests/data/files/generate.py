@@ -1,4 +1,4 @@
-"""Writes this directory's fixtures with NumPy and safetensors."""
+"""Writes this directory's fixtures with NumPy, ml_dtypes and safetensors."""
 
 import io
 import struct
@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
@@ -36,6 +37,7 @@ def main() -> None:
     np.savez(HERE / "types.npz", **arrays)
     np.savez_compressed(HERE / "compressed.npz", **arrays)
     np.save(HERE / "ramp.npy", np.asfortranarray(RAMP.astype(">f4")))
+    np.save(HERE / "bfloat16.npy", RAMP.astype(ml_dtypes.bfloat16))
     save_file({"model.w:0": arrays["float32"]}, HERE / "single.safetensors")
 
     # Both the npy header and the archive's directory claim gigabytes that are not there.

@@ -1,166 +1,29 @@
-//! Block-sparse products and softmax, beside the same result from the dense and the CSR operators.
+//! One workload, as each of the three variants computes it.
 
 use std::sync::OnceLock;
 
-use crate::bench::results::Mode as Timing;
-use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use super::Op;
+use crate::bench::suite::{Prepare, Trial, Work};
+use crate::bench::suites::seeds;
 use crate::blocksparse::{self, Layout, MatmulConfig, Mode, SoftmaxConfig};
 use crate::csr::{self, Pattern};
-use crate::error::named_choices;
 use crate::gpu::Call;
 use crate::host_memory::with_room;
 use crate::reference::{self, Expected, SparseProduct, SparseSoftmax, tile_edges};
 use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor, dense};
 
-pub const SUITE: Suite = Suite {
-    name: "blocksparse",
-    mode: Timing::Cold,
-    variants: &["dense", "csr", "blocksparse"],
-    dimensions,
-    case,
-};
-
-const DEFAULT_DENSITY: f64 = 0.1;
-/// Blocks on each side of the diagonal in the banded layout.
-const BAND_REACH: usize = 1;
 /// About how many entries of a CSR product, or rows of a block-sparse one, a sampled check takes.
 const SAMPLED: usize = 1 << 12;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Op {
-    Sdd,
-    Dsd,
-    Dds,
-    Softmax,
-}
-named_choices!(Op, "op", { Sdd => "sdd", Dsd => "dsd", Dds => "dds", Softmax => "softmax" });
-
-#[derive(Clone, Copy)]
-enum Shape {
-    Diagonal,
-    Random,
-    Banded,
-    Causal,
-}
-named_choices!(Shape, "layout", { Diagonal => "diagonal", Random => "random", Banded => "banded", Causal => "causal" });
-
-fn dimensions(preset: Preset) -> Vec<Dimension> {
-    let (sizes, blocks): (&[usize], &[usize]) = match preset {
-        Preset::Check => (&[384], &[16, 32, 64, 128]),
-        Preset::Quick => (&[256], &[16, 32, 64]),
-        Preset::Full => (&[128, 512, 1024, 2048, 4096], &[16, 32, 64]),
-    };
-    let (layouts, dtypes): (&[Shape], &[DType]) = match preset {
-        Preset::Check => (&[Shape::Random], &DType::FLOATS),
-        _ => (&[Shape::Diagonal, Shape::Random], &[DType::F16, DType::F32]),
-    };
-    let densities: &[f64] = if preset == Preset::Check { &[0.3] } else { &[] };
-    vec![
-        Dimension::new("op", Op::ALL),
-        Dimension::new("layout", layouts),
-        Dimension::new("dtype", dtypes),
-        Dimension::new("block", blocks),
-        Dimension::new("size", sizes),
-        Dimension::new("density", densities),
-    ]
-}
-
 #[derive(Clone)]
-struct Workload {
+pub(super) struct Workload {
     op: Op,
     dtype: DType,
     size: usize,
-    layout: Layout,
+    pub layout: Layout,
     /// The operands as the block-sparse operator takes them. The softmax has no use for `b`.
     a: HostTensor,
     b: HostTensor,
-}
-
-fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
-    let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
-    let (size, block) = (dimensions.size("size")?, dimensions.size("block")?);
-    if size == 0 || !size.is_multiple_of(block) {
-        return Err(Error::invalid(format!("--size {size} must be one or more whole blocks of {block}")));
-    }
-    let (blocks, density) = (size / block, dimensions.optional("density")?.unwrap_or(DEFAULT_DENSITY));
-    let layout = match dimensions.get("layout")? {
-        Shape::Diagonal => Layout::diagonal(block, blocks),
-        Shape::Random => Layout::random(block, [blocks; 2], density, seed),
-        Shape::Banded => Layout::banded(block, blocks, BAND_REACH),
-        Shape::Causal => Layout::causal(block, blocks),
-    }?;
-    let operand = |sparse: bool, seed| {
-        HostTensor::random(
-            dtype,
-            &if sparse { layout.sparse_shape(1) } else { layout.dense_shape(1) },
-            seed,
-            1.0,
-        )
-    };
-    let [a_seed, b_seed] = super::seeds(seed);
-    let (a, b) = (operand(matches!(op, Op::Dsd | Op::Softmax), a_seed)?, operand(op == Op::Dds, b_seed)?);
-    Ok(Box::new(Workload { op, dtype, size, layout, a, b }))
-}
-
-impl Case for Workload {
-    fn work(&self, _: &str) -> Work {
-        let (sparsity, block, size) = (&self.layout.sparsity, self.layout.block() as f64, self.size as f64);
-        let stored = sparsity.stored() as f64 * block * block;
-        // Only the dense strips that meet a stored block must be read.
-        let strips = |transposed| sparsity.lines(transposed).occupied() as f64 * block * size;
-        let elements = match self.op {
-            Op::Sdd => strips(false) + strips(true) + stored,
-            Op::Dsd => stored + strips(true) + size * size,
-            Op::Dds => strips(false) + stored + size * size,
-            Op::Softmax => 2.0 * stored,
-        };
-        let flops = (self.op != Op::Softmax).then_some(2.0 * stored * size);
-        Work { flops, bytes: Some(elements * self.dtype.size() as f64) }
-    }
-
-    fn facts(&self) -> Vec<(&'static str, String)> {
-        vec![("stored blocks", self.layout.stored_blocks().to_string())]
-    }
-
-    fn run_reference(&self) -> Result<()> {
-        self.expected().evaluate().map(drop)
-    }
-
-    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
-        let (dtype, size) = (self.dtype, self.size);
-        let softmax = |layout| blocksparse::Softmax::inspect(context, &SoftmaxConfig::new(dtype, layout));
-        let plan = match (variant, self.matmul_config()) {
-            ("dense", Some(_)) => dense::Dense::inspect(context, &self.dense_config()),
-            ("dense", None) => softmax(&Layout::single_block(size)?),
-            ("csr", _) => {
-                let (pattern, _) = self.fine_pattern(self.op == Op::Dds)?;
-                match self.op {
-                    Op::Sdd => csr::Sddmm::inspect(context, &csr::SddmmConfig::new(dtype, &pattern, size)),
-                    Op::Dsd | Op::Dds => {
-                        csr::Spmm::inspect(context, &csr::SpmmConfig::new(dtype, &pattern, size))
-                    }
-                    Op::Softmax => csr::Softmax::inspect(context, &csr::SoftmaxConfig::new(dtype, &pattern)),
-                }
-            }
-            (_, Some(config)) => blocksparse::Matmul::inspect(context, &config),
-            (_, None) => softmax(&self.layout),
-        };
-        plan.map(Some)
-    }
-
-    fn load(&self, context: &Context) -> Result<Prepare> {
-        // Each variant stores the operands its own way, so they are uploaded when it is first prepared.
-        let (workload, loaded) = (self.clone(), [const { OnceLock::new() }; 3]);
-        let base = context.clone();
-        Ok(Box::new(move |context, variant| {
-            let (slot, load): (_, fn(&Workload, &Context) -> Result<Variant>) = match variant {
-                "dense" => (&loaded[0], Workload::dense),
-                "csr" => (&loaded[1], Workload::csr),
-                _ => (&loaded[2], Workload::blocksparse),
-            };
-            slot.get_or_init(|| load(&workload, &base)).as_ref().map_err(Error::clone)?(context)
-        }))
-    }
 }
 
 /// Plans one variant on tensors that are already on the GPU.
@@ -186,6 +49,66 @@ fn variant<Operator: Send + 'static>(
 }
 
 impl Workload {
+    pub fn new(op: Op, dtype: DType, layout: Layout, seed: u32) -> Result<Self> {
+        let operand = |sparse: bool, seed| {
+            let shape = if sparse { layout.sparse_shape(1) } else { layout.dense_shape(1) };
+            HostTensor::random(dtype, &shape, seed, 1.0)
+        };
+        let [a_seed, b_seed] = seeds(seed);
+        let (a, b) = (operand(matches!(op, Op::Dsd | Op::Softmax), a_seed)?, operand(op == Op::Dds, b_seed)?);
+        Ok(Self { op, dtype, size: layout.sparsity.extent()[0], layout, a, b })
+    }
+
+    pub fn work(&self) -> Work {
+        let (sparsity, block, size) = (&self.layout.sparsity, self.layout.block() as f64, self.size as f64);
+        let stored = sparsity.stored() as f64 * block * block;
+        // Only the dense strips that meet a stored block must be read.
+        let strips = |transposed| sparsity.lines(transposed).occupied() as f64 * block * size;
+        let elements = match self.op {
+            Op::Sdd => strips(false) + strips(true) + stored,
+            Op::Dsd => stored + strips(true) + size * size,
+            Op::Dds => strips(false) + stored + size * size,
+            Op::Softmax => 2.0 * stored,
+        };
+        let flops = (self.op != Op::Softmax).then_some(2.0 * stored * size);
+        Work { flops, bytes: Some(elements * self.dtype.size() as f64) }
+    }
+
+    pub fn plan(&self, context: &Context, variant: &str) -> Result<Plan> {
+        let (dtype, size) = (self.dtype, self.size);
+        let softmax = |layout| blocksparse::Softmax::inspect(context, &SoftmaxConfig::new(dtype, layout));
+        match (variant, self.matmul_config()) {
+            ("dense", Some(_)) => dense::Dense::inspect(context, &self.dense_config()),
+            ("dense", None) => softmax(&Layout::single_block(size)?),
+            ("csr", _) => {
+                let (pattern, _) = self.fine_pattern(self.op == Op::Dds)?;
+                match self.op {
+                    Op::Sdd => csr::Sddmm::inspect(context, &csr::SddmmConfig::new(dtype, &pattern, size)),
+                    Op::Dsd | Op::Dds => {
+                        csr::Spmm::inspect(context, &csr::SpmmConfig::new(dtype, &pattern, size))
+                    }
+                    Op::Softmax => csr::Softmax::inspect(context, &csr::SoftmaxConfig::new(dtype, &pattern)),
+                }
+            }
+            (_, Some(config)) => blocksparse::Matmul::inspect(context, &config),
+            (_, None) => softmax(&self.layout),
+        }
+    }
+
+    pub fn load(&self, context: &Context) -> Prepare {
+        // Each variant stores the operands its own way, so they are uploaded when it is first prepared.
+        let (workload, loaded) = (self.clone(), [const { OnceLock::new() }; 3]);
+        let base = context.clone();
+        Box::new(move |context, variant| {
+            let (slot, load): (_, fn(&Workload, &Context) -> Result<Variant>) = match variant {
+                "dense" => (&loaded[0], Workload::dense),
+                "csr" => (&loaded[1], Workload::csr),
+                _ => (&loaded[2], Workload::blocksparse),
+            };
+            slot.get_or_init(|| load(&workload, &base)).as_ref().map_err(Error::clone)?(context)
+        })
+    }
+
     fn matmul_config(&self) -> Option<MatmulConfig> {
         let mode = match self.op {
             Op::Sdd => Mode::Sdd,
@@ -200,7 +123,7 @@ impl Workload {
         dense::Config { batch: vec![1, 1], ..dense::Config::new(self.dtype, self.size, self.size, self.size) }
     }
 
-    fn expected(&self) -> Expected {
+    pub fn expected(&self) -> Expected {
         let Some(config) = self.matmul_config() else {
             return SparseSoftmax::blocksparse(&SoftmaxConfig::new(self.dtype, &self.layout), &self.a, None)
                 .y();
