@@ -44,7 +44,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let mut plots = Vec::new();
     if let Some(directory) = &arguments.svg {
         files::make_directory(directory)?;
-        plots.extend(page.svg_files().map(|(name, svg)| (directory.join(name), svg)));
+        plots.extend(page.svg_files().into_iter().map(|(name, svg)| (directory.join(name), svg)));
     }
     let outputs = [&arguments.html, &arguments.csv, &arguments.markdown].into_iter().flatten();
     files::check_outputs(outputs.chain(plots.iter().map(|(path, _)| path)), &arguments.results)?;
