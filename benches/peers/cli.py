@@ -15,6 +15,14 @@ from suites import SUITES
 
 USAGE_EXIT = 64
 MAX_WORKERS = 16
+# Rows pair by their values as text.
+DTYPE_SPELLINGS = {
+    "fp32": "f32",
+    "float32": "f32",
+    "fp16": "f16",
+    "float16": "f16",
+    "bfloat16": "bf16",
+}
 DIMENSIONS = sorted({dimension.name for suite in SUITES.values() for dimension in suite.dimensions})
 
 
@@ -24,7 +32,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def comma_separated(text: str) -> list[str]:
-    return list(dict.fromkeys(text.split(",")))
+    values = (DTYPE_SPELLINGS.get(value.lower(), value) for value in text.split(","))
+    return list(dict.fromkeys(values))
 
 
 def make_parser() -> Parser:

@@ -19,9 +19,16 @@ pub struct Arguments {
     /// The least change in time that counts as faster or slower
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, default_value_t = DEFAULT_THRESHOLD * 100.0)]
     threshold: f64,
-    /// Exit with 3 if a row or a suite is slower, or a row that was ok is wrong or an error
+    /// Exit with 3 if a row or a variant is slower, or the new run is unfinished, lost its GPU, left rows
+    /// untimed, or has a wrong row or an error
     #[arg(long)]
     fail_on_regression: bool,
+    /// As --fail-on-regression, and every row of the old file must have run again
+    #[arg(long)]
+    require_all_rows: bool,
+    /// List every row, not only those that changed
+    #[arg(long)]
+    all: bool,
     /// Also write the comparison as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -43,26 +50,27 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     files::check_outputs(outputs.into_iter().flatten(), inputs)?;
     let [old_name, new_name] = inputs.map(|path| path.display().to_string());
     let threshold = arguments.threshold / 100.0;
-    let comparison = Comparison::new((&old_name, &old), (&new_name, &new), threshold);
-    print_table(&comparison.to_table(), &outputs)?;
-    for warning in &comparison.warnings {
-        say!("warning: {}", printable(warning));
+    let mut comparison = Comparison::new((&old_name, &old), (&new_name, &new), threshold);
+    if arguments.require_all_rows {
+        comparison.require_all_rows();
     }
+    let fails = (arguments.fail_on_regression || arguments.require_all_rows) && comparison.regression;
     // Finding no regression among no rows must not pass for a success.
-    if comparison.is_empty() {
+    let is_usable = fails || !comparison.is_empty();
+    if let Some(path) = arguments.json.as_ref().filter(|_| is_usable) {
+        files::write_json(path, &comparison)?;
+    }
+    if let Some(path) = arguments.markdown.as_ref().filter(|_| is_usable) {
+        files::write_bytes(path, comparison.to_markdown(arguments.all).as_bytes())?;
+    }
+    print_table(&comparison.to_table(arguments.all), &outputs)?;
+    let failure = if fails { "error" } else { "warning" };
+    comparison.warnings.iter().for_each(|warning| say!("warning: {}", printable(warning)));
+    comparison.failures.iter().for_each(|reason| say!("{failure}: {}", printable(reason)));
+    if !is_usable {
         return Err(Error::invalid(format!(
             "{old_name} and {new_name} have no row in common; run the same suites and preset for both"
         )));
     }
-    if let Some(path) = &arguments.json {
-        files::write_json(path, &comparison)?;
-    }
-    if let Some(path) = &arguments.markdown {
-        files::write_bytes(path, comparison.to_markdown().as_bytes())?;
-    }
-    Ok(if arguments.fail_on_regression && comparison.regression {
-        Outcome::Regression
-    } else {
-        Outcome::Done
-    })
+    Ok(if fails { Outcome::Regression } else { Outcome::Done })
 }

@@ -28,6 +28,10 @@ pub struct Arguments {
     /// Write all tables as Markdown
     #[arg(long, value_name = "FILE", group = "outputs")]
     markdown: Option<PathBuf>,
+    /// What speed-ups are over: a run's letter, file or device, or a peer's variant [default: the fastest peer
+    /// of each case, or else the first run]
+    #[arg(long, value_name = "RUN|PEER")]
+    baseline: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
@@ -40,7 +44,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             say!("warning: {name} is of a run that did not finish");
         }
     }
-    let page = Page::new(&loaded)?;
+    let page = Page::new(&loaded, arguments.baseline.as_deref())?;
     let mut plots = Vec::new();
     if let Some(directory) = &arguments.svg {
         files::make_directory(directory)?;

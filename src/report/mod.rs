@@ -1,5 +1,6 @@
 //! Result files, and what is made from them: tables, comparisons and plots.
 
+mod baseline;
 mod cases;
 pub mod compare;
 pub mod csv;
@@ -8,6 +9,8 @@ pub mod markdown;
 mod numbers;
 pub mod page;
 mod plot;
+#[cfg(test)]
+mod published;
 mod run;
 mod side_by_side;
 mod speedups;

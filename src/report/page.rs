@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::cases::distinct;
 use super::compare::{DEFAULT_THRESHOLD, DevicePair};
 use super::document::Block;
-use super::plot::{self, Plot};
+use super::plot::{self, Key, Plot, Speedups};
 use super::run::Run;
 use super::{side_by_side, suite_tables};
 use crate::bench::results::Results;
@@ -20,6 +20,7 @@ const MOST_CASES_UNFOLDED: usize = 16;
 #[derive(Serialize)]
 pub struct Page {
     devices: Vec<Block>,
+    speedup: Option<Plot>,
     differences: Vec<Block>,
     suites: Vec<Suite>,
     rooflines: Vec<Plot>,
@@ -29,6 +30,7 @@ pub struct Page {
 #[derive(Serialize)]
 struct Suite {
     name: String,
+    speedups: Vec<Plot>,
     plots: Vec<Plot>,
     medians: Vec<Block>,
     is_short: bool,
@@ -36,18 +38,19 @@ struct Suite {
 }
 
 impl Page {
-    /// Each file is a name and its contents.
-    pub fn new(files: &[(String, Results)]) -> Result<Self> {
+    /// Each file is a name and its contents. `baseline` names the run or peer that speed-ups are over.
+    pub fn new(files: &[(String, Results)], baseline: Option<&str>) -> Result<Self> {
         let runs = files.iter().flat_map(|(name, results)| Run::split(name, results));
         let runs: Vec<Run> = runs.collect();
-        let labels: Vec<String> = runs.iter().enumerate().map(label).collect();
+        let key = Key::new(&runs);
+        let speedups = Speedups::new(&runs, &key, baseline)?;
         let rows = runs.iter().flat_map(|run| &run.rows);
         let suites = distinct(rows.map(|row| row.suite.as_str()));
-        let rooflines = (runs.iter().zip(&labels))
-            .filter_map(|(run, label)| plot::roofline(label, run, &suites).transpose());
-        let suite = |name: &&str| Suite::new(name, &runs, &labels);
+        let rooflines = (0..runs.len()).filter_map(|place| plot::roofline(&runs, place, &key).transpose());
+        let suite = |name: &&str| Suite::new(name, &runs, &key, &speedups);
         Ok(Self {
             devices: side_by_side::devices(&runs),
+            speedup: speedups.overview()?,
             differences: differences(&runs),
             suites: suites.iter().map(suite).collect::<Result<_>>()?,
             rooflines: rooflines.collect::<Result<_>>()?,
@@ -67,6 +70,7 @@ impl Page {
     /// Every plot's SVG, under a file name of its own.
     pub fn svg_files(&self) -> Vec<(String, &str)> {
         let plots = self.suites.iter().flat_map(|suite| &suite.plots);
+        let speedups = self.suites.iter().flat_map(|suite| &suite.speedups);
         let mut uses = HashMap::new();
         let file_name = |plot: &Plot| {
             let stem = plot.file_stem();
@@ -75,16 +79,16 @@ impl Page {
                 count => format!("{stem}_{count}.svg"),
             }
         };
-        let plots: Vec<&Plot> = plots.chain(&self.rooflines).collect();
+        let plots: Vec<&Plot> = plots.chain(&self.rooflines).chain(&self.speedup).chain(speedups).collect();
         let names = plots.iter().copied().map(file_name);
         names.zip(plots.iter().map(|plot| plot.svg.as_str())).collect()
     }
 }
 
 impl Suite {
-    fn new(name: &str, runs: &[Run], labels: &[String]) -> Result<Self> {
-        let labelled = labels.iter().zip(runs);
-        let rows: Vec<_> = labelled.map(|(label, run)| (label.as_str(), run.rows_of(name))).collect();
+    fn new(name: &str, runs: &[Run], key: &Key, speedups: &Speedups) -> Result<Self> {
+        let rows: Vec<_> =
+            runs.iter().enumerate().map(|(place, run)| (key.label(place), run.rows_of(name))).collect();
         let cases = distinct(rows.iter().flat_map(|(_, rows)| rows).map(|row| &row.case));
         let mut details = Vec::new();
         for ((label, rows), run) in rows.iter().zip(runs) {
@@ -95,7 +99,8 @@ impl Suite {
         }
         Ok(Self {
             name: name.to_owned(),
-            plots: plot::sweeps(name, &rows)?,
+            speedups: speedups.of_suite(name)?,
+            plots: plot::sweeps(name, runs, key)?,
             medians: side_by_side::medians(name, &cases, runs),
             is_short: cases.len() <= MOST_CASES_UNFOLDED,
             details,
@@ -103,20 +108,11 @@ impl Suite {
     }
 }
 
-fn label((place, run): (usize, &Run)) -> String {
-    let (letter, name) = (side_by_side::letter(place), &run.device.name);
-    match run.results.producer.as_str() {
-        "wgsparse" => format!("{letter}: {name}"),
-        producer => format!("{letter}: {producer} on {name}"),
-    }
-}
-
 /// Each run against the first before it that shares a row with it. A peer is always the baseline.
 fn differences(runs: &[Run]) -> Vec<Block> {
-    let is_peer = |place: usize| runs[place].rows.iter().any(|row| !row.peer_of.is_empty());
     let difference = |earlier, later| {
         let mut places = [earlier, later];
-        places.sort_by_key(|&place| !is_peer(place));
+        places.sort_by_key(|&place| !runs[place].is_peer());
         let pair = DevicePair::new(&runs[places[0]], &runs[places[1]], DEFAULT_THRESHOLD);
         let [old, new] = places.map(side_by_side::letter);
         let mut blocks = vec![Block::Heading(format!("{new} against {old}"))];

@@ -21,6 +21,10 @@ impl<'a> Run<'a> {
         groups.into_iter().filter_map(run).collect()
     }
 
+    pub fn is_peer(&self) -> bool {
+        self.rows.iter().any(|row| !row.peer_of.is_empty())
+    }
+
     pub fn describe(&self) -> String {
         format!("{}: {}", self.file, describe_device(self.device))
     }

@@ -220,7 +220,7 @@ fn bad_files_are_named_with_their_cause() {
 
 fn page(files: impl IntoIterator<Item = Results>) -> page::Page {
     let files: Vec<_> = files.into_iter().map(|r| (HOSTILE.to_owned(), r)).collect();
-    page::Page::new(&files).unwrap()
+    page::Page::new(&files, None).unwrap()
 }
 
 #[test]

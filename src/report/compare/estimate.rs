@@ -131,14 +131,17 @@ impl Estimate {
         })
     }
 
-    /// The interval is one of `intervals` that all hold together with 95% confidence.
-    pub fn to_ratio(self, intervals: usize) -> Ratio {
-        let deviations = two_sided_normal_quantile(RISK / intervals.max(1) as f64);
-        let interval = self.own.map(|own| {
-            let reach = deviations * (own + self.shared).sqrt();
-            [-reach, reach].map(|offset| (self.logarithm + offset).exp())
-        });
-        Ratio { value: self.logarithm.exp(), interval }
+    /// The ratio is one of `judged` that a comparison gives a verdict on.
+    pub fn to_ratio(self, judged: usize) -> Ratio {
+        let interval = |risk: f64| {
+            let reach = two_sided_normal_quantile(risk) * (self.own? + self.shared).sqrt();
+            Some([-reach, reach].map(|offset| (self.logarithm + offset).exp()))
+        };
+        Ratio {
+            value: self.logarithm.exp(),
+            interval: interval(RISK),
+            joint_interval: interval(RISK / judged.max(1) as f64),
+        }
     }
 }
 
@@ -160,5 +163,8 @@ fn two_sided_normal_quantile(probability: f64) -> f64 {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Ratio {
     pub value: f64,
+    /// Holds with 95% confidence.
     pub interval: Option<[f64; 2]>,
+    /// All of a comparison's hold together with 95% confidence.
+    pub joint_interval: Option<[f64; 2]>,
 }

@@ -1,7 +1,9 @@
 //! Compares two result files.
 
 mod estimate;
-mod pairing;
+mod gate;
+pub(super) mod pairing;
+mod peers;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -14,6 +16,7 @@ use super::run::Run;
 use crate::bench::results::{Case, Device, Mode, Results, Row, Status};
 use estimate::{Estimate, Noise, Ratio};
 use pairing::Pair;
+use peers::OverPeers;
 
 /// Changes below this share do not count, unless the user says otherwise.
 pub const DEFAULT_THRESHOLD: f64 = 0.05;
@@ -37,10 +40,11 @@ pub enum Verdict {
 impl Verdict {
     fn of_ratio(ratio: Ratio, threshold: f64) -> Self {
         let (least, most) = (1.0 / (1.0 + threshold), 1.0 + threshold);
-        match ratio.interval {
-            Some([low, _]) if low > most => Verdict::Slower,
-            Some([_, high]) if high < least => Verdict::Faster,
-            Some([low, high]) if low >= least && high <= most => Verdict::Same,
+        // One false `slower` among hundreds of rows would fail a job, so a change needs the wider interval.
+        match ratio.interval.zip(ratio.joint_interval) {
+            Some((_, [low, _])) if low > most => Verdict::Slower,
+            Some((_, [_, high])) if high < least => Verdict::Faster,
+            Some(([low, high], _)) if low >= least && high <= most => Verdict::Same,
             _ => Verdict::Unclear,
         }
     }
@@ -59,7 +63,10 @@ pub struct Comparison<'a> {
     format: &'static str,
     version: u32,
     threshold: f64,
+    /// Whether there are failures.
     pub regression: bool,
+    /// Each reason why the new run does not pass.
+    pub failures: Vec<String>,
     pub warnings: Vec<String>,
     devices: Vec<DevicePair<'a>>,
     only_old: Vec<Unmatched<'a>>,
@@ -72,6 +79,7 @@ pub(super) struct DevicePair<'a> {
     new: String,
     rows: Vec<Change<'a>>,
     means: Vec<Mean<'a>>,
+    over_fastest_peer: Vec<OverPeers<'a>>,
 }
 
 #[derive(Serialize)]
@@ -103,6 +111,8 @@ struct Mean<'a> {
     suite: &'a str,
     /// Old and new; `None` for the usual pairs of the whole suite.
     variants: Option<[&'a str; 2]>,
+    /// Whether it can fail the comparison.
+    usual: bool,
     rows: usize,
     ratio: Ratio,
     verdict: Verdict,
@@ -115,6 +125,8 @@ struct Unmatched<'a> {
     case: &'a Case,
     variant: &'a str,
     status: Status,
+    #[serde(skip)]
+    row: &'a Row,
 }
 
 impl<'a> Comparison<'a> {
@@ -128,24 +140,40 @@ impl<'a> Comparison<'a> {
             .collect();
         let pairs = || devices.iter().flat_map(|d| &d.rows).map(|row| row.pair);
 
-        let incomplete = [old, new].into_iter().filter(|file| !file.1.complete);
-        let mut warnings: Vec<String> =
-            incomplete.map(|(name, _)| format!("{name} is of a run that did not finish")).collect();
+        let mut warnings = Vec::new();
+        if !old.1.complete {
+            warnings.push(format!("{} is of a run that did not finish", old.0));
+        }
         if old.1.seed != new.1.seed {
             let seeds = format!("{} and {}", old.1.seed, new.1.seed);
             warnings.push(format!("the seeds differ ({seeds}), and so do the inputs"));
         }
         warnings.extend(devices.iter().flat_map(DevicePair::warnings));
-        Self {
+        let mut comparison = Self {
             format: "wgsparse-comparison",
             version: 1,
             threshold,
-            regression: devices.iter().any(DevicePair::has_regression),
+            regression: false,
+            failures: Vec::new(),
             warnings: distinct(warnings),
             only_old: unmatched(&old_runs, pairs().map(|pair| pair.old)),
             only_new: unmatched(&new_runs, pairs().map(|pair| pair.new)),
             devices,
-        }
+        };
+        comparison.fail_for(gate::faults_of_run(&old_runs, &new_runs, new));
+        comparison.fail_for(comparison.unmeasured_rows());
+        comparison.fail_for(comparison.slowdowns());
+        comparison
+    }
+
+    /// A run of a subset no longer passes.
+    pub fn require_all_rows(&mut self) {
+        self.fail_for(self.missing_rows());
+    }
+
+    fn fail_for(&mut self, reasons: impl IntoIterator<Item = String>) {
+        self.failures.extend(reasons);
+        self.regression = !self.failures.is_empty();
     }
 
     /// Whether the files have no row in common.
@@ -178,18 +206,17 @@ impl<'a> DevicePair<'a> {
             }
         };
         let rows: Vec<Change> = pairs.iter().map(change).collect();
-        Self { old: old.describe(), new: new.describe(), means: means(&rows, threshold), rows }
+        Self {
+            old: old.describe(),
+            new: new.describe(),
+            means: means(&rows, threshold),
+            over_fastest_peer: peers::over_peers(old, new),
+            rows,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
-    }
-
-    fn has_regression(&self) -> bool {
-        let row_regressed =
-            |row: &Change| row.verdict == Verdict::Broken || row.usual && row.verdict == Verdict::Slower;
-        let suite_regressed = |mean: &Mean| mean.variants.is_none() && mean.verdict == Verdict::Slower;
-        self.rows.iter().any(row_regressed) || self.means.iter().any(suite_regressed)
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -198,6 +225,7 @@ impl<'a> DevicePair<'a> {
                 (Some(old), Some(new)) if old != new => {
                     format!("the timing modes differ ({old} and {new}), so no verdict is given")
                 }
+                (None, Some(_)) if row.old.status == Status::Ok => "the old run has no times".to_owned(),
                 _ if (row.old.status, row.new.status) == (Status::Ok, Status::Skipped) => {
                     "rows that ran before are skipped now".to_owned()
                 }
@@ -234,6 +262,7 @@ fn noise_by_suite<'a>(devices: [&Device; 2], pairs: &[Pair<'a>]) -> HashMap<&'a 
 /// For each suite, the mean of its usual pairs, then of each pair of variants if it has several.
 fn means<'a>(rows: &[Change<'a>], threshold: f64) -> Vec<Mean<'a>> {
     let suites = group_by(rows, |row| row.suite);
+    let judged = distinct(rows.iter().map(|row| (row.suite, row.new.variant))).len();
     let mut means = Vec::new();
     for (suite, rows) in &suites {
         let usual = rows.iter().copied().filter(|row| row.usual).collect();
@@ -243,10 +272,11 @@ fn means<'a>(rows: &[Change<'a>], threshold: f64) -> Vec<Mean<'a>> {
         }
         for (variants, rows) in [(None, usual)].into_iter().chain(groups) {
             let estimates: Vec<Estimate> = rows.iter().filter_map(|row| row.estimate).collect();
-            let ratio = Estimate::geometric_mean(&estimates).map(|mean| mean.to_ratio(suites.len()));
+            let ratio = Estimate::geometric_mean(&estimates).map(|mean| mean.to_ratio(judged));
             means.extend(ratio.map(|ratio| Mean {
                 suite,
                 variants,
+                usual: rows.iter().all(|row| row.usual),
                 rows: estimates.len(),
                 ratio,
                 verdict: Verdict::of_ratio(ratio, threshold),
@@ -266,6 +296,7 @@ fn unmatched<'a>(runs: &[Run<'a>], matched: impl Iterator<Item = &'a Row>) -> Ve
             case: &row.case,
             variant: &row.variant,
             status: row.status,
+            row,
         })
         .collect()
 }

@@ -1,47 +1,45 @@
 //! A comparison as tables.
 
 use super::estimate::Ratio;
+use super::peers::OverPeers;
 use super::{Change, Comparison, DevicePair, Side, Unmatched, Verdict};
-use crate::bench::results::Status;
+use crate::bench::results::{Row, Status};
 use crate::report::cases::{Dimensions, describe, group_by, join_present};
 use crate::report::document::{Block, Grid};
 use crate::report::{markdown, numbers, table};
 
+/// Without `--all`, a table shows at most this many lines, the largest changes.
+const MOST_LINES: usize = 20;
+
 impl Comparison<'_> {
-    pub fn to_table(&self) -> String {
-        table::render_blocks(&self.blocks())
+    /// `all` lists every row, not only those that changed.
+    pub fn to_table(&self, all: bool) -> String {
+        table::render_blocks(&self.blocks(all))
     }
 
     /// Holds the warnings too, which the terminal gets on stderr.
-    pub fn to_markdown(&self) -> String {
-        let mut blocks = self.blocks();
+    pub fn to_markdown(&self, all: bool) -> String {
+        let mut blocks = self.blocks(all);
         blocks.extend(Block::lines(self.warnings.iter().map(|w| format!("warning: {w}"))));
         markdown::render_blocks(&blocks)
     }
 
-    /// The summary comes last, where a terminal leaves it in view.
-    fn blocks(&self) -> Vec<Block> {
+    fn blocks(&self, all: bool) -> Vec<Block> {
+        let finding = if self.regression { "a" } else { "no" };
+        let conclusion =
+            format!("{finding} regression at a threshold of {}", numbers::percent(self.threshold));
         let mut blocks = Vec::new();
-        for pair in &self.devices {
-            for (suite, rows) in group_by(&pair.rows, |row| row.suite) {
-                let sides = (self.devices.len() > 1).then(|| pair.sides());
-                let dimensions = Dimensions::of(rows.iter().map(|row| row.case));
-                let grid = changes(&dimensions, &rows);
-                blocks.push(Block::Heading(suite.to_owned()));
-                blocks.extend(Block::lines(sides.into_iter().flatten().chain([dimensions.constant])));
-                blocks.push(Block::Table(grid));
-            }
-        }
-        blocks.extend(one_sided("only in the old file", &self.only_old));
-        blocks.extend(one_sided("only in the new file", &self.only_new));
+        blocks.extend((!self.is_empty()).then_some(Block::Heading(conclusion)));
+        blocks.extend(Block::lines(self.failures.iter().cloned()));
         for pair in &self.devices {
             blocks.push(Block::Heading("summary, with geometric means".to_owned()));
             blocks.extend(pair.summary());
         }
-        let finding = if self.regression { "a" } else { "no" };
-        let threshold = numbers::percent(self.threshold);
-        let conclusion = format!("{finding} regression at a threshold of {threshold}");
-        blocks.extend((!self.is_empty()).then_some(Block::Heading(conclusion)));
+        for pair in &self.devices {
+            blocks.extend(pair.details(all, self.devices.len() > 1));
+        }
+        blocks.extend(one_sided("only in the old file", &self.only_old, all));
+        blocks.extend(one_sided("only in the new file", &self.only_new, all));
         blocks
     }
 }
@@ -65,11 +63,73 @@ impl DevicePair<'_> {
         grid.text("verdict", means, |mean| Some(word(mean.verdict)));
         let lines = Block::lines(self.sides().into_iter().chain([counts]));
         let table = (!means.is_empty()).then_some(Block::Table(grid));
-        lines.into_iter().chain(table).collect()
+        lines.into_iter().chain(table).chain(self.peer_summary()).collect()
+    }
+
+    fn peer_summary(&self) -> Vec<Block> {
+        let variants = &self.over_fastest_peer;
+        if variants.is_empty() {
+            return Vec::new();
+        }
+        let mut grid = Grid::default();
+        grid.text("suite", variants, |variant| Some(variant.suite.to_owned()));
+        grid.text("variant", variants, |variant| Some(variant.variant.to_owned()));
+        grid.numbers("cases", variants, |variant| Some(variant.tally.cases.to_string()));
+        grid.numbers("won", variants, |variant| Some(variant.tally.won.to_string()));
+        grid.numbers("speed-up", variants, |variant| Some(numbers::factor(variant.tally.mean)));
+        grid.numbers("worst", variants, |variant| Some(numbers::factor(variant.tally.worst)));
+        grid.numbers("best", variants, |variant| Some(numbers::factor(variant.tally.best)));
+        vec![Block::Heading("wgsparse over the fastest peer of each case".to_owned()), Block::Table(grid)]
+    }
+
+    /// A table for each suite, of all its rows or of those that changed.
+    fn details(&self, all: bool, names_sides: bool) -> Vec<Block> {
+        let mut blocks = Vec::new();
+        for (suite, mut rows) in group_by(&self.rows, |row| row.suite) {
+            let dimensions = Dimensions::of(rows.iter().map(|row| row.case));
+            let mut left_out = None;
+            if !all {
+                rows.retain(|row| row.has_changed());
+                rows.sort_by(|a, b| b.urgency().total_cmp(&a.urgency()));
+                left_out = shorten(&mut rows);
+            }
+            if rows.is_empty() {
+                continue;
+            }
+            let grid = changes(&dimensions, &rows, &self.over_fastest_peer);
+            blocks.push(Block::Heading(if all { suite.to_owned() } else { format!("changed in {suite}") }));
+            let sides = names_sides.then(|| self.sides()).into_iter().flatten();
+            blocks.extend(Block::lines(sides.chain([dimensions.constant])));
+            blocks.push(Block::Table(grid));
+            blocks.extend(left_out);
+        }
+        blocks
     }
 }
 
-fn changes(dimensions: &Dimensions, rows: &[&Change]) -> Grid {
+impl Change<'_> {
+    fn has_changed(&self) -> bool {
+        let is_judged = matches!(self.verdict, Verdict::Slower | Verdict::Faster) && self.usual;
+        is_judged || (self.old.status, self.old.mode) != (self.new.status, self.new.mode)
+    }
+
+    /// Rows that lost their time come first, then slower ones, then faster ones; each by the size of the change.
+    fn urgency(&self) -> f64 {
+        match self.ratio.map(|ratio| ratio.value) {
+            Some(ratio) if ratio > 1.0 => ratio,
+            Some(ratio) => -ratio,
+            None => f64::INFINITY,
+        }
+    }
+}
+
+/// Keeps the first lines, and says how many went.
+fn shorten<T>(lines: &mut Vec<T>) -> Option<Block> {
+    let left_out = lines.drain(MOST_LINES.min(lines.len())..).count();
+    Block::lines((left_out > 0).then(|| format!("and {left_out} more; --all lists them")))
+}
+
+fn changes(dimensions: &Dimensions, rows: &[&Change], over_peers: &[OverPeers]) -> Grid {
     let mut grid = Grid::default();
     for &key in &dimensions.varying {
         grid.text(key, rows, |row| row.case.get(key).cloned());
@@ -80,6 +140,12 @@ fn changes(dimensions: &Dimensions, rows: &[&Change]) -> Grid {
     grid.numbers("new", rows, |row| time(&row.new));
     add_ratio_columns(&mut grid, rows, |row| row.ratio);
     grid.text("verdict", rows, |row| Some(word(row.verdict)));
+    grid.numbers("over fastest peer", rows, |row| {
+        let ours = if row.pair.old.peer_of.is_empty() { row.old.variant } else { row.new.variant };
+        let variant = over_peers.iter().find(|over| (over.suite, over.variant) == (row.suite, ours))?;
+        let over = variant.rows.iter().find(|over| over.case == row.case)?;
+        Some(format!("{} {}", over.peer, numbers::factor(over.speedup)))
+    });
     grid.text("notes", rows, |row| {
         let (old, new) = (row.pair.old, row.pair.new);
         let tiers = old.tier.as_ref().zip(new.tier.as_ref());
@@ -103,11 +169,19 @@ fn add_ratio_columns<T>(grid: &mut Grid, rows: &[T], ratio: fn(&T) -> Option<Rat
     grid.numbers("speed-up", rows, |row| Some(numbers::factor(1.0 / ratio(row)?.value)));
 }
 
-fn one_sided(title: &str, rows: &[Unmatched]) -> Vec<Block> {
+fn one_sided(title: &str, rows: &[Unmatched], all: bool) -> Vec<Block> {
     if rows.is_empty() {
         return Vec::new();
     }
     let cases = group_by(rows, |row| (row.device, row.suite, row.case));
+    if !all && cases.len() > MOST_LINES {
+        let suites = group_by(rows, |row| row.suite).into_iter();
+        let counts = join_present(suites.map(|(suite, rows)| format!("{} of {suite}", rows.len())), ", ");
+        return vec![
+            Block::Heading(title.to_owned()),
+            Block::Lines(vec![format!("rows: {counts}; --all lists them")]),
+        ];
+    }
     let mut grid = Grid::default();
     if rows.iter().any(|row| row.device != rows[0].device) {
         grid.text("device", &cases, |((device, ..), _)| Some(device.to_string()));
@@ -124,7 +198,14 @@ fn one_sided(title: &str, rows: &[Unmatched]) -> Vec<Block> {
     vec![Block::Heading(title.to_owned()), Block::Table(grid)]
 }
 
-fn variants([old, new]: [&str; 2]) -> String {
+pub(super) fn describe_row(row: &Row) -> String {
+    join_present(
+        [&row.suite, &describe(&row.case, row.case.keys()), &format!("variant {}", row.variant)],
+        " ",
+    )
+}
+
+pub(super) fn variants([old, new]: [&str; 2]) -> String {
     if old == new { old.to_owned() } else { format!("{old} → {new}") }
 }
 

@@ -66,6 +66,27 @@ impl Axis {
         }
     }
 
+    /// For factors: logarithmic, with 1 on it and room on both sides of that.
+    pub fn around_one(title: &str, factors: &[f64]) -> Self {
+        let [least, most] = extremes(&[factors, &[0.8, 1.25]].concat()).map(f64::log10);
+        let margin = 0.04 * (most - least);
+        let ends = [least - margin, most + margin];
+        let ticks: Vec<f64> = match most - least {
+            ..0.5 => vec![0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0],
+            0.5..3.0 => {
+                (-3..=3).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power))).collect()
+            }
+            _ => (-30..=30).map(|power| 10f64.powi(power)).collect(),
+        };
+        let ticks = ticks.into_iter().filter(|value| (ends[0]..=ends[1]).contains(&value.log10())).map(tick);
+        Self {
+            title: title.to_owned(),
+            is_logarithmic: true,
+            ends,
+            ticks: ticks.map(|(value, label)| (value, label + "×")).collect(),
+        }
+    }
+
     /// From 0 at the axis's start to 1 at its end.
     pub fn place(&self, value: f64) -> f64 {
         let scaled = if self.is_logarithmic { value.log10() } else { value };

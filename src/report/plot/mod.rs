@@ -1,13 +1,19 @@
 //! Plots as SVG.
 
 mod axis;
+mod canvas;
+mod dots;
 mod figure;
+mod key;
 mod roofline;
+mod speedup;
 mod sweep;
 
 use serde::Serialize;
 
+pub use key::Key;
 pub use roofline::roofline;
+pub use speedup::Speedups;
 pub use sweep::sweeps;
 
 #[derive(Serialize)]

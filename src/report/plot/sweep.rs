@@ -2,11 +2,14 @@
 
 use super::Plot;
 use super::axis::{Axis, extremes};
+use super::canvas::{Look, NARROW};
 use super::figure::{Figure, Point, Series, Style};
+use super::key::Key;
 use crate::Result;
 use crate::bench::results::{Case, Mode, Row, Summary};
 use crate::report::cases::{Dimensions, describe, distinct, group_by, join_present};
 use crate::report::numbers;
+use crate::report::run::Run;
 
 /// A timed row, and the place of its run in the report.
 #[derive(Clone, Copy)]
@@ -16,11 +19,10 @@ struct Sample<'a> {
     summary: Summary,
 }
 
-/// `runs` holds each run's label and its rows of this suite.
-pub fn sweeps(suite: &str, runs: &[(&str, Vec<&Row>)]) -> Result<Vec<Plot>> {
+pub fn sweeps(suite: &str, runs: &[Run], key: &Key) -> Result<Vec<Plot>> {
     let mut samples = Vec::new();
-    for (run, (_, rows)) in runs.iter().enumerate() {
-        samples.extend(rows.iter().filter_map(|&row| {
+    for (run, rows) in runs.iter().map(|run| run.rows_of(suite)).enumerate() {
+        samples.extend(rows.into_iter().filter_map(|row| {
             let summary = row.timed()?.summary;
             Some(Sample { run, row, summary })
         }));
@@ -28,8 +30,7 @@ pub fn sweeps(suite: &str, runs: &[(&str, Vec<&Row>)]) -> Result<Vec<Plot>> {
     let cases = distinct(samples.iter().map(|sample| &sample.row.case));
     let along = swept_key(&cases);
     let others = |case: &Case| describe(case, case.keys().filter(|&key| Some(key) != along));
-    let colours = distinct(samples.iter().map(Sample::series));
-    let sweep = Sweep { along, labels: runs.iter().map(|run| run.0).collect(), colours };
+    let sweep = Sweep { along, key };
 
     let plot = |(setting, samples): (String, Vec<Sample>)| {
         let name = join_present([suite, &setting], " ");
@@ -49,9 +50,7 @@ impl<'a> Sample<'a> {
 /// What the plots of one suite share.
 struct Sweep<'a> {
     along: Option<&'a String>,
-    labels: Vec<&'a str>,
-    /// Every run and variant; its place here is its colour.
-    colours: Vec<(usize, &'a str)>,
+    key: &'a Key<'a>,
 }
 
 impl Sweep<'_> {
@@ -82,7 +81,7 @@ impl Sweep<'_> {
             Style::Bars(0.85 * gap)
         };
         let middle = (members.len() - 1) as f64 / 2.0;
-        let series = members.iter().enumerate().map(|(index, (key, samples))| {
+        let series = members.iter().enumerate().map(|(index, ((run, variant), samples))| {
             let point = |sample: &&Sample| {
                 let place = categories.iter().position(|&label| label == self.category(sample));
                 Point {
@@ -93,17 +92,11 @@ impl Sweep<'_> {
             };
             let mut points: Vec<Point> = samples.iter().map(point).collect();
             points.sort_by(|a, b| a.x.total_cmp(&b.x));
-            Series {
-                group: self.labels[key.0].to_owned(),
-                label: key.1.to_owned(),
-                colour: self.colours.iter().position(|other| other == key).unwrap_or(0),
-                marker: Some(key.0),
-                style,
-                points,
-            }
+            Series { look: Look::of(self.key, *run, variant), style, points }
         });
         Figure {
             title: title.to_owned(),
+            width: NARROW,
             x: Axis::categories(self.along.map_or("", String::as_str), &categories),
             y,
             series: series.collect(),
