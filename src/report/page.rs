@@ -111,7 +111,7 @@ impl Suite {
 /// Each run against the first before it that shares a row with it. A peer is always the baseline.
 fn differences(runs: &[Run]) -> Vec<Block> {
     let difference = |earlier, later| {
-        let mut places = [earlier, later];
+        let mut places: [usize; 2] = [earlier, later];
         places.sort_by_key(|&place| !runs[place].is_peer());
         let pair = DevicePair::new(&runs[places[0]], &runs[places[1]], DEFAULT_THRESHOLD);
         let [old, new] = places.map(side_by_side::letter);

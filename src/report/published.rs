@@ -1,1 +1,247 @@
-//! x
+//! The figures of the README and the performance page, which must be those of the files in `results/`.
+//!
+//! `WGSPARSE_UPDATE_DOCS=1 cargo test --lib published` rewrites them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::baseline::{Speedup, Tally, leading_over_fastest_peer};
+use super::cases::{Dimensions, distinct, group_by, join_present};
+use super::document::{Block, Grid};
+use super::numbers::{factor, significant, time};
+use super::page::Page;
+use super::{markdown, store};
+use crate::bench::results::{Device, Results, Row, Status};
+
+const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
+const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
+const PLOT: &str = "docs/speed-up.svg";
+/// A table stands between `<!-- generated: RECIPE -->` and this.
+const END: &str = "<!-- end -->";
+
+/// Each row's title and its cases. Together they hold every case once.
+const HEADLINES: &[(&str, &str)] = &[
+    ("grouped GEMM, decode (512 tokens)", "grouped-gemm tokens=512"),
+    ("grouped GEMM, prefill (4096 tokens)", "grouped-gemm tokens=4096"),
+    ("MoE layer, 1, 8 and 512 tokens", "moe tokens=1,8,512"),
+    ("MoE layer, 4096 tokens", "moe tokens=4096"),
+    ("sparse FFN, over the dense block", "ffn"),
+    ("sparse GELU", "gelu-sparse"),
+    ("block-sparse sdd", "blocksparse op=sdd"),
+    ("block-sparse dsd", "blocksparse op=dsd"),
+    ("block-sparse dds", "blocksparse op=dds"),
+    ("block-sparse softmax", "blocksparse op=softmax"),
+    ("dense product", "dense"),
+    ("sigma schedule", "sigma"),
+];
+
+fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn load() -> [(String, Results); 2] {
+    FILES.map(|name| (name.to_owned(), store::load(&path(name)).unwrap()))
+}
+
+fn peer_name(row: &Row) -> &str {
+    match row.variant.as_str() {
+        "grouped_mm" => "torch._grouped_mm",
+        "compiled" => "torch.compile",
+        "cublas" => "cuBLAS",
+        "triton" => "Triton",
+        "cpu-upload" => "CPU and copy",
+        variant => variant,
+    }
+}
+
+struct Figures<'a> {
+    ours: &'a Results,
+    speedups: Vec<Speedup<'a>>,
+}
+
+impl<'a> Figures<'a> {
+    fn new([(_, ours), (_, peers)]: &'a [(String, Results); 2]) -> Self {
+        let [rows, peer_rows] = [ours, peers].map(|results| results.rows.iter().collect::<Vec<_>>());
+        Self { ours, speedups: leading_over_fastest_peer(&rows, &peer_rows) }
+    }
+
+    /// `selection` is a suite, then `key=value,value` words.
+    fn select(&self, selection: &str) -> Vec<Speedup<'a>> {
+        let matches = |speedup: &Speedup| {
+            selection.split(' ').all(|word| match word.split_once('=') {
+                Some((key, values)) => values.split(',').any(|value| speedup.row.case[key] == value),
+                None => speedup.row.suite == word,
+            })
+        };
+        let selected: Vec<_> = self.speedups.iter().copied().filter(matches).collect();
+        assert!(!selected.is_empty(), "no case is `{selection}`");
+        selected
+    }
+
+    fn table(&self, recipe: &str) -> String {
+        let grid = match recipe.split_once(' ').unwrap_or((recipe, "")) {
+            ("headlines", _) => self.headlines(),
+            ("peaks", _) => self.peaks(),
+            ("cases", selection) => self.cases(selection),
+            ("stages", selection) => self.stages(selection),
+            ("means", rest) => {
+                let (selection, keys) = rest.split_once(" by ").expect("means SELECTION by KEY KEY…");
+                self.means(selection, &keys.split(' ').collect::<Vec<_>>())
+            }
+            _ => panic!("`{recipe}` is no recipe"),
+        };
+        markdown::render_blocks(&[Block::Table(grid)])
+    }
+
+    fn headlines(&self) -> Grid {
+        let rows: Vec<_> = HEADLINES.iter().map(|&(title, cases)| (title, self.select(cases))).collect();
+        let mut grid = Grid::default();
+        grid.text("workload", &rows, |row| Some(row.0.to_owned()));
+        grid.text("fastest peer", &rows, |row| {
+            Some(join_present(distinct(row.1.iter().map(|speedup| peer_name(speedup.baseline))), " or "))
+        });
+        let tallies: Vec<Tally> = rows.iter().map(|row| Tally::of(&row.1)).collect();
+        grid.numbers("speed-up", &tallies, |tally| Some(factor(tally.mean)));
+        grid.numbers("worst", &tallies, |tally| Some(factor(tally.worst)));
+        grid.numbers("best", &tallies, |tally| Some(factor(tally.best)));
+        grid.numbers("won", &tallies, |tally| Some(tally.won.to_string()));
+        grid.numbers("lost", &tallies, |tally| Some((tally.cases - tally.won).to_string()));
+        grid
+    }
+
+    fn peaks(&self) -> Grid {
+        let (devices, mut grid) = (&self.ours.devices, Grid::default());
+        grid.text("GPU", devices, |device| Some(device.name.clone()));
+        grid.text("driver", devices, |device| Some(device.driver.clone()));
+        grid.numbers("copy, GB/s", devices, |device| device.copy_gb_per_s.map(significant));
+        for dtype in devices[0].peak_tflop_per_s.keys() {
+            let peak = |device: &Device| Some(significant(device.peak_tflop_per_s[dtype]));
+            grid.numbers(&format!("{dtype}, TFLOP/s"), devices, peak);
+        }
+        grid
+    }
+
+    /// A line for each case, which its dimensions start.
+    fn by_case(&self, selection: &str) -> (Vec<Speedup<'a>>, Grid) {
+        let (rows, mut grid) = (self.select(selection), Grid::default());
+        for key in Dimensions::of(rows.iter().map(|speedup| &speedup.row.case)).varying {
+            grid.text(key, &rows, |speedup| Some(speedup.row.case[key].clone()));
+        }
+        (rows, grid)
+    }
+
+    fn cases(&self, selection: &str) -> Grid {
+        let median = |row: &Row| {
+            let timing = row.timed()?;
+            Some(time(timing.summary.median_ms) + if timing.settled { "" } else { " ±" })
+        };
+        let (rows, mut grid) = self.by_case(selection);
+        grid.numbers("ours", &rows, |speedup| median(speedup.row));
+        grid.text("fastest peer", &rows, |speedup| Some(peer_name(speedup.baseline).to_owned()));
+        grid.numbers("its time", &rows, |speedup| median(speedup.baseline));
+        grid.numbers("speed-up", &rows, |speedup| Some(factor(speedup.factor)));
+        grid.numbers("Vulkan floor", &rows, |&Speedup { row, .. }| {
+            let device = &self.ours.devices[row.device];
+            let shares = [row.share_of_copy(device), row.share_of_multiply_add(device)];
+            Some(time(row.timed()?.summary.median_ms * shares.into_iter().flatten().reduce(f64::max)?))
+        });
+        grid
+    }
+
+    fn stages(&self, selection: &str) -> Grid {
+        let stages = |row: &'a Row| row.timed().into_iter().flat_map(|timing| &timing.stages);
+        let (rows, mut grid) = self.by_case(selection);
+        for name in distinct(rows.iter().flat_map(|speedup| stages(speedup.row)).map(|stage| &stage.name)) {
+            grid.numbers(name, &rows, |speedup| {
+                let times = stages(speedup.row).filter(|stage| stage.name == *name).map(|stage| stage.ms);
+                times.reduce(|sum, ms| sum + ms).map(time)
+            });
+        }
+        grid.numbers("scratch", &rows, |speedup| {
+            Some(format!(
+                "{} MB",
+                significant(speedup.row.facts.get("scratch bytes")?.parse::<f64>().ok()? / 1e6)
+            ))
+        });
+        grid
+    }
+
+    /// Mean speed-ups, with the last of `keys` across and the others down.
+    fn means(&self, selection: &str, keys: &[&str]) -> Grid {
+        let (speedups, (&across, down)) = (self.select(selection), keys.split_last().unwrap());
+        let rows = group_by(speedups.clone(), |speedup| {
+            down.iter().map(|&key| &speedup.row.case[key]).collect::<Vec<_>>()
+        });
+        let mut grid = Grid::default();
+        for (place, key) in down.iter().enumerate() {
+            grid.text(key, &rows, |(values, _)| Some(values[place].clone()));
+        }
+        for value in distinct(speedups.iter().map(|speedup| &speedup.row.case[across])) {
+            grid.numbers(&format!("{across} {value}"), &rows, |(_, speedups)| {
+                let cell: Vec<_> =
+                    speedups.iter().copied().filter(|speedup| speedup.row.case[across] == *value).collect();
+                Some(factor(Tally::of(&cell).mean))
+            });
+        }
+        grid
+    }
+
+    /// `page` with every table made anew.
+    fn fill(&self, page: &str) -> String {
+        const START: &str = "<!-- generated: ";
+        let mut parts = page.split(START);
+        let opening = parts.next().unwrap().to_owned();
+        parts.fold(opening, |text, part| {
+            let (recipe, rest) = part.split_once(" -->").unwrap();
+            format!(
+                "{text}{START}{recipe} -->\n\n{}\n{END}{}",
+                self.table(recipe),
+                rest.split_once(END).unwrap().1
+            )
+        })
+    }
+}
+
+fn assert_current(name: &str, make: impl FnOnce(&str) -> String) {
+    let stored = fs::read_to_string(path(name)).unwrap_or_default().replace("\r\n", "\n");
+    let current = make(&stored);
+    if std::env::var_os("WGSPARSE_UPDATE_DOCS").is_some() {
+        return fs::write(path(name), current).unwrap();
+    }
+    let difference = stored.lines().zip(current.lines()).find(|(stored, current)| stored != current);
+    assert!(
+        stored == current,
+        "{name} disagrees with results/ at {difference:?}; WGSPARSE_UPDATE_DOCS=1 rewrites it"
+    );
+}
+
+#[test]
+fn the_tables_are_those_of_the_stored_results() {
+    let files = load();
+    for page in PAGES {
+        assert_current(page, |text| {
+            assert!(text.contains("<!-- generated: headlines -->"), "{page} has no headlines");
+            Figures::new(&files).fill(text)
+        });
+    }
+}
+
+#[test]
+fn the_plot_is_that_of_the_stored_results() {
+    let page = Page::new(&load(), None).unwrap();
+    let (_, svg) = page.svg_files().into_iter().find(|(name, _)| name == "speed-up.svg").unwrap();
+    assert_current(PLOT, |_| svg.to_owned());
+}
+
+#[test]
+fn the_headlines_hold_every_case_of_whole_runs_once() {
+    let files = load();
+    for (name, results) in &files {
+        assert!(results.complete && results.rows.iter().all(|row| row.status == Status::Ok), "{name}");
+    }
+    let figures = Figures::new(&files);
+    let shown: Vec<_> = HEADLINES.iter().flat_map(|(_, cases)| figures.select(cases)).collect();
+    let cases = |rows: Vec<&Row>| distinct(rows.into_iter().map(|row| (&row.suite, &row.case))).len();
+    assert_eq!(cases(shown.iter().map(|speedup| speedup.row).collect()), shown.len());
+    assert_eq!(cases(figures.ours.rows.iter().collect()), shown.len());
+}

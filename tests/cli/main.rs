@@ -9,9 +9,14 @@ mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
 mod moe;
+mod ordinary_input;
+#[cfg(target_os = "linux")]
+mod outputs;
 mod released;
 mod report;
 mod shaders;
 mod sigma_schedule;
+#[cfg(target_os = "linux")]
+mod sizes;
 mod support;
 mod tune;

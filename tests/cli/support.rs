@@ -42,8 +42,17 @@ impl Sandbox {
 
     /// The command, with `arguments` split at spaces.
     pub fn command(&self, arguments: &str) -> std::process::Command {
-        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_wgsparse"));
-        command.args(arguments.split_whitespace()).current_dir(self.directory.path());
+        self.command_under("", arguments)
+    }
+
+    /// The same, started by another program, such as `prlimit`.
+    pub fn command_under(&self, starter: &str, arguments: &str) -> std::process::Command {
+        let mut words = starter
+            .split_whitespace()
+            .chain([env!("CARGO_BIN_EXE_wgsparse")])
+            .chain(arguments.split_whitespace());
+        let mut command = std::process::Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.directory.path());
         // The user's own tuning file stays out of the tests.
         command.env("XDG_CACHE_HOME", self.path("cache")).envs(self.variables.iter().copied());
         command

@@ -1,0 +1,61 @@
+//! Absurd sizes are refused before any work. The limits on memory and processor time would end that work.
+
+use wgsparse::{DType, HostTensor};
+
+use crate::support::Sandbox;
+
+#[track_caller]
+fn refuses(sandbox: &Sandbox, code: i32, arguments: &str, cause: &str) {
+    // Address space would also count what a GPU's driver reserves and never uses.
+    let output = sandbox.command_under("prlimit --data=4000000000 --cpu=30", arguments).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(code) && stderr.contains(cause),
+        "{arguments}: {}\n{stderr}",
+        output.status
+    );
+}
+
+#[test]
+fn a_case_beyond_any_memory_is_skipped_with_its_need() {
+    let sandbox = Sandbox::new();
+    for case in [
+        "moe --experts 2147483647",
+        "moe --tokens 100000000 --d 4096",
+        "moe --intermediate 2147483647",
+        "ffn --tokens 2000000000",
+        "dense --size 67 --k 2147483647",
+        "gelu-sparse --d 2147483647",
+        "grouped-gemm --tokens 200000000",
+        "blocksparse --size 2147483520",
+    ] {
+        refuses(&sandbox, 1, &format!("check {case}"), "the case needs");
+        refuses(&sandbox, 0, &format!("bench {case} --preset check"), "nothing was timed");
+    }
+    refuses(&sandbox, 0, "tune moe --experts 2147483647 --output tuning.json", "the case needs");
+    refuses(
+        &sandbox,
+        1,
+        "shaders blocksparse --size 2147483520 --layout random --output out",
+        "the case needs",
+    );
+    refuses(&sandbox.without_drivers(), 0, "bench moe --experts 2147483647", "the case needs");
+}
+
+#[test]
+fn too_many_cases_are_a_usage_error() {
+    let values = (1..=100).map(|value| value.to_string()).collect::<Vec<_>>().join(",");
+    let flags = ["tokens", "experts", "d", "intermediate"].map(|name| format!("--{name} {values}")).join(" ");
+    refuses(&Sandbox::new(), 64, &format!("check moe --dtype f32 {flags} --list"), "100000000 cases");
+}
+
+#[test]
+fn an_empty_tensor_of_huge_shape_is_refused() {
+    let sandbox = Sandbox::new();
+    for shape in [[2_000_000_000, 0], [0, 2_000_000_000]] {
+        sandbox.write("in", &[("x", &HostTensor::from_f32(DType::F32, &shape, &[]).unwrap())]);
+        for flag in ["", "--reference"] {
+            refuses(&sandbox, 1, &format!("run gelu-sparse --input in --output out {flag}"), "too large");
+        }
+    }
+}
