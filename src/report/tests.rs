@@ -266,3 +266,35 @@ fn the_page_takes_any_names_and_numbers() {
         assert!(!name.contains(['/', '<', ' ']) && !name.starts_with('.'), "{name}");
     }
 }
+
+#[test]
+fn runs_keep_their_colours_and_their_names_tell_them_apart() {
+    let name = "llvmpipe (LLVM 15.0.6, 256 bits) in a machine whose name goes on and on";
+    let on = |backend: &str, driver: &str, suites: &[&str]| {
+        let mut file = results(suites.iter().map(|suite| row(suite, "size=1", suite, &[1.0])).collect());
+        let device = &mut file.devices[0];
+        (device.name, device.backend, device.driver) = (name.into(), backend.into(), driver.into());
+        file
+    };
+    let page = page([
+        on("gl", "22.3", &["dense"]),
+        on("vulkan", "22.3", &["dense", "moe"]),
+        on("vulkan", "26.2", &["dense"]),
+    ]);
+    let files: std::collections::HashMap<_, _> = page.svg_files().into_iter().collect();
+    let words =
+        files["dense-size-1.svg"].lines().filter(|line| !line.starts_with('<')).collect::<Vec<_>>().join(" ");
+    for ending in ["on, gl dense", "on, vulkan, 22.3 dense", "on, vulkan, 26.2 dense"] {
+        assert!(words.contains(ending), "{words}");
+    }
+    let colours = |plot: &str| ["#0072B2", "#D55E00", "#009E73"].map(|colour| files[plot].contains(colour));
+    assert_eq!((colours("dense-size-1.svg"), colours("moe-size-1.svg")), ([true; 3], [false, true, false]));
+}
+
+#[test]
+fn a_roofline_leaves_out_what_would_be_hidden_and_says_so() {
+    let crowd = (0..300).map(|size| row("dense", &format!("size={size}"), "dense", &[1.0]));
+    let page = page([results(crowd.chain([row("moe", "", "moe", &[9.0])]).collect())]);
+    let (_, svg) = page.svg_files().into_iter().find(|(name, _)| name.starts_with("roofline")).unwrap();
+    assert!(svg.contains("2 of 301 cases"), "{svg}");
+}

@@ -72,3 +72,28 @@ fn files_that_cannot_be_compared_are_errors() {
     sandbox.fails(1, "compare old.json new.json --json ./new.json", &["new.json", "an input"]);
     assert_eq!(sandbox.read_json("new.json")["format"], "wgsparse-results");
 }
+
+#[test]
+fn only_changed_rows_are_listed_unless_all_are_asked_for() {
+    let sandbox = old_and_slower();
+    let rows = |flag| {
+        sandbox.exits(0, &format!("compare old.json new.json {flag}")).stdout.matches(" ms ").count() / 2
+    };
+    assert_eq!((rows(""), rows("--all")), (1, 2));
+}
+
+#[test]
+fn a_subset_passes_unless_every_row_is_required() {
+    let sandbox = old_and_slower();
+    write_results(&sandbox, "subset.json", "Card", &[(8, 1.0)]);
+    sandbox.exits(0, "compare old.json subset.json --fail-on-regression");
+    sandbox.exits(0, "compare subset.json old.json --require-all-rows");
+    sandbox.fails(3, "compare old.json subset.json --require-all-rows", &["lacks 2 rows", "size=16"]);
+}
+
+#[test]
+fn a_run_without_its_gpu_fails_though_no_row_is_shared() {
+    let sandbox = old_and_slower();
+    sandbox.exits(0, "bench sigma --steps 2 --shift 3 --samples 3 --json lost.json");
+    sandbox.fails(3, "compare old.json lost.json --fail-on-regression", &["lost Card", "ran on an adapter"]);
+}

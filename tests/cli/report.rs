@@ -24,12 +24,28 @@ fn every_output_holds_both_devices() {
     }
     let html = read("r.html");
     assert!(html.contains("B against A") && html.contains("3.0e-7 (3 ok)"));
-    // One plot of the suite, and two rooflines.
-    assert_eq!(html.matches("<svg").count(), 3);
-    assert_eq!(fs::read_dir(sandbox.path("out/plots")).unwrap().count(), 3);
+    // One plot of the suite, two rooflines, and the speed-ups of all suites and of this one.
+    assert_eq!(html.matches("<svg").count(), 5);
+    assert_eq!(fs::read_dir(sandbox.path("out/plots")).unwrap().count(), 5);
     assert_eq!(html.matches("href=").count(), html.matches("href=\"#").count());
     let csv = read("r.csv");
     assert_eq!(["\nFirst card,", "\n<img src=x>,"].map(|start| csv.matches(start).count()), [3, 2]);
+}
+
+#[test]
+fn speedups_are_over_the_chosen_run() {
+    let sandbox = two_devices();
+    for (flag, mean) in [
+        ("", "0.500×"),
+        ("--baseline b", "2.00×"),
+        ("--baseline b.json", "2.00×"),
+        ("--baseline first", "0.500×"),
+    ] {
+        sandbox.exits(0, &format!("report a.json b.json --svg plots {flag}"));
+        let plot = fs::read_to_string(sandbox.path("plots/speed-up.svg")).unwrap();
+        assert!(plot.contains(&format!("mean {mean}")) && plot.contains("\n1×\n"), "{flag}: {plot}");
+    }
+    sandbox.fails(1, "report a.json b.json --svg plots --baseline absent", &["absent", "A: First card"]);
 }
 
 #[test]

@@ -1,3 +1,5 @@
+mod repeats;
+
 use super::*;
 use crate::random::Normal;
 use crate::report::tests::{assert_line, failed, hostile_results, results, row};
@@ -30,46 +32,119 @@ fn verdicts_follow_the_interval_and_the_threshold() {
     assert_eq!((comparison.only_old.len(), comparison.only_new.len()), (1, 0));
     let mean = comparison.devices[0].means[0].ratio.value;
     assert!((mean - (1.01 * 1.05 * 1.001f64.powi(40)).powf(1.0 / 44.0)).abs() < 1e-12);
-    let text = comparison.to_table();
-    assert_line(&text, "1 dense 1.00 ms 2.00 ms 2.00 1.93 to 2.07 0.500× slower");
+    let text = comparison.to_table(true);
+    assert_line(&text, "1 dense 1.00 ms 2.00 ms 2.00 1.98 to 2.02 0.500× slower");
     assert_line(&text, "dense size=44 dense");
-    assert_line(&text, "a regression at a threshold of 5.0%");
+
+    let short = comparison.to_table(false);
+    assert!(
+        short.starts_with("a regression at a threshold of 5.0%\nslower: 1 row, at worst dense size=1"),
+        "{short}"
+    );
+    let (_, listed) = short.split_once("changed in dense").unwrap();
+    assert_eq!(["slower", "faster", "same"].map(|verdict| listed.matches(verdict).count()), [1, 1, 0]);
 
     let lenient = Comparison::new(("a", &old), ("b", &new), 1.5);
     assert!(!lenient.regression && verdicts(&lenient) == [Same; 44]);
 }
 
+#[track_caller]
+fn assert_fails(old: &Results, new: &Results, cause: &str) {
+    let Comparison { regression, failures, .. } = compare(old, new);
+    assert!(
+        regression && failures.iter().any(|failure| failure.contains(cause)),
+        "no `{cause}` in {failures:?}"
+    );
+}
+
 #[test]
-fn a_row_that_breaks_is_a_regression_and_a_skip_is_a_warning() {
-    let old = dense(&[1.0]);
-    let with = |status| results(vec![failed(old.rows[0].clone(), status, "why")]);
+fn a_wrong_row_or_an_error_fails_whatever_the_old_run_had() {
+    let old = dense(&[1.0, 1.0]);
     for status in [Status::Wrong, Status::Error] {
-        let new = with(status);
-        assert!(compare(&old, &new).regression);
-        assert!(!compare(&new, &new).regression);
-        assert_eq!(verdicts(&compare(&new, &old)), [Verdict::Fixed]);
+        let new = results(vec![old.rows[0].clone(), failed(old.rows[1].clone(), status, "why")]);
+        for before in [&old, &new, &dense(&[1.0])] {
+            assert_fails(before, &new, &format!("`{status}`, such as dense size=1 variant dense: why"));
+        }
+        let mended = compare(&new, &old);
+        assert!(!mended.regression && verdicts(&mended)[1] == Verdict::Fixed);
     }
-    let skipped = with(Status::Skipped);
-    let comparison = compare(&old, &skipped);
-    assert!(!comparison.regression && comparison.warnings[0].contains("skipped"));
+}
+
+#[test]
+fn a_run_that_measured_less_fails_and_says_how() {
+    let old = dense(&[1.0, 1.0]);
+    let fails = |change: fn(&mut Results), cause| {
+        let mut new = old.clone();
+        change(&mut new);
+        assert_fails(&old, &new, cause);
+    };
+    fails(|new| new.complete = false, "b.json is of a run that did not finish");
+    fails(|new| new.rows[1] = failed(new.rows[1].clone(), Status::Skipped, "full"), "skipped now: full");
+    fails(|new| new.rows[1].timing = None, "1 row timed before, not timed now");
+    fails(|new| new.rows[1].timing.as_mut().unwrap().mode = Mode::Wall, "mode hot before, in mode wall now");
+    fails(|new| new.rows.clear(), "nothing in b.json ran");
+    for kind in ["software", "host", "integrated"] {
+        let mut new = old.clone();
+        new.devices[0] = Device { name: "Stand-in".into(), kind: kind.into(), ..Device::default() };
+        assert_fails(&old, &new, "lost Card (vulkan), and ran on Stand-in");
+    }
+}
+
+#[test]
+fn a_chosen_subset_passes_unless_every_row_is_required() {
+    let mut old = dense(&[1.0, 1.0]);
+    old.devices.push(Device { name: "Second".into(), kind: "software".into(), ..Device::default() });
+    old.rows[1].device = 1;
+    let on = |device: usize, flag: &str| Results {
+        command: vec!["bench".into(), flag.into()],
+        devices: vec![old.devices[device].clone()],
+        rows: vec![Row { device: 0, ..old.rows[device].clone() }],
+        ..old.clone()
+    };
+    for new in [on(0, "dense"), on(1, "--adapter=1")] {
+        let mut comparison = compare(&old, &new);
+        assert!(!comparison.regression);
+        comparison.require_all_rows();
+        assert!(comparison.regression && comparison.failures[0].contains("lacks 1 row"));
+    }
+    assert_fails(&old, &on(1, "dense"), "lost Card");
+    assert_fails(&old, &on(0, "--all-adapters"), "lost Second");
 }
 
 #[test]
 fn doubtful_files_get_warnings_and_no_verdict() {
-    let (old, mut new) = (dense(&[1.0, 1.0]), dense(&[9.0, 9.0]));
-    new.complete = false;
-    new.rows[0].timing.as_mut().unwrap().mode = Mode::Wall;
+    let (mut old, mut new) = (dense(&[1.0, 1.0]), dense(&[9.0, 9.0]));
+    old.complete = false;
+    old.rows[0].timing = None;
     new.rows[1].timing.as_mut().unwrap().samples_ms.truncate(1);
     let comparison = compare(&old, &new);
-    assert_eq!(verdicts(&comparison), [Verdict::Unclear; 2]);
+    assert_eq!(verdicts(&comparison), [Verdict::Untimed, Verdict::Unclear]);
     assert!(!comparison.regression);
-    let causes = ["b.json is of a run that did not finish", "hot and wall", "too few"];
+    let causes = ["a.json is of a run that did not finish", "has no times", "too few"];
     assert_eq!(comparison.warnings.len(), causes.len());
     for (warning, cause) in comparison.warnings.iter().zip(causes) {
         assert!(warning.contains(cause), "{warning}");
     }
     let hostile = hostile_results();
-    assert!(!compare(&hostile, &hostile).to_markdown().contains("<script"));
+    assert!(!compare(&hostile, &hostile).to_markdown(true).contains("<script"));
+}
+
+#[test]
+fn each_case_is_measured_against_its_own_fastest_peer() {
+    let timed = |size, variant, ms| row("gelu-sparse", &format!("size={size}"), variant, &steady(ms));
+    let peer = |size, variant, ms| Row { peer_of: vec!["fused".into()], ..timed(size, variant, ms) };
+    let ours = results(vec![timed(1, "fused", 1.0), timed(2, "fused", 4.0)]);
+    let peers = results(vec![
+        peer(1, "eager", 8.0),
+        peer(1, "compiled", 9.0),
+        peer(2, "eager", 9.0),
+        peer(2, "compiled", 2.0),
+    ]);
+    for comparison in [compare(&peers, &ours), compare(&ours, &peers)] {
+        assert_line(&comparison.to_table(false), "gelu-sparse fused 2 1 2.00× 0.500× 8.00×");
+        let fastest = comparison.devices[0].over_fastest_peer[0].rows.iter().map(|row| row.peer);
+        assert!(fastest.eq(["eager", "compiled"]));
+    }
 }
 
 #[test]
