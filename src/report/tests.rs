@@ -284,7 +284,7 @@ fn runs_keep_their_colours_and_their_names_tell_them_apart() {
     let files: std::collections::HashMap<_, _> = page.svg_files().into_iter().collect();
     let words =
         files["dense-size-1.svg"].lines().filter(|line| !line.starts_with('<')).collect::<Vec<_>>().join(" ");
-    for ending in ["on, gl dense", "on, vulkan, 22.3 dense", "on, vulkan, 26.2 dense"] {
+    for ending in ["on and on, gl", "on and on, vulkan, 22.3", "on and on, vulkan, 26.2"] {
         assert!(words.contains(ending), "{words}");
     }
     let colours = |plot: &str| ["#0072B2", "#D55E00", "#009E73"].map(|colour| files[plot].contains(colour));

@@ -15,6 +15,9 @@ use crate::resident::Memory;
 use crate::shape::Shaped;
 use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
 
+/// With D = 0 a block's files are empty at any size, yet each token still meets each neuron.
+const MOST_EMPTY_PAIRS: usize = 1 << 18;
+
 /// An operator with its flags.
 #[derive(clap::Subcommand)]
 pub enum Operator {
@@ -118,10 +121,16 @@ fn read_block(inputs: &Inputs) -> Result<Block> {
     if x.shape().is_empty() {
         return Err(Error::tensor("x", "expected the shape [..., D], got a scalar"));
     }
-    Ok(Block {
-        x,
-        w_gate: inputs.float("w_gate")?,
-        w_up: inputs.float("w_up")?,
-        w_down: inputs.float("w_down")?,
-    })
+    let w_gate = inputs.float("w_gate")?;
+    let pairs = [x.rows()]
+        .iter()
+        .chain(w_gate.shape())
+        .fold(1usize, |pairs, &size| pairs.saturating_mul(size.max(1)));
+    if x.cols() == 0 && pairs > MOST_EMPTY_PAIRS {
+        let shapes =
+            format!("the empty shapes {:?} and, of `w_gate`, {:?} are too large", x.shape(), w_gate.shape());
+        let limit = format!("with D = 0, tokens times neurons may be at most {MOST_EMPTY_PAIRS}");
+        return Err(Error::tensor("x", format!("{shapes}; {limit}")));
+    }
+    Ok(Block { x, w_gate, w_up: inputs.float("w_up")?, w_down: inputs.float("w_down")? })
 }

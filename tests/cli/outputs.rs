@@ -34,7 +34,7 @@ fn run_does_not_replace_its_input() {
 #[test]
 fn no_subcommand_writes_one_file_twice_or_over_what_it_reads() {
     let sandbox = Sandbox::new();
-    write_results(&sandbox, "a.json", "Card", &[(8, 1.0)]);
+    write_results(&sandbox, "a.json", "Card", &[(8, 1.0), (16, 2.0)]);
     for arguments in [
         &format!("bench {SMALL} --json X --csv X"),
         &format!("check {SMALL} --csv X --markdown ./X"),

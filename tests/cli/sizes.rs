@@ -58,4 +58,8 @@ fn an_empty_tensor_of_huge_shape_is_refused() {
             refuses(&sandbox, 1, &format!("run gelu-sparse --input in --output out {flag}"), "too large");
         }
     }
+    let [tall, wide] =
+        [[1 << 20, 0], [0, 1 << 20]].map(|shape| HostTensor::from_f32(DType::F32, &shape, &[]).unwrap());
+    sandbox.write("in", &[("x", &tall), ("w_gate", &tall), ("w_up", &tall), ("w_down", &wide)]);
+    refuses(&sandbox, 1, "run sparse-ffn --input in --output out", "too large");
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use std::f64::consts::{FRAC_PI_2, SQRT_2};
 
-use crate::bench::results::{Device, Mode, Timing};
+use crate::bench::results::{Device, Mode, Summary, Timing};
 use crate::bench::statistics::summarize;
 
 /// How often any interval of a comparison may miss.
@@ -37,6 +37,8 @@ struct Clock {
     scatter_per_distance: f64,
     /// A burst hits many cases, so this part of the scatter's variance stays in a mean.
     shared_scatter: f64,
+    /// The time of a row that nothing stalled.
+    unstalled_ms: fn(&Summary) -> f64,
 }
 
 impl Clock {
@@ -48,9 +50,11 @@ impl Clock {
         most_scatter: 0.02,
         scatter_per_distance: 1.25,
         shared_scatter: 0.0,
+        // A lone timestamp can be early as well as late.
+        unstalled_ms: |summary| summary.q20_ms,
     };
     const GPU_BOUND_WALL: Self =
-        Self { drift: 0.007, usual_scatter: 0.02, most_scatter: 0.05, ..Self::TIMESTAMPS };
+        Self { drift: 0.005, most_scatter: 0.05, unstalled_ms: |summary| summary.min_ms, ..Self::TIMESTAMPS };
     /// Other programs take its cores for seconds at a time, which leaves a row's samples steady. Fitted on lavapipe.
     const SHARED_CPU: Self = Self {
         drift: 0.1,
@@ -59,6 +63,7 @@ impl Clock {
         most_scatter: 0.7,
         scatter_per_distance: 1.9,
         shared_scatter: 0.36,
+        unstalled_ms: |summary| summary.min_ms,
     };
 
     fn of(device: &Device, timings: &[&Timing]) -> Self {
@@ -133,7 +138,7 @@ impl Estimate {
         };
         let sampling =
             of_median(old).zip(of_median(new)).filter(|_| old.mode == new.mode).map(|(old, new)| old + new);
-        let of_fastest = (new.summary.min_ms / old.summary.min_ms).ln();
+        let of_fastest = ((clock.unstalled_ms)(&new.summary) / (clock.unstalled_ms)(&old.summary)).ln();
         Self {
             logarithm: log_ratio([old, new]),
             sampling,

@@ -93,7 +93,7 @@ impl<'a> Speedups<'a> {
         let has_several_runs = self.dots.iter().any(|dot| dot.0 != self.dots[0].0);
         let mut lines = Vec::new();
         for (suite, dots) in group_by(self.dots.clone(), |dot| dot.1.row.suite.as_str()) {
-            for (setting, dots) in split(dots, 2) {
+            for (setting, dots) in split(dots, 1) {
                 for (run, dots) in group_by(dots, |dot| dot.0) {
                     let tally = Tally::of(&dots.iter().map(|dot| dot.1).collect::<Vec<_>>());
                     let run = if has_several_runs { format!("{}:", letter(run)) } else { String::new() };
