@@ -122,7 +122,8 @@ impl Shader {
                     true => earlier.count(),
                     false => FIRST_TENSOR_BINDING + earlier.map(|slot| slot.pieces).sum::<usize>(),
                 };
-                let unit = if element.starts_with("vec4") { 16 } else { 4 };
+                let lanes = element.strip_prefix("vec").and_then(|rest| rest.chars().next()?.to_digit(10));
+                let unit = 4 * lanes.map_or(1, u32::next_power_of_two) as usize;
                 slots.push(Slot {
                     name: name.clone(),
                     writable,

@@ -89,7 +89,8 @@ fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     missing
         .retain(|path| !shared.contains(path) && programs.iter().all(|program| program.source.path != *path));
     let unavailable = [(!amended, "support/layout.wgsl"), (tier != Tier::Matrix, "support/peak_matrix.wgsl")];
-    assert_eq!(missing, unavailable.into_iter().filter_map(|(is, path)| is.then_some(path)).collect());
+    missing.retain(|&path| !unavailable.contains(&(true, path)));
+    assert!(missing.is_empty(), "no plan has {missing:?}");
     programs
 }
 

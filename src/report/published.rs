@@ -80,7 +80,10 @@ impl<'a> Figures<'a> {
 
     fn table(&self, recipe: &str) -> String {
         let grid = match recipe.split_once(' ').unwrap_or((recipe, "")) {
-            ("headlines", _) => self.headlines(),
+            ("headlines", _) => self.tallies(HEADLINES),
+            ("tallies", selections) => {
+                self.tallies(&selections.split("; ").map(|cases| (cases, cases)).collect::<Vec<_>>())
+            }
             ("peaks", _) => self.peaks(),
             ("cases", selection) => self.cases(selection),
             ("stages", selection) => self.stages(selection),
@@ -93,8 +96,8 @@ impl<'a> Figures<'a> {
         markdown::render_blocks(&[Block::Table(grid)])
     }
 
-    fn headlines(&self) -> Grid {
-        let rows: Vec<_> = HEADLINES.iter().map(|&(title, cases)| (title, self.select(cases))).collect();
+    fn tallies(&self, selections: &[(&str, &str)]) -> Grid {
+        let rows: Vec<_> = selections.iter().map(|&(title, cases)| (title, self.select(cases))).collect();
         let mut grid = Grid::default();
         grid.text("workload", &rows, |row| Some(row.0.to_owned()));
         grid.text("fastest peer", &rows, |row| {
