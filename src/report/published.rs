@@ -2,10 +2,11 @@
 //!
 //! `WGSPARSE_UPDATE_DOCS=1 cargo test --lib published` rewrites them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::baseline::{Speedup, Tally, leading_over_fastest_peer};
+use super::baseline::{Speedup, Tally, leading_over_fastest_peer, over_fastest_peer};
 use super::cases::{Dimensions, distinct, group_by, join_present};
 use super::document::{Block, Grid};
 use super::numbers::{factor, significant, time};
@@ -32,7 +33,8 @@ const HEADLINES: &[(&str, &str)] = &[
     ("block-sparse dds", "blocksparse op=dds"),
     ("block-sparse softmax", "blocksparse op=softmax"),
     ("dense product", "dense"),
-    ("sigma schedule", "sigma"),
+    ("sigma schedule, 25 to 1,000 steps", "sigma steps=25,50,1000"),
+    ("sigma schedule, 1,000,000 steps", "sigma steps=1000000"),
 ];
 
 fn path(name: &str) -> PathBuf {
@@ -50,19 +52,26 @@ fn peer_name(row: &Row) -> &str {
         "cublas" => "cuBLAS",
         "triton" => "Triton",
         "cpu-upload" => "CPU and copy",
+        "dense" => "dense PyTorch",
         variant => variant,
     }
 }
 
 struct Figures<'a> {
     ours: &'a Results,
+    /// Of the variant that users run.
     speedups: Vec<Speedup<'a>>,
+    of_every_variant: Vec<Speedup<'a>>,
 }
 
 impl<'a> Figures<'a> {
     fn new([(_, ours), (_, peers)]: &'a [(String, Results); 2]) -> Self {
         let [rows, peer_rows] = [ours, peers].map(|results| results.rows.iter().collect::<Vec<_>>());
-        Self { ours, speedups: leading_over_fastest_peer(&rows, &peer_rows) }
+        Self {
+            ours,
+            speedups: leading_over_fastest_peer(&rows, &peer_rows),
+            of_every_variant: over_fastest_peer(&rows, &peer_rows),
+        }
     }
 
     /// `selection` is a suite, then `key=value,value` words.
@@ -84,6 +93,7 @@ impl<'a> Figures<'a> {
             ("tallies", selections) => {
                 self.tallies(&selections.split("; ").map(|cases| (cases, cases)).collect::<Vec<_>>())
             }
+            ("variants", _) => self.variants(),
             ("peaks", _) => self.peaks(),
             ("cases", selection) => self.cases(selection),
             ("stages", selection) => self.stages(selection),
@@ -97,11 +107,22 @@ impl<'a> Figures<'a> {
     }
 
     fn tallies(&self, selections: &[(&str, &str)]) -> Grid {
-        let rows: Vec<_> = selections.iter().map(|&(title, cases)| (title, self.select(cases))).collect();
+        Self::tally_rows(
+            selections.iter().map(|&(title, cases)| (title.to_owned(), self.select(cases))).collect(),
+        )
+    }
+
+    fn variants(&self) -> Grid {
+        let title = |speedup: &Speedup| format!("{}: {}", speedup.row.suite, speedup.row.variant);
+        Self::tally_rows(group_by(self.of_every_variant.clone(), title))
+    }
+
+    fn tally_rows(rows: Vec<(String, Vec<Speedup>)>) -> Grid {
         let mut grid = Grid::default();
-        grid.text("workload", &rows, |row| Some(row.0.to_owned()));
+        grid.text("workload", &rows, |row| Some(row.0.clone()));
         grid.text("fastest peer", &rows, |row| {
-            Some(join_present(distinct(row.1.iter().map(|speedup| peer_name(speedup.baseline))), " or "))
+            let peers: BTreeSet<_> = row.1.iter().map(|speedup| peer_name(speedup.baseline)).collect();
+            Some(join_present(peers, " or "))
         });
         let tallies: Vec<Tally> = rows.iter().map(|row| Tally::of(&row.1)).collect();
         grid.numbers("speed-up", &tallies, |tally| Some(factor(tally.mean)));

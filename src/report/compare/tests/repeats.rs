@@ -67,7 +67,7 @@ fn a_steady_row_that_is_a_fifth_slower_fails() {
         let summary = row.timed().unwrap().summary;
         is_timestamped(row) && summary.q80_ms < 1.04 * summary.q20_ms
     };
-    let steady: Vec<&Row> = runs[1].rows.iter().filter(|row| is_steady(row)).collect();
+    let steady: Vec<&Row> = runs[1].rows[..runs[0].rows.len()].iter().filter(|row| is_steady(row)).collect();
     assert!(steady.len() > 400);
     let first_of_each_suite = group_by(steady.clone(), |row| &row.suite).into_iter().map(|(_, rows)| rows[0]);
     for chosen in first_of_each_suite.chain(steady.into_iter().step_by(20)) {
