@@ -77,6 +77,8 @@ fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
         capabilities.takes_spirv = amended;
         capabilities.has_quad_layout = amended;
     });
+    // The probes of the real device are not what this tier would compile.
+    lock(&context.shared.programs).clear();
     plan_operators(&context, dtype).unwrap();
     plan_support(&context, dtype).unwrap();
     let programs: Vec<_> = lock(&context.shared.programs).values().cloned().collect();
@@ -89,8 +91,7 @@ fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     missing
         .retain(|path| !shared.contains(path) && programs.iter().all(|program| program.source.path != *path));
     let unavailable = [(!amended, "support/layout.wgsl"), (tier != Tier::Matrix, "support/peak_matrix.wgsl")];
-    missing.retain(|&path| !unavailable.contains(&(true, path)));
-    assert!(missing.is_empty(), "no plan has {missing:?}");
+    assert_eq!(missing, unavailable.into_iter().filter_map(|(is, path)| is.then_some(path)).collect());
     programs
 }
 
