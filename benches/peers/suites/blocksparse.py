@@ -74,7 +74,7 @@ class Pattern:
 
 
 def tuned_product(bsr: torch.Tensor, dense: torch.Tensor, out: torch.Tensor) -> Tuned:
-    """out = bsr·dense, with the fastest of PyTorch's own launch parameters and a sweep of others."""
+    """out = bsr·dense, with the fastest of PyTorch's own launch parameters and some others."""
     from torch.sparse import _triton_ops
 
     columns = dense.shape[1]

@@ -45,9 +45,13 @@ fn lost_devices(old: &[Run], new: &[Run], results: &Results) -> Vec<String> {
         return Vec::new();
     };
     let is_lost = |device: &Device| {
-        let is_gone = new.iter().all(|run| run.device.name != device.name);
+        let is_same = |other: &Device| {
+            (&other.name, &other.kind, &other.backend) == (&device.name, &device.kind, &device.backend)
+        };
+        let is_left_out = has_flag("--backend") && device.backend != best.backend;
         let fell = rank(best) < rank(device) && !(has_flag("--adapter") && rank(best) > 0);
-        is_gone && (fell || has_flag("--all-adapters") && new.len() < old.len())
+        let found_fewer = has_flag("--all-adapters") && new.len() < old.len() && !is_left_out;
+        (fell || found_fewer) && !new.iter().any(|run| is_same(run.device))
     };
     let lost = old.iter().map(|run| run.device).filter(|device| is_lost(device));
     lost.map(|device| {

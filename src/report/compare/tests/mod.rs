@@ -109,6 +109,9 @@ fn a_chosen_subset_passes_unless_every_row_is_required() {
     }
     assert_fails(&old, &on(1, "dense"), "lost Card");
     assert_fails(&old, &on(0, "--all-adapters"), "lost Second");
+    let mut one_back_end = on(0, "--all-adapters");
+    one_back_end.command.push("--backend=vulkan".into());
+    assert!(!compare(&old, &one_back_end).regression);
 }
 
 #[test]
