@@ -96,15 +96,17 @@ impl Tuner {
 
     fn tune_case(&mut self, selected: &Selected, seed: u32) -> Result<()> {
         let case = (selected.suite.case)(&selected.dimensions, seed)?;
-        let fits = |variant| check_fit(&*case, variant, &self.context);
-        selected.variants.last().copied().map_or(Ok(()), fits)?;
+        // Loading takes memory that the footprints count too, so they come first.
+        let fits: Vec<_> =
+            selected.variants.iter().map(|variant| check_fit(&*case, variant, &self.context)).collect();
+        fits.last().cloned().transpose()?;
         let prepare = case.load(&self.context)?;
         // The host's share of a wall time is the same for every candidate, and only adds noise.
         let mode = if selected.suite.mode == Mode::Cold { Mode::Cold } else { Mode::Hot };
         let mut tried = HashSet::new();
         // The last variant is the one that users run, so a class that variants share is judged on it.
-        for variant in selected.variants.iter().rev() {
-            check_fit(&*case, variant, &self.context)?;
+        for (variant, fit) in selected.variants.iter().zip(fits).rev() {
+            fit?;
             let built_in = prepare(&self.context, variant)?;
             let wanted = |decision: &&Decision| {
                 let filters = &self.class_filters;
