@@ -31,7 +31,9 @@ mod lists;
 mod ops;
 mod random;
 mod shape;
+mod signature;
 mod sparsity;
+mod weights;
 
 #[cfg(any(test, feature = "cli"))]
 mod reference;
@@ -61,4 +63,6 @@ pub use error::{Error, Result};
 pub use gpu::{Context, ContextOptions, KernelPlan, Plan, Tensor, Tier};
 pub use host::HostTensor;
 pub use ops::*;
+pub use signature::TensorSpec;
+pub use weights::{HostWeights, WeightFormat};
 pub use wgpu;

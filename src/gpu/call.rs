@@ -4,7 +4,7 @@ use super::bind_groups::Bound;
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use super::{Context, Kernel, Tensor};
 use crate::shape::Shaped;
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, TensorSpec};
 
 /// Everything is validated while a call is put together, so a failed one records nothing.
 pub(crate) struct Call {
@@ -56,6 +56,12 @@ impl Call {
     ) -> Result<()> {
         tensor.require(name, dtype, shape)?;
         self.admit(Argument { name, tensor: tensor.clone(), written: true })
+    }
+
+    /// Checks a tensor against its description.
+    pub fn argument(&mut self, spec: &TensorSpec, tensor: &Tensor) -> Result<()> {
+        tensor.require(spec.name, spec.dtype, &spec.shape)?;
+        self.admit(Argument { name: spec.name, tensor: tensor.clone(), written: spec.is_output })
     }
 
     fn admit(&mut self, new: Argument) -> Result<()> {

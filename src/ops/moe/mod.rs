@@ -24,61 +24,30 @@
 //! # Ok::<(), wgsparse::Error>(())
 //! ```
 
+mod config;
 mod few_tokens;
+mod parameters;
 mod router;
 #[cfg(test)]
 mod tests;
 
 pub use super::swiglu::Weights;
+pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert};
+pub use parameters::{Parameter, Parameters};
 
 use super::gemm::{Operands, Problem, Product};
 use super::swiglu::{Chunk, Forward, Shape};
 use super::{check_rows, operator};
 use crate::gpu::{Call, Filler, Planner, Shader, row_segments};
 use crate::shape::with_cols;
-use crate::{Context, DType, Error, Plan, Result, Tensor};
+use crate::{Context, DType, Plan, Result, Tensor};
 use few_tokens::FewTokens;
 use router::Router;
 
 /// Up to this many tokens, each reads its experts by itself; a sort would cost more than it saves.
 const FEW_TOKENS: usize = 8;
 
-/// The type and shapes of a [`Moe`] layer.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// The type of the float tensors.
-    pub dtype: DType,
-    /// The most tokens T of a call. Tiles are chosen for this many; calls of up to eight take their own path.
-    pub max_tokens: usize,
-    /// The number of experts E.
-    pub experts: usize,
-    /// The width D of a token.
-    pub d: usize,
-    /// The neurons I of an expert.
-    pub intermediate: usize,
-    /// The experts k that each token uses.
-    pub top_k: usize,
-    /// Whether the chosen experts' probabilities are divided by their sum.
-    pub renormalize: bool,
-}
-
 impl Config {
-    /// Eight experts a token, without renormalising.
-    pub fn new(dtype: DType, max_tokens: usize, experts: usize, d: usize, intermediate: usize) -> Self {
-        Self { dtype, max_tokens, experts, d, intermediate, top_k: 8, renormalize: false }
-    }
-
-    pub(crate) fn validate(&self) -> Result<()> {
-        if self.top_k > self.experts {
-            return Err(Error::invalid(format!(
-                "top-k {} is more than the {} experts",
-                self.top_k, self.experts
-            )));
-        }
-        Ok(())
-    }
-
     pub(crate) fn shape(&self) -> Shape {
         Shape {
             d: self.d,
