@@ -1,4 +1,4 @@
-"""Times PyTorch on wgsparse's workloads: `python3 benches/peers [SUITE…] --json FILE`."""
+"""Times PyTorch and ggml on wgsparse's workloads: `python3 benches/peers [SUITE…] --json FILE`."""
 
 import importlib.util
 import os

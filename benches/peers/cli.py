@@ -9,6 +9,7 @@ from typing import NoReturn
 import torch
 
 import compiling
+import libggml
 import runner
 from model import Job
 from suites import SUITES
@@ -39,13 +40,14 @@ def comma_separated(text: str) -> list[str]:
 def make_parser() -> Parser:
     parser = Parser(
         prog="python3 benches/peers",
-        description="Times PyTorch on the workloads of `wgsparse bench`.",
+        description="Times PyTorch and ggml on the workloads of `wgsparse bench`.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
     add("--json", type=Path, metavar="FILE", help="result file, rewritten after each case")
     add("--variant", type=comma_separated, metavar="A,B", help="only these of the peers' variants")
+    add("--ggml", type=Path, metavar="DIR", help=f"for the variant ggml; {libggml.SOURCE}")
     add("--seed", type=int, default=0)
     add("--compile-only", action="store_true", help="fill the compile caches and time nothing")
     add(
@@ -82,13 +84,16 @@ def select_jobs(args: argparse.Namespace) -> list[Job]:
         if name not in known:
             raise ValueError(f"unknown variant {name!r}; the variants are {', '.join(known)}")
 
-    return [
+    jobs = [
         Job(suite, case, variant, args.seed)
         for suite in suites
         for case in suite.cases(chosen)
         for variant in suite.variants
-        if variant.name in (args.variant or known)
+        if variant.name in (args.variant or known) and variant.covers(case)
     ]
+    if not jobs:
+        raise ValueError("the chosen variants have none of the chosen cases")
+    return jobs
 
 
 def main() -> int:
@@ -100,6 +105,11 @@ def main() -> int:
         parser.error("--workers must be at least 0, and at least 1 with --compile-only")
     if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
         parser.error(f"--json: cannot write {args.json}")
+    if args.ggml:
+        for name in (libggml.BASE, libggml.VULKAN):
+            if not (args.ggml / name).is_file():
+                parser.error(f"--ggml: {args.ggml} has no {name}; {libggml.SOURCE}")
+        libggml.directory = args.ggml.resolve()
     try:
         jobs = select_jobs(args)
     except ValueError as error:

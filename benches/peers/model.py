@@ -14,6 +14,10 @@ from timing import Call, Timing
 Case = dict[str, str]
 
 
+class Skipped(Exception):
+    """The peer cannot run this case here; the message says why."""
+
+
 @dataclass(frozen=True)
 class Dimension:
     name: str
@@ -21,6 +25,8 @@ class Dimension:
     defaults: tuple[str, ...]
     allowed: str
     accepts: Callable[[str], bool]
+    # A value that cases leave out, so that they pair with rows from before the dimension.
+    implied: str | None = None
 
 
 def number(
@@ -37,9 +43,11 @@ def number(
     return Dimension(name, tuple(map(str, defaults)), allowed, accepts)
 
 
-def choice(name: str, *defaults: str, also: tuple[str, ...] = ()) -> Dimension:
+def choice(
+    name: str, *defaults: str, also: tuple[str, ...] = (), implied: str | None = None
+) -> Dimension:
     choices = list(dict.fromkeys(defaults + also))
-    return Dimension(name, defaults, ", ".join(choices), lambda text: text in choices)
+    return Dimension(name, defaults, ", ".join(choices), lambda text: text in choices, implied)
 
 
 def dtypes(*defaults: str) -> Dimension:
@@ -57,6 +65,10 @@ class Variant:
     peer_of: tuple[str, ...]
     # Whether the first call compiles kernels.
     compiles: bool = False
+    # Like the suite's `ignores`, for this variant alone.
+    ignores: tuple[str, ...] = ()
+    # Other cases get no row.
+    covers: Callable[[Case], bool] = lambda _: True
 
 
 @dataclass
@@ -95,8 +107,11 @@ class Suite:
                         f"--{dimension.name} {value!r}: {self.name} takes {dimension.allowed}"
                     )
             if values:
-                axes.append([(dimension.name, value) for value in values])
-        return [dict(pairs) for pairs in itertools.product(*axes)]
+                axes.append([(dimension, value) for value in values])
+        return [
+            {dimension.name: value for dimension, value in pairs if value != dimension.implied}
+            for pairs in itertools.product(*axes)
+        ]
 
 
 @dataclass(frozen=True)
@@ -111,7 +126,8 @@ class Job:
     @property
     def work(self) -> str:
         """Names what is measured; jobs that differ only in ignored dimensions share it."""
-        used = (f"{k}={v}" for k, v in self.case.items() if k not in self.suite.ignores)
+        ignored = self.suite.ignores + self.variant.ignores
+        used = (f"{k}={v}" for k, v in self.case.items() if k not in ignored)
         return " ".join((self.suite.name, self.variant.name, *used))
 
     def build(self) -> Workload:

@@ -15,7 +15,7 @@ import table
 import tensors
 import timing
 from compiling import describe, distinct_compilations, note
-from model import Job
+from model import Job, Skipped
 from results import Json, Results, summarize
 
 RESUME_FLAG = "--resume"
@@ -71,6 +71,8 @@ def measure(job: Job) -> Json:
 def outcome(job: Job) -> Json:
     try:
         return measure(job)
+    except Skipped as reason:
+        return {"status": "skipped", "reason": str(reason)}
     except torch.OutOfMemoryError as error:
         return {"status": "skipped", "reason": describe(error)}
     except Exception as error:
@@ -139,9 +141,11 @@ def run(jobs: list[Job], path: Path | None, resume: Path | None) -> int:
 
     for name, group in itertools.groupby(jobs[len(results.rows) :], lambda job: job.suite.name):
         start, first_row = time.perf_counter(), len(results.rows)
-        run_suite(list(group), results)
+        suite_jobs = list(group)
+        run_suite(suite_jobs, results)
         note(f"{name} took {time.perf_counter() - start:.0f} s")
-        print(table.render(results.rows[first_row:]), flush=True)
+        implied = {d.name: d.implied for d in suite_jobs[0].suite.dimensions if d.implied}
+        print(table.render(results.rows[first_row:], implied), flush=True)
         if len(results.rows) < len(jobs) and context_is_lost():
             continue_in_new_process(results)
     results.finish()

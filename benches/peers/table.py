@@ -15,11 +15,13 @@ def cell(row: Json) -> str:
     return f"{marks}{microseconds:.{1 if microseconds < 100 else 0}f}"
 
 
-def render(rows: list[Json]) -> str:
+def render(rows: list[Json], implied: dict[str, str]) -> str:
+    """`implied` has the values that a case leaves out."""
+    rows = [row | {"case": implied | row["case"]} for row in rows]
     values = {
         name: list(dict.fromkeys(row["case"][name] for row in rows)) for name in rows[0]["case"]
     }
-    across = max(values, key=lambda name: len(values[name]))
+    across = max(values, key=lambda name: (name not in implied, len(values[name])))
     down = [name for name in values if name != across and len(values[name]) > 1]
     fixed = [f"{name} {values[name][0]}" for name in values if name not in (across, *down)]
 

@@ -83,9 +83,9 @@ def timestamp() -> torch.cuda.Event:
     return event
 
 
-def device_ms(call: Call) -> float:
+def device_ms(call: Call, turns: int = 1) -> float:
     """A first estimate, which leaves out the host's time."""
-    spin(1.0)
+    spin(1.0 * turns)
     start = timestamp()
     call()
     end = timestamp()
@@ -126,10 +126,13 @@ def waits_for_device(call: Call) -> bool:
     return False
 
 
-def hot(call: Call) -> Timing:
-    """Timestamps around back-to-back launches, replayed as a CUDA graph where that is possible."""
+def hot(call: Call, turns: int = 1) -> Timing:
+    """Timestamps around back-to-back launches, replayed as a CUDA graph where that is possible.
+
+    A call that makes `turns` launches has its time divided among them.
+    """
     can_capture = not waits_for_device(call)
-    each_ms = device_ms(call)
+    each_ms = device_ms(call, turns)
     launches = max(1, min(MAX_LAUNCHES, int(GRAPH_MS / each_ms)))
 
     def launch_all() -> None:
@@ -150,12 +153,29 @@ def hot(call: Call) -> Timing:
         batch()
         stamps.append(timestamp())
     WARMTH.mark_busy()
-    samples = [start.elapsed_time(end) / launches for start, end in itertools.pairwise(stamps)]
+    count = launches * turns
+    samples = [start.elapsed_time(end) / count for start, end in itertools.pairwise(stamps)]
     facts = {
         "cuda graph": "yes" if can_capture else "no: the call waits for the device",
-        "launches a sample": str(launches),
+        "launches a sample": str(count),
     }
     return finish("hot", samples, facts)
+
+
+def blocking_ms(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return (time.perf_counter() - start) * 1e3
+
+
+def hot_blocking(call: Call, launches: int) -> Timing:
+    """`hot` for a call outside CUDA, which makes back-to-back launches and waits for them."""
+    WARMTH.warm_up(call)
+    samples = [
+        blocking_ms(call) / launches for _ in range(sample_count(blocking_ms(call), most=50))
+    ]
+    WARMTH.mark_busy()
+    return finish("hot", samples, {"launches a sample": str(launches)})
 
 
 def warm_up_beside(call: Call) -> None:

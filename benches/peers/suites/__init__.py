@@ -1,4 +1,4 @@
-"""One module a suite, each with the cases of the `wgsparse bench` suite of its name."""
+"""One module or package a suite, each with the cases of the `wgsparse bench` suite of its name."""
 
 from suites import blocksparse, dense, ffn, gelu_sparse, grouped_gemm, moe, sigma
 
