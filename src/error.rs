@@ -56,6 +56,15 @@ impl Error {
         Error::InvalidTensor { name: name.to_owned(), problem: problem.to_string() }
     }
 
+    /// Adds a tensor's name to an error about its size.
+    pub(crate) fn naming(self, name: &str) -> Self {
+        match self {
+            Error::OutOfMemory(cause) => Error::OutOfMemory(format!("tensor `{name}`: {cause}")),
+            Error::Unsupported(cause) => Error::Unsupported(format!("tensor `{name}`: {cause}")),
+            other => other,
+        }
+    }
+
     pub(crate) fn file(path: impl AsRef<std::path::Path>, problem: impl Display) -> Self {
         Error::File { path: path.as_ref().to_owned(), problem: problem.to_string() }
     }

@@ -60,7 +60,7 @@ mod run;
 
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use gpu::{Context, ContextOptions, KernelPlan, Plan, Tensor, Tier};
+pub use gpu::{Context, ContextOptions, KernelPlan, Plan, Tensor, Tier, WeightTensor};
 pub use host::HostTensor;
 pub use ops::*;
 pub use signature::TensorSpec;

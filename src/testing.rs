@@ -7,7 +7,7 @@ use wgpu::util::DeviceExt;
 use crate::gpu::list_adapters;
 use crate::reference::Expected;
 use crate::shape::rows_and_cols;
-use crate::{Context, ContextOptions, DType, HostTensor, Result, Tensor, Tier};
+use crate::{Context, ContextOptions, DType, HostTensor, HostWeights, Result, Tensor, Tier, WeightTensor};
 
 /// Rows on each side of a guarded tensor; a stray tile reaches no further.
 const GUARD_ROWS: usize = 256;
@@ -142,6 +142,12 @@ impl Guards {
 
     pub fn input(&mut self, source: &HostTensor) -> Tensor {
         self.guarded(source.dtype(), source.shape(), &source.bytes())
+    }
+
+    pub fn weights(&mut self, source: &HostWeights, dtype: DType) -> WeightTensor {
+        let weights = self.context.upload_weights(source, dtype).unwrap();
+        let stored = self.context.download(&weights.storage).unwrap();
+        weights.with_storage(self.input(&stored))
     }
 
     /// A tensor of NaN.

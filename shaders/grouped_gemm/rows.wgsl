@@ -40,7 +40,18 @@ fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_b(tile.piece, address); }
 
+#if operands.has_remainder
+// Keeps a remainder clear of f16's subnormals.
+const REMAINDER_UNIT = 1024.0;
+
+fn second_line(tile: Tile, line: u32) -> u32 { return right_line(tile, line); }
+fn second_depth(tile: Tile, k: u32) -> u32 { return right_depth(tile, k); }
+
+fn store_result(tile: Tile, row: u32, col: u32, rounded: Values, remainder: Values) {
+    let values = rounded + remainder * (1.0 / REMAINDER_UNIT);
+#else
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
+#endif
     if row < tile.owned_rows { write_c(c_row(tile.c_row + row), tile.col + col, params.n, values); }
 }
 

@@ -2,20 +2,27 @@
 // Where no group straddles two pieces, a tile picks its piece once. Else each load picks its own.
 
 struct WeightStart { piece: u32, base: u32 }
-#for name in weights
+#if weights | selectattr("packing") | list
+#include "weights/packed.wgsl"
+#endif
+#for matrix in weights
+#set name = matrix.name
 
 fn {{ name }}_start(group: u32) -> WeightStart {
     let address = {{ name }}_row((group - params.first_group) * params.group_rows);
-    #if tiles_pick_pieces
+    #if matrix.picks_piece
     return WeightStart(address / {{ name }}_span(), address % {{ name }}_span());
     #else
     return WeightStart(0u, address);
     #endif
 }
 
-#if tiles_pick_pieces
+#if matrix.picks_piece
 fn fetch_{{ name }}(piece: u32, address: u32) -> vec4<u32> { return load_{{ name }}_from(piece, address); }
 #else
 fn fetch_{{ name }}(piece: u32, address: u32) -> vec4<u32> { return load_{{ name }}(address); }
+#endif
+#if matrix.packing
+#include "weights/decoder.wgsl"
 #endif
 #endfor

@@ -16,7 +16,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let block = group_index(id);
     if block >= group_count() { return; }
     let pair = block * BLOCK + thread;
-    var group = 0xffffffffu;
+    var group = ABSENT;
     if pair < params.pairs { group = group_of(pair); }
     let bit = 1u << (thread % 32u);
 

@@ -1,6 +1,8 @@
-// Scores as integers that sort as top-k wants: larger is better, both zeros tie, and NaN ranks last.
+// The keys that the top-k kernels sort.
 //
 // scores is [tokens, groups * PARTS], f32. A group's score is the sum of its parts, scaled, plus its bias.
+
+#include "routing/key.wgsl"
 
 // Only merging uses `length`.
 struct Params { tokens: u32, groups: u32, k: u32, scale: f32, length: u32 }
@@ -10,13 +12,6 @@ struct Params { tokens: u32, groups: u32, k: u32, scale: f32, length: u32 }
 {{ output("indices", "i32") }}
 
 const PARTS = {{ parts }}u;
-
-// Zero is left free to mean "no group".
-fn key_of(score: f32) -> u32 {
-    let bits = bitcast<u32>(score);
-    let size = bits & 0x7fffffffu;
-    return select(select(0x80000000u + size, 0x80000000u - size, bits != size), 1u, size > 0x7f800000u);
-}
 
 // The keys of four groups from `first`, a multiple of 4.
 fn four_keys(token: u32, first: u32) -> vec4<u32> {

@@ -6,7 +6,11 @@ struct Params { pairs: u32, groups: u32, k: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("indices", "i32") }}
 
+// The group, and the row, of a pair that chose none.
+const ABSENT = 0xffffffffu;
+
 // Indices may be the caller's, and so garbage.
 fn group_of(pair: u32) -> u32 {
-    return u32(clamp(load_indices(indices_row(pair / params.k) + pair % params.k), 0, i32(params.groups) - 1));
+    let index = load_indices(indices_row(pair / params.k) + pair % params.k);
+    return bitcast<u32>(clamp(index, {{ -1 if allows_absent else 0 }}, i32(params.groups) - 1));
 }

@@ -22,8 +22,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         if first + 4u * thread < params.groups { rivals[thread] = four_keys(token, first + 4u * thread); }
         workgroupBarrier();
         for (var i = 0u; i < min(THREADS, div_ceil(params.groups - first, 4u)); i++) {
-            let is_lower = first + 4u * i + vec4(0u, 1u, 2u, 3u) < vec4(group);
-            better += vec4<u32>(rivals[i] > vec4(key) - vec4<u32>(is_lower));
+            better += beating(rivals[i], first + 4u * i, key, group);
         }
     }
     let rank = better.x + better.y + better.z + better.w;

@@ -4,17 +4,20 @@
 #include "swiglu/params.wgsl"
 {{ input("hidden") }}
 {{ input("w_down") }}
+#if has_biases
+{{ input("down_bias", "vec4<f32>") }}
+#endif
 {{ output("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
 #include "groups/weights.wgsl"
 
-struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32 }
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32, group: u32 }
 
 fn result_cols() -> u32 { return params.d; }
 
 fn tile_at(at: RowTile) -> Tile {
     let first_chunk = at.group * params.group_cols / PER_CHUNK;
     let start = w_down_start(at.group);
-    return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, start.piece, start.base);
+    return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, start.piece, start.base, at.group);
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return hidden_row(tile.row + line); }
@@ -26,7 +29,10 @@ fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_hidden(addres
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_down(tile.piece, address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
-    write_partial(partial_row(tile.row + row), tile.col + col, params.d, values);
+    #if has_biases
+    let bias = read_down_bias(down_bias_row(tile.group), tile.col + col, params.d);
+    #endif
+    write_partial(partial_row(tile.row + row), tile.col + col, params.d, values{{ " + bias" if has_biases else "" }});
 }
 
 #include "swiglu/row_product.wgsl"

@@ -1,24 +1,28 @@
-// hidden[row, n] = silu(a) * u, with a = x[token] . w_gate[n] and u = x[token] . w_up[n] for the neurons n of
+// hidden[row, n] = activate(a, u), with a = x[token] . w_gate[n] and u = x[token] . w_up[n] for the neurons n of
 // the row's group. x is gathered as it is loaded. For training, a and u are saved in `activations`.
 
 #include "swiglu/rows.wgsl"
-#include "common/silu.wgsl"
+#include "swiglu/activation.wgsl"
 {{ input("x") }}
 {{ input("w_gate") }}
 {{ input("w_up") }}
+#if has_biases
+{{ input("gate_bias", "vec4<f32>") }}
+{{ input("up_bias", "vec4<f32>") }}
+#endif
 {{ output("hidden") }}
 #if may_save
 {{ output("activations") }}
 #endif
 #include "groups/weights.wgsl"
 
-struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, piece: u32, base: u32, up_base: u32 }
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, piece: u32, base: u32, up_base: u32, group: u32 }
 
 fn result_cols() -> u32 { return params.width; }
 
 fn tile_at(at: RowTile) -> Tile {
     let gate = w_gate_start(at.group);
-    return Tile(at.rows, at.cols, params.d, at.row, at.col, gate.piece, gate.base, w_up_start(at.group).base);
+    return Tile(at.rows, at.cols, params.d, at.row, at.col, gate.piece, gate.base, w_up_start(at.group).base, at.group);
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return x_row(token_at(tile.row + line)); }
@@ -37,9 +41,11 @@ alias ResultInput = u32;
 fn result_input(tile: Tile, row: u32, col: u32) -> u32 { return pair_at(tile.row + row); }
 #endif
 
-fn store_result(tile: Tile, row: u32, col: u32, a: Values, u: Values{{ ", pair: u32" if may_save else "" }}) {
+fn store_result(tile: Tile, row: u32, col: u32, gate: Values, up: Values{{ ", pair: u32" if may_save else "" }}) {
     let neuron = tile.col + col;
-    write_hidden(hidden_row(tile.row + row), neuron, params.width, Values(silu(a[0]) * u[0], silu(a[1]) * u[1]));
+    let a = gate{{ " + read_gate_bias(gate_bias_row(tile.group), neuron, params.width)" if has_biases else "" }};
+    let u = up{{ " + read_up_bias(up_bias_row(tile.group), neuron, params.width)" if has_biases else "" }};
+    write_hidden(hidden_row(tile.row + row), neuron, params.width, Values(activate(a[0], u[0]), activate(a[1], u[1])));
     #if may_save
     if params.saves != 0u {
         let saved = activations_row(pair / CHOICES) + saved_offset(pair);

@@ -170,16 +170,21 @@ impl Sampler {
                 Job::Host(_) => None,
             })
             .collect::<Result<_>>()?;
+        let mut call_runs = calls.iter().map(|call| call.runs as f64);
+        let runs_of =
+            |job: &&Job| matches!(job, Job::Device(_)).then(|| call_runs.next()).flatten().unwrap_or(1.0);
+        let runs: Vec<f64> = jobs.iter().map(runs_of).collect();
         self.warm_up(jobs)?;
         let timings = if mode == Mode::Wall {
             sample_in_turn(jobs.len(), mode, self.sampling, patience, |_| {
-                jobs.iter().map(|job| self.wall_sample(job).map(Some)).collect()
+                jobs.iter().zip(&runs).map(|(job, runs)| Ok(Some(self.wall_sample(job)? / runs))).collect()
             })
         } else {
             let estimates: Vec<f64> = self
                 .device_rounds(&calls, &vec![1; calls.len()], 1, mode)?
                 .iter()
-                .map(|ms| ms.unwrap_or(1.0))
+                .zip(&runs)
+                .map(|(ms, runs)| ms.unwrap_or(1.0) * runs)
                 .collect();
             let repeat = |ms: &f64| {
                 if mode == Mode::Hot {
@@ -243,7 +248,11 @@ impl Sampler {
                 (0..repeats).for_each(|_| call.encode(pass))
             })
         }))?;
-        Ok(times.iter().zip(turns()).map(|(ms, (_, &repeats))| ms.map(|ms| ms / repeats as f64)).collect())
+        Ok(times
+            .iter()
+            .zip(turns())
+            .map(|(ms, (call, &repeats))| ms.map(|ms| ms / (repeats * call.runs) as f64))
+            .collect())
     }
 
     /// Submits a timed pass for each entry, after a flush where its flag is set.
@@ -289,7 +298,7 @@ impl Sampler {
         for (index, name) in names.iter().enumerate() {
             let samples: Vec<f64> =
                 times.iter().skip(index).step_by(names.len()).flatten().copied().collect();
-            let ms = summarize(&samples).median_ms;
+            let ms = summarize(&samples).median_ms / call.runs as f64;
             match stages.iter_mut().find(|stage| stage.name == *name) {
                 Some(stage) => stage.ms += ms,
                 None => stages.push(Stage { name: (*name).into(), ms }),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::suite::{Dimensions, Preset, Suite};
+use super::suite::{Dimension, Dimensions, Preset, Suite};
 use crate::lists::distinct;
 use crate::{DType, Error, Result};
 
@@ -38,12 +38,27 @@ impl Request {
             let wanted =
                 |variant: &&str| self.variants.is_empty() || self.variants.iter().any(|name| name == variant);
             let variants: Vec<_> = suite.variants.iter().copied().filter(wanted).collect();
-            for dimensions in self.cases_of(suite, preset)?.into_iter().filter(|_| !variants.is_empty()) {
-                terms.extend(dimensions.to_string().split(' ').map(String::from));
-                if self.cases.is_empty() || self.cases.iter().any(|filter| matches(filter, &dimensions)) {
-                    (suite.case)(&dimensions, seed)
-                        .map_err(|error| Error::invalid(format!("{} {dimensions}: {error}", suite.name)))?;
-                    selected.push(Selected { suite, dimensions, variants: variants.clone() });
+            let mut seen = HashSet::new();
+            for (grid, is_optional) in
+                self.grids_of(suite, preset)?.into_iter().filter(|_| !variants.is_empty())
+            {
+                for mut dimensions in self.cases_of(suite, grid.clone())? {
+                    terms.extend(dimensions.to_string().split(' ').map(String::from));
+                    let is_kept =
+                        self.cases.is_empty() || self.cases.iter().any(|filter| matches(filter, &dimensions));
+                    dimensions.0.retain(|name, value| {
+                        grid.iter().all(|axis| axis.name != name || axis.implied.as_ref() != Some(value))
+                    });
+                    if !(is_kept && seen.insert(dimensions.to_string())) {
+                        continue;
+                    }
+                    match (suite.case)(&dimensions, seed) {
+                        Ok(_) => selected.push(Selected { suite, dimensions, variants: variants.clone() }),
+                        Err(_) if is_optional => {}
+                        Err(error) => {
+                            return Err(Error::invalid(format!("{} {dimensions}: {error}", suite.name)));
+                        }
+                    }
                 }
             }
         }
@@ -81,8 +96,48 @@ impl Request {
             .try_for_each(|name| require_known("dimension for these suites", name, &dimensions))
     }
 
-    fn cases_of(&self, suite: &Suite, preset: Preset) -> Result<Vec<Dimensions>> {
-        let mut dimensions = (suite.dimensions)(preset);
+    /// The suite's combinations that the flags ask for, each with whether its invalid cases are left out.
+    fn grids_of(&self, suite: &Suite, preset: Preset) -> Result<Vec<(Vec<Dimension>, bool)>> {
+        let is_given = |name: &str| self.dimensions.contains_key(name);
+        let (yielded, usual): (Vec<_>, Vec<_>) =
+            (suite.dimensions)(preset).into_iter().partition(|axis| axis.yields_to.is_some_and(is_given));
+        if let Some(Dimension { name, yields_to: Some(flag), .. }) =
+            yielded.iter().find(|axis| is_given(axis.name))
+        {
+            return Err(Error::invalid(format!("--{name} cannot be given with --{flag}, which decides it")));
+        }
+        let is_implied = |axis: &Dimension| {
+            self.dimensions.get(axis.name).is_some_and(|given| *given == axis.implied.as_slice())
+        };
+        let further = if yielded.is_empty() && !usual.iter().any(is_implied) {
+            (suite.grids)(preset)
+        } else {
+            Vec::new()
+        };
+        let completed = |grid: &Vec<Dimension>| {
+            let mut axes = usual.clone();
+            for axis in &mut axes {
+                grid.iter()
+                    .filter(|own| own.name == axis.name)
+                    .for_each(|own| axis.values.clone_from(&own.values));
+            }
+            axes
+        };
+        let asked: Vec<_> = further
+            .iter()
+            .filter(|grid| is_given(grid[0].name))
+            .map(|grid| (completed(grid), false))
+            .collect();
+        if !asked.is_empty() {
+            return Ok(asked);
+        }
+        Ok([(usual.clone(), false)]
+            .into_iter()
+            .chain(further.iter().map(|grid| (completed(grid), true)))
+            .collect())
+    }
+
+    fn cases_of(&self, suite: &Suite, mut dimensions: Vec<Dimension>) -> Result<Vec<Dimensions>> {
         for dimension in &mut dimensions {
             let (given, mut seen) = (self.dimensions.get(dimension.name), HashSet::new());
             let values = given.unwrap_or(&dimension.values).iter().map(|value| usual_spelling(value));

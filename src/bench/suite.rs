@@ -29,24 +29,40 @@ pub struct Suite {
     pub variants: &'static [&'static str],
     /// The cases are every combination of these. Each preset lists the same names.
     pub dimensions: fn(Preset) -> Vec<Dimension>,
+    /// Further combinations, each of which replaces some of those dimensions. Its first is its subject: a flag
+    /// for that keeps only such grids. Without the flag, their cases that other flags make invalid are left out.
+    pub grids: fn(Preset) -> Vec<Vec<Dimension>>,
     /// Validates a case and describes its inputs. It touches no GPU, and is quick at any size.
     pub case: fn(&Dimensions, seed: u32) -> Result<Box<dyn Case>>,
 }
 
 /// One axis of a suite, and the flag that sets it.
+#[derive(Clone)]
 pub struct Dimension {
     pub name: &'static str,
     /// With no values, the dimension is absent from a case unless its flag is given.
     pub values: Vec<String>,
+    /// The value that a case leaves out, so that it pairs with results from before this dimension.
+    pub implied: Option<String>,
+    /// The flag that, where given, decides this dimension instead.
+    pub yields_to: Option<&'static str>,
 }
 
 impl Dimension {
     pub fn new<T: Display>(name: &'static str, values: &[T]) -> Self {
-        Self { name, values: values.iter().map(T::to_string).collect() }
+        Self { values: values.iter().map(T::to_string).collect(), ..Self::optional(name) }
     }
 
     pub fn optional(name: &'static str) -> Self {
-        Self { name, values: Vec::new() }
+        Self { name, values: Vec::new(), implied: None, yields_to: None }
+    }
+
+    pub fn implied(name: &'static str, value: impl Display) -> Self {
+        Self { implied: Some(value.to_string()), ..Self::new(name, &[value]) }
+    }
+
+    pub fn yielding_to(self, flag: &'static str) -> Self {
+        Self { yields_to: Some(flag), ..self }
     }
 }
 

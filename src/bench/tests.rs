@@ -19,12 +19,15 @@ fn cases(words: &str, seed: u32) -> Vec<Selected> {
         let (name, values) = word.split_once('=').unwrap();
         (name.to_owned(), values.split(',').map(String::from).collect())
     };
-    let request = Request {
+    let mut request = Request {
         suites: vec![words[0].into()],
         variants: words[1].split(',').map(String::from).collect(),
         dimensions: words[2..].iter().map(dimension).collect(),
         cases: Vec::new(),
     };
+    if ["moe", "grouped-gemm"].contains(&words[0]) {
+        request.dimensions.entry("weights".into()).or_insert(vec!["plain".into()]);
+    }
     request.select(SUITES, Preset::Check, seed).unwrap()
 }
 
@@ -104,8 +107,8 @@ fn a_token_that_loses_16_of_6144_neurons_fails() {
     assert_right(&check(&testing::context(), WIDE_MOE));
     let context = with_fault(
         &testing::context(),
-        "Values(silu(a[0]) * u[0], silu(a[1]) * u[1])",
-        "Values(silu(a[0]) * u[0], silu(a[1]) * u[1]) * f32(tile.row + row != 4u || neuron >= 16u)",
+        "Values(activate(a[0], u[0]), activate(a[1], u[1]))",
+        "Values(activate(a[0], u[0]), activate(a[1], u[1])) * f32(tile.row + row != 4u || neuron >= 16u)",
     );
     assert_wrong(&check(&context, WIDE_MOE), "`y` at row 4");
 }
@@ -116,6 +119,12 @@ fn an_error_of_scale_of_one_percent_fails_in_every_output_of_a_chain() {
     let faults = [
         (WIDE_MOE, "`y`", "params.d, total);", "params.d, total * 1.01);"),
         ("moe moe dtype=bf16 tokens=1", "`y`", "params.d, total);", "params.d, total * 0.99);"),
+        (
+            "moe moe weights=q4_k dtype=bf16 tokens=3,50",
+            "`y`",
+            "params.d, total);",
+            "params.d, total * 1.01);",
+        ),
         (
             ffn,
             "`dx`",

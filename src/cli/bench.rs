@@ -107,7 +107,10 @@ impl CheckArguments {
         preset: Preset,
         timed: Option<Timed>,
     ) -> Result<Outcome> {
-        check_outputs(self.outputs().into_iter().flatten(), device.tuning_input())?;
+        check_outputs(
+            self.outputs().into_iter().flatten(),
+            self.selection.model_files().into_iter().chain(device.tuning_input()),
+        )?;
         let results = Results {
             format: FORMAT.into(),
             version: VERSION,

@@ -40,7 +40,8 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     }
     let inputs = Inputs::open(&arguments.input, arguments.dtype)?;
     inputs.check_names(operation.input_names())?;
-    check_outputs([output], inputs.paths().chain(device.tuning_input().as_deref()))?;
+    let others = operation.other_files()?.into_iter().chain(device.tuning_input());
+    check_outputs([output], others.chain(inputs.paths().map(PathBuf::from)))?;
     let names = operation.input_names().iter().copied();
     let dtype = inputs.float_type(names.filter(|name| !operation.f32_input_names().contains(name)))?;
     check_format(output, dtype.unwrap_or(DType::F32))?;

@@ -2,6 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Outcome, complain};
@@ -9,7 +10,8 @@ use crate::Context;
 use crate::bench::sampler::Sampling;
 use crate::bench::selection::{Request, Selected};
 use crate::bench::suite::{Preset, Suite};
-use crate::bench::suites::SUITES;
+use crate::bench::suites::{MODEL, SUITES};
+use crate::checkpoint::Checkpoint;
 
 #[derive(Args)]
 pub struct SuiteOptions {
@@ -48,6 +50,12 @@ impl SuiteOptions {
         request.select(suites, preset, self.seed).map_err(|error| complain(&error, Outcome::Usage))
     }
 
+    /// The files of the checkpoints that the cases read, which no output may replace.
+    pub fn model_files(&self) -> Vec<PathBuf> {
+        let models = self.dimensions.0.get(MODEL).into_iter().flatten();
+        models.filter_map(|path| Checkpoint::open(path).ok()).flat_map(|model| model.paths()).collect()
+    }
+
     /// The preset for timing: by default `full`, unless a device is a CPU.
     pub fn timing_preset(&self, contexts: &[Context]) -> Preset {
         let all_real =
@@ -75,8 +83,8 @@ impl Args for DimensionFlags {
         command.args(dimension_owners().into_iter().map(|(name, suites)| {
             Arg::new(name)
                 .long(name)
-                .value_name("VALUES")
-                .value_delimiter(',')
+                .value_name(if name == MODEL { "PATH" } else { "VALUES" })
+                .value_delimiter((name != MODEL).then_some(','))
                 .allow_negative_numbers(true)
                 .action(ArgAction::Append)
                 .help(format!("In {}", suites.join(", ")))

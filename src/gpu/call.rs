@@ -13,6 +13,8 @@ pub(crate) struct Call {
     dispatches: Vec<Dispatch>,
     /// What the dispatches write, scratch included.
     written: Vec<Tensor>,
+    /// The runs of an operator that it holds, by which a benchmark divides its time.
+    pub runs: usize,
 }
 
 struct Argument {
@@ -31,7 +33,13 @@ struct Dispatch {
 
 impl Call {
     pub fn new(context: &Context) -> Self {
-        Self { context: context.clone(), arguments: Vec::new(), dispatches: Vec::new(), written: Vec::new() }
+        Self {
+            context: context.clone(),
+            arguments: Vec::new(),
+            dispatches: Vec::new(),
+            written: Vec::new(),
+            runs: 1,
+        }
     }
 
     /// Checks a tensor that the operator reads.
@@ -94,6 +102,11 @@ impl Call {
         self.dispatches.extend(next.dispatches);
         self.written.extend(next.written);
         self
+    }
+
+    /// Appends another run of the same operator.
+    pub fn and_again(self, next: Call) -> Self {
+        Self { runs: self.runs + next.runs, ..self.then(next) }
     }
 
     /// Records every dispatch in one compute pass.

@@ -23,6 +23,7 @@ mod timestamps;
 mod transfer;
 mod tuning;
 mod vulkan;
+mod weights;
 
 #[cfg(test)]
 mod tests;
@@ -49,3 +50,4 @@ pub(crate) use tensor::row_segments;
 pub(crate) use timestamps::Timestamps;
 pub(crate) use transfer::Filler;
 pub(crate) use tuning::TuningFile;
+pub use weights::WeightTensor;

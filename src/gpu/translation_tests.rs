@@ -9,7 +9,9 @@ use super::kernel::Program;
 use super::layout::layout_shader;
 use super::source::parse;
 use super::{Context, Planner, Shader, Tier};
+use crate::WeightFormat::{Fp8, Mxfp4, Q4K, Q5_1, Q6K, Q8_0};
 use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
+use crate::reference::moe::Family;
 use crate::{
     DType, Result, blocksparse, csr, dense, gelu_sparse, grouped_gemm, moe, sigma_schedule, testing,
 };
@@ -29,6 +31,15 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     sigma_schedule::SigmaSchedule::inspect(context, &sigma_schedule::Config::new(5000))?;
     moe::Moe::inspect(context, &moe::Config::new(dtype, 64, 16, 256, 128))?;
     moe::Moe::inspect(context, &moe::Config { top_k: 20, ..moe::Config::new(dtype, 1, 2000, 256, 128) })?;
+    for formats in [[Q4K, Q6K, Mxfp4], [Q5_1, Q8_0, Fp8]] {
+        let formats = moe::Formats { gate: formats[0], up: formats[1], down: formats[2] };
+        let config = moe::Config { formats, ..moe::Config::new(dtype, 128, 16, 256, 128) };
+        let family = if formats.gate == Q4K { Family::DeepseekV3 } else { Family::GptOss };
+        moe::Moe::inspect(context, &family.configure(config))?;
+    }
+    let quantized =
+        grouped_gemm::Config { format: Q4K, ..grouped_gemm::Config::new(dtype, 4096, 256, 4096, 7168) };
+    GroupedGemm::inspect(context, &quantized)?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
     let ffn = SparseFfnConfig::new(dtype, 8192, 64, 128 * 30);
     SparseFfn::inspect(context, &SparseFfnConfig { group_size: 30, backward: true, ..ffn })?;

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::{Bound, Exact, Failure, Verdict, compare};
+use super::{Bound, Exact, Failure, ReadFailure, Verdict, compare};
 use crate::host_memory::zeroed_bytes;
 use crate::shape::{Shaped, byte_count, rows_and_cols};
 use crate::{DType, HostTensor, Result, random};
@@ -34,6 +34,7 @@ pub struct Expected {
     rows: Vec<usize>,
     cols: Vec<usize>,
     sample: Arc<OnceLock<Vec<Exact>>>,
+    reads: ReadFailure,
 }
 
 /// The first and last index of each tile of `range`.
@@ -69,6 +70,7 @@ impl Expected {
             rows,
             cols,
             sample: Arc::default(),
+            reads: ReadFailure::default(),
         }
     }
 
@@ -90,6 +92,11 @@ impl Expected {
             self.cols = with_scattered(cols, rows_and_cols(&self.shape).1);
         }
         self
+    }
+
+    /// For a `block` that reads weights from files.
+    pub(super) fn reading(self, reads: &ReadFailure) -> Self {
+        Self { reads: reads.clone(), ..self }
     }
 
     pub fn name(&self) -> &'static str {
@@ -114,6 +121,7 @@ impl Expected {
             let values: Vec<f64> = (self.block)(&rows, &cols).iter().map(|exact| exact.value).collect();
             self.dtype.encode(&values, encoded);
         });
+        self.reads.check()?;
         HostTensor::from_bytes(self.dtype, &self.shape, bytes)
     }
 
@@ -127,6 +135,7 @@ impl Expected {
         let exact = self.sample.get_or_init(|| {
             self.rows.par_chunks(TASK_ROWS).flat_map_iter(|rows| (self.block)(rows, &self.cols)).collect()
         });
+        self.reads.check()?;
         let fetched = fetch(&self.rows)?;
         let sample_row = |index: usize| {
             let values = fetched.row(index);

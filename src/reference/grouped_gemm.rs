@@ -2,22 +2,24 @@
 
 use std::ops::Range;
 
-use super::{Bound, Exact, Expected, products, tile_edges};
-use crate::HostTensor;
+use super::{Bound, Exact, Expected, ReadFailure, products, tile_edges};
 use crate::grouped_gemm::{Config, Layout};
+use crate::{HostTensor, HostWeights};
 
 /// No tile has fewer rows than this.
 const ROW_TILE: usize = 16;
 
-/// `spans` are the groups' rows, ascending.
-pub fn product(config: &Config, a: &HostTensor, b: &HostTensor, spans: &[Range<usize>]) -> Expected {
-    match config.layout {
-        Layout::Nt | Layout::Nn => row_products(config, a.clone(), b.clone(), spans.to_vec()),
-        Layout::Tn | Layout::Tt => weight_products(config, a.clone(), b.clone(), spans.to_vec()),
+/// `spans` are the groups' rows, ascending. Outside the layout `nt`, `b` is a plain tensor.
+pub fn product(config: &Config, a: &HostTensor, b: &HostWeights, spans: &[Range<usize>]) -> Expected {
+    match (config.layout, b.tensor()) {
+        (Layout::Tn | Layout::Tt, Some(b)) => weight_products(config, a.clone(), b.clone(), spans.to_vec()),
+        _ => row_products(config, a.clone(), b.clone(), spans.to_vec()),
     }
 }
 
-fn row_products(config: &Config, a: HostTensor, b: HostTensor, spans: Vec<Range<usize>>) -> Expected {
+fn row_products(config: &Config, a: HostTensor, b: HostWeights, spans: Vec<Range<usize>>) -> Expected {
+    let failure = ReadFailure::default();
+    let reads = failure.clone();
     let (&Config { dtype, n, k, layout, .. }, m) = (config, a.rows());
     let gaps = spans.iter().map(|span| span.end).zip(spans.iter().skip(1).map(|span| span.start).chain([m]));
     let runs = spans.iter().cloned().chain(gaps.map(|(start, end)| start..end));
@@ -31,16 +33,16 @@ fn row_products(config: &Config, a: HostTensor, b: HostTensor, spans: Vec<Range<
             let Some(group) = group_of(rows[0]) else {
                 return vec![Exact::only(0.0); rows.len() * cols.len()];
             };
-            let weights = |&col: &usize| match layout {
-                Layout::Nt => b.row(group * n + col),
-                _ => b.column(group * k..(group + 1) * k, col),
+            let weights = |&col: &usize| match (layout, b.tensor()) {
+                (Layout::Nn, Some(b)) => b.column(group * k..(group + 1) * k, col),
+                _ => reads.values(&b, dtype, group * n + col..group * n + col + 1),
             };
             let left: Vec<_> = rows.iter().map(|&row| a.row(row)).collect();
             products(dtype, &left, &cols.iter().map(weights).collect::<Vec<_>>())
         });
         blocks.collect()
     });
-    expected.sampling_rows(edges)
+    expected.sampling_rows(edges).reading(&failure)
 }
 
 fn weight_products(config: &Config, a: HostTensor, b: HostTensor, spans: Vec<Range<usize>>) -> Expected {

@@ -16,11 +16,13 @@ mod sparse_softmax;
 mod sparse_tests;
 pub mod swiglu;
 pub mod top_k;
+mod weights;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};
 pub use sparse_product::SparseProduct;
 pub use sparse_softmax::SparseSoftmax;
+use weights::ReadFailure;
 
 use crate::DType;
 

@@ -47,6 +47,49 @@ impl Noisy {
     }
 }
 
+/// A vector whose elements may each have noise.
+pub(super) struct Line {
+    values: Vec<f64>,
+    squares: Vec<f64>,
+    /// Empty if the values are exact.
+    squared_noises: Vec<f64>,
+}
+
+impl Line {
+    pub fn exact(values: Vec<f64>) -> Self {
+        Self {
+            squares: values.iter().map(|value| value * value).collect(),
+            values,
+            squared_noises: Vec::new(),
+        }
+    }
+
+    /// Values that a kernel rounds to `dtype` before it multiplies them.
+    pub fn rounded(values: Vec<f64>, dtype: DType) -> Self {
+        let squared_noises = values.iter().map(|&value| (dtype.ulp(value) / 2.0).powi(2)).collect();
+        Self { squared_noises, ..Self::exact(values) }
+    }
+
+    pub fn noisy(elements: &[Noisy]) -> Self {
+        let squared_noises = elements.iter().map(|element| element.noise.powi(2)).collect();
+        Self { squared_noises, ..Self::exact(elements.iter().map(|element| element.value).collect()) }
+    }
+
+    /// The product with `other`, plus `bias`.
+    pub fn dot(&self, other: &Self, bias: f64) -> Sum {
+        let passed_on = |noisy: &Self, by: &Self| match noisy.squared_noises.is_empty() {
+            true => 0.0,
+            false => dot(&noisy.squared_noises, &by.squares).0,
+        };
+        let (value, size) = dot(&self.values, &other.values);
+        Sum {
+            value: value + bias,
+            size: size + bias.abs(),
+            squared_noise: passed_on(self, other) + passed_on(other, self),
+        }
+    }
+}
+
 /// A sum being gathered, with the sum of its terms' sizes and of their squared noises.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sum {

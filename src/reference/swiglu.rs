@@ -18,7 +18,7 @@ pub fn sigmoid(a: f64) -> f64 {
     1.0 / (1.0 + (-a).exp())
 }
 
-/// The float inputs of an FFN or of a MoE layer's experts.
+/// The float inputs of an FFN.
 #[derive(Clone)]
 pub struct Block {
     pub x: HostTensor,
@@ -117,12 +117,7 @@ impl Sums {
 impl Routed {
     fn neuron(&self, index: usize) -> Neuron {
         let Block { x, w_gate, w_up, w_down } = &self.block;
-        let d = x.cols();
-        let down = match w_down.shape().len() {
-            2 => w_down.column(0..d, index),
-            _ => w_down.column(index / self.width * d..(index / self.width + 1) * d, index % self.width),
-        };
-        Neuron { gate: w_gate.row(index), up: w_up.row(index), down }
+        Neuron { gate: w_gate.row(index), up: w_up.row(index), down: w_down.column(0..x.cols(), index) }
     }
 
     /// An output with a row a token. `term` adds one neuron's share, given that token's row of each of `inputs`.

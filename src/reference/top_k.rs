@@ -6,7 +6,7 @@ use super::{Failure, tile_edges};
 use crate::ffn::check_indices;
 
 /// A chosen score may be this far, relative, from the one that belongs in its place.
-const TOLERANCE: f64 = 1e-3;
+pub const TOLERANCE: f64 = 1e-3;
 /// Every token is checked up to this many; beyond, those at the edges of tiles.
 const ALL_TOKENS_UP_TO: usize = 1024;
 

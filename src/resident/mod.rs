@@ -3,30 +3,26 @@
 pub mod ffn;
 pub mod moe;
 
-use crate::{Context, DType, Error, HostTensor, Result, Tensor};
+use crate::{Context, DType, HostTensor, HostWeights, Result, Tensor, TensorSpec, WeightTensor};
 
 /// Where tensors go. Tests put guard regions around them.
 pub trait Memory {
     fn input(&mut self, name: &str, source: &HostTensor) -> Result<Tensor>;
     fn output(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor>;
+    fn weights(&mut self, spec: &TensorSpec, source: &HostWeights) -> Result<WeightTensor>;
 }
 
 impl Memory for &Context {
     fn input(&mut self, name: &str, source: &HostTensor) -> Result<Tensor> {
-        self.upload(source).map_err(|error| naming(name, error))
+        self.upload(source).map_err(|error| error.naming(name))
     }
 
     fn output(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        self.zeros(dtype, shape).map_err(|error| naming(name, error))
+        self.zeros(dtype, shape).map_err(|error| error.naming(name))
     }
-}
 
-/// Adds the tensor's name to an error about its size.
-fn naming(name: &str, error: Error) -> Error {
-    match error {
-        Error::OutOfMemory(cause) => Error::OutOfMemory(format!("tensor `{name}`: {cause}")),
-        Error::Unsupported(cause) => Error::Unsupported(format!("tensor `{name}`: {cause}")),
-        other => other,
+    fn weights(&mut self, spec: &TensorSpec, source: &HostWeights) -> Result<WeightTensor> {
+        self.upload_weights(source, spec.dtype).map_err(|error| error.naming(spec.name))
     }
 }
 
@@ -38,5 +34,9 @@ impl Memory for crate::testing::Guards {
 
     fn output(&mut self, _: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         Ok(crate::testing::Guards::output(self, dtype, shape))
+    }
+
+    fn weights(&mut self, spec: &TensorSpec, source: &HostWeights) -> Result<WeightTensor> {
+        Ok(crate::testing::Guards::weights(self, source, spec.dtype))
     }
 }

@@ -1,34 +1,39 @@
 //! The tensors of a MoE layer.
 
-use super::{Memory, ffn};
-use crate::moe::{Config, Tensors};
-use crate::reference::swiglu::Block;
-use crate::shape::with_cols;
-use crate::{DType, HostTensor, Result, Tensor};
+use super::Memory;
+use crate::moe::{LayerTensors, Parameters};
+use crate::reference::moe::Inputs;
+use crate::{Result, Tensor, WeightTensor};
 
 #[derive(Clone)]
 pub struct Resident {
-    w_router: Tensor,
-    indices: Tensor,
-    experts: ffn::Resident,
+    x: Tensor,
+    parameters: Parameters<WeightTensor>,
+    pub y: Tensor,
+    pub indices: Tensor,
+    weights: Option<Tensor>,
 }
 
 impl Resident {
-    pub fn new(
-        memory: &mut impl Memory,
-        config: &Config,
-        block: &Block,
-        w_router: &HostTensor,
-    ) -> Result<Self> {
-        Ok(Self {
-            w_router: memory.input("w_router", w_router)?,
-            indices: memory.output("indices", DType::I32, &with_cols(block.x.shape(), config.top_k))?,
-            experts: ffn::Resident::new(memory, block, None)?,
-        })
+    pub fn new(memory: &mut impl Memory, Inputs { config, x, parameters, given }: &Inputs) -> Result<Self> {
+        let specs = config.token_tensors(x.shape());
+        let mut output =
+            |index: usize| memory.output(specs[index].name, specs[index].dtype, &specs[index].shape);
+        let y = output(1)?;
+        let (indices, weights) = match given {
+            Some([indices, weights]) => {
+                (memory.input("indices", indices)?, Some(memory.input("weights", weights)?))
+            }
+            None => (output(2)?, None),
+        };
+        let x = memory.input("x", x)?;
+        let place = |(parameter, spec)| Ok((parameter, memory.weights(&spec, &parameters[&parameter])?));
+        let parameters = config.parameters().into_iter().map(place).collect::<Result<_>>()?;
+        Ok(Self { x, parameters, y, indices, weights })
     }
 
-    pub fn tensors(&self) -> Tensors<'_> {
-        let Self { w_router, indices, experts } = self;
-        Tensors { x: &experts.x, w_router, weights: experts.weights(), y: &experts.y, indices }
+    pub fn tensors(&self) -> LayerTensors<'_> {
+        let Self { x, parameters, y, indices, weights } = self;
+        LayerTensors { x, parameters, y, indices, weights: weights.as_ref() }
     }
 }

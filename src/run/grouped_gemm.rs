@@ -2,10 +2,12 @@
 
 use super::{Operation, Outputs, upload};
 use crate::files::Inputs;
-use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule, Tensors, host_spans};
+use crate::grouped_gemm::{
+    Config, GroupedGemm, Layout, Offsets, QuantizedTensors, SLAB_ROWS, Schedule, host_spans,
+};
 use crate::resident::Memory;
 use crate::shape::Shaped;
-use crate::{Context, DType, HostTensor, Result, reference};
+use crate::{Context, HostTensor, HostWeights, Result, reference};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -18,7 +20,9 @@ pub struct Flags {
 }
 
 impl Flags {
-    fn config(&self, a: &HostTensor, b: &HostTensor, groups: usize) -> Result<Config> {
+    fn config(&self, a: &HostTensor, b: &HostWeights, groups: usize) -> Result<Config> {
+        Config { layout: self.layout, format: b.format(), ..Config::new(a.dtype(), 0, 0, 0, 0) }
+            .validate()?;
         let (m, n, k) = match self.layout {
             Layout::Nt => (a.dims::<2>("a", "[M, K]")?[0], b.dims::<3>("b", "[E, N, K]")?[1], a.cols()),
             Layout::Nn => (a.dims::<2>("a", "[M, K]")?[0], b.dims::<3>("b", "[E, K, N]")?[2], a.cols()),
@@ -30,9 +34,10 @@ impl Flags {
         let config = Config {
             layout: self.layout,
             schedule: self.schedule,
+            format: b.format(),
             ..Config::new(a.dtype(), m, groups, n, k)
         };
-        b.require("b", config.dtype, &config.shapes(m)[1])?;
+        config.tensors(m)[1].require_weights(b.format(), b.shape())?;
         Ok(config)
     }
 }
@@ -43,11 +48,12 @@ impl Operation for Flags {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (a, b) = (inputs.float("a")?, inputs.float("b")?);
+        let (a, b) = (inputs.float("a")?, inputs.weights("b")?);
         let (sizes, offsets) = (inputs.index("sizes")?, inputs.optional_index("offsets")?);
         let mut config = self.config(&a, &b, sizes.dims::<1>("sizes", "[E]")?[0])?;
-        sizes.require("sizes", DType::I32, &[config.groups])?;
-        offsets.iter().try_for_each(|offsets| offsets.require("offsets", DType::I32, &[config.groups]))?;
+        let [_, b_spec, sizes_spec, offsets_spec, c_spec] = config.tensors(a.rows());
+        sizes.require_spec(&sizes_spec)?;
+        offsets.iter().try_for_each(|offsets| offsets.require_spec(&offsets_spec))?;
         let spans =
             host_spans(&sizes.to_i32(), offsets.as_ref().map(HostTensor::to_i32).as_deref(), a.rows())?;
         let Some(mut context) = context else {
@@ -60,14 +66,14 @@ impl Operation for Flags {
         }
         let gemm = GroupedGemm::new(context, &config)?;
         let offsets = offsets.map(|offsets| upload(context, "offsets", &offsets)).transpose()?;
-        let tensors = Tensors {
-            c: &context.output("c", config.dtype, &config.shapes(a.rows())[2])?,
+        let tensors = QuantizedTensors {
+            c: &context.output("c", c_spec.dtype, &c_spec.shape)?,
             a: &upload(context, "a", &a)?,
-            b: &upload(context, "b", &b)?,
+            b: &context.weights(&b_spec, &b)?,
             sizes: &upload(context, "sizes", &sizes)?,
             offsets: offsets.as_ref(),
         };
-        context.submit(|encoder| gemm.record(encoder, &tensors))?;
+        context.submit(|encoder| gemm.record_quantized(encoder, &tensors))?;
         Outputs::download(context, gemm.plan(), &[("c", tensors.c)])
     }
 }

@@ -41,7 +41,7 @@ pub enum Operator {
     SparseFfn(ffn::SparseFlags),
     /// The same block with every neuron active: x, w_gate, w_up, w_down and optional dy
     DenseFfn(ffn::DenseFlags),
-    /// A mixture-of-experts layer: x, w_router, w_gate, w_up, w_down to y and indices
+    /// A mixture-of-experts layer: x with --model, or with w_gate, w_up, w_down and w_router or indices and weights
     Moe(moe::Flags),
 }
 
@@ -70,6 +70,11 @@ pub trait Operation {
     /// Those that are read as f32, whatever the type of the others.
     fn f32_input_names(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// The files that it reads besides its inputs.
+    fn other_files(&self) -> Result<Vec<std::path::PathBuf>> {
+        Ok(Vec::new())
     }
 
     /// Validates the inputs and computes; without a context, by the CPU reference.
@@ -115,22 +120,29 @@ fn upload(mut context: &Context, name: &str, tensor: &HostTensor) -> Result<Tens
     context.input(name, tensor)
 }
 
-/// The tokens and weights of an FFN or a MoE layer.
-fn read_block(inputs: &Inputs) -> Result<Block> {
+/// The tokens of an FFN or a MoE layer.
+fn read_tokens(inputs: &Inputs) -> Result<HostTensor> {
     let x = inputs.float("x")?;
     if x.shape().is_empty() {
         return Err(Error::tensor("x", "expected the shape [..., D], got a scalar"));
     }
-    let w_gate = inputs.float("w_gate")?;
-    let pairs = [x.rows()]
-        .iter()
-        .chain(w_gate.shape())
-        .fold(1usize, |pairs, &size| pairs.saturating_mul(size.max(1)));
+    Ok(x)
+}
+
+fn check_empty_block(x: &HostTensor, w_gate: &[usize]) -> Result<()> {
+    let pairs =
+        [x.rows()].iter().chain(w_gate).fold(1usize, |pairs, &size| pairs.saturating_mul(size.max(1)));
     if x.cols() == 0 && pairs > MOST_EMPTY_PAIRS {
-        let shapes =
-            format!("the empty shapes {:?} and, of `w_gate`, {:?} are too large", x.shape(), w_gate.shape());
+        let shapes = format!("the empty shapes {:?} and, of `w_gate`, {w_gate:?} are too large", x.shape());
         let limit = format!("with D = 0, tokens times neurons may be at most {MOST_EMPTY_PAIRS}");
         return Err(Error::tensor("x", format!("{shapes}; {limit}")));
     }
+    Ok(())
+}
+
+/// The tokens and weights of an FFN.
+fn read_block(inputs: &Inputs) -> Result<Block> {
+    let (x, w_gate) = (read_tokens(inputs)?, inputs.float("w_gate")?);
+    check_empty_block(&x, w_gate.shape())?;
     Ok(Block { x, w_gate, w_up: inputs.float("w_up")?, w_down: inputs.float("w_down")? })
 }

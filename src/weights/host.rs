@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{WeightFormat, blocks};
 use crate::host_memory::zeroed_bytes;
-use crate::shape::{byte_count, rows_and_cols};
+use crate::shape::{Shaped, byte_count, rows_and_cols};
 use crate::{DType, Error, HostTensor, Result};
 
 /// Fills its second argument with the rows that the first names, each [`WeightFormat::row_bytes`] long.
@@ -186,6 +186,12 @@ impl HostWeights {
             let first = rows.start + task * task_rows;
             convert(first..first + converted.len() / pitch, converted)
         })
+    }
+}
+
+impl Shaped for HostWeights {
+    fn dtype_and_shape(&self) -> (DType, &[usize]) {
+        (self.dtype(), &self.shape)
     }
 }
 

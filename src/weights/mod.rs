@@ -1,8 +1,12 @@
-//! Weight formats, and weights on the host.
+//! Weight formats, weights on the host, and their packing for the GPU.
 
 mod blocks;
 mod format;
 mod host;
+mod packing;
+mod random;
 
+pub(crate) use blocks::RUN;
 pub use format::WeightFormat;
 pub use host::HostWeights;
+pub(crate) use packing::Packing;

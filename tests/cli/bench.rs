@@ -50,7 +50,7 @@ fn bench_stores_samples_accuracy_and_stages() {
 fn the_full_preset_lists_the_defined_workloads() {
     let sandbox = Sandbox::new();
     for (suite, cases) in
-        [("grouped-gemm", 8), ("gelu-sparse", 42), ("dense", 18), ("ffn", 4), ("sigma", 8), ("moe", 4)]
+        [("grouped-gemm", 8), ("gelu-sparse", 42), ("dense", 18), ("ffn", 4), ("sigma", 8), ("moe", 25)]
     {
         let listed = sandbox.exits(0, &format!("bench {suite} --preset full --list")).stdout;
         assert_eq!(listed.lines().count(), cases, "{listed}");

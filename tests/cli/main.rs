@@ -2,6 +2,7 @@
 
 mod bench;
 mod blocksparse;
+mod checkpoints;
 mod compare;
 mod csr;
 mod devices;

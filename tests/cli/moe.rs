@@ -1,4 +1,4 @@
-use wgsparse::DType;
+use wgsparse::{DType, HostTensor};
 
 use crate::support::{Sandbox, random, relative_error};
 
@@ -26,4 +26,43 @@ fn the_layer_matches_the_reference_and_names_bad_input() {
         "run moe --output out.npz --top-k 2 --input in w_down=in:w_up",
         &["`w_down`", "[5, 9, 7]"],
     );
+}
+
+#[test]
+fn the_callers_routing_replaces_the_router() {
+    let sandbox = Sandbox::new();
+    let [x, up, down] = [&[2, 1, 9][..], &[5, 7, 9], &[5, 9, 7]].map(|shape| random(DType::F16, shape, 1));
+    sandbox.write("in", &[("x", &x), ("w_gate", &up), ("w_up", &up), ("w_down", &down)]);
+    let route = |indices: &[i32]| {
+        let weights = HostTensor::from_f32(DType::F32, &[2, 1, 2], &[0.5, 9.0, 1.0, 1.0]).unwrap();
+        sandbox.write(
+            "routing",
+            &[("indices", &HostTensor::from_i32(&[2, 1, 2], indices).unwrap()), ("weights", &weights)],
+        );
+    };
+    route(&[4, -1, -1, -1]);
+    let y = sandbox.run_beside_reference("moe --input in routing", 2e-3)["y"].to_f32();
+    assert!(y[..9].iter().all(|&value| value != 0.0) && y[9..] == [0.0; 9]);
+
+    let run = "run moe --output out.npz --input in";
+    sandbox.fails(1, &format!("{run} indices=routing"), &["`weights`", "missing"]);
+    sandbox.fails(1, &format!("{run} routing --top-k 3"), &["`indices`", "--top-k"]);
+    sandbox.fails(1, &format!("{run} routing --renormalize"), &["given weights"]);
+    sandbox.fails(1, &format!("{run} indices=routing w_router=in:x"), &["`indices`", "`w_router`"]);
+    for bad in [5, -2] {
+        route(&[4, -1, 0, bad]);
+        sandbox.fails(1, &format!("{run} routing"), &["`indices`", &format!("[1, 1] is {bad}")]);
+    }
+}
+
+#[test]
+fn plain_cases_keep_the_names_of_stored_results() {
+    let sandbox = Sandbox::new();
+    let list =
+        |flags: &str| sandbox.exits(0, &format!("bench moe --preset full --list --tokens 8 {flags}")).stdout;
+    for flags in ["--weights plain", "--case weights=plain", "--d 100 --intermediate 50 --case plain"] {
+        assert!(list(flags).lines().count() == 1 && !list(flags).contains("weights"), "{}", list(flags));
+    }
+    assert_eq!(list("--weights q6_k,plain --family gpt_oss").lines().count(), 2);
+    sandbox.fails(64, "bench moe --preset full --list --weights q4_k --d 100", &["multiple of 256"]);
 }

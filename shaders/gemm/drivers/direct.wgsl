@@ -12,36 +12,36 @@ fn later_step(taken: u32, steps: u32, depth: u32) -> Step {
     return step_at(min(taken, max(steps - 1u, 1u)) - 1u, depth);
 }
 #for height in heights
-#set rows, staged = height.rows, height.staged.name
+#set rows, staged, direct = height.rows, height.staged.name, height.direct.name
 
 fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
     const DEPTH = {{ height.depth }}u;
-    const_assert DEPTH % (2u * LEG_DEPTH) == 0u;
+    const_assert DEPTH % (2u * QUAD_DEPTH) == 0u;
     var results = Results{{ rows }}();
     let steps = step_count(tile, DEPTH);
     if steps == 0u { return results; }
 
     let first = last_step(steps, DEPTH);
     var left = {{ staged }}_fetch({{ staged }}_begin(tile, thread), tile, first);
-    let right = direct_begin(tile, thread);
+    let right = {{ direct }}_begin(tile, thread);
     #for leg in range(height.legs)
-    var leg{{ leg }} = direct_fetch(right, tile, leg_of(first, {{ leg }}u));
+    var leg{{ leg }} = {{ direct }}_fetch(right, tile, leg_of(first, {{ leg }}u));
     #endfor
     if is_ragged(tile, first, DEPTH) {
         left = {{ staged }}_mask(left, tile, first);
         #for leg in range(height.legs)
-        leg{{ leg }} = direct_mask(leg{{ leg }}, tile, leg_of(first, {{ leg }}u));
+        leg{{ leg }} = {{ direct }}_mask(leg{{ leg }}, tile, leg_of(first, {{ leg }}u));
         #endfor
     }
     {{ staged }}_put(left, 0u);
     left = {{ staged }}_fetch(left, tile, later_step(1u, steps, DEPTH));
 
     var buffer = 0u;
-    #if height.fetches_ahead
+    #if height.ahead == "held"
     // A short tile has registers for two steps, so the next one's loads are in flight for all of this one.
     #for leg in range(height.legs)
     var held{{ leg }} = hold_leg(leg{{ leg }});
-    leg{{ leg }} = direct_fetch(leg{{ leg }}, tile, leg_of(later_step(1u, steps, DEPTH), {{ leg }}u));
+    leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(later_step(1u, steps, DEPTH), {{ leg }}u));
     #endfor
     for (var taken = 1u; ; taken++) {
         // This buffer has been filled, and the other one has been read.
@@ -56,8 +56,20 @@ fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
         left = {{ staged }}_fetch(left, tile, next);
         #for leg in range(height.legs)
         held{{ leg }} = hold_leg(leg{{ leg }});
-        leg{{ leg }} = direct_fetch(leg{{ leg }}, tile, leg_of(next, {{ leg }}u));
+        leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(next, {{ leg }}u));
         #endfor
+    }
+    #elif height.ahead == "raw"
+    // A step is one leg, of few words. A copy of those is multiplied while the next step's load.
+    for (var taken = 1u; taken <= steps; taken++) {
+        let fetched = leg0;
+        leg0 = {{ direct }}_fetch(leg0, tile, later_step(taken, steps, DEPTH));
+        // This buffer has been filled, and the other one has been read.
+        workgroupBarrier();
+        {{ staged }}_put(left, BUFFER_CHUNKS - buffer);
+        left = {{ staged }}_fetch(left, tile, later_step(taken + 1u, steps, DEPTH));
+        results = add_leg_{{ rows }}_rows(results, fetched, thread, buffer, 0u);
+        buffer = BUFFER_CHUNKS - buffer;
     }
     #else
     for (var taken = 1u; taken <= steps; taken++) {
@@ -68,7 +80,7 @@ fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
         let next = later_step(taken, steps, DEPTH);
         #for leg in range(height.legs)
         results = add_leg_{{ rows }}_rows(results, leg{{ leg }}, thread, buffer, {{ leg }}u);
-        leg{{ leg }} = direct_fetch(leg{{ leg }}, tile, leg_of(next, {{ leg }}u));
+        leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(next, {{ leg }}u));
         #endfor
         buffer = BUFFER_CHUNKS - buffer;
     }

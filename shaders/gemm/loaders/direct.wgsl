@@ -3,32 +3,42 @@
 // The four lanes of a quad share a line. One fetch, a leg, gives each of them a chunk: 32 of k together, for
 // two products. That permutes k, and put_chunk permutes the left operand alike. The lanes take every other
 // chunk, so that one leg asks for a whole 128-byte cache line, and the next finds it in the core's cache.
+// Quantized chunks are smaller, so a leg gives each lane two or four neighbours, which share their scale.
 
-const LEG_DEPTH = 32u;
+// The k of a chunk in each lane of a quad.
+const QUAD_DEPTH = 32u;
 // A subgroup's fragments across the tile.
 const OWN_FRAGMENTS = TILE_COLS / (ACROSS * SIDE);
 
 const_assert SIDE == 16u && PER_CHUNK == 8u && DOWN == 1u;
 
-fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg / 2u * 2u * LEG_DEPTH + leg % 2u * PER_CHUNK, 0u); }
+#if is_packed
+fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg * 4u * QUAD_DEPTH, 0u); }
+#else
+fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg / 2u * 2u * QUAD_DEPTH + leg % 2u * PER_CHUNK, 0u); }
+#endif
 
 // Two turns fill one fragment. The lines are dealt out so that each thread's sums are neighbours in a row.
 fn direct_place(panel: Panel, thread: Thread, turn: u32) -> Place {
     let quad = thread.lane / 4u;
     let line = (thread.subgroup * SIDE + quad / 2u * 4u) * OWN_FRAGMENTS + quad % 2u + 2u * turn;
-    return Place(line, thread.lane % 4u * 2u * PER_CHUNK);
+    return Place(line, thread.lane % 4u * lane_chunks(panel) * PER_CHUNK);
 }
 
-// The fragment of a leg's first or second product, from the chunks of the quad's two lines.
+// The fragment of a chunk's first or second product, from the chunks of the quad's two lines.
 fn direct_fragment(upper: vec4<u32>, lower: vec4<u32>, is_second: bool) -> RightFragment {
     return right_fragment(select(vec4(upper.xy, lower.xy), vec4(upper.zw, lower.zw), is_second));
 }
 #for loader in loaders if loader.form == "direct"
 
-fn {{ loader.name }}_read(loader: {{ loader.name | title }}, is_second: bool) -> {{ loader.strip.name }} {
+fn {{ loader.name }}_read(loader: {{ loader.name | title }}, chunk: u32, is_second: bool) -> {{ loader.strip.name }} {
     return {{ loader.strip.name }}(
         #for turn in range(0, loader.turns | length, 2)
-        direct_fragment(decode_{{ loader.format }}(loader.raw{{ turn }}), decode_{{ loader.format }}(loader.raw{{ turn + 1 }}), is_second),
+        #if is_packed
+        direct_fragment(decode_{{ loader.operand }}(loader.raw{{ turn }}, chunk), decode_{{ loader.operand }}(loader.raw{{ turn + 1 }}, chunk), is_second),
+        #else
+        direct_fragment(loader.raw{{ turn }}, loader.raw{{ turn + 1 }}, is_second),
+        #endif
         #endfor
     );
 }

@@ -1,5 +1,12 @@
 // A loader brings a thread's chunks of one operand from memory into registers, a step before they are needed.
-// Each chunk is one turn, and has a member of its own, since drivers keep indexed arrays in memory.
+// Each chunk, or in a quantized direct loader a few, is one turn. It has a member of its own, since drivers keep indexed arrays in memory.
+{% macro fetch(loader, turn) -%}
+{% if loader.format == "packed" -%}
+fetch_packed_{{ loader.operand }}(tile, before.line{{ turn.line }}, before.k{{ turn.k }}, {{ loader.turn_chunks }}u)
+{%- else -%}
+fetch_{{ loader.operand }}(tile, before.line{{ turn.line }} + before.k{{ turn.k }})
+{%- endif %}
+{%- endmacro -%}
 #if operands.right_pieces > 1 or operands.two_depths
 
 fn in_piece(tile: Tile, piece: u32) -> Tile {
@@ -56,10 +63,10 @@ fn {{ name }}_load(before: {{ Loader }}, tile: Tile) -> {{ Loader }} {
     var loader = before;
     #for turn in loader.turns
     #if turn.is_for_all
-    loader.raw{{ loop.index0 }} = fetch_{{ operand }}(tile, before.line{{ turn.line }} + before.k{{ turn.k }});
+    loader.raw{{ loop.index0 }} = {{ fetch(loader, turn) }};
     #else
     if has_turn({{ PANEL }}, before.thread, {{ loop.index0 }}u) {
-        loader.raw{{ loop.index0 }} = fetch_{{ operand }}(tile, before.line{{ turn.line }} + before.k{{ turn.k }});
+        loader.raw{{ loop.index0 }} = {{ fetch(loader, turn) }};
     }
     #endif
     #endfor

@@ -1,8 +1,6 @@
 // The plain format, in which memory holds the elements themselves. A format says what a loader keeps in
-// registers for one chunk, how that becomes the chunk, and how to zero all but some of its elements.
+// registers for one turn, and how to zero all but some of its elements.
 
 alias PlainRaw = vec4<u32>;
-
-fn decode_plain(raw: PlainRaw) -> vec4<u32> { return raw; }
 
 fn keep_plain(raw: PlainRaw, kept: vec2<u32>) -> PlainRaw { return mask_chunk(raw, kept.y) ^ mask_chunk(raw, kept.x); }

@@ -22,6 +22,15 @@ fn put_turn(panel: Panel, thread: Thread, turn: u32, buffer: u32, chunk: vec4<u3
         put_chunk(panel, buffer, own_run(panel, thread, turn), own_chunk(panel, thread), chunk);
     }
 }
+#if is_packed and tiling.fragment is undefined
+
+// The FMA loop's stage holds f32, so weights are not rounded. A chunk of f32 is half of the decoded eight.
+fn put_exact_turn(panel: Panel, thread: Thread, turn: u32, buffer: u32, eight: Values) {
+    let place = own_chunk(panel, thread);
+    let first = select(eight[0], eight[1], PER_CHUNK == 4u && place % 2u == 1u);
+    if has_turn(panel, thread, turn) { put_values(panel, buffer, own_run(panel, thread, turn), place, Values(first, eight[1])); }
+}
+#endif
 #for loader in loaders if loader.form == "staged"
 #set name, Loader, PANEL = loader.name, loader.name | title, loader.name | upper
 
@@ -29,7 +38,13 @@ const_assert THREADS % {{ PANEL }}.chunks == 0u;
 
 fn {{ name }}_put(loader: {{ Loader }}, buffer: u32) {
     #for turn in range(loader.turns | length)
-    put_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, decode_{{ loader.format }}(loader.raw{{ turn }}));
+    #if loader.format == "plain"
+    put_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, loader.raw{{ turn }});
+    #elif tiling.fragment is defined
+    put_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, decode_{{ loader.operand }}(loader.raw{{ turn }}, 0u));
+    #else
+    put_exact_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, exact_{{ loader.operand }}(loader.raw{{ turn }}, 0u));
+    #endif
     #endfor
 }
 

@@ -38,8 +38,9 @@ fn quad_offset(panel: Panel, run: u32, quad: u32) -> u32 {
     return run * (panel.lines / 4u) + quad % owned * owners(panel) + quad / owned;
 }
 
-fn put_chunk(panel: Panel, buffer: u32, run: u32, place: u32, chunk: vec4<u32>) {
-    let values = unpack(chunk);
+fn put_chunk(panel: Panel, buffer: u32, run: u32, place: u32, chunk: vec4<u32>) { put_values(panel, buffer, run, place, unpack(chunk)); }
+
+fn put_values(panel: Panel, buffer: u32, run: u32, place: u32, values: Values) {
     stage[buffer + panel.start + quad_offset(panel, run, place * QUADS_PER_CHUNK)] = values[0];
     if QUADS_PER_CHUNK == 2u { stage[buffer + panel.start + quad_offset(panel, run, place * 2u + 1u)] = values[1]; }
 }

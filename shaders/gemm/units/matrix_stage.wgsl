@@ -28,12 +28,19 @@ fn first_run(panel: Panel, thread: Thread) -> u32 {
 }
 
 #if tiling.staging == "direct"
+// The neighbouring chunks that one lane of a direct loader takes.
+#if is_packed
+fn lane_chunks(panel: Panel) -> u32 { return min(panel.depth / 32u, 4u); }
+#else
+fn lane_chunks(panel: Panel) -> u32 { return 2u; }
+#endif
+
 // Gives k the order that it has in the direct loader's fragments. This chunk's counterpart there belongs to
-// one lane of a quad in one leg, and that lane holds one word of each of the leg's four chunks.
+// one lane of a quad, and that lane holds one word of each of four staged chunks.
 fn put_chunk(panel: Panel, buffer: u32, run: u32, place: u32, chunk: vec4<u32>) {
-    let leg = place / 8u * 2u + place % 2u;
-    let lane = place % 8u / 2u;
-    let at = buffer + panel.start + run * run_pitch(panel) + leg * 4u;
+    let taken = lane_chunks(panel);
+    let lane = place / taken % 4u;
+    let at = buffer + panel.start + run * run_pitch(panel) + (place / (4u * taken) * taken + place % taken) * 4u;
     stage_word(at, lane, chunk.x);
     stage_word(at + 1u, lane, chunk.y);
     stage_word(at + 2u, lane, chunk.z);

@@ -7,8 +7,15 @@ use crate::dense::{Config, Dense, Tensors};
 use crate::reference::{self, Expected};
 use crate::{Context, DType, HostTensor, Plan, Result};
 
-pub const SUITE: Suite =
-    Suite { name: "dense", operators: &[], mode: Mode::Hot, variants: &["dense"], dimensions, case };
+pub const SUITE: Suite = Suite {
+    name: "dense",
+    operators: &[],
+    mode: Mode::Hot,
+    variants: &["dense"],
+    dimensions,
+    grids: |_| Vec::new(),
+    case,
+};
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let sizes: &[usize] = match preset {

@@ -21,6 +21,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Wall,
     variants: &["dense", "sparse"],
     dimensions,
+    grids: |_| Vec::new(),
     case,
 };
 

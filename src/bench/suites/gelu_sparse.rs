@@ -14,6 +14,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Hot,
     variants: &["unfused", "fused"],
     dimensions,
+    grids: |_| Vec::new(),
     case,
 };
 

@@ -7,9 +7,11 @@ use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::error::named_choices;
-use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
+use crate::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, QuantizedTensors, SLAB_ROWS, Schedule};
 use crate::reference::{self, Expected};
-use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
+use crate::{
+    Context, DType, Error, HostTensor, HostWeights, Plan, Result, Tensor, WeightFormat, WeightTensor,
+};
 
 pub const SUITE: Suite = Suite {
     name: "grouped-gemm",
@@ -17,6 +19,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Hot,
     variants: &["padded", "nopad", "persistent", "auto"],
     dimensions,
+    grids,
     case,
 };
 
@@ -41,7 +44,25 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("distribution", if checking { &[Distribution::Skewed] } else { Distribution::ALL }),
         Dimension::new("layout", if checking { Layout::ALL } else { &[Layout::Nt] }),
         Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
+        Dimension::implied("weights", WeightFormat::Plain),
     ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    use WeightFormat::{Fp8, Mxfp4, Q4K, Q6K};
+    let quantized = |formats: &[WeightFormat], dtype: DType| {
+        vec![
+            Dimension::new("weights", formats),
+            Dimension::new("tokens", &[44]),
+            Dimension::new("k", &[512]),
+            Dimension::new("layout", &[Layout::Nt]),
+            Dimension::new("dtype", &[dtype]),
+        ]
+    };
+    match preset {
+        Preset::Check => vec![quantized(&[Q6K, Fp8], DType::F16), quantized(&[Q4K, Mxfp4], DType::Bf16)],
+        Preset::Quick | Preset::Full => Vec::new(),
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -81,8 +102,11 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     }
     let config =
         Config::new(dimensions.get("dtype")?, rows, groups, dimensions.size("n")?, dimensions.size("k")?);
+    let format = dimensions.optional("weights")?.unwrap_or_default();
+    let config = Config { layout: dimensions.get("layout")?, format, ..config };
+    config.validate()?;
     Ok(Box::new(Workload {
-        config: Config { layout: dimensions.get("layout")?, ..config },
+        config,
         distribution: dimensions.get("distribution")?,
         seeds: super::seeds(seed),
     }))
@@ -93,7 +117,7 @@ struct Arrangement {
     config: Config,
     spans: Vec<Range<usize>>,
     a: HostTensor,
-    b: HostTensor,
+    b: HostWeights,
 }
 
 /// The padded schedule is timed in place.
@@ -120,10 +144,9 @@ impl Workload {
         let spans = self.sizes().iter().map(&mut place).collect();
         let config = Config { max_rows: rows, offsets, ..self.config.clone() };
         let [a_shape, b_shape, _] = config.shapes(rows);
-        let random = |shape, seed| HostTensor::random(config.dtype, shape, seed, DEVIATION);
         Ok(Arrangement {
-            a: random(&a_shape, self.seeds[0])?,
-            b: random(&b_shape, self.seeds[1])?,
+            a: HostTensor::random(config.dtype, &a_shape, self.seeds[0], DEVIATION)?,
+            b: HostWeights::random(config.format, config.dtype, &b_shape, self.seeds[1], DEVIATION)?,
             config,
             spans,
         })
@@ -134,7 +157,7 @@ impl Workload {
 struct Loaded {
     config: Config,
     a: Tensor,
-    b: Tensor,
+    b: WeightTensor,
     sizes: Tensor,
     offsets: Option<Tensor>,
     c: Tensor,
@@ -147,14 +170,14 @@ impl Arrangement {
     }
 
     /// `weights` is `b`, where it is already on the GPU.
-    fn load(&self, context: &Context, weights: Option<&Tensor>) -> Result<Loaded> {
+    fn load(&self, context: &Context, weights: Option<&WeightTensor>) -> Result<Loaded> {
         let indices = |of: fn(&Range<usize>) -> usize| {
             let values: Vec<i32> = self.spans.iter().map(|span| of(span) as i32).collect();
             context.upload(&HostTensor::from_i32(&[values.len()], &values)?)
         };
         Ok(Loaded {
             config: self.config.clone(),
-            b: weights.cloned().map_or_else(|| context.upload(&self.b), Ok)?,
+            b: weights.cloned().map_or_else(|| context.upload_weights(&self.b, self.config.dtype), Ok)?,
             a: context.upload(&self.a)?,
             sizes: indices(Range::len)?,
             offsets: (self.config.offsets == Offsets::Aligned)
@@ -168,13 +191,12 @@ impl Arrangement {
 
 impl Case for Workload {
     fn footprint(&self, _: &str) -> Footprint {
-        let Config { dtype, max_rows: m, n, k, .. } = self.config;
-        let [a, b, c] = self.config.shapes(m);
+        let Config { max_rows: m, n, k, .. } = self.config;
         let sums = match self.config.layout {
             Layout::Nt | Layout::Nn => [m, n, k],
             Layout::Tn | Layout::Tt => [n, k, m],
         };
-        Footprint::default().input(dtype, &a).input(dtype, &b).output(dtype, &c).checking_product(sums)
+        Footprint::default().tensors(&self.config.tensors(m)).checking_product(sums)
     }
 
     fn work(&self, _: &str) -> Work {
@@ -183,8 +205,10 @@ impl Case for Workload {
             Layout::Nt | Layout::Nn => self.sizes().iter().filter(|&&size| size > 0).count(),
             Layout::Tn | Layout::Tt => self.config.groups,
         };
-        let elements = m * k + touched as f64 * n * k + m * n;
-        Work { flops: Some(2.0 * m * n * k), bytes: Some(elements * self.config.dtype.size() as f64) }
+        let (elements, bytes) = self.config.format.block(self.config.dtype);
+        let weights = touched as f64 * n * k * bytes as f64 / elements as f64;
+        let rows = (m * k + m * n) * self.config.dtype.size() as f64;
+        Work { flops: Some(2.0 * m * n * k), bytes: Some(rows + weights) }
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
@@ -222,7 +246,7 @@ impl Case for Workload {
             let (plan, outputs) = (gemm.plan().clone(), vec![(loaded.c.clone(), loaded.expected.clone())]);
             Ok(Trial::new(&plan, outputs, move || {
                 let Loaded { a, b, sizes, offsets, c, .. } = &loaded;
-                gemm.call(&Tensors { a, b, sizes, offsets: offsets.as_ref(), c })
+                gemm.call_quantized(&QuantizedTensors { a, b, sizes, offsets: offsets.as_ref(), c })
             }))
         }))
     }

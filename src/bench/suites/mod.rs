@@ -9,6 +9,8 @@ mod moe;
 mod routed;
 mod sigma;
 
+pub use moe::MODEL;
+
 use super::suite::Suite;
 
 /// The longest is last, so that an interrupted run has the others.

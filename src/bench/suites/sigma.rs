@@ -19,6 +19,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Wall,
     variants: &["cpu", "cpu-upload", "gpu"],
     dimensions,
+    grids: |_| Vec::new(),
     case,
 };
 

@@ -46,7 +46,7 @@ pub(super) fn cycles(geometry: &Geometry, problem: Problem, workgroup_bytes: usi
 fn resident_workgroups(geometry: &Geometry, workgroup_bytes: usize) -> usize {
     let Geometry { tiling, threads, .. } = *geometry;
     let sums = tiling.rows * geometry.width() / threads;
-    let registers = sums + 4 * geometry.height_for(tiling.rows).prefetched_chunks() + OTHER_REGISTERS;
+    let registers = sums + geometry.height_for(tiling.rows).prefetched_words() + OTHER_REGISTERS;
     (CORE_REGISTERS / (registers * threads)).min(workgroup_bytes / geometry.workgroup_bytes()).max(1)
 }
 

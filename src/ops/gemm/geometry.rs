@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::loader::{Crew, Form, LEG_DEPTH, Loader, Source};
+use super::loader::{Crew, Form, Loader, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
 use super::sums::{Handed, Handover, Strip, Sums};
 use super::{Operands, Staging, Tiling};
 use crate::DType;
@@ -11,11 +11,25 @@ use crate::lists::distinct;
 
 /// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
 const MOST_SUMS: usize = 128;
-const MOST_PREFETCHED_CHUNKS: usize = 20;
+const MOST_PREFETCHED_WORDS: usize = 80;
+/// Quantized weights need more steps in flight for the same bytes.
+const MOST_PACKED_WORDS: usize = 112;
 /// A direct tile of this many rows is held up by its instructions, and takes most of a core's registers.
 const TALL: usize = 64;
 /// The side of a fragment in the FMA loop.
 const FMA_SIDE: usize = 4;
+
+/// How a direct loop keeps a step while it fetches the next.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Ahead {
+    /// It does not: each leg is fetched anew once it has been multiplied.
+    No,
+    /// As fragments.
+    Held,
+    /// As the quantized words.
+    Raw,
+}
 
 /// One copy of the loop.
 #[derive(Serialize)]
@@ -29,16 +43,16 @@ pub(super) struct Height {
     legs: usize,
     /// Above one, the direct loop is compiled for each piece of the right operand.
     copies: usize,
-    /// Whether the direct loop holds one step as fragments while it fetches the next.
-    fetches_ahead: bool,
+    ahead: Ahead,
     patches: Vec<Vec<Handed>>,
     /// What it needs of the stage, in chunks.
     stage_chunks: usize,
 }
 
 impl Height {
-    pub fn prefetched_chunks(&self) -> usize {
-        self.staged.turns() + self.legs * self.direct.as_ref().map_or(0, Crew::turns)
+    pub fn prefetched_words(&self) -> usize {
+        let legs = self.legs + usize::from(self.ahead == Ahead::Raw);
+        self.staged.words() + legs * self.direct.as_ref().map_or(0, Crew::words)
     }
 }
 
@@ -73,7 +87,8 @@ impl Geometry {
             && operands.allow_direct_loads()
             && down == 1
             && tiling.cols <= 2 * across * side
-            && tiling.depth.is_multiple_of(2 * LEG_DEPTH);
+            && tiling.depth.is_multiple_of(2 * QUAD_DEPTH)
+            && (tiling.depth.is_power_of_two() || !operands.is_packed());
         if !(divides
             && tiling.rows * tiling.cols * operands.results() <= MOST_SUMS * threads
             && (may_load_directly || tiling.staging != Staging::Direct)
@@ -84,15 +99,16 @@ impl Geometry {
         }
 
         let room = (capabilities.workgroup_bytes - operands.reserved_bytes) / 16;
+        let is_packed_direct = operands.is_packed() && tiling.staging == Staging::Direct;
+        let most_words = if is_packed_direct { MOST_PACKED_WORDS } else { MOST_PREFETCHED_WORDS };
         let mut geometry =
             Self { tiling, dtype, operands, threads, heights: Vec::new(), handover: Handover::default() };
         for rows in tiling.heights() {
             let deepens = tiling.staging == Staging::Direct && rows < tiling.rows;
             let depths = [2 * tiling.depth, tiling.depth].into_iter().skip(usize::from(!deepens));
             let mut heights = depths.filter_map(|depth| geometry.height(rows, depth));
-            let height = heights.find(|height| {
-                height.stage_chunks <= room && height.prefetched_chunks() <= MOST_PREFETCHED_CHUNKS
-            })?;
+            let height = heights
+                .find(|height| height.stage_chunks <= room && height.prefetched_words() <= most_words)?;
             geometry.heights.push(height);
         }
         if tiling.fragment.is_some() && tiling.staging != Staging::Direct {
@@ -151,12 +167,15 @@ impl Geometry {
         let mut loaders =
             staged_sources.map(|&source| stage(source, &right, cols)).collect::<Option<Vec<_>>>()?;
         loaders.insert(0, stage(left_source, &left, rows)?);
+        let is_packed = self.operands.is_packed();
+        let turn_chunks = if is_packed { (depth / QUAD_DEPTH).clamp(1, MOST_TURN_CHUNKS) } else { 1 };
+        let legs = depth / (turn_chunks * QUAD_DEPTH);
         let direct = is_direct.then(|| Crew {
-            name: "direct".into(),
+            name: if is_packed { format!("direct_{turn_chunks}") } else { "direct".into() },
             form: Form::Direct,
             loaders: right_sources
                 .iter()
-                .map(|&source| Loader::direct(source, right.clone(), cols))
+                .map(|&source| Loader::direct(source, right.clone(), cols, turn_chunks))
                 .collect(),
         });
         let (is_tall, is_short) = (self.tiling.rows >= TALL, rows < self.tiling.rows);
@@ -166,9 +185,13 @@ impl Geometry {
             sums: Sums::new(left, right),
             staged: Crew { name: format!("staged_{rows}"), form: Form::Staged, loaders },
             direct,
-            legs: depth / LEG_DEPTH,
+            legs,
             copies: if is_tall && !is_short { self.operands.right_pieces } else { 1 },
-            fetches_ahead: is_tall && is_short,
+            ahead: match is_packed {
+                true if legs == 1 => Ahead::Raw,
+                false if is_tall && is_short => Ahead::Held,
+                _ => Ahead::No,
+            },
             patches: Vec::new(),
             stage_chunks: if is_direct { 2 * stage_chunks } else { stage_chunks },
         })
@@ -183,14 +206,14 @@ impl Geometry {
             (_, false, true) => &["units/matrix", "units/elements", "units/lanes", "units/matrix_stage"],
             (_, false, false) => &["units/matrix", "units/matrix_stage"],
         };
-        let loaders =
-            ["steps", "loaders/panel", "loaders/plain", "loaders/fetch", "loaders/staged", "loaders/crews"];
+        let formats = &["loaders/plain", "loaders/packed"][..1 + usize::from(self.operands.is_packed())];
+        let loaders = ["loaders/fetch", "loaders/staged", "loaders/crews"];
         let rest: &[_] = match (self.tiling.fragment, is_direct) {
             (None, _) => &["sums/store_fma", "drivers/staged"],
             (_, false) => &["sums/store_handover", "drivers/staged"],
             (_, true) => &["loaders/direct", "sums/legs", "sums/store_in_place", "drivers/direct"],
         };
-        [units, &loaders, &["sums/add", "sums/results"], rest].concat()
+        [units, &["steps", "loaders/panel"], formats, &loaders, &["sums/add", "sums/results"], rest].concat()
     }
 
     /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
@@ -206,6 +229,7 @@ impl Geometry {
             .with("parts", self.parts(capabilities.emulates_matrices))
             .with("tiling", self.tiling)
             .with("operands", self.operands)
+            .with("is_packed", self.operands.is_packed())
             .with("threads", self.threads)
             .with("has_spare_subgroups", capabilities.matrix_lanes().is_some_and(|lanes| lanes.count() > 1))
             .with("side", self.tiling.fragment.unwrap_or(FMA_SIDE))

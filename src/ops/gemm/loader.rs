@@ -3,9 +3,12 @@
 use serde::Serialize;
 
 use super::sums::Strip;
+use crate::weights::Packing;
 
-/// The k of one fetch of a direct loader.
-pub(super) const LEG_DEPTH: usize = 32;
+/// The k of a chunk in each lane of a quad, which is one fetch of a plain direct loader.
+pub(super) const QUAD_DEPTH: usize = 32;
+/// The most chunks that a quantized direct loader takes of a line at once.
+pub(super) const MOST_TURN_CHUNKS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,6 +30,8 @@ pub(super) struct Source {
     pub pieces: usize,
     /// The file in `shaders/gemm/loaders` that decodes it.
     pub format: &'static str,
+    #[serde(skip)]
+    pub packing: Option<Packing>,
 }
 
 /// One chunk of a thread, at the sum of one of the loader's line addresses and one of its k addresses.
@@ -54,6 +59,7 @@ pub(super) struct Loader {
     line_count: usize,
     k_count: usize,
     pub turns: Vec<Turn>,
+    turn_chunks: usize,
 }
 
 impl Loader {
@@ -90,26 +96,34 @@ impl Loader {
             line_count,
             k_count,
             turns: (0..count).map(turn).collect(),
+            turn_chunks: 1,
         })
     }
 
     /// The loader of one leg. A thread holds two lines of each of its fragments.
-    pub fn direct(source: Source, strip: Strip, lines: usize) -> Self {
-        let line_count = 2 * strip.fragments;
+    pub fn direct(source: Source, strip: Strip, lines: usize, turn_chunks: usize) -> Self {
+        let (line_count, depth) = (2 * strip.fragments, turn_chunks * QUAD_DEPTH);
         Self {
-            name: format!("{}_{lines}x{LEG_DEPTH}", source.operand),
+            name: format!("{}_{lines}x{depth}", source.operand),
             source,
             form: Form::Direct,
             strip,
             start: 0,
             lines,
-            depth: LEG_DEPTH,
+            depth,
             runs: lines,
-            chunks: LEG_DEPTH / 8,
+            chunks: depth / 8,
             line_count,
             k_count: 1,
             turns: (0..line_count).map(|line| Turn { line, k: 0, is_for_all: true }).collect(),
+            turn_chunks,
         }
+    }
+
+    /// The registers that hold a thread's turns.
+    fn words(&self) -> usize {
+        let packed = |packing: Packing| (self.turn_chunks * packing.bits).div_ceil(4) + 2;
+        self.turns.len() * self.source.packing.map_or(4, packed)
     }
 }
 
@@ -122,8 +136,8 @@ pub(super) struct Crew {
 }
 
 impl Crew {
-    /// The chunks that a thread holds in registers.
-    pub fn turns(&self) -> usize {
-        self.loaders.iter().map(|loader| loader.turns.len()).sum()
+    /// The registers that a thread's fetch fills.
+    pub fn words(&self) -> usize {
+        self.loaders.iter().map(Loader::words).sum()
     }
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::loader::Source;
+use crate::weights::Packing;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Operands {
@@ -27,6 +28,12 @@ pub(crate) struct Operands {
     pub right_pieces: usize,
     /// Those bindings are an array, so that no load needs a branch.
     pub indexes_pieces: bool,
+    /// How the right operand and the second are quantized. Matrix units get such weights rounded to the type.
+    pub packings: [Option<Packing>; 2],
+    /// The second operand is what that rounding took from the right one, times the kernel's `REMAINDER_UNIT`.
+    pub has_remainder: bool,
+    /// The product takes the FMA loop, whatever the device has.
+    pub avoids_matrices: bool,
     /// Workgroup memory that the kernel itself takes.
     pub reserved_bytes: usize,
 }
@@ -46,7 +53,12 @@ impl Operands {
     /// puts a branch or a mask into the loop.
     pub(super) fn allow_direct_loads(&self) -> bool {
         let has_branches = self.two_depths || self.skips || self.right_branches() > 1;
-        !(self.left_transposed || self.right_transposed || self.looked_up || has_branches)
+        let legs_differ = self.two_results && self.packings[0].is_some() != self.packings[1].is_some();
+        !(self.left_transposed || self.right_transposed || self.looked_up || has_branches || legs_differ)
+    }
+
+    pub(super) fn is_packed(&self) -> bool {
+        self.packings.iter().any(Option::is_some)
     }
 
     /// The values of `tile.piece` that a right operand's loads branch on.
@@ -63,16 +75,18 @@ impl Operands {
             is_transposed: self.left_transposed,
             pieces: 1,
             format: "plain",
+            packing: None,
         };
-        let right = |operand| Source {
+        let right = |(operand, packing): (_, Option<_>)| Source {
             operand,
             is_left: false,
             extent: "cols",
             is_transposed: self.right_transposed,
             pieces: self.right_branches(),
-            ..left
+            format: if packing.is_some() { "packed" } else { "plain" },
+            packing,
         };
-        (left, ["right", "second"].into_iter().take(self.results()).map(right).collect())
+        (left, ["right", "second"].into_iter().zip(self.packings).take(self.results()).map(right).collect())
     }
 
     pub fn sum_parts(&self) -> usize {

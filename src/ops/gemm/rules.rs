@@ -48,6 +48,9 @@ impl Tiling {
             ));
             capabilities.fragment = None;
         }
+        if operands.avoids_matrices {
+            capabilities.fragment = None;
+        }
         let shrinking_to = problem.ragged_to;
         let problem = problem.coarse();
         let problem = Problem { ragged_to: shrinking_to.filter(|_| problem.rows < MANY_ROWS), ..problem };
@@ -209,6 +212,18 @@ impl Rules<'_> {
         let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
         let least_depth = self.fragment().unwrap_or(8);
         let mut candidates = self.menu();
+        if std::env::var_os("DEV_TILES").is_some() {
+            for spec in std::env::var("DEV_TILES").unwrap().split(' ') {
+                let n: Vec<usize> = spec.split('x').map(|n| n.parse().unwrap()).collect();
+                let tiling = Tiling::matrix(16, [n[0], n[1] / self.operands.results(), n[2]], [1, n[3]])
+                    .staged(Staging::Direct);
+                if n[0] <= (8 * rows).max(32) && n[0] * 4 >= rows.min(128) {
+                    candidates.extend(self.adapted(tiling));
+                }
+            }
+            candidates.retain(|t| t.staging == Staging::Direct);
+            return candidates;
+        }
         for rows in near(centre.rows, 16, most_rows) {
             for cols in near(centre.cols, 16, cols) {
                 for depth in near(centre.depth, least_depth, depth) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::named_choices;
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, TensorSpec, WeightFormat};
 
 /// The padded schedule multiplies whole slabs of this many rows.
 pub(crate) const SLAB_ROWS: usize = 64;
@@ -72,6 +72,8 @@ pub struct Config {
     pub schedule: Schedule,
     /// Where the groups start.
     pub offsets: Offsets,
+    /// The format of `b`. A quantized one needs [`Layout::Nt`], and [`QuantizedTensors`](super::QuantizedTensors).
+    pub format: WeightFormat,
 }
 
 impl Config {
@@ -86,7 +88,28 @@ impl Config {
             layout: Layout::Nt,
             schedule: Schedule::Auto,
             offsets: Offsets::Packed,
+            format: WeightFormat::Plain,
         }
+    }
+
+    /// The tensors of a call with `m` rows: `a`, `b`, `sizes`, `offsets` and `c`. Packed groups leave `offsets` out.
+    pub fn tensors(&self, m: usize) -> [TensorSpec; 5] {
+        let [a, b, c] = self.shapes(m);
+        [
+            TensorSpec::input("a", self.dtype, &a),
+            TensorSpec::input("b", self.dtype, &b).in_format(self.format),
+            TensorSpec::input("sizes", DType::I32, &[self.groups]),
+            TensorSpec::input("offsets", DType::I32, &[self.groups]),
+            TensorSpec::output("c", self.dtype, &c),
+        ]
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.format.is_quantized() && self.layout != Layout::Nt {
+            let problem = format!("{} weights need the layout nt, not {}", self.format, self.layout);
+            return Err(Error::tensor("b", problem));
+        }
+        self.format.check_cols("b", self.k)
     }
 
     /// The shapes of `a`, `b` and `c` with `m` rows.

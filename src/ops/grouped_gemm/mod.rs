@@ -22,6 +22,8 @@
 //! ```
 
 mod config;
+#[cfg(test)]
+mod quantized_tests;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -32,7 +34,7 @@ pub(crate) use config::{SLAB_ROWS, host_spans};
 
 use super::{check_rows, operator};
 use crate::gpu::{Call, Planner};
-use crate::{Context, DType, Error, Plan, Result, Tensor};
+use crate::{Context, DType, Error, Plan, Result, Tensor, WeightTensor};
 use rows::RowProducts;
 use weights::WeightProducts;
 
@@ -48,6 +50,21 @@ pub struct Tensors<'a> {
     /// `[E]`, i32: each group's first row, ascending and without overlap. Given unless [`Offsets::Packed`].
     pub offsets: Option<&'a Tensor>,
     /// The output. Rows of no group are zero, and so is the matrix of an empty group.
+    pub c: &'a Tensor,
+}
+
+/// [`Tensors`] whose weights may be quantized.
+#[derive(Clone, Copy, Debug)]
+pub struct QuantizedTensors<'a> {
+    /// `[M, K]`.
+    pub a: &'a Tensor,
+    /// `[E, N, K]`, in the configuration's format.
+    pub b: &'a WeightTensor,
+    /// As [`Tensors::sizes`].
+    pub sizes: &'a Tensor,
+    /// As [`Tensors::offsets`].
+    pub offsets: Option<&'a Tensor>,
+    /// The output, `[M, N]`.
     pub c: &'a Tensor,
 }
 
@@ -68,6 +85,7 @@ operator!(GroupedGemm, Config);
 
 impl GroupedGemm {
     fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+        config.validate()?;
         planner.placement("sizes", DType::I32, &[config.groups])?;
         let kernels = match config.layout {
             Layout::Nt | Layout::Nn => Kernels::Rows(Box::new(RowProducts::plan(planner, config)?)),
@@ -81,27 +99,40 @@ impl GroupedGemm {
         self.call(tensors)?.record(encoder)
     }
 
-    pub(crate) fn call(&self, tensors: &Tensors) -> Result<Call> {
-        let config = &self.config;
-        let rows = tensors.a.rows();
-        check_rows("a", rows, config.max_rows)?;
-        let [a_shape, b_shape, c_shape] = config.shapes(rows);
+    pub(crate) fn call(&self, &Tensors { a, b, sizes, offsets, c }: &Tensors) -> Result<Call> {
+        self.call_quantized(&QuantizedTensors { a, b: &b.clone().into(), sizes, offsets, c })
+    }
+
+    /// Records one call on weights of any format.
+    pub fn record_quantized(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        tensors: &QuantizedTensors,
+    ) -> Result<()> {
+        self.call_quantized(tensors)?.record(encoder)
+    }
+
+    pub(crate) fn call_quantized(&self, tensors: &QuantizedTensors) -> Result<Call> {
+        let (config, &QuantizedTensors { a, b, sizes, offsets, c }) = (&self.config, tensors);
+        check_rows("a", a.rows(), config.max_rows)?;
+        let [a_spec, b_spec, sizes_spec, offsets_spec, c_spec] = config.tensors(a.rows());
         let mut call = Call::new(&self.context);
-        call.input("a", tensors.a, config.dtype, &a_shape)?;
-        call.input("b", tensors.b, config.dtype, &b_shape)?;
-        call.input("sizes", tensors.sizes, DType::I32, &[config.groups])?;
-        match (tensors.offsets, config.offsets) {
+        call.argument(&a_spec, a)?;
+        call.weights(&b_spec, b)?;
+        call.argument(&sizes_spec, sizes)?;
+        match (offsets, config.offsets) {
             (None, Offsets::Packed) => {}
             (Some(_), Offsets::Packed) => {
                 return Err(Error::tensor("offsets", "is given, but the plan is for packed groups"));
             }
             (None, _) => return Err(Error::tensor("offsets", "is missing, but the plan expects it")),
-            (Some(offsets), _) => call.input("offsets", offsets, DType::I32, &[config.groups])?,
+            (Some(offsets), _) => call.argument(&offsets_spec, offsets)?,
         }
-        call.output("c", tensors.c, config.dtype, &c_shape)?;
+        call.argument(&c_spec, c)?;
+        let tensors = Tensors { a, b: &b.storage, sizes, offsets, c };
         match &self.kernels {
-            Kernels::Rows(kernels) => kernels.add(&mut call, config, tensors)?,
-            Kernels::Weights(kernels) => kernels.add(&mut call, config, tensors)?,
+            Kernels::Rows(kernels) => kernels.add(&mut call, config, &tensors)?,
+            Kernels::Weights(kernels) => kernels.add(&mut call, config, &tensors)?,
         }
         Ok(call)
     }

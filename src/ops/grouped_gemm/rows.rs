@@ -1,13 +1,15 @@
 //! The layouts `nt` and `nn`, in the three schedules.
 
 use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
-use crate::Result;
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::ops::gemm::{Operands, Problem, Product};
 use crate::ops::groups::{Spans, TileMap, Windows};
+use crate::{DType, Result, WeightFormat};
 
 /// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
 const PERSISTENT_WORKGROUPS: usize = 1056;
+/// A weight and its remainder are good to 16 bits in bf16, which a product's bound allows from this K on.
+const LEAST_SPLIT_DEPTH: usize = 256;
 
 pub(super) struct RowProducts {
     spans: Spans,
@@ -39,13 +41,27 @@ impl RowProducts {
         let slabs = copied.then(|| plan_slabs(planner, config, a_pieces)).transpose()?;
         let source_pieces = slabs.as_ref().map_or(a_pieces, |(_, slabs)| slabs.pieces());
         let tables = 1 + usize::from(copied || schedule == Schedule::Persistent);
-        let windows = Windows::plan(
+        let other_bindings = source_pieces + c_pieces + tables;
+        let mut windows = Windows::plan_formats(
             planner,
             "b",
             &b_shape,
             [groups, b_shape[1]],
-            [1, source_pieces + c_pieces + tables],
+            &[config.format],
+            other_bindings,
         )?;
+        // One product's bound leaves no room to round the weights, as matrix units need them.
+        let would_round = config.format.is_quantized()
+            && planner.capabilities().fragment_for(config.dtype).is_ok()
+            && (config.format, config.dtype) != (WeightFormat::Mxfp4, DType::Bf16);
+        let has_remainder = would_round && k >= LEAST_SPLIT_DEPTH;
+        let avoids_matrices = would_round && !has_remainder;
+        if avoids_matrices {
+            planner.note(format!(
+                "quantized sums of under {LEAST_SPLIT_DEPTH} terms take the FMA loop, to keep their bound"
+            ));
+            windows = windows.without_arrays();
+        }
 
         let shader = Shader::new("product", "grouped_gemm/rows.wgsl")
             .with("slab", slab)
@@ -58,10 +74,15 @@ impl RowProducts {
             right_transposed: config.layout == Layout::Nn,
             // The persistent kernel keeps the tile it drew in workgroup memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
+            two_results: has_remainder,
+            packings: [config.format.packing(), config.format.packing().filter(|_| has_remainder)],
+            has_remainder,
+            avoids_matrices,
             ..windows.operands()
         };
         let problem = Problem { rows: problem.rows.max(slab), ..problem }.ragged_to(slab);
-        let product = Product::plan(planner, format!("grouped {schedule}"), shader, operands, problem)?;
+        let product =
+            Product::plan(planner, windows.class(format!("grouped {schedule}")), shader, operands, problem)?;
         product.check_depth(planner, k)?;
         let tile_map = TileMap::plan(planner, &spans, max_rows, product.tiling.rows, false)?;
 

@@ -60,7 +60,7 @@ fn check(
     let tensors = Tensors { a: &place(&a), b: &place(&b), sizes: &sizes, offsets: offsets.as_ref(), c: &c };
     let gemm = GroupedGemm::new(context, config).unwrap();
     context.submit(|encoder| gemm.record(encoder, &tensors)).unwrap();
-    assert_matches(context, &c, &reference::grouped_gemm::product(config, &a, &b, spans));
+    assert_matches(context, &c, &reference::grouped_gemm::product(config, &a, &b.into(), spans));
     guards.assert_intact();
     context.download(&c).unwrap()
 }

@@ -6,7 +6,7 @@ mod windows;
 
 pub(crate) use spans::Spans;
 pub(crate) use tile_map::TileMap;
-pub(crate) use windows::Windows;
+pub(crate) use windows::{Matrix, Windows};
 
 /// The workgroup size of the kernels in `shaders/groups`.
 const THREADS: usize = 256;

@@ -1,66 +1,137 @@
 //! Binds weights that span more buffers than one dispatch can take, a window of groups at a time.
 
+use serde::Serialize;
 use std::ops::Range;
 
-use crate::gpu::{Planner, Shader};
+use crate::gpu::{Placement, Planner, Shader};
+use crate::lists::distinct;
 use crate::ops::gemm::Operands;
-use crate::{Error, Result, Tensor};
+use crate::weights::Packing;
+use crate::{Error, Result, Tensor, WeightFormat};
 
 /// Sixteen bindings of 2 GiB are as much as 32-bit chunk addresses reach with room to spare.
 const MOST_PIECES: usize = 16;
 
 pub(crate) struct Windows {
     name: &'static str,
+    formats: Vec<WeightFormat>,
     groups: usize,
     /// Zero where the groups share their rows, as the columns of an FFN's `w_down` do.
     pub group_rows: usize,
     /// The bindings that one window has for each tensor.
     pub pieces: usize,
-    /// Whether every group lies in one piece.
+    /// Whether every group lies in one piece, which is the same in all tensors.
     whole_groups: bool,
     /// Whether a product takes the pieces as an array. A branch among them costs a seventh of its speed.
     as_array: bool,
 }
 
+/// One of the `weights` of `shaders/groups/weights.wgsl`.
+#[derive(Clone, Serialize)]
+pub(crate) struct Matrix {
+    name: &'static str,
+    pub packing: Option<Packing>,
+    pieces: usize,
+    picks_piece: bool,
+    is_array: bool,
+}
+
+impl Matrix {
+    /// Declares `matrices` to a kernel that includes that file.
+    pub fn declare(matrices: &[Self], shader: Shader) -> Shader {
+        matrices.iter().fold(shader.with("weights", matrices), |shader, matrix| match matrix.is_array {
+            true => shader.array(matrix.name, matrix.pieces),
+            false => shader.spanning(matrix.name, matrix.pieces),
+        })
+    }
+}
+
 impl Windows {
-    /// For `tensors` weights of `shape` in a kernel that has `other_bindings` besides.
+    /// For `tensors` plain weights of `shape` in a kernel that has `other_bindings` besides.
     pub fn plan(
         planner: &Planner,
         name: &'static str,
         shape: &[usize],
-        [groups, group_rows]: [usize; 2],
+        groups: [usize; 2],
         [tensors, other_bindings]: [usize; 2],
     ) -> Result<Self> {
-        let placement = planner.placement(name, planner.dtype(), shape)?;
-        let whole_groups =
-            placement.pieces() == 1 || (group_rows > 0 && placement.piece_rows.is_multiple_of(group_rows));
-        let one_group = match (whole_groups, group_rows) {
-            (true, _) => 1,
-            (false, 0) => placement.pieces(),
-            (false, _) => group_rows.div_ceil(placement.piece_rows) + 1,
+        Self::plan_formats(planner, name, shape, groups, &vec![WeightFormat::Plain; tensors], other_bindings)
+    }
+
+    /// For one tensor in each of `formats`.
+    pub fn plan_formats(
+        planner: &Planner,
+        name: &'static str,
+        shape: &[usize],
+        [groups, group_rows]: [usize; 2],
+        formats: &[WeightFormat],
+        other_bindings: usize,
+    ) -> Result<Self> {
+        let place = |format: &WeightFormat| {
+            let (dtype, shape) = format.storage(planner.dtype(), shape);
+            planner.placement(name, dtype, &shape)
         };
-        let allowed = planner.capabilities().storage_bindings.saturating_sub(other_bindings) / tensors;
-        // Where even one group needs too many, planning the kernel reports it.
-        let pieces = allowed.min(MOST_PIECES).max(one_group).min(placement.pieces());
+        let placements = formats.iter().map(place).collect::<Result<Vec<_>>>()?;
+        let most = |of: &dyn Fn(&Placement) -> usize| placements.iter().map(of).fold(1, usize::max);
+        let one_group = most(&|placement| match group_rows {
+            0 => placement.pieces(),
+            _ if placement.pieces() == 1 || placement.piece_rows.is_multiple_of(group_rows) => 1,
+            _ => group_rows.div_ceil(placement.piece_rows) + 1,
+        });
+        let whole_groups = one_group == 1
+            && placements.iter().all(|placement| placement.piece_rows == placements[0].piece_rows);
         let capabilities = planner.capabilities();
+        let allowed = capabilities.storage_bindings.saturating_sub(other_bindings) / formats.len();
+        // Where even one group needs too many, planning the kernel reports it.
+        let pieces = allowed.min(MOST_PIECES).max(one_group).min(most(&Placement::pieces));
         let as_array = whole_groups
             && pieces > 1
-            && pieces * tensors <= capabilities.array_bindings
+            && pieces * formats.len() <= capabilities.array_bindings
             && capabilities.takes_spirv
             && capabilities.fragment_for(planner.dtype()).is_ok();
-        Ok(Self { name, groups, group_rows, pieces, whole_groups, as_array })
+        Ok(Self { name, formats: formats.to_vec(), groups, group_rows, pieces, whole_groups, as_array })
+    }
+
+    /// For a kernel without matrix units, or whose threads differ in their piece.
+    pub fn without_arrays(self) -> Self {
+        Self { as_array: false, ..self }
+    }
+
+    pub fn matrices(&self, names: &[&'static str]) -> Vec<Matrix> {
+        let (pieces, picks_piece, is_array) = (self.pieces, self.tile_pieces() > 1, self.as_array);
+        let matrix = |(&name, format): (_, &WeightFormat)| Matrix {
+            name,
+            packing: format.packing(),
+            pieces,
+            picks_piece,
+            is_array,
+        };
+        names.iter().zip(&self.formats).map(matrix).collect()
     }
 
     /// Declares the tensors `names` to a product that includes `shaders/groups/weights.wgsl`.
     pub fn declare(&self, shader: Shader, names: &[&'static str]) -> Shader {
-        let shader = shader.with("weights", names).with("tiles_pick_pieces", self.tile_pieces() > 1);
-        let declare = if self.as_array { Shader::array } else { Shader::spanning };
-        names.iter().fold(shader, |shader, name| declare(shader, name, self.pieces))
+        Matrix::declare(&self.matrices(names), shader)
     }
 
     /// That product's options, if the tensors are its right operands.
     pub fn operands(&self) -> Operands {
-        Operands { right_pieces: self.tile_pieces(), indexes_pieces: self.as_array, ..Operands::default() }
+        Operands {
+            right_pieces: self.tile_pieces(),
+            indexes_pieces: self.as_array,
+            packings: [0, 1].map(|index| self.formats.get(index).and_then(|format| format.packing())),
+            ..Operands::default()
+        }
+    }
+
+    /// A tuning class of such weights. Plain ones leave it as it is.
+    pub fn class(&self, kernel: impl std::fmt::Display) -> String {
+        match distinct(self.formats.iter().copied())[..] {
+            [WeightFormat::Plain] => kernel.to_string(),
+            ref formats => {
+                formats.iter().fold(kernel.to_string(), |class, format| format!("{class} {format}"))
+            }
+        }
     }
 
     /// The pieces that a tile picks one of.
@@ -74,9 +145,7 @@ impl Windows {
         let is_split = |tensor: &Tensor| tensor.bindings().len() > 1;
         let splits_as_planned = |tensor: &Tensor| {
             let between_groups = !is_split(tensor) || tensor.piece_rows().is_multiple_of(self.group_rows);
-            between_groups
-                && tensor.piece_rows() == first.piece_rows()
-                && tensor.row_pitch() == first.row_pitch()
+            between_groups && tensor.piece_rows() == first.piece_rows()
         };
         if self.tile_pieces() > 1 && !weights.into_iter().all(splits_as_planned) {
             return Err(Error::tensor(self.name, "weights this large must have the least row pitch"));

@@ -40,6 +40,15 @@ pub enum Activation {
     },
 }
 
+impl Activation {
+    pub(crate) fn limit(self) -> Option<f32> {
+        match self {
+            Self::Swiglu => None,
+            Self::Clamped { limit } => Some(limit),
+        }
+    }
+}
+
 /// The formats of an expert's three matrices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Formats {
@@ -183,6 +192,14 @@ impl Config {
         specs
     }
 
+    pub(crate) fn shared_width(&self) -> usize {
+        self.shared.map_or(0, |shared| shared.intermediate)
+    }
+
+    pub(crate) fn gates_shared(&self) -> bool {
+        self.shared.is_some_and(|shared| shared.is_gated)
+    }
+
     /// Whether experts rank otherwise than by their logits.
     pub(crate) fn selects_by_scores(&self) -> bool {
         self.has_selection_bias || self.group_limit.is_some()
@@ -203,6 +220,9 @@ impl Config {
             }
         } else if top_k > experts {
             return refuse(format!("top-k {top_k} is more than the {experts} experts"));
+        }
+        if self.shared.is_some() && top_k.min(experts) == 0 {
+            return refuse("a shared expert needs routed ones beside it; alone, it is a dense FFN".into());
         }
         if !self.routed_scale.is_finite() {
             return refuse(format!("the scale of the experts' weights is {}", self.routed_scale));

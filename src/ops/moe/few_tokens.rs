@@ -1,168 +1,225 @@
-//! The path for decoding: matrix-vector products that read only the chosen experts.
+//! The path for decoding: two dispatches of matrix-vector products, which read only the chosen experts.
 
-use serde::Serialize;
-use std::fmt;
+use std::ops::Range;
 
-use super::router::Router;
-use super::{Config, Tensors};
-use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
+use super::matvec::{self, Split, Splits, Walked, size_class};
+use super::{Chunk, Config, Formats, Parameter};
+use crate::gpu::{Call, Kernel, Launch, Planner, Scratch, Shader};
 use crate::ops::groups::Windows;
-use crate::ops::swiglu::Combine;
-use crate::{DType, Result, Tensor};
+use crate::weights::RUN;
+use crate::{DType, Result, Tensor, WeightFormat};
 
-/// How a workgroup of `shaders/moe/matvec.wgsl` shares out its rows.
-#[derive(Clone, Copy, Serialize)]
-struct Split {
-    teams: usize,
-    lanes: usize,
-    /// Rows of each matrix that a team walks together.
-    rows: usize,
-    /// Chunks of each row that a thread loads at once.
-    unroll: usize,
-}
-
-impl Split {
-    const fn new(teams: usize, lanes: usize, rows: usize, unroll: usize) -> Self {
-        Self { teams, lanes, rows, unroll }
-    }
-
-    const CANDIDATES: [Self; 10] = [
-        Self::new(4, 32, 1, 4),
-        Self::new(4, 32, 2, 1),
-        Self::new(4, 32, 2, 2),
-        Self::new(4, 32, 2, 3),
-        Self::new(4, 32, 2, 4),
-        Self::new(4, 32, 4, 1),
-        Self::new(4, 32, 4, 3),
-        Self::new(8, 16, 2, 2),
-        Self::new(2, 64, 2, 2),
-        Self::new(1, 128, 1, 2),
-    ];
-}
-
-impl fmt::Display for Split {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{} threads, {} rows, {} deep", self.teams, self.lanes, self.rows, self.unroll)
-    }
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Role {
-    Router,
-    GateUp,
-    Down,
-}
+const GATE_UP_SPLITS: Splits = Splits {
+    plain: Split::new(4, 32, 2, 2),
+    packed: Split::new(4, 32, 2, 1),
+    software: Split::new(4, 8, 1, 1),
+    candidates: &[
+        Split::new(4, 32, 1, 2),
+        Split::new(4, 32, 1, 4),
+        Split::new(4, 32, 2, 1),
+        Split::new(4, 32, 2, 2),
+        Split::new(4, 32, 2, 4),
+        Split::new(4, 32, 4, 1),
+        Split::new(8, 16, 2, 2),
+        Split::new(2, 64, 2, 1),
+        Split::new(2, 64, 2, 2),
+    ],
+};
+/// Each has a multiple of eight rows, and no more rows than threads.
+const DOWN_SPLITS: Splits = Splits {
+    plain: Split::new(2, 16, 4, 2),
+    packed: Split::new(4, 8, 4, 1),
+    software: Split::new(8, 4, 1, 1),
+    candidates: &[
+        Split::new(1, 32, 8, 1),
+        Split::new(2, 16, 4, 1),
+        Split::new(2, 16, 4, 3),
+        Split::new(4, 8, 2, 1),
+        Split::new(4, 8, 2, 3),
+        Split::new(4, 8, 4, 1),
+    ],
+};
+/// With fewer experts than this, a token's sums are cut into about this many slices, to fill the GPU.
+const WANTED_SLICES: usize = 8;
+const MOST_DOWN_THREADS: usize = 512;
 
 struct Matvec {
     kernel: Kernel,
     split: Split,
     windows: Windows,
-    experts: usize,
-    /// The shape of one expert's matrix.
-    rows: usize,
-    depth: usize,
-}
-
-impl Matvec {
-    fn plan(planner: &mut Planner, config: &Config, role: Role, tokens: usize) -> Result<Self> {
-        let Config { experts, d, intermediate, .. } = *config;
-        let (name, weights, shape, built_in) = match role {
-            Role::Router => ("logits of few", "w_router", [1, experts, d], Split::new(1, 128, 1, 2)),
-            Role::GateUp => {
-                ("gate and up of few", "w_gate", [experts, intermediate, d], Split::new(4, 32, 2, 2))
-            }
-            Role::Down => ("down of few", "w_down", [experts, d, intermediate], Split::new(4, 32, 4, 1)),
-        };
-        let [experts, rows, depth] = shape;
-        let matrices = if matches!(role, Role::GateUp) { 2 } else { 1 };
-        let windows = Windows::plan(planner, weights, &shape, [experts, rows], [matrices, 3])?;
-        let class = format!(
-            "{name} {}x{}x{}",
-            tokens.next_power_of_two(),
-            rows.next_power_of_two(),
-            depth.next_power_of_two()
-        );
-        // With more tokens planned, this path is not what tuning times.
-        let split = if tokens == config.max_tokens {
-            planner.choose(class, built_in, Split::CANDIDATES)
-        } else {
-            built_in
-        };
-        planner.check_loops(
-            depth / (8 * split.lanes) + split.unroll + split.lanes + 3,
-            format!("a sum of {depth} terms"),
-        )?;
-        let shader = Shader::new(name, "moe/matvec.wgsl")
-            .with("role", role)
-            .with("split", split)
-            .with("tile_pieces", windows.tile_pieces())
-            .spanning("weights", windows.pieces)
-            .spanning("second", windows.pieces)
-            .detail(split);
-        Ok(Self { kernel: planner.kernel(shader)?, split, windows, experts, rows, depth })
-    }
-
-    /// Without `indices`, each row of `vectors` is an item; with them, each pair is.
-    fn add(
-        &self,
-        call: &mut Call,
-        vectors: &Tensor,
-        matrices: [&Tensor; 2],
-        indices: Option<&Tensor>,
-        result: &Tensor,
-    ) -> Result<()> {
-        let items = indices.map_or(vectors.rows(), |indices| indices.rows() * indices.cols());
-        for (experts, [weights, second]) in self.windows.split(matrices)? {
-            call.launch(&self.kernel, items * self.rows.div_ceil(self.split.teams * self.split.rows))
-                .bind("vectors", vectors)
-                .bind("weights", &weights)
-                .bind("second", &second)
-                .bind_optional("indices", indices)
-                .bind("result", result)
-                .param("items", items)
-                .param("k", indices.map_or(1, Tensor::cols))
-                .param("rows", self.rows)
-                .param("depth", self.depth)
-                .param("experts", self.experts)
-                .param("first_group", experts.start)
-                .param("end_group", experts.end)
-                .add()?;
-        }
-        Ok(())
-    }
 }
 
 pub(super) struct FewTokens {
-    logits: Matvec,
-    router: Router,
     gate_up: Matvec,
     hidden: Scratch,
     down: Matvec,
-    combine: Combine,
+    slices: Slices,
+    carried: Scratch,
+}
+
+/// How the down products' sums are cut.
+#[derive(Clone, Copy)]
+struct Slices {
+    cols: usize,
+    each_expert: usize,
+    all: usize,
+}
+
+impl Slices {
+    fn new(config: &Config) -> Self {
+        let Config { intermediate, top_k, .. } = *config;
+        let cols = intermediate.div_ceil((WANTED_SLICES / top_k).max(1)).max(1).next_multiple_of(8 * RUN);
+        let each_expert = intermediate.div_ceil(cols).max(1);
+        Self { cols, each_expert, all: top_k * each_expert + config.shared_width().div_ceil(cols) }
+    }
+}
+
+/// The windows of the routed experts' matrices, and the products on those and on the shared expert's.
+/// `matrices` has each one's routed name, shared name and format; `sizes` gives rows and columns from a width.
+fn plan_products(
+    planner: &Planner,
+    config: &Config,
+    matrices: impl Fn(Formats) -> Vec<(Parameter, Parameter, WeightFormat)>,
+    sizes: impl Fn(usize) -> [usize; 2],
+    mut other_bindings: usize,
+) -> Result<(Windows, Vec<Walked>)> {
+    let plan = |is_shared: bool, formats, width, other_bindings| {
+        let named = |(routed, shared, format): (Parameter, Parameter, _)| {
+            (if is_shared { shared } else { routed }.name(), format)
+        };
+        let (names, formats): (Vec<_>, Vec<_>) = matrices(formats).into_iter().map(named).unzip();
+        let [rows, cols] = sizes(width);
+        let (name, groups) = if is_shared { ("shared", [1, 0]) } else { ("routed", [config.experts, rows]) };
+        let shape = &[groups[0], rows, cols][usize::from(is_shared)..];
+        let windows = Windows::plan_formats(planner, names[0], shape, groups, &formats, other_bindings)?
+            .without_arrays();
+        let (product, bindings) = (Walked::new(name, &windows, &names, cols), windows.pieces * names.len());
+        Result::<_>::Ok((windows, product, bindings))
+    };
+    let shared = config
+        .shared
+        .map(|shared| plan(true, shared.formats, shared.intermediate, other_bindings))
+        .transpose()?;
+    other_bindings += shared.as_ref().map_or(0, |(.., bindings)| *bindings);
+    let (windows, routed, _) = plan(false, config.formats, config.intermediate, other_bindings)?;
+    Ok((windows, [routed].into_iter().chain(shared.map(|(_, product, _)| product)).collect()))
 }
 
 impl FewTokens {
     pub fn plan(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
+        use Parameter::*;
+        let Config { d, intermediate: i, top_k, .. } = *config;
+        let (options, biases) = (config.options(), usize::from(config.has_expert_biases));
+        // With more tokens planned, this path is not what tuning times.
+        let class = |name, windows: &Windows, [rows, depth]: [usize; 2]| {
+            (tokens == config.max_tokens)
+                .then(|| format!("{} {}", windows.class(name), size_class([tokens, rows, depth])))
+        };
+
+        let matrices = |formats: Formats| vec![(Gate, SharedGate, formats.gate), (Up, SharedUp, formats.up)];
+        let (windows, products) =
+            plan_products(planner, config, matrices, |width| [width, d], 3 + 2 * biases)?;
+        let name = "gate and up of few";
+        let split = GATE_UP_SPLITS.choose(planner, class(name, &windows, [i, d]), &products[0]);
+        let downs = [config.formats, config.shared.map(|shared| shared.formats).unwrap_or_default()];
+        let shader = options
+            .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
+            .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
+        let shader = matvec::declare(planner, shader, &products, split, [1, d])?;
+        let gate_up = Matvec { kernel: planner.kernel(shader)?, split, windows };
+
+        let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
+        let (windows, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
+        let (name, slices) = ("down of few", Slices::new(config));
+        let split = DOWN_SPLITS.choose(planner, class(name, &windows, [d, i]), &products[0]);
+        let most_threads = planner.capabilities().workgroup_threads.min(MOST_DOWN_THREADS);
+        let turns = slices.all.div_ceil((most_threads / (split.teams * split.lanes)).max(1));
+        let shader = options
+            .declare(Shader::new(name, "moe/few_down.wgsl"))
+            .with("gates_shared", options.gates_shared);
+        let shader = matvec::declare(
+            planner,
+            shader,
+            &products,
+            split,
+            [slices.all.div_ceil(turns), turns * slices.cols],
+        )?;
+        let down = Matvec { kernel: planner.kernel(shader)?, split, windows };
+
+        let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
         Ok(Self {
-            logits: Matvec::plan(planner, config, Role::Router, tokens)?,
-            router: Router::plan(planner, config, tokens)?,
-            gate_up: Matvec::plan(planner, config, Role::GateUp, tokens)?,
-            hidden: planner.scratch("hidden", DType::F32, &[tokens * config.top_k, config.intermediate])?,
-            down: Matvec::plan(planner, config, Role::Down, tokens)?,
-            combine: Combine::plan(planner, [tokens, config.top_k, config.d], DType::F32, true, None)?,
+            gate_up,
+            hidden: planner.scratch("hidden", DType::F32, &[tokens, hidden_cols])?,
+            down,
+            slices,
+            carried: planner.scratch("carried sums", DType::F32, &[tokens, d])?,
         })
     }
 
     pub fn add(
         &self,
         call: &mut Call,
-        &Tensors { x, w_router, weights, y, indices }: &Tensors,
+        config: &Config,
+        chunk: &Chunk,
+        choice_weights: &Tensor,
     ) -> Result<()> {
-        self.logits.add(call, x, [w_router; 2], None, self.router.logits())?;
-        let choice_weights = self.router.add(call, indices)?;
-        self.gate_up.add(call, x, [weights.gate, weights.up], Some(indices), &self.hidden)?;
-        self.down.add(call, &self.hidden, [weights.down; 2], Some(indices), &self.combine.partial)?;
-        self.combine.add(call, Some(choice_weights), y)
+        use Parameter::*;
+        let (Config { d, intermediate, top_k, .. }, tokens) = (config, chunk.x.rows());
+        let Matvec { kernel, split, windows } = &self.gate_up;
+        let routed = tokens * top_k * intermediate.div_ceil(split.workgroup_rows());
+        let shared = tokens * config.shared_width().div_ceil(split.workgroup_rows());
+        for (experts, [w_gate, w_up]) in windows.split([chunk.required(Gate)?, chunk.required(Up)?])? {
+            let launch = call.launch(kernel, routed + if experts.start == 0 { shared } else { 0 });
+            self.complete(launch, config, chunk, experts, &[GateBias, UpBias, SharedGate, SharedUp])
+                .bind("x", &chunk.x)
+                .bind("w_gate", &w_gate)
+                .bind("w_up", &w_up)
+                .param("group_rows", *intermediate)
+                .param("shared_rows", config.shared_width())
+                .param("routed_workgroups", routed)
+                .add()?;
+        }
+        let Matvec { kernel, split, windows } = &self.down;
+        for (experts, [w_down]) in windows.split([chunk.required(Down)?])? {
+            let launch = call.launch(kernel, tokens * d.div_ceil(split.workgroup_rows()));
+            self.complete(launch, config, chunk, experts, &[DownBias, SharedDown])
+                .bind("w_down", &w_down)
+                .bind("choice_weights", choice_weights)
+                .bind("carried", &self.carried)
+                .bind("y", &chunk.y)
+                .param("group_rows", *d)
+                .param("width", *intermediate)
+                .param("shared_width", config.shared_width())
+                .param("slice_cols", self.slices.cols)
+                .param("expert_slices", self.slices.each_expert)
+                .param("slices", self.slices.all)
+                .add()?;
+        }
+        Ok(())
+    }
+
+    /// Adds what both kernels take, and those of `optional` that the layer has.
+    fn complete<'a>(
+        &'a self,
+        launch: Launch<'a>,
+        config: &Config,
+        chunk: &'a Chunk,
+        experts: Range<usize>,
+        optional: &[Parameter],
+    ) -> Launch<'a> {
+        let bind = |launch: Launch<'a>, &parameter: &Parameter| {
+            launch.bind_optional(parameter.name(), chunk.optional(parameter))
+        };
+        optional
+            .iter()
+            .fold(launch, bind)
+            .bind("indices", &chunk.indices)
+            .bind("hidden", &self.hidden)
+            .param("tokens", chunk.x.rows())
+            .param("k", config.top_k)
+            .param("d", config.d)
+            .param("experts", config.experts)
+            .param("first_group", experts.start)
+            .param("end_group", experts.end)
     }
 }

@@ -26,6 +26,9 @@
 
 mod config;
 mod few_tokens;
+mod logits;
+mod many_tokens;
+mod matvec;
 mod parameters;
 mod router;
 #[cfg(test)]
@@ -33,34 +36,17 @@ mod tests;
 
 pub use super::swiglu::Weights;
 pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert};
+pub(crate) use parameters::required;
 pub use parameters::{Parameter, Parameters};
 
-use super::gemm::{Operands, Problem, Product};
-use super::swiglu::{Chunk, Forward, Shape};
 use super::{check_rows, operator};
-use crate::gpu::{Call, Filler, Planner, Shader, row_segments};
-use crate::shape::with_cols;
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::gpu::{Call, Filler, Planner, row_segments};
+use crate::{Context, Error, HostWeights, Plan, Result, Tensor, WeightTensor};
 use few_tokens::FewTokens;
+use many_tokens::ManyTokens;
 use router::Router;
 
-/// Up to this many tokens, each reads its experts by itself; a sort would cost more than it saves.
-const FEW_TOKENS: usize = 8;
-
-impl Config {
-    pub(crate) fn shape(&self) -> Shape {
-        Shape {
-            d: self.d,
-            groups: self.experts,
-            width: self.intermediate,
-            choices: self.top_k,
-            experts: true,
-            training: false,
-        }
-    }
-}
-
-/// The tensors of one call.
+/// The tensors of one call of a plain layer: one with a router, plain weights and no other parameter.
 #[derive(Clone, Copy, Debug)]
 pub struct Tensors<'a> {
     /// `[T, D]`. T may be several dimensions, or none; the outputs then have the same.
@@ -75,7 +61,84 @@ pub struct Tensors<'a> {
     pub indices: &'a Tensor,
 }
 
-/// A planned mixture-of-experts layer.
+/// The tensors of one call of any layer.
+#[derive(Clone, Copy, Debug)]
+pub struct LayerTensors<'a> {
+    /// `[T, D]`. T may be several dimensions, or none; the others then have the same.
+    pub x: &'a Tensor,
+    /// Exactly those that [`Config::parameters`] lists.
+    pub parameters: &'a Parameters<WeightTensor>,
+    /// The output, `[T, D]`.
+    pub y: &'a Tensor,
+    /// `[T, k]`, i32: each token's experts. An output, best first; with [`Routing::Given`], an input.
+    pub indices: &'a Tensor,
+    /// `[T, k]`, f32: their weights, with [`Routing::Given`] and only then.
+    pub weights: Option<&'a Tensor>,
+}
+
+/// The tokens that go through the kernels together.
+struct Chunk<'a> {
+    x: Tensor,
+    y: Tensor,
+    indices: Tensor,
+    weights: Option<Tensor>,
+    parameters: &'a Parameters<WeightTensor>,
+}
+
+impl Chunk<'_> {
+    fn required(&self, parameter: Parameter) -> Result<&Tensor> {
+        required(self.parameters, parameter).map(|weights| &weights.storage)
+    }
+
+    fn optional(&self, parameter: Parameter) -> Option<&Tensor> {
+        self.parameters.get(&parameter).map(|weights| &weights.storage)
+    }
+}
+
+impl Config {
+    /// Puts a layer's parameters on the GPU. Plain weights are rounded to the layer's type, and biases to f32.
+    pub fn upload(
+        &self,
+        context: &Context,
+        source: &Parameters<HostWeights>,
+    ) -> Result<Parameters<WeightTensor>> {
+        self.check_parameters(source)?;
+        let upload = |(parameter, spec): (Parameter, crate::TensorSpec)| {
+            let weights = context.upload_weights(required(source, parameter)?, spec.dtype);
+            Ok((parameter, weights.map_err(|error| error.naming(spec.name))?))
+        };
+        self.parameters().into_iter().map(upload).collect()
+    }
+
+    pub(crate) fn check_parameters(&self, given: &Parameters<HostWeights>) -> Result<()> {
+        self.each_parameter(given, |spec, weights| spec.require_weights(weights.format(), weights.shape()))
+    }
+
+    /// Visits each parameter, and fails if `given` has too few or too many.
+    fn each_parameter<T>(
+        &self,
+        given: &Parameters<T>,
+        mut visit: impl FnMut(&crate::TensorSpec, &T) -> Result<()>,
+    ) -> Result<()> {
+        let wanted = self.parameters();
+        if let Some(stray) =
+            given.keys().find(|&stray| wanted.iter().all(|(parameter, _)| parameter != stray))
+        {
+            return Err(Error::tensor(stray.name(), "is given, but the configuration has no use for it"));
+        }
+        wanted.iter().try_for_each(|(parameter, spec)| visit(spec, required(given, *parameter)?))
+    }
+
+    /// Up to this many tokens, each reads its experts by itself. Beyond, so many share an expert that a sort pays.
+    fn few_tokens(&self) -> usize {
+        if let Ok(n) = std::env::var("DEV_FEW") {
+            return n.parse().unwrap();
+        }
+        (self.experts / self.top_k).clamp(8, 32)
+    }
+}
+
+/// A planned mixture-of-experts layer. One plan serves every layer of the same configuration.
 pub struct Moe {
     context: Context,
     config: Config,
@@ -84,16 +147,17 @@ pub struct Moe {
 }
 
 enum Kernels {
-    /// With top-k zero, `y` is zero.
+    /// With no expert to choose, `y` is zero.
     Idle(Filler),
-    Active(Box<(FewTokens, Option<ManyTokens>)>),
+    Active(Box<Paths>),
 }
 
-struct ManyTokens {
+struct Paths {
+    router: Option<Router>,
+    few: FewTokens,
+    few_tokens: usize,
+    many: Option<ManyTokens>,
     chunk_tokens: usize,
-    logits: Product,
-    router: Router,
-    experts: Forward,
 }
 
 operator!(Moe, Config);
@@ -101,88 +165,74 @@ operator!(Moe, Config);
 impl Moe {
     fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
         config.validate()?;
-        let chunk_tokens = config.shape().chunk_tokens(planner, config.max_tokens, config.experts)?;
-        let kernels = if config.top_k == 0 {
+        let chunk_tokens = config.chunk_tokens(planner)?;
+        let kernels = if config.top_k.min(config.experts) == 0 {
             Kernels::Idle(Filler::constant(planner)?)
         } else {
-            let many = (config.max_tokens > FEW_TOKENS)
-                .then(|| ManyTokens::plan(planner, config, chunk_tokens))
-                .transpose()?;
-            Kernels::Active(Box::new((
-                FewTokens::plan(planner, config, config.max_tokens.min(FEW_TOKENS))?,
-                many,
-            )))
+            let few_tokens = config.few_tokens().min(chunk_tokens);
+            Kernels::Active(Box::new(Paths {
+                router: Router::plan(planner, config, chunk_tokens)?,
+                many: (chunk_tokens > few_tokens)
+                    .then(|| ManyTokens::plan(planner, config, chunk_tokens))
+                    .transpose()?,
+                few: FewTokens::plan(planner, config, few_tokens)?,
+                few_tokens,
+                chunk_tokens,
+            }))
         };
         Ok(Self { context: planner.context().clone(), config: config.clone(), plan: planner.plan(), kernels })
     }
 
-    /// Records one call.
+    /// Records one call of a plain layer.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
         self.call(tensors)?.record(encoder)
     }
 
-    pub(crate) fn call(&self, tensors: &Tensors) -> Result<Call> {
-        let &Tensors { x, w_router, weights, y, indices } = tensors;
-        let config @ &Config { dtype, experts, d, .. } = &self.config;
-        let tokens = x.rows();
-        check_rows("x", tokens, config.max_tokens)?;
-        let mut call = Call::new(&self.context);
-        call.input("x", x, dtype, &with_cols(x.shape(), d))?;
-        call.input("w_router", w_router, dtype, &[experts, d])?;
-        config.shape().check_weights(&mut call, dtype, weights)?;
-        call.output("y", y, dtype, x.shape())?;
-        call.output("indices", indices, DType::I32, &with_cols(x.shape(), config.top_k))?;
+    /// Records one call of any layer.
+    pub fn record_layer(&self, encoder: &mut wgpu::CommandEncoder, tensors: &LayerTensors) -> Result<()> {
+        self.call_layer(tensors)?.record(encoder)
+    }
 
-        let (few, many) = match &self.kernels {
+    pub(crate) fn call(&self, &Tensors { x, w_router, weights, y, indices }: &Tensors) -> Result<Call> {
+        use Parameter::*;
+        let plain = [(Router, w_router), (Gate, weights.gate), (Up, weights.up), (Down, weights.down)];
+        let parameters = &plain.map(|(parameter, tensor)| (parameter, tensor.clone().into())).into();
+        self.call_layer(&LayerTensors { x, parameters, y, indices, weights: None })
+    }
+
+    pub(crate) fn call_layer(&self, tensors: &LayerTensors) -> Result<Call> {
+        let (config, &LayerTensors { x, parameters, y, indices, weights }) = (&self.config, tensors);
+        check_rows("x", x.rows(), config.max_tokens)?;
+        let by_token: Vec<&Tensor> = [x, y, indices].into_iter().chain(weights).collect();
+        let specs = config.token_tensors(x.shape());
+        if specs.len() != by_token.len() {
+            return Err(Error::tensor("weights", "is needed with given routing, and only then"));
+        }
+        let mut call = Call::new(&self.context);
+        config.each_parameter(parameters, |spec, weights| call.weights(spec, weights))?;
+        specs.iter().zip(&by_token).try_for_each(|(spec, tensor)| call.argument(spec, tensor))?;
+
+        let paths = match &self.kernels {
             Kernels::Idle(filler) => return filler.zero(&mut call, y).map(|()| call),
-            Kernels::Active(paths) => (&paths.0, paths.1.as_ref().filter(|_| tokens > FEW_TOKENS)),
+            Kernels::Active(paths) => paths,
         };
-        for rows in row_segments(&[x, y, indices], many.map_or(FEW_TOKENS, |many| many.chunk_tokens)) {
-            let [x, y, indices] = [x, y, indices].map(|tensor| tensor.row_range(rows.clone()));
-            let chunk = Tensors { x: &x, y: &y, indices: &indices, ..*tensors };
-            match many {
-                Some(many) => many.add(&mut call, &chunk)?,
-                None => few.add(&mut call, &chunk)?,
+        for rows in row_segments(&by_token, paths.chunk_tokens) {
+            let part = |tensor: &Tensor| tensor.row_range(rows.clone());
+            let chunk = Chunk {
+                x: part(x),
+                y: part(y),
+                indices: part(indices),
+                weights: weights.map(part),
+                parameters,
+            };
+            let routed =
+                paths.router.as_ref().map(|router| router.add(&mut call, config, &chunk)).transpose()?;
+            let choice_weights = routed.or(chunk.weights.as_ref()).expect("only given routing has no router");
+            match paths.many.as_ref().filter(|_| rows.len() > paths.few_tokens) {
+                Some(many) => many.add(&mut call, &chunk, choice_weights)?,
+                None => paths.few.add(&mut call, config, &chunk, choice_weights)?,
             }
         }
         Ok(call)
-    }
-}
-
-impl ManyTokens {
-    fn plan(planner: &mut Planner, config: &Config, chunk_tokens: usize) -> Result<Self> {
-        let router_pieces = planner.pieces("w_router", &[config.experts, config.d])?;
-        let shader = Shader::new("logits", "moe/logits.wgsl").spanning("w_router", router_pieces);
-        let problem = Problem::new([chunk_tokens, config.experts, config.d], 1);
-        let logits = Product::plan(planner, "logits", shader, Operands::default(), problem)?;
-        logits.check_depth(planner, config.d)?;
-        let router = Router::plan(planner, config, chunk_tokens)?;
-        Ok(Self {
-            chunk_tokens,
-            logits,
-            router,
-            experts: Forward::plan(planner, config.shape(), chunk_tokens)?,
-        })
-    }
-
-    fn add(&self, call: &mut Call, &Tensors { x, w_router, weights, y, indices }: &Tensors) -> Result<()> {
-        call.launch(&self.logits.kernel, self.logits.tiles(x.rows(), w_router.rows()))
-            .bind("x", x)
-            .bind("w_router", w_router)
-            .bind("logits", self.router.logits())
-            .param("tokens", x.rows())
-            .param("d", x.cols())
-            .param("experts", w_router.rows())
-            .add()?;
-        let choice_weights = Some(self.router.add(call, indices)?);
-        let chunk = Chunk {
-            x: x.clone(),
-            y: y.clone(),
-            indices: Some(indices.clone()),
-            activations: None,
-            choice_weights,
-            load: None,
-        };
-        self.experts.add(call, weights, &chunk)
     }
 }

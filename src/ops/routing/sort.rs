@@ -27,15 +27,15 @@ impl Sort {
         (4 * groups.next_multiple_of(4)).div_ceil(BLOCK).max(4)
     }
 
-    pub fn plan(planner: &mut Planner, max_pairs: usize, groups: usize) -> Result<Self> {
-        let mut kernel = |name, path| planner.kernel(Shader::new(name, path).dtype(DType::F32));
-        let (count, total) =
-            (kernel("count pairs", "routing/count.wgsl")?, kernel("total counts", "routing/total.wgsl")?);
+    /// With `allows_absent`, a negative index is no group: its pair gets no row, and the rank `u32::MAX`.
+    pub fn plan(planner: &mut Planner, max_pairs: usize, groups: usize, allows_absent: bool) -> Result<Self> {
+        let shader = |name, path| Shader::new(name, path).dtype(DType::F32);
+        let over_pairs = |name, path| shader(name, path).with("allows_absent", allows_absent);
         Ok(Self {
-            count,
-            total,
+            count: planner.kernel(over_pairs("count pairs", "routing/count.wgsl"))?,
+            total: planner.kernel(shader("total counts", "routing/total.wgsl"))?,
             spans: Spans::plan(planner, groups, false, 0)?,
-            place: planner.kernel(Shader::new("place pairs", "routing/place.wgsl").dtype(DType::F32))?,
+            place: planner.kernel(over_pairs("place pairs", "routing/place.wgsl"))?,
             counts: planner.scratch("counts", DType::I32, &[max_pairs.div_ceil(BLOCK), groups])?,
             ranks: planner.scratch("ranks", DType::I32, &[max_pairs])?,
             sizes: planner.scratch("sizes", DType::I32, &[groups])?,

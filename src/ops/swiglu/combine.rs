@@ -1,5 +1,6 @@
 //! The sum of each token's partial results.
 
+use super::{Options, Shape};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::{DType, Result, Tensor};
 
@@ -14,34 +15,49 @@ pub(crate) struct Combine {
     kernel: Kernel,
     /// A row for each pair.
     pub partial: Scratch,
-    pair_rows: Option<Scratch>,
+    pair_rows: Scratch,
 }
 
 impl Combine {
-    /// `pair_rows` gives the row of each pair, if they are sorted.
+    /// `pair_rows` gives the sorted row of each pair.
     pub fn plan(
         planner: &mut Planner,
-        [tokens, choices, d]: [usize; 3],
-        partial_dtype: DType,
-        weighted: bool,
-        pair_rows: Option<Scratch>,
+        shape: Shape,
+        options: Options,
+        tokens: usize,
+        pair_rows: Scratch,
     ) -> Result<Self> {
+        let (Shape { choices, d, .. }, dtype) = (shape, partial_dtype(planner.dtype()));
         planner.check_loops(choices / 8 + 1, format!("a sum over {choices} groups"))?;
         let partial =
-            planner.scratch("partial results", partial_dtype, &[tokens * choices, d.next_multiple_of(8)])?;
+            planner.scratch("partial results", dtype, &[tokens * choices, d.next_multiple_of(8)])?;
         let shader = Shader::new("combine", "swiglu/combine.wgsl")
             .with("choices", choices)
-            .with("sorted", pair_rows.is_some())
-            .with("weighted", weighted)
-            .with("wide_partial", partial_dtype == DType::F32);
+            .with("weighted", shape.experts)
+            .with("allows_absent", options.allows_absent)
+            .with("adds_shared", options.adds_shared)
+            .with("gates_shared", options.gates_shared)
+            .with("wide_partial", dtype == DType::F32);
         Ok(Self { kernel: planner.kernel(shader)?, partial, pair_rows })
     }
 
     pub fn add(&self, call: &mut Call, weights: Option<&Tensor>, y: &Tensor) -> Result<()> {
-        let launch = call.launch(&self.kernel, (y.rows() * y.cols().div_ceil(8)).div_ceil(THREADS));
-        let launch = launch.bind("partial", &self.partial).bind_optional("weights", weights).bind("y", y);
-        launch
-            .bind_optional("pair_rows", self.pair_rows.as_deref())
+        self.add_with_shared(call, weights, None, y)
+    }
+
+    pub fn add_with_shared(
+        &self,
+        call: &mut Call,
+        weights: Option<&Tensor>,
+        shared: Option<&Tensor>,
+        y: &Tensor,
+    ) -> Result<()> {
+        call.launch(&self.kernel, (y.rows() * y.cols().div_ceil(8)).div_ceil(THREADS))
+            .bind("partial", &self.partial)
+            .bind("pair_rows", &self.pair_rows)
+            .bind_optional("weights", weights)
+            .bind_optional("shared_partial", shared)
+            .bind("y", y)
             .param("tokens", y.rows())
             .param("d", y.cols())
             .add()

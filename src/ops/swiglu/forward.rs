@@ -1,7 +1,7 @@
 //! The forward pass: gate, up and activation in one kernel, then down, then each token's sum.
 
 use super::rows::Rows;
-use super::{Combine, Shape, Weights, partial_dtype};
+use super::{Combine, Extras, Options, Shape, Weights};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::ops::gemm::{Operands, Product};
 use crate::ops::groups::Windows;
@@ -32,6 +32,15 @@ pub(crate) struct Forward {
 
 impl Forward {
     pub fn plan(planner: &mut Planner, shape: Shape, chunk_tokens: usize) -> Result<Self> {
+        Self::plan_with(planner, shape, Options::default(), chunk_tokens)
+    }
+
+    pub fn plan_with(
+        planner: &mut Planner,
+        shape: Shape,
+        options: Options,
+        chunk_tokens: usize,
+    ) -> Result<Self> {
         let Shape { d, groups, width, .. } = shape;
         let dtype = planner.dtype();
         let [up_shape, mut down_shape] = shape.weight_shapes();
@@ -47,36 +56,35 @@ impl Forward {
             let copy = planner.scratch("padded w_down", dtype, &down_shape)?;
             padding = Some((planner.kernel(shader.spanning("padded", copy.pieces()))?, copy));
         }
-        let mut rows = Rows::plan(planner, shape, chunk_tokens, group_cols)?;
+        let mut rows = Rows::plan(planner, shape, options, chunk_tokens, group_cols)?;
         let hidden = planner.scratch("hidden", dtype, &[rows.max_rows, shape.padded_width()])?;
 
-        let other_bindings = rows.table_bindings() + 2;
-        let windows = Windows::plan(
-            planner,
-            "w_gate",
-            &up_shape,
-            [groups, width],
-            [2, other_bindings + usize::from(shape.training)],
-        )?;
-        let shader = rows.shader("gate and up", "swiglu/gate_up.wgsl").with("may_save", shape.training);
-        let shader = windows.declare(shader, &["w_gate", "w_up"]);
+        let (other_bindings, biases) = (rows.table_bindings() + 2, usize::from(options.has_biases));
+        let names =
+            if options.is_shared { ["shared gate and up", "shared down"] } else { ["gate and up", "down"] };
+        let (formats, besides) =
+            (&options.formats[..2], other_bindings + 2 * biases + usize::from(shape.training));
+        let windows = Windows::plan_formats(planner, "w_gate", &up_shape, [groups, width], formats, besides)?;
+        let shader = rows.shader(names[0], "swiglu/gate_up.wgsl").with("may_save", shape.training);
+        let shader = windows.declare(options.declare(shader), &["w_gate", "w_up"]);
         let operands = Operands { two_results: true, result_inputs: shape.training, ..windows.operands() };
-        let gate_up = (rows.plan_product(planner, shader, operands, [width, d])?, windows);
+        let class = windows.class(rows.class(names[0]));
+        let gate_up = (rows.plan_product_as(planner, class, shader, operands, [width, d])?, windows);
 
-        let windows = Windows::plan(
+        let (formats, group_rows) = (&options.formats[2..], if shape.experts { d } else { 0 });
+        let windows = Windows::plan_formats(
             planner,
             "w_down",
             &down_shape,
-            [groups, if shape.experts { d } else { 0 }],
-            [1, other_bindings],
+            [groups, group_rows],
+            formats,
+            other_bindings + biases,
         )?;
-        let shader = windows.declare(rows.partial_shader(planner, "down", "swiglu/down.wgsl"), &["w_down"]);
-        let down = (rows.plan_product(planner, shader, windows.operands(), [d, width])?, windows);
+        let shader = options.declare(rows.partial_shader(planner, names[1], "swiglu/down.wgsl"));
+        let (shader, class) = (windows.declare(shader, &["w_down"]), windows.class(rows.class(names[1])));
+        let down = (rows.plan_product_as(planner, class, shader, windows.operands(), [d, width])?, windows);
 
-        let sizes = [chunk_tokens, shape.choices, d];
-        let combine = |sort: &Sort| {
-            Combine::plan(planner, sizes, partial_dtype(dtype), shape.experts, Some(sort.ranks.clone()))
-        };
+        let combine = |sort: &Sort| Combine::plan(planner, shape, options, chunk_tokens, sort.ranks.clone());
         let combine = rows.sort.as_ref().map(combine).transpose()?;
         Ok(Self { rows, padding, hidden, gate_up, down, combine })
     }
@@ -104,6 +112,10 @@ impl Forward {
     }
 
     pub fn add(&self, call: &mut Call, weights: Weights, chunk: &Chunk) -> Result<()> {
+        self.add_with(call, weights, Extras::default(), chunk)
+    }
+
+    pub fn add_with(&self, call: &mut Call, weights: Weights, extras: Extras, chunk: &Chunk) -> Result<()> {
         let (rows, tokens) = (&self.rows, chunk.x.rows());
         rows.add_routing(call, chunk.indices.as_ref(), chunk.load, [&self.gate_up.0, &self.down.0])?;
 
@@ -113,6 +125,8 @@ impl Forward {
                 .bind("x", &chunk.x)
                 .bind("w_gate", &w_gate)
                 .bind("w_up", &w_up)
+                .bind_optional("gate_bias", extras.biases[0])
+                .bind_optional("up_bias", extras.biases[1])
                 .bind("hidden", &self.hidden)
                 .bind("activations", chunk.activations.as_ref().unwrap_or(&self.hidden))
                 .param("saves", chunk.activations.is_some())
@@ -123,10 +137,13 @@ impl Forward {
             rows.launch_product(call, product, tokens, rows.shape.d, groups)
                 .bind("hidden", &self.hidden)
                 .bind("w_down", &w_down)
+                .bind_optional("down_bias", extras.biases[2])
                 .bind("partial", self.combine.as_ref().map_or(&chunk.y, |combine| &combine.partial))
                 .param("group_rows", windows.group_rows)
                 .add()?;
         }
-        self.combine.iter().try_for_each(|combine| combine.add(call, chunk.choice_weights, &chunk.y))
+        self.combine.iter().try_for_each(|combine| {
+            combine.add_with_shared(call, chunk.choice_weights, extras.shared_partial, &chunk.y)
+        })
     }
 }

@@ -5,11 +5,14 @@
 mod backward;
 mod combine;
 mod forward;
+mod options;
 mod rows;
 
 pub(crate) use backward::{Backward, GradientChunk};
-pub(crate) use combine::{Combine, partial_dtype};
+use combine::Combine;
+pub(crate) use combine::partial_dtype;
 pub(crate) use forward::{Chunk, Forward};
+pub(crate) use options::{Extras, Options};
 
 use crate::gpu::{Call, Planner};
 use crate::ops::routing::{Sort, TopK};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Shape, partial_dtype};
+use super::{Options, Shape, partial_dtype};
 use crate::gpu::{Call, Kernel, Launch, Planner, Shader};
 use crate::ops::gemm::{Operands, Problem, Product};
 use crate::ops::groups::TileMap;
@@ -11,6 +11,7 @@ use crate::{DType, Result, Tensor};
 
 pub(super) struct Rows {
     pub shape: Shape,
+    options: Options,
     pub max_rows: usize,
     /// The columns of `w_down`, or of its padded copy, from one group to the next.
     group_cols: usize,
@@ -20,10 +21,18 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn plan(planner: &mut Planner, shape: Shape, chunk_tokens: usize, group_cols: usize) -> Result<Self> {
+    pub fn plan(
+        planner: &mut Planner,
+        shape: Shape,
+        options: Options,
+        chunk_tokens: usize,
+        group_cols: usize,
+    ) -> Result<Self> {
         let max_rows = chunk_tokens * shape.rows_per_token();
-        let sort = (shape.choices > 0).then(|| Sort::plan(planner, max_rows, shape.groups)).transpose()?;
-        Ok(Self { shape, max_rows, group_cols, sort, tile_maps: Vec::new() })
+        let sort = (shape.choices > 0)
+            .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent))
+            .transpose()?;
+        Ok(Self { shape, options, max_rows, group_cols, sort, tile_maps: Vec::new() })
     }
 
     /// The tables that a routed kernel binds besides its tensors.
@@ -37,7 +46,8 @@ impl Rows {
 
     /// For a kernel that writes `partial`, which in the dense block is the output itself.
     pub fn partial_shader(&self, planner: &Planner, name: &'static str, path: &'static str) -> Shader {
-        let is_wide = self.sort.is_some() && partial_dtype(planner.dtype()) == DType::F32;
+        let is_partial = self.sort.is_some() || self.options.is_shared;
+        let is_wide = is_partial && partial_dtype(planner.dtype()) == DType::F32;
         self.shader(name, path).with("wide_partial", is_wide)
     }
 
@@ -52,6 +62,17 @@ impl Rows {
         planner: &mut Planner,
         shader: Shader,
         operands: Operands,
+        sizes: [usize; 2],
+    ) -> Result<Product> {
+        self.plan_product_as(planner, self.class(shader.name()), shader, operands, sizes)
+    }
+
+    pub fn plan_product_as(
+        &mut self,
+        planner: &mut Planner,
+        class: String,
+        shader: Shader,
+        operands: Operands,
         [cols, depth]: [usize; 2],
     ) -> Result<Product> {
         let groups = self.shape.groups.min(self.max_rows).max(1);
@@ -59,7 +80,7 @@ impl Rows {
         if self.sort.is_some() {
             problem = problem.ragged_to(0);
         }
-        let product = Product::plan(planner, self.class(shader.name()), shader, operands, problem)?;
+        let product = Product::plan(planner, class, shader, operands, problem)?;
         product.check_depth(planner, depth * operands.sum_parts())?;
         if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
             self.tile_maps.push(TileMap::plan(
@@ -67,7 +88,7 @@ impl Rows {
                 &sort.spans,
                 self.max_rows,
                 product.tiling.rows,
-                true,
+                !self.options.allows_absent,
             )?);
         }
         Ok(product)

@@ -24,6 +24,7 @@ pub const SUITE: Suite = Suite {
     mode: Timing::Cold,
     variants: &["dense", "csr", "blocksparse"],
     dimensions,
+    grids: |_| Vec::new(),
     case,
 };
 

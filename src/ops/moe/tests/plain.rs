@@ -1,51 +1,6 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::HostTensor;
-use crate::reference::moe::Layer;
-use crate::reference::swiglu::Block;
-use crate::resident::Memory;
-use crate::resident::moe::Resident;
-use crate::testing::{self, Guards, assert_error, assert_matches, random};
-
-fn top_three(dtype: DType, max_tokens: usize, [experts, d, i]: [usize; 3]) -> Config {
-    Config { top_k: 3, ..Config::new(dtype, max_tokens, experts, d, i) }
-}
-
-fn inputs(config: &Config, tokens: usize) -> (Block, HostTensor) {
-    let Config { dtype, experts, d, intermediate: i, .. } = *config;
-    let block =
-        Block::random(dtype, [&[tokens, d], &[experts, i, d], &[experts, d, i]], [1, 2, 3, 4]).unwrap();
-    (block, HostTensor::random(dtype, &[experts, d], 5, 0.3).unwrap())
-}
-
-fn run(
-    context: &Context,
-    memory: &mut impl Memory,
-    config: &Config,
-    inputs: &(Block, HostTensor),
-) -> Resident {
-    let resident = Resident::new(memory, config, &inputs.0, &inputs.1).unwrap();
-    let moe = Moe::new(context, config).unwrap();
-    context.submit(|encoder| moe.record(encoder, &resident.tensors())).unwrap();
-    resident
-}
-
-fn check_in(context: &Context, memory: &mut impl Memory, config: &Config, tokens: usize) -> Resident {
-    let inputs = inputs(config, tokens);
-    let resident = run(context, memory, config, &inputs);
-    let layer = Layer::new(config, &inputs.0, &inputs.1);
-    let indices = context.download(resident.tensors().indices).unwrap().to_i32();
-    layer.verify_choice(&indices).unwrap();
-    assert_matches(context, resident.tensors().y, &layer.y(&indices));
-    resident
-}
-
-fn check(context: &Context, config: &Config, tokens: usize) {
-    let mut guards = Guards::new(context);
-    check_in(context, &mut guards, config, tokens);
-    guards.assert_intact();
-}
 
 proptest! {
     #![proptest_config(testing::seeded(8))]
@@ -53,7 +8,7 @@ proptest! {
     #[test]
     fn ragged_layers_match_on_both_paths(
         sizes in [3..20usize, 1..70usize, 1..50usize],
-        tokens in [1..=FEW_TOKENS, FEW_TOKENS + 1..=70],
+        tokens in [1..=8usize, 9..=70usize],
         renormalize in any::<bool>(),
     ) {
         let [best, portable] = testing::contexts();
@@ -89,19 +44,21 @@ fn twenty_of_thirty_thousand_experts() {
 #[test]
 fn an_f16_result_may_pass_its_range_before_it_is_weighted() {
     // Each of four tied experts gives 32 · 32 · 100.
-    let filled = |shape: &[usize], value| {
-        HostTensor::from_f32(DType::F16, shape, &vec![value; shape.iter().product()]).unwrap()
-    };
-    let [w_gate, w_up, w_down] = [32.0, 32.0, 100.0].map(|value| filled(&[4, 1, 1], value));
+    let weights = |shape: &[usize], value| filled(DType::F16, shape, value).into();
+    let parameters = Parameters::from([
+        (Parameter::Router, weights(&[4, 1], 0.0)),
+        (Parameter::Gate, weights(&[4, 1, 1], 32.0)),
+        (Parameter::Up, weights(&[4, 1, 1], 32.0)),
+        (Parameter::Down, weights(&[4, 1, 1], 100.0)),
+    ]);
     for (context, tokens) in testing::contexts().iter().flat_map(|context| [(context, 2), (context, 9)]) {
-        let block = Block {
-            x: filled(&[tokens, 1], 1.0),
-            w_gate: w_gate.clone(),
-            w_up: w_up.clone(),
-            w_down: w_down.clone(),
-        };
         let config = Config { top_k: 1, ..Config::new(DType::F16, tokens, 4, 1, 1) };
-        let resident = run(context, &mut { context }, &config, &(block, filled(&[4, 1], 0.0)));
+        let x = filled(DType::F16, &[tokens, 1], 1.0);
+        let resident = run(
+            context,
+            &mut { context },
+            &Inputs { config, x, parameters: parameters.clone(), given: None },
+        );
         assert_eq!(context.download(resident.tensors().y).unwrap().to_f32(), vec![25_600.0; tokens]);
     }
 }
@@ -112,8 +69,9 @@ fn weights_span_bindings_and_dispatches() {
     let context =
         testing::with_binding_limit(&testing::context(), 8192).with_capabilities(|c| c.storage_bindings = 8);
     for tokens in [3, 60] {
-        let resident = check_in(&context, &mut &context, &top_three(DType::F16, 60, [19, 40, 24]), tokens);
-        assert_eq!(resident.tensors().weights.gate.bindings().len(), 5);
+        let resident =
+            check_in(&context, &mut &context, &inputs(&top_three(DType::F16, 60, [19, 40, 24]), tokens));
+        assert_eq!(resident.tensors().parameters[&Parameter::Gate].storage.bindings().len(), 5);
     }
 }
 
@@ -131,19 +89,19 @@ fn direct_loads_take_gate_and_up_from_an_array_of_bindings() {
         "{plan}"
     );
     assert!(has_arrays || testing::context().tier() < crate::Tier::Matrix);
-    check_in(&context, &mut &context, &config, 40);
+    check_in(&context, &mut &context, &inputs(&config, 40));
 }
 
 #[test]
 fn a_token_of_nan_spoils_no_other() {
     let (context, config) = (testing::context(), top_three(DType::F16, 20, [5, 16, 8]));
     for tokens in [2, 20] {
-        let (mut block, w_router) = inputs(&config, tokens);
-        let mut values = block.x.to_f32();
+        let mut inputs = inputs(&config, tokens);
+        let mut values = inputs.x.to_f32();
         values[3] = f32::NAN;
-        block.x = HostTensor::from_f32(DType::F16, &[tokens, 16], &values).unwrap();
+        inputs.x = HostTensor::from_f32(DType::F16, &[tokens, 16], &values).unwrap();
         let mut guards = Guards::new(&context);
-        let resident = run(&context, &mut guards, &config, &(block, w_router));
+        let resident = run(&context, &mut guards, &inputs);
         guards.assert_intact();
         assert_eq!(context.download(resident.tensors().indices).unwrap().to_i32()[..3], [0, 1, 2]);
         let y = context.download(resident.tensors().y).unwrap().to_f32();
@@ -155,8 +113,17 @@ fn a_token_of_nan_spoils_no_other() {
 fn bad_configurations_and_tensors_are_named() {
     let (context, config) = (testing::context(), top_three(DType::F16, 2, [4, 16, 8]));
     assert_error(Moe::inspect(&context, &Config { top_k: 5, ..config.clone() }), &["top-k 5", "4 experts"]);
-    let resident = check_in(&context, &mut &context, &config, 2);
-    let (moe, good) = (Moe::new(&context, &config).unwrap(), resident.tensors());
+    let resident = check_in(&context, &mut &context, &inputs(&config, 2));
+    let (moe, LayerTensors { x, parameters, y, indices, .. }) =
+        (Moe::new(&context, &config).unwrap(), resident.tensors());
+    let [w_router, gate, up, down] = [Parameter::Router, Parameter::Gate, Parameter::Up, Parameter::Down]
+        .map(|name| &parameters[&name].storage);
+    let good = Tensors { x, w_router, weights: Weights { gate, up, down }, y, indices };
+    let expected = context.download(y).unwrap();
+    context.poison(y).unwrap();
+    context.submit(|encoder| moe.record(encoder, &good)).unwrap();
+    assert_eq!(context.download(y).unwrap().bytes(), expected.bytes());
+
     let three_tokens = context.upload(&random(DType::F16, &[3, 16], 0)).unwrap();
     assert_error(moe.call(&Tensors { x: &three_tokens, ..good }), &["`x`", "at most 2"]);
     let weights = Weights { down: good.weights.up, ..good.weights };

@@ -1,0 +1,43 @@
+// Quantized right operands. They are the kernel's `weights`, in order: a line is a row's address, and tile.depth
+// its length. They need no mask, since a clamped fetch repeats that row's own weights and the left operand is zero.
+
+alias PackedRaw = Packed;
+
+fn keep_packed(raw: Packed, kept: vec2<u32>) -> Packed { return raw; }
+#if tiling.fragment is defined and dtype == "bf16"
+
+// Truncating is several instructions shorter than rounding. This factor cancels its mean error, and leaves a value
+// that bf16 holds as it is.
+const BEFORE_PACKING = 1.002818;
+
+fn pack_weights(values: Values) -> vec4<u32> {
+    let low = bitcast<vec4<u32>>(vec4(values[0].xz, values[1].xz));
+    let high = bitcast<vec4<u32>>(vec4(values[0].yw, values[1].yw));
+    return (low >> vec4(16u)) | (high & vec4(0xffff0000u));
+}
+#elif tiling.fragment is defined
+
+const BEFORE_PACKING = 1.0;
+
+fn pack_weights(values: Values) -> vec4<u32> { return pack(values); }
+#endif
+#for operand in rights if operands.packings[(operand == "second") | int]
+#set name = weights[-1 if operand == "second" else 0].name
+
+fn fetch_packed_{{ operand }}(tile: Tile, line: u32, k: u32, count: u32) -> Packed {
+    return fetch_packed_{{ name }}(tile.piece, line, tile.depth, k * PER_CHUNK / 8u, count);
+}
+
+fn exact_{{ operand }}(raw: Packed, index: u32) -> Values { return scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index)); }
+#if tiling.fragment is defined
+
+// Chunk `index` of a fetch, in the element type.
+fn decode_{{ operand }}(raw: Packed, index: u32) -> vec4<u32> {
+    #if operand == "second" and operands.has_remainder
+    return pack((exact_second(raw, index) - unpack(decode_right(raw, index))) * REMAINDER_UNIT);
+    #else
+    return pack_weights(scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index) * BEFORE_PACKING));
+    #endif
+}
+#endif
+#endfor

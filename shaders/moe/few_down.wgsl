@@ -1,0 +1,120 @@
+// For a few tokens: y[token] = the sum over its experts of weight * (w_down[expert] . hidden + down_bias[expert]),
+// and of the shared expert's result. A workgroup owns TEAMS * ROWS columns of one token's y.
+//
+// Each expert's sum is cut into slices, which CREWS crews of TEAMS teams take in turn. Where the weights need
+// several dispatches, the sums pass from one to the next in `carried`.
+
+#include "moe/hidden_layout.wgsl"
+
+struct Params {
+    tokens: u32,
+    k: u32,
+    experts: u32,
+    // D, which is also the rows of each expert's matrix.
+    d: u32,
+    group_rows: u32,
+    width: u32,
+    shared_width: u32,
+    // This dispatch binds the weights of these experts.
+    first_group: u32,
+    end_group: u32,
+    slice_cols: u32,
+    expert_slices: u32,
+    // Those of the k experts, then the shared expert's.
+    slices: u32,
+}
+@group(0) @binding(0) var<uniform> params: Params;
+{{ input("hidden", "vec4<f32>") }}
+{{ input("indices", "i32") }}
+{{ input("choice_weights", "f32") }}
+#for matrix in weights
+{{ input(matrix.name) }}
+#endfor
+#if has_biases
+{{ input("down_bias", "f32") }}
+#endif
+{{ output("carried", "f32") }}
+{{ output("y") }}
+#for product in products
+
+fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values {
+    const BY_RUNS = {{ (product.part > 8) | lower }};
+    var values = Values(
+        load_hidden(walk.vector_at + hidden_quad(col, walk.cols, BY_RUNS)),
+        load_hidden(walk.vector_at + hidden_quad(col + 4u, walk.cols, BY_RUNS)),
+    );
+    if end - col < 8u { values = keep_first(values, end - col); }
+    return values;
+}
+#endfor
+
+#include "moe/row_sums.wgsl"
+#include "moe/shares.wgsl"
+
+const CREWS = {{ crews }}u;
+const_assert TEAMS * ROWS % 8u == 0u;
+var<workgroup> totals: array<f32, TEAMS * ROWS>;
+
+fn slice_walk(token: u32, slot: u32, slice: u32, first_row: u32, cols: u32) -> Walk {
+    let start = slice * params.slice_cols;
+    let vector_at = hidden_row(token) + hidden_start(slot, params.width) / 4u;
+    return Walk(params.first_group, first_row, params.d, cols, start, min(start + params.slice_cols, cols), vector_at);
+}
+
+fn add_weighted(before: RowSums, sums: RowSums, weight: f32) -> RowSums {
+    return RowSums({% for row in range(split.rows) %}fma(sums[{{ row }}], weight, before[{{ row }}]), {% endfor %});
+}
+
+fn add_slice(before: RowSums, token: u32, slice: u32, first_row: u32, lane: u32) -> RowSums {
+    #if products | length > 1
+    if slice >= params.k * params.expert_slices {
+        if params.first_group > 0u { return before; }
+        let walk = slice_walk(token, params.k, slice - params.k * params.expert_slices, first_row, params.shared_width);
+        return add_weighted(before, shared_sums(walk, lane), {{ "load_choice_weights(choice_weights_row(token) + params.k)" if gates_shared else "1.0" }});
+    }
+    #endif
+    let slot = slice / params.expert_slices;
+    var walk = slice_walk(token, slot, slice % params.expert_slices, first_row, params.width);
+    // A negative index wraps past every window.
+    walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1));
+    let weight = load_choice_weights(choice_weights_row(token) + slot);
+    if walk.group < params.first_group || walk.group >= params.end_group { return before; }
+    var sums = routed_sums(walk, lane);
+    #if has_biases
+    if lane == 0u && walk.start == 0u {
+        #for row in range(split.rows)
+        sums[{{ row }}] += load_down_bias(down_bias_row(walk.group) + min(first_row + {{ row }}u, params.d - 1u));
+        #endfor
+    }
+    #endif
+    return add_weighted(before, sums, weight);
+}
+
+@compute @workgroup_size(LANES * TEAMS * CREWS)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    if group_index(id) >= group_count() { return; }
+    // Tokens run side by side, so that two which chose one expert share it in the cache.
+    let token = group_index(id) % params.tokens;
+    let first_row = group_index(id) / params.tokens * TEAMS * ROWS;
+    let crew = thread / (LANES * TEAMS);
+    let team = thread / LANES % TEAMS;
+    var sums = RowSums();
+    for (var slice = crew; slice < params.slices; slice += CREWS) {
+        sums = add_slice(sums, token, slice, first_row + team * ROWS, thread % LANES);
+    }
+    put_shares(sums, team, crew * LANES + thread % LANES);
+
+    if thread < TEAMS * ROWS && first_row + thread < params.d {
+        let at = carried_row(token) + first_row + thread;
+        var total = row_total(0u, thread);
+        if params.first_group > 0u { total += load_carried(at); }
+        if params.end_group < params.experts { store_carried(at, total); }
+        totals[thread] = total;
+    }
+    workgroupBarrier();
+    let at = 8u * thread;
+    if at < TEAMS * ROWS && first_row + at < params.d {
+        let total = Values({% for index in range(8) %}totals[at + {{ index }}u], {% endfor %});
+        write_y(y_row(token), first_row + at, params.d, total);
+    }
+}

@@ -1,0 +1,132 @@
+// The matrix-vector products of a few tokens. A team of LANES threads walks ROWS rows of each of a product's
+// matrices together, so that it loads the vector once for all of them. A thread takes a part of a row at a time:
+// a chunk, or with quantized weights a run.
+//
+// For each of `products`, the kernel supplies NAME_vector(walk, col, end) -> Values, which are zero from `end` on,
+// and gets NAME_sums(walk, lane).
+
+#include "groups/weights.wgsl"
+
+const LANES = {{ split.lanes }}u;
+const TEAMS = {{ split.teams }}u;
+const ROWS = {{ split.rows }}u;
+
+// One lane's share of each row's sum, matrix after matrix.
+alias RowSums = array<f32, {{ products[0].matrices | length }}u * ROWS>;
+
+// The columns start..end of ROWS rows from `first_row`, in one group's matrices of `rows` by `cols`.
+struct Walk { group: u32, first_row: u32, rows: u32, cols: u32, start: u32, end: u32, vector_at: u32 }
+
+fn sum_values(values: Values) -> f32 {
+    let four = values[0] + values[1];
+    return (four.x + four.y) + (four.z + four.w);
+}
+
+fn add_four(sum: f32, left: vec4<f32>, right: vec4<f32>) -> f32 {
+    return fma(left.w, right.w, fma(left.z, right.z, fma(left.y, right.y, fma(left.x, right.x, sum))));
+}
+
+fn add_eight(sum: f32, left: Values, right: Values) -> f32 { return add_four(add_four(sum, left[0], right[0]), left[1], right[1]); }
+#for matrix in weights
+#set name = matrix.name
+
+fn {{ name }}_line(walk: Walk, row: u32) -> u32 {
+    return {{ name }}_start(walk.group).base + min(walk.first_row + row, walk.rows - 1u) * {{ name }}_pitch();
+}
+
+#if matrix.packing
+// The codes are summed before they are scaled, so an offset needs only the sums of the vector's halves.
+fn {{ name }}_run(raw: Packed, v0: Values, v1: Values, v2: Values, v3: Values, totals: vec2<f32>) -> f32 {
+    let first = add_eight(add_eight(0.0, {{ name }}_codes(raw, 0u), v0), {{ name }}_codes(raw, 1u), v1);
+    #if matrix.packing.scales == "nested_signed"
+    let second = add_eight(add_eight(0.0, {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
+    return dot({{ name }}_scale(raw, 0u), vec2(first, totals.x)) + dot({{ name }}_scale(raw, 2u), vec2(second, totals.y));
+    #else
+    let all_codes = add_eight(add_eight(first, {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
+    #if matrix.packing.codes == "integer"
+    return dot({{ name }}_scale(raw, 0u), vec2(all_codes, totals.x + totals.y));
+    #else
+    return {{ name }}_scale(raw, 0u).x * all_codes;
+    #endif
+    #endif
+}
+#else
+// Eight weights from `col`; those from `end` on are zero.
+fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
+    var values = unpack(fetch_{{ name }}(piece, line + col / PER_CHUNK));
+    #if dtype == "f32"
+    values[1] = unpack(fetch_{{ name }}(piece, line + col / 4u + u32(end - col > 4u)))[0];
+    #endif
+    if end - col < 8u { values = keep_first(values, end - col); }
+    return values;
+}
+#endif
+#endfor
+
+// Adds `turns` parts, LANES parts apart. Where they are whole, no branch is left between the loads.
+#macro add_parts(product, turns, is_whole)
+        #for turn in range(turns)
+        let col{{ turn }} = col + {{ turn }}u * STRIDE;
+        #for matrix in product.matrices if matrix.packing
+        #for row in range(split.rows)
+        let {{ matrix.name }}_raw{{ row }}_{{ turn }} = fetch_packed_{{ matrix.name }}(piece, {{ matrix.name }}_at{{ row }}, walk.cols, col{{ turn }} / 8u, 4u);
+        #endfor
+        #endfor
+        #endfor
+        #for turn in range(turns)
+        {
+            #for chunk in range(product.part // 8)
+            let from{{ chunk }} = {{ "col" ~ turn ~ " + " ~ 8 * chunk ~ "u" if is_whole or loop.first else "min(col" ~ turn ~ " + " ~ 8 * chunk ~ "u, (walk.end - 1u) / 8u * 8u)" }};
+            let end{{ chunk }} = {{ "from" ~ chunk ~ " + 8u" if is_whole else "select(from" ~ chunk ~ ", walk.end, col" ~ turn ~ " + " ~ 8 * chunk ~ "u < walk.end)" }};
+            let vector{{ chunk }} = {{ product.name }}_vector(walk, from{{ chunk }}, end{{ chunk }});
+            #endfor
+            #if product.part > 8
+            let totals = vec2(sum_values(vector0 + vector1), sum_values(vector2 + vector3));
+            #endif
+            #for matrix in product.matrices
+            #set first = loop.index0 * split.rows
+            #for row in range(split.rows)
+            #if matrix.packing
+            sums[{{ first + row }}] += {{ matrix.name }}_run({{ matrix.name }}_raw{{ row }}_{{ turn }}, vector0, vector1, vector2, vector3, totals);
+            #else
+            #for chunk in range(product.part // 8)
+            sums[{{ first + row }}] += dot_values(vector{{ chunk }}, {{ matrix.name }}_eight(piece, {{ matrix.name }}_at{{ row }}, from{{ chunk }}, end{{ chunk }}));
+            #endfor
+            #endif
+            #endfor
+            #endfor
+        }
+        #endfor
+#endmacro
+#for product in products
+
+// `piece` is a constant where this is called.
+fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
+    const PART = {{ product.part }}u;
+    const STRIDE = PART * LANES;
+    #for matrix in product.matrices
+    #for row in range(split.rows)
+    let {{ matrix.name }}_at{{ row }} = {{ matrix.name }}_line(walk, {{ row }}u);
+    #endfor
+    #endfor
+    var sums = RowSums();
+    var col = walk.start + lane * PART;
+    for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE) {
+{{ add_parts(product, split.unroll, true) }}
+    }
+    #if split.unroll > 1 or product.is_ragged
+    for (; col < walk.end; col += STRIDE) {
+{{ add_parts(product, 1, not product.is_ragged) }}
+    }
+    #endif
+    return sums;
+}
+
+fn {{ product.name }}_sums(walk: Walk, lane: u32) -> RowSums {
+    #set matrix = product.matrices[0]
+    #for piece in range(1, matrix.pieces if matrix.picks_piece else 0)
+    if {{ matrix.name }}_start(walk.group).piece == {{ piece }}u { return {{ product.name }}_sums_in({{ piece }}u, walk, lane); }
+    #endfor
+    return {{ product.name }}_sums_in(0u, walk, lane);
+}
+#endfor

@@ -1,0 +1,101 @@
+#set packing = matrix.packing
+#set low_words = 8 if packing.bits == 8 else 4
+
+// Word `index` of the row at `row`.
+fn {{ name }}_word(piece: u32, row: u32, index: u32) -> u32 {
+    let address = row + index / 4u;
+    #if matrix.is_array
+    return {{ name }}[piece].contents[address][index % 4u];
+    #else
+    #for piece in range(matrix.pieces - 1, 0, -1)
+    #if matrix.picks_piece
+    if piece == {{ piece }}u { return {{ name }}_{{ piece }}[address][index % 4u]; }
+    #else
+    if address >= {{ piece }}u * {{ name }}_span() { return {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_span()][index % 4u]; }
+    #endif
+    #endfor
+    return {{ name }}[address][index % 4u];
+    #endif
+}
+
+// The `count` chunks around `within`, of a row of `cols` weights. `count` is a constant.
+fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: u32) -> Packed {
+    var raw: Packed;
+    raw.chunk = within / count * count;
+    let run = within / 4u;
+    let runs = div_ceil(cols, 32u);
+    #if low_words == 8
+    if count == 1u {
+        raw.low = vec4({{ name }}_word(piece, row, 2u * within), {{ name }}_word(piece, row, 2u * within + 1u), 0u, 0u);
+    } else {
+        raw.low = fetch_{{ name }}(piece, row + raw.chunk / 2u);
+    }
+    if count == 4u { raw.more = fetch_{{ name }}(piece, row + raw.chunk / 2u + 1u); }
+    #else
+    if count == 4u {
+        raw.low = fetch_{{ name }}(piece, row + run);
+    } else {
+        raw.low.x = {{ name }}_word(piece, row, raw.chunk);
+    }
+    if count == 2u { raw.low.y = {{ name }}_word(piece, row, raw.chunk + 1u); }
+    #endif
+    #if packing.bits == 5
+    raw.more.x = {{ name }}_word(piece, row, 4u * runs + run);
+    #elif packing.bits == 6
+    raw.more.x = {{ name }}_word(piece, row, 4u * runs + raw.chunk / 2u);
+    if count == 4u { raw.more.y = {{ name }}_word(piece, row, 4u * runs + raw.chunk / 2u + 1u); }
+    #endif
+    let scales = {{ packing.bits }}u * runs;
+    #if packing.scales in ["nested_pair", "nested_signed"]
+    let factors = scales + run / 8u * 5u;
+    raw.scales = vec2({{ name }}_word(piece, row, factors + 1u + run % 8u / 2u), {{ name }}_word(piece, row, factors));
+    #else
+    raw.scales.x = {{ name }}_word(piece, row, scales + run / {{ {"half": 2, "half_pair": 1, "power": 4, "float": 4}[packing.scales] }}u);
+    #endif
+    return raw;
+}
+
+// The codes of chunk `index` of a fetch.
+fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
+    #if packing.codes == "fp4"
+    let word = raw.low[index];
+    let signs = vec2(word << 1u, word << 2u) & vec2(0x80008000u);
+    let sizes = vec2(word << 6u, word << 9u) & vec2(0x0e000e00u);
+    return code_values(vec4(vec2(word, word << 3u) & vec2(0x8e008e00u), signs | sizes));
+    #elif packing.codes == "fp8"
+    let words = byte_words(raw, index);
+    let first = words & vec2(0xbf80bf80u);
+    let second = ((words << vec2(1u)) & vec2(0x80008000u)) | ((words << vec2(7u)) & vec2(0x3f803f80u));
+    return code_values(vec4(first.x, second.x, first.y, second.y));
+    #elif packing.bits == 8
+    let words = byte_words(raw, index);
+    return code_values(vec4(words.x, words.x >> 8u, words.y, words.y >> 8u) & vec4(0x00ff00ffu));
+    #else
+    var halves = pair_shifts(raw.low[index]) & vec4(0x000f000fu);
+    #if packing.bits == 5
+    halves |= (pair_shifts(raw.more.x >> (raw.chunk % 4u + index)) & vec4(0x00010001u)) << vec4(4u);
+    #elif packing.bits == 6
+    halves |= (pair_shifts(raw.more[index / 2u] >> ((raw.chunk + index) % 2u * 2u)) & vec4(0x00030003u)) << vec4(4u);
+    #endif
+    return code_values(halves);
+    #endif
+}
+
+fn {{ name }}_scale(raw: Packed, index: u32) -> vec2<f32> {
+    #if packing.scales == "half"
+    return unpack2x16float(own_half(raw, raw.scales.x)).x * vec2(INTEGER_UNIT, -{{ packing.centre }}.0);
+    #elif packing.scales == "half_pair"
+    return unpack2x16float(raw.scales.x) * vec2(INTEGER_UNIT, 1.0);
+    #elif packing.scales == "nested_pair"
+    let bytes = own_half(raw, raw.scales.x);
+    return unpack2x16float(raw.scales.y) * vec2(f32(bytes & 0xffu) * INTEGER_UNIT, -f32((bytes >> 8u) & 0xffu));
+    #elif packing.scales == "nested_signed"
+    let byte = bitcast<i32>(raw.scales.x << (24u - (raw.chunk + index) % 8u / 2u * 8u)) >> 24u;
+    return unpack2x16float(raw.scales.y).x * f32(byte) * vec2(INTEGER_UNIT, -{{ packing.centre }}.0);
+    #elif packing.scales == "power"
+    let exponent = (raw.scales.x >> ((raw.chunk & 12u) * 2u)) & 0xffu;
+    return vec2(bitcast<f32>(min(exponent + 14u, 255u) << 23u), 0.0);
+    #else
+    return vec2(bitcast<f32>(raw.scales.x) * 256.0, 0.0);
+    #endif
+}

@@ -1,0 +1,166 @@
+//! How quantized rows lie on the GPU, where `shaders/weights/decoder.wgsl` reads them.
+//!
+//! A row is three planes of words: each run's low code bits, its high ones, and then the scales. Codes are placed
+//! so that a shift and a mask turn a word into two f16, the earlier weight in the low half.
+
+use serde::Serialize;
+use std::ops::Range;
+
+use super::blocks::{self, RUN, is_fp8_nan, scale_and_minimum, word_at};
+use super::{HostWeights, WeightFormat};
+use crate::Result;
+
+/// Rows at least this long start on a 32-byte sector, so that no load straddles two.
+const ALIGNED_FROM_WORDS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Codes {
+    Integer,
+    Fp4,
+    Fp8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Scales {
+    /// An f16 for each run.
+    Half,
+    /// An f16 scale and offset for each run.
+    HalfPair,
+    /// For eight runs: a word of two f16 factors, then each run's scale and minimum as bytes.
+    NestedPair,
+    /// For eight runs: a word with an f16 factor, then a signed byte for each half of a run.
+    NestedSigned,
+    /// An exponent byte for each run.
+    Power,
+    /// An f32 for four runs.
+    Float,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Packing {
+    codes: Codes,
+    /// The bits of a code, which are also the words of a run.
+    pub bits: usize,
+    scales: Scales,
+    /// The code that stands for zero.
+    centre: usize,
+}
+
+impl WeightFormat {
+    /// `None` for plain weights.
+    pub(crate) fn packing(self) -> Option<Packing> {
+        use {Codes::Integer, Scales::*};
+        let (codes, bits, scales, centre) = match self {
+            Self::Plain => return None,
+            Self::Q4_0 => (Integer, 4, Half, 8),
+            Self::Q5_0 => (Integer, 5, Half, 16),
+            Self::Q8_0 => (Integer, 8, Half, 128),
+            Self::Q4_1 => (Integer, 4, HalfPair, 0),
+            Self::Q5_1 => (Integer, 5, HalfPair, 0),
+            Self::Q4K => (Integer, 4, NestedPair, 0),
+            Self::Q5K => (Integer, 5, NestedPair, 0),
+            Self::Q6K => (Integer, 6, NestedSigned, 32),
+            Self::Mxfp4 => (Codes::Fp4, 4, Power, 0),
+            Self::Fp8 => (Codes::Fp8, 8, Float, 0),
+        };
+        Some(Packing { codes, bits, scales, centre })
+    }
+}
+
+impl Packing {
+    pub fn row_words(self, cols: usize) -> usize {
+        let runs = cols.div_ceil(RUN);
+        let scale_words = match self.scales {
+            Scales::Half => runs.div_ceil(2),
+            Scales::HalfPair => runs,
+            Scales::NestedPair | Scales::NestedSigned => runs / 8 * 5,
+            Scales::Power | Scales::Float => runs.div_ceil(4),
+        };
+        let words = runs * self.bits + scale_words;
+        words.next_multiple_of(if words < ALIGNED_FROM_WORDS { 4 } else { 8 })
+    }
+
+    fn low_words(self) -> usize {
+        if self.bits == 8 { 8 } else { 4 }
+    }
+
+    /// Fills `packed` with some rows of `weights`, on all cores.
+    pub fn pack(self, weights: &HostWeights, rows: Range<usize>, packed: &mut [u8]) -> Result<()> {
+        weights.convert_rows(rows, packed, |rows, packed| {
+            let mut words = vec![0; self.row_words(weights.cols())];
+            let stored = weights.read(rows)?;
+            for (row, packed) in stored.chunks(weights.row_bytes()).zip(packed.chunks_mut(4 * words.len())) {
+                words.fill(0);
+                self.pack_row(weights.format(), row, weights.cols(), &mut words);
+                packed.copy_from_slice(bytemuck::cast_slice(&words));
+            }
+            Ok(())
+        })
+    }
+
+    fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) {
+        let (runs, high_words) = (cols.div_ceil(RUN), self.bits - self.low_words());
+        let (low, rest) = words.split_at_mut(runs * self.low_words());
+        let (high, scales) = rest.split_at_mut(runs * high_words);
+        for (run, (block, in_block)) in blocks::runs(format, row).take(runs).enumerate() {
+            let mut codes = blocks::codes(format, block, in_block);
+            codes[RUN.min(cols - run * RUN)..].fill(0);
+            self.pack_low_bits(&codes, &mut low[run * self.low_words()..]);
+            pack_high_bits(&codes, &mut high[run * high_words..][..high_words]);
+            self.pack_scales(block, run, scales);
+            // The decoder would read a number. A NaN scale spoils the same sums as that one weight does.
+            if self.codes == Codes::Fp8 && codes.into_iter().any(is_fp8_nan) {
+                scales[run / 4] = f32::NAN.to_bits();
+            }
+        }
+    }
+
+    fn pack_low_bits(self, codes: &[u8; RUN], words: &mut [u32]) {
+        fn place<const PAIRS: usize>(codes: &[u8; RUN], words: &mut [u32], bits: impl Fn(u32, usize) -> u32) {
+            for (word, codes) in words.iter_mut().zip(codes.chunks_exact(2 * PAIRS)) {
+                let both = |pair: usize| u32::from(codes[2 * pair]) | u32::from(codes[2 * pair + 1]) << 16;
+                *word = (0..PAIRS).fold(0, |word, pair| word | bits(both(pair), pair));
+            }
+        }
+        match (self.codes, self.bits) {
+            (Codes::Integer, 8) => place::<2>(codes, words, |both, pair| both << (8 * pair)),
+            (Codes::Integer, _) => place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair)),
+            (Codes::Fp4, _) => place::<4>(codes, words, |both, pair| {
+                (both & 0x8_0008) << [12, 9, 11, 10][pair] | (both & 0x7_0007) << (9 - 3 * pair)
+            }),
+            (Codes::Fp8, _) => place::<2>(codes, words, |both, pair| {
+                (both & 0x80_0080) << (8 - pair) | (both & 0x7f_007f) << (7 - 7 * pair)
+            }),
+        }
+    }
+
+    fn pack_scales(self, block: &[u8], run: usize, words: &mut [u32]) {
+        let mut nested = |factors: u32, [first, second]: [u8; 2]| {
+            words[run / 8 * 5] = factors;
+            words[run / 8 * 5 + 1 + run % 8 / 2] |=
+                u32::from(u16::from_le_bytes([first, second])) << (run % 2 * 16);
+        };
+        match self.scales {
+            Scales::NestedPair => nested(word_at(block, 0), scale_and_minimum(block, run % 8)),
+            Scales::NestedSigned => {
+                nested(word_at(block, 206) >> 16, [0, 1].map(|half| block[192 + run % 8 * 2 + half]))
+            }
+            Scales::Half => words[run / 2] |= (word_at(block, 0) & 0xffff) << (run % 2 * 16),
+            Scales::HalfPair => words[run] = word_at(block, 0),
+            Scales::Power => words[run / 4] |= u32::from(block[0]) << (run % 4 * 8),
+            Scales::Float if run.is_multiple_of(4) => words[run / 4] = word_at(block, 128),
+            Scales::Float => {}
+        }
+    }
+}
+
+/// Each pair has four bits in each half of a word, which the chunks of that word share.
+fn pack_high_bits(codes: &[u8; RUN], words: &mut [u32]) {
+    let width = words.len();
+    for (index, &code) in codes.iter().enumerate().filter(|_| width > 0) {
+        let (first_bit, pair, half) = (index / 8 * width, index % 8 / 2, index % 2);
+        words[first_bit / 4] |= u32::from(code >> 4) << (16 * half + 4 * pair + first_bit % 4);
+    }
+}

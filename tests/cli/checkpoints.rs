@@ -1,0 +1,122 @@
+//! Layers from the files in tests/data/checkpoints, against what transformers and gguf made of them.
+
+use std::path::Path;
+use wgsparse::{DType, HostTensor};
+
+use crate::support::{Sandbox, Tensors, indices, random, relative_error};
+
+const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/checkpoints");
+
+/// Copies a checkpoint's files in, since the sandbox's arguments cannot hold a path with spaces.
+fn copy(from: &Path, to: &Path) {
+    if from.is_dir() {
+        std::fs::create_dir_all(to).unwrap();
+        from.read_dir()
+            .unwrap()
+            .map(Result::unwrap)
+            .for_each(|entry| copy(&entry.path(), &to.join(entry.file_name())));
+    } else {
+        std::fs::write(to, std::fs::read(from).unwrap()).unwrap();
+    }
+}
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    copy(Path::new(DATA), &sandbox.path(""));
+    sandbox
+}
+
+fn sorted_rows(indices: &HostTensor) -> Vec<i32> {
+    let mut values = indices.to_i32();
+    values.chunks_mut(indices.shape()[1]).for_each(<[i32]>::sort);
+    values
+}
+
+fn assert_layer(outputs: &Tensors, expected: &Tensors, tokens: usize, what: &str) {
+    let (d, k) = (expected["y"].shape()[1], expected["indices"].shape()[1]);
+    let y = HostTensor::from_f32(DType::F32, &[tokens, d], &expected["y"].to_f32()[..tokens * d]).unwrap();
+    assert_eq!(sorted_rows(&outputs["indices"]), expected["indices"].to_i32()[..tokens * k], "{what}");
+    let error = relative_error(&outputs["y"], &y);
+    assert!(error <= 5e-5, "{what}: y is off by {error:e}");
+}
+
+#[test]
+fn every_family_and_file_form_gives_what_transformers_gave() {
+    let sandbox = sandbox();
+    let files =
+        Path::new(DATA).read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names: Vec<_> =
+        files.filter_map(|file| Some(file.strip_suffix(".expected.safetensors")?.to_owned())).collect();
+    assert_eq!(names.len(), 19);
+    for name in names.iter().filter(|name| *name != "blocks") {
+        let forms = ["", ".gguf", "-00001-of-00002.gguf"].map(|suffix| format!("{name}{suffix}"));
+        let model = forms.iter().find(|form| sandbox.path(form).exists()).unwrap();
+        let expected = sandbox.read(&format!("{name}.expected.safetensors"));
+        let d = expected["x"].shape()[1];
+        // Twelve tokens are sorted by expert, and three are not.
+        for (tokens, flags) in [(12, ""), (3, ""), (12, "--reference")] {
+            let x = HostTensor::from_f32(DType::F32, &[tokens, d], &expected["x"].to_f32()[..tokens * d])
+                .unwrap();
+            sandbox.write("x", &[("x", &x)]);
+            let arguments = format!("moe --model {model} --layer 1 --input x {flags}");
+            assert_layer(&sandbox.run(&arguments), &expected, tokens, &arguments);
+        }
+    }
+}
+
+#[test]
+fn the_kernels_decode_every_gguf_format_as_gguf_does() {
+    let sandbox = sandbox();
+    let identity: Vec<f32> = (0..2 * 512 * 512).map(|at| f32::from(at / 512 % 512 == at % 512)).collect();
+    let a = HostTensor::from_f32(DType::F32, &[1024, 512], &identity).unwrap();
+    sandbox.write("in", &[("a", &a), ("sizes", &indices(&[512, 512]))]);
+    let decoded = sandbox.read("blocks.expected.safetensors");
+    assert_eq!(decoded.len(), 9);
+    for (format, weights) in decoded {
+        let weights = weights.to_f32();
+        let transposed: Vec<f32> =
+            (0..1024 * 3).map(|at| weights[(at / 1536 * 3 + at % 3) * 512 + at / 3 % 512]).collect();
+        let c = &sandbox.run(&format!("grouped-gemm --input in b=blocks.gguf:{format}"))["c"];
+        let error = relative_error(c, &HostTensor::from_f32(DType::F32, &[1024, 3], &transposed).unwrap());
+        assert!(error <= 2e-7, "{format} is off by {error:e}");
+    }
+    sandbox.fails(
+        1,
+        "run grouped-gemm --layout nn --output out.npz --input in b=blocks.gguf:q4_k",
+        &["`b`", "layout nt"],
+    );
+}
+
+#[test]
+fn a_model_is_benchmarked_and_is_never_overwritten() {
+    let sandbox = sandbox();
+    let bench = "bench moe --model qwen3moe_q4_k_m.gguf --layer 1 --tokens 2,20 --dtype f16 --samples 2";
+    sandbox.exits(0, &format!("{bench} --json out.json"));
+    let results = sandbox.read_json("out.json");
+    let rows = results["rows"].as_array().unwrap();
+    assert_eq!(rows.len(), 2);
+    assert!(rows.iter().all(|row| row["status"] == "ok" && row["facts"]["layer"].as_str().unwrap().contains("q4_k q6_k")));
+
+    sandbox.fails(1, &format!("{bench} --json qwen3moe_q4_k_m.gguf"), &["qwen3moe_q4_k_m.gguf"]);
+    sandbox.fails(64, &format!("{bench} --experts 4"), &["--experts", "--model"]);
+    sandbox.fails(64, "bench moe --model olmoe", &["--layer"]);
+    let run = "run moe --model olmoe --layer 1 --input x=olmoe.expected.safetensors";
+    sandbox.fails(1, &format!("{run} --output olmoe/model.safetensors"), &["model.safetensors"]);
+    for file in ["qwen3moe_q4_k_m.gguf", "olmoe/model.safetensors"] {
+        assert!(
+            std::fs::read(sandbox.path(file)).unwrap() == std::fs::read(Path::new(DATA).join(file)).unwrap()
+        );
+    }
+}
+
+#[test]
+fn what_does_not_go_with_a_model_is_named() {
+    let sandbox = sandbox();
+    sandbox.write("x", &[("x", &random(DType::F32, &[2, 7], 0))]);
+    let run = "run moe --output out.npz --input x --model";
+    sandbox.fails(1, &format!("{run} olmoe --layer 1"), &["`x`", "[2, 7]"]);
+    sandbox.fails(1, &format!("{run} deepseek_v3 --layer 0"), &["dense"]);
+    sandbox.fails(1, &format!("{run} olmoe --layer 1 --input w_up=x"), &["`w_up`", "it takes x"]);
+    sandbox.fails(64, &format!("{run} olmoe"), &["--layer"]);
+    sandbox.fails(64, &format!("{run} olmoe --layer 1 --top-k 2"), &["--top-k"]);
+}
