@@ -11,7 +11,7 @@
 //! Each module has a running example, and all read alike. A [`Context`] opens a device or borrows yours.
 //! An operator's `new` plans and compiles it for a configuration, and `inspect` gives its [`Plan`] without
 //! building anything. `record` then adds a call on [`Tensor`]s to your encoder; it never submits, waits,
-//! reads back or compiles.
+//! reads back or compiles. `prepare` validates such a call once, for a [`PreparedCall`] that is cheap to repeat.
 //!
 //! The default feature `cli` is the `wgsparse` command. A library user turns it off.
 
@@ -60,7 +60,7 @@ mod run;
 
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use gpu::{Context, ContextOptions, KernelPlan, Plan, Tensor, Tier, WeightTensor};
+pub use gpu::{Context, ContextOptions, KernelPlan, Plan, PreparedCall, Tensor, Tier, WeightTensor};
 pub use host::HostTensor;
 pub use ops::*;
 pub use signature::TensorSpec;

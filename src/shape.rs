@@ -1,6 +1,6 @@
 //! Shape arithmetic and the checks that host and GPU tensors share.
 
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, TensorSpec};
 
 /// The bytes of a tightly packed tensor; an error if that overflows.
 pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
@@ -34,6 +34,11 @@ pub(crate) trait Shaped {
     fn dims<const N: usize>(&self, name: &str, form: &str) -> Result<[usize; N]> {
         let shape = self.dtype_and_shape().1;
         shape.try_into().map_err(|_| Error::tensor(name, format!("expected the shape {form}, got {shape:?}")))
+    }
+
+    /// Fails unless the tensor is as `spec` describes it.
+    fn require_spec(&self, spec: &TensorSpec) -> Result<()> {
+        self.require(spec.name, spec.dtype, &spec.shape)
     }
 
     /// Fails unless the tensor has exactly this type and shape.

@@ -27,6 +27,16 @@ impl TensorSpec {
         Self { is_output: true, ..Self::input(name, dtype, shape) }
     }
 
+    /// An input of the same type and shape.
+    pub(crate) fn as_input(&self, name: &'static str) -> Self {
+        Self { name, is_output: false, ..self.clone() }
+    }
+
+    /// An output of the same type and shape.
+    pub(crate) fn as_output(&self, name: &'static str) -> Self {
+        Self { name, is_output: true, ..self.clone() }
+    }
+
     pub(crate) fn in_format(self, format: WeightFormat) -> Self {
         Self { format, ..self }
     }

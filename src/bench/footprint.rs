@@ -1,7 +1,7 @@
 //! The memory that a case needs, known from its dimensions before any work.
 
 use super::suite::Case;
-use crate::{Context, DType, Error, Result, host_memory};
+use crate::{Context, DType, Error, Result, TensorSpec, host_memory};
 
 /// Smaller needs are not worth asking the system, or planning, about.
 const LEAST_CHECKED_BYTES: f64 = 64e6;
@@ -30,6 +30,24 @@ fn rows_and_pitch(dtype: DType, shape: &[usize]) -> (f64, f64) {
 }
 
 impl Footprint {
+    pub fn of(specs: &[TensorSpec]) -> Self {
+        Self::default().tensors(specs)
+    }
+
+    /// Adds each as an input or an output. Quantized weights count as in their file.
+    pub fn tensors<'a>(self, specs: impl IntoIterator<Item = &'a TensorSpec>) -> Self {
+        specs.into_iter().fold(self, |sum, TensorSpec { dtype, format, shape, is_output, .. }| {
+            if format.is_quantized() {
+                let (elements, bytes) = format.block(*dtype);
+                return Self {
+                    tensors: sum.tensors + product(shape) / elements as f64 * bytes as f64,
+                    ..sum
+                };
+            }
+            if *is_output { sum.output(*dtype, shape) } else { sum.input(*dtype, shape) }
+        })
+    }
+
     pub fn input(self, dtype: DType, shape: &[usize]) -> Self {
         let (rows, pitch) = rows_and_pitch(dtype, shape);
         Self { tensors: self.tensors + rows * pitch, ..self }

@@ -248,6 +248,7 @@ mod tests {
         mode: Mode::Hot,
         variants: &["transposing"],
         dimensions: |_| vec![Dimension::new("size", &[1, 9, 10])],
+        grids: |_| Vec::new(),
         case: |dimensions, _| Ok(Box::new(Transposing(dimensions.size("size")?))),
     }];
 

@@ -1,7 +1,10 @@
 //! One call of an operator: its checked tensors, and the dispatches that it records.
 
+use std::sync::{Arc, OnceLock};
+
 use super::bind_groups::Bound;
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
+use super::tensor::Allocation;
 use super::{Context, Kernel, Tensor};
 use crate::shape::Shaped;
 use crate::{DType, Error, Result, TensorSpec};
@@ -10,7 +13,11 @@ use crate::{DType, Error, Result, TensorSpec};
 pub(crate) struct Call {
     context: Context,
     arguments: Vec<Argument>,
-    dispatches: Vec<Dispatch>,
+    pub(super) dispatches: Vec<Dispatch>,
+    /// Of every tensor that the dispatches bind.
+    pub(super) held: Vec<Arc<Allocation>>,
+    /// Whether the device was alive when the call first had to create something.
+    alive: OnceLock<Result<()>>,
     /// What the dispatches write, scratch included.
     written: Vec<Tensor>,
     /// The runs of an operator that it holds, by which a benchmark divides its time.
@@ -23,12 +30,28 @@ struct Argument {
     written: bool,
 }
 
-struct Dispatch {
-    name: &'static str,
+pub(super) struct Dispatch {
+    pub name: &'static str,
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     arrays: Option<wgpu::BindGroup>,
     grid: [u32; 2],
+}
+
+impl Dispatch {
+    pub fn encode(&self, pass: &mut wgpu::ComputePass) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        if let Some(arrays) = &self.arrays {
+            pass.set_bind_group(1, arrays, &[]);
+        }
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
+    }
+}
+
+pub(super) fn begin_pass(encoder: &mut wgpu::CommandEncoder) -> wgpu::ComputePass<'_> {
+    encoder
+        .begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("wgsparse"), timestamp_writes: None })
 }
 
 impl Call {
@@ -38,6 +61,8 @@ impl Call {
             arguments: Vec::new(),
             dispatches: Vec::new(),
             written: Vec::new(),
+            held: Vec::new(),
+            alive: OnceLock::new(),
             runs: 1,
         }
     }
@@ -68,24 +93,21 @@ impl Call {
 
     /// Checks a tensor against its description.
     pub fn argument(&mut self, spec: &TensorSpec, tensor: &Tensor) -> Result<()> {
-        tensor.require(spec.name, spec.dtype, &spec.shape)?;
+        tensor.require_spec(spec)?;
         self.admit(Argument { name: spec.name, tensor: tensor.clone(), written: spec.is_output })
     }
 
     fn admit(&mut self, new: Argument) -> Result<()> {
-        for old in self.arguments.iter().filter(|old| old.written || new.written) {
-            let pairs = old.tensor.pieces.iter().flat_map(|a| new.tensor.pieces.iter().map(move |b| (a, b)));
-            for (a, b) in pairs.filter(|(a, b)| a.buffer == b.buffer) {
-                if old.written != new.written {
-                    let problem = format!(
-                        "shares a buffer with `{}`; an output needs a buffer that holds no input",
-                        old.name
-                    );
-                    return Err(Error::tensor(new.name, problem));
-                }
-                if a.bytes.start < b.bytes.end && b.bytes.start < a.bytes.end {
-                    return Err(Error::tensor(new.name, format!("overlaps the output `{}`", old.name)));
-                }
+        for old in &self.arguments {
+            if old.written != new.written && old.tensor.shares_buffer(&new.tensor) {
+                let problem = format!(
+                    "shares a buffer with `{}`; an output needs a buffer that holds no input",
+                    old.name
+                );
+                return Err(Error::tensor(new.name, problem));
+            }
+            if old.written && new.written && old.tensor.overlaps(&new.tensor) {
+                return Err(Error::tensor(new.name, format!("overlaps the output `{}`", old.name)));
             }
         }
         self.arguments.push(new);
@@ -100,6 +122,7 @@ impl Call {
     /// Appends the dispatches of a call that follows this one.
     pub fn then(mut self, next: Call) -> Self {
         self.dispatches.extend(next.dispatches);
+        self.held.extend(next.held);
         self.written.extend(next.written);
         self
     }
@@ -111,9 +134,8 @@ impl Call {
 
     /// Records every dispatch in one compute pass.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
-        self.context.check_alive()?;
-        let descriptor = wgpu::ComputePassDescriptor { label: Some("wgsparse"), timestamp_writes: None };
-        self.encode(&mut encoder.begin_compute_pass(&descriptor));
+        self.context.check_reported_loss()?;
+        self.encode(&mut begin_pass(encoder));
         Ok(())
     }
 
@@ -122,13 +144,7 @@ impl Call {
     }
 
     pub fn encode_one(&self, pass: &mut wgpu::ComputePass, index: usize) {
-        let Dispatch { pipeline, bindings, arrays, grid, .. } = &self.dispatches[index];
-        pass.set_pipeline(pipeline);
-        pass.set_bind_group(0, bindings, &[]);
-        if let Some(arrays) = arrays {
-            pass.set_bind_group(1, arrays, &[]);
-        }
-        pass.dispatch_workgroups(grid[0], grid[1], 1);
+        self.dispatches[index].encode(pass);
     }
 
     pub fn written_floats(&self) -> impl Iterator<Item = &Tensor> {
@@ -223,7 +239,8 @@ impl<'a> Launch<'a> {
             } else {
                 storage.extend((slot.first_binding..).zip(pieces));
             }
-            leases.push(&*tensor.lease);
+            leases.push(&tensor.allocation.lease);
+            self.call.held.push(Arc::clone(&tensor.allocation));
             self.call.written.extend(slot.writable.then(|| tensor.clone()));
         }
         let bound = Bound { layout: compiled.layout.clone(), params, placements, storage };
@@ -258,7 +275,7 @@ impl<'a> Launch<'a> {
                 binding,
                 resource: wgpu::BindingResource::Buffer(buffer),
             });
-            Ok(self.group_of(bound, entries))
+            self.group_of(bound, entries)
         })
     }
 
@@ -271,7 +288,7 @@ impl<'a> Launch<'a> {
         {
             let [one, other] = [written, read].map(|slot| self.find(&self.tensors, &slot.name));
             let (one, other) = (one?, other?);
-            if one.pieces.iter().any(|a| other.pieces.iter().any(|b| a.buffer == b.buffer)) {
+            if one.shares_buffer(other) {
                 let problem = format!(
                     "shares a buffer with `{}`, which the kernel `{}` reads; give it a buffer of its own",
                     self.name_of(read, other),
@@ -286,7 +303,7 @@ impl<'a> Launch<'a> {
     /// The caller knows a tensor by its name in the operator, not in the shader.
     fn name_of<'s>(&self, slot: &'s Slot, tensor: &Tensor) -> &'s str {
         let mut arguments = self.call.arguments.iter();
-        let argument = arguments.find(|known| known.tensor.pieces.contains(&tensor.pieces[0]));
+        let argument = arguments.find(|known| known.tensor.overlaps(tensor));
         argument.map_or(&slot.name, |argument| argument.name)
     }
 
@@ -299,19 +316,21 @@ impl<'a> Launch<'a> {
             binding: *binding,
             resource: wgpu::BindingResource::BufferArray(buffers),
         });
-        self.call.context.guarded(|| Ok(self.group_of(bound, entries)))
+        self.call.context.guarded(|| self.group_of(bound, entries))
     }
 
     fn group_of<'b>(
         &self,
         bound: &Bound,
         entries: impl Iterator<Item = wgpu::BindGroupEntry<'b>>,
-    ) -> wgpu::BindGroup {
-        self.call.context.device().create_bind_group(&wgpu::BindGroupDescriptor {
+    ) -> Result<wgpu::BindGroup> {
+        let Call { context, alive, .. } = &*self.call;
+        alive.get_or_init(|| context.check_alive()).clone()?;
+        Ok(context.device().create_bind_group(&wgpu::BindGroupDescriptor {
             label: Some(self.kernel.name),
             layout: &bound.layout,
             entries: &entries.collect::<Vec<_>>(),
-        })
+        }))
     }
 
     fn find<T: Copy>(&self, given: &[(&str, T)], name: &str) -> Result<T> {

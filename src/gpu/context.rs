@@ -1,5 +1,6 @@
 //! A device, and what the operators share on it.
 
+use hashlink::LruCache;
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
@@ -8,14 +9,12 @@ use std::time::{Duration, Instant};
 use wgpu::Features;
 
 use super::adapter::choose_adapter;
-use super::bind_groups::BindGroups;
+use super::bind_groups::{BindGroups, MOST_KEPT};
 use super::capabilities::ARRAY_FEATURES;
 use super::kernel::Program;
 use super::{Capabilities, Tier, vulkan};
 use crate::{Error, Result, host_memory};
 
-/// Uniform buffers kept for reuse; past this many the cache starts afresh.
-const UNIFORM_CACHE_ENTRIES: usize = 4096;
 /// A wait polls this long first, as CUDA's does: waking from a sleep can take 0.1 ms and more.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(10);
 
@@ -70,7 +69,10 @@ pub(super) struct Shared {
     info: wgpu::AdapterInfo,
     /// Set by the device-lost callback, which on a borrowed device belongs to the application.
     loss: Option<Arc<OnceLock<String>>>,
-    uniforms: Mutex<HashMap<Vec<u32>, wgpu::Buffer>>,
+    uniforms: Mutex<LruCache<Vec<u32>, wgpu::Buffer>>,
+    /// The uniform buffers and the probes of [`Context::check_alive`] so far.
+    #[cfg(test)]
+    pub filled_buffers: AtomicU64,
     pub bind_groups: Arc<BindGroups>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,
     pub allocated_bytes: Arc<AtomicU64>,
@@ -187,7 +189,9 @@ impl Context {
             device,
             queue,
             loss,
-            uniforms: Mutex::default(),
+            uniforms: Mutex::new(LruCache::new(MOST_KEPT)),
+            #[cfg(test)]
+            filled_buffers: AtomicU64::new(0),
             bind_groups: Arc::default(),
             programs: Mutex::default(),
             allocated_bytes: Arc::default(),
@@ -242,6 +246,7 @@ impl Context {
 
     /// Records into a new encoder and submits it, without waiting.
     pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder) -> Result<()>) -> Result<()> {
+        self.check_alive()?;
         self.guarded(|| {
             let mut encoder = self.device().create_command_encoder(&Default::default());
             record(&mut encoder)?;
@@ -281,9 +286,7 @@ impl Context {
         // Exhaustion is popped first and wins: the validation errors after it are its echoes.
         let popped = scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop()));
         let caught = popped.reduce(Option::or).flatten();
-        if let Some(reason) = self.shared.loss.as_ref().and_then(|loss| loss.get()) {
-            return Err(Error::DeviceLost(reason.clone()));
-        }
+        self.check_reported_loss()?;
         match caught {
             None => result,
             Some(wgpu::Error::OutOfMemory { .. }) => {
@@ -293,12 +296,19 @@ impl Context {
         }
     }
 
-    /// Fails on a lost device, where wgpu's calls do nothing and report nothing.
+    /// Fails on a lost device, where wgpu's calls do nothing and report nothing. On a borrowed device
+    /// the only way to tell is to make a buffer.
     pub(crate) fn check_alive(&self) -> Result<()> {
         match &self.shared.loss {
-            Some(loss) => loss.get().map_or(Ok(()), |reason| Err(Error::DeviceLost(reason.clone()))),
+            Some(_) => self.check_reported_loss(),
             None => self.guarded(|| self.filled_buffer(&[0], wgpu::BufferUsages::MAP_WRITE).map(drop)),
         }
+    }
+
+    /// The part of [`Context::check_alive`] that costs nothing. It never fails on a borrowed device.
+    pub(super) fn check_reported_loss(&self) -> Result<()> {
+        let reason = self.shared.loss.as_ref().and_then(|loss| loss.get());
+        reason.map_or(Ok(()), |reason| Err(Error::DeviceLost(reason.clone())))
     }
 
     /// A uniform buffer of these words. It is never rewritten, so recorded calls keep their own.
@@ -307,15 +317,14 @@ impl Context {
         if let Some(buffer) = cache.get(words) {
             return Ok(buffer.clone());
         }
-        if cache.len() >= UNIFORM_CACHE_ENTRIES {
-            cache.clear();
-        }
         let buffer = self.filled_buffer(words, wgpu::BufferUsages::UNIFORM)?;
         cache.insert(words.to_vec(), buffer.clone());
         Ok(buffer)
     }
 
     fn filled_buffer(&self, words: &[u32], usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        #[cfg(test)]
+        self.shared.filled_buffers.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let buffer = self.device().create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size: size_of_val(words) as u64,

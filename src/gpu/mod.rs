@@ -14,6 +14,7 @@ mod mapping;
 mod placement;
 mod plan;
 mod planner;
+mod prepared;
 mod rounding;
 mod shader;
 mod source;
@@ -22,13 +23,18 @@ mod tensor;
 mod timestamps;
 mod transfer;
 mod tuning;
+mod view;
 mod vulkan;
 mod weights;
 
 #[cfg(test)]
+mod reuse_tests;
+#[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod translation_tests;
+#[cfg(test)]
+mod view_tests;
 
 pub(crate) use adapter::{choose_adapter, describe_driver, list_adapters};
 pub(crate) use call::{Call, Launch};
@@ -43,6 +49,7 @@ pub(crate) use placement::Placement;
 pub(crate) use plan::{Decision, Reachable};
 pub use plan::{KernelPlan, Plan};
 pub(crate) use planner::{Planner, Scratch, Tables};
+pub use prepared::PreparedCall;
 pub(crate) use shader::Shader;
 pub(crate) use source::Source;
 pub use tensor::Tensor;

@@ -17,14 +17,20 @@ use crate::{DType, Error, Result};
 /// in outputs. A tensor larger than one binding spans several.
 #[derive(Clone)]
 pub struct Tensor {
-    dtype: DType,
-    shape: Vec<usize>,
+    pub(super) dtype: DType,
+    pub(super) shape: Vec<usize>,
     pub(super) placement: Placement,
     /// Rows of the first piece that come before this tensor, when it is a view.
     pub(super) first_row: usize,
     pub(super) pieces: Vec<Piece>,
-    pub(super) lease: Arc<Lease>,
-    _reservation: Option<Arc<Reservation>>,
+    pub(super) allocation: Arc<Allocation>,
+}
+
+/// What the context keeps for a tensor until its last view, and the last call that binds it, are dropped.
+pub(super) struct Allocation {
+    pub lease: Lease,
+    /// Absent for the application's own buffers.
+    _reservation: Option<Reservation>,
 }
 
 /// What one binding shows.
@@ -76,10 +82,13 @@ impl Context {
             shape: shape.to_vec(),
             placement,
             first_row: 0,
-            lease: self.shared.bind_groups.lease(&pieces),
             pieces,
-            _reservation: Some(Arc::new(reservation)),
+            allocation: self.allocation(Some(reservation)),
         })
+    }
+
+    fn allocation(&self, reservation: Option<Reservation>) -> Arc<Allocation> {
+        Arc::new(Allocation { lease: self.shared.bind_groups.lease(), _reservation: reservation })
     }
 
     fn reserve(&self, bytes: u64, describe: impl Fn() -> String) -> Result<Reservation> {
@@ -150,9 +159,8 @@ impl Context {
             shape: shape.to_vec(),
             placement,
             first_row: 0,
-            lease: self.shared.bind_groups.lease(&pieces),
             pieces,
-            _reservation: None,
+            allocation: self.allocation(None),
         })
     }
 }
@@ -179,7 +187,11 @@ impl Tensor {
     }
 
     /// The buffer ranges that hold the rows, in order, for the application's own passes.
-    /// There is one unless the tensor is larger than a binding.
+    /// There is one unless the tensor is larger than a binding, or is a view across the end of one.
+    ///
+    /// A binding cannot start at every row, so a view has the whole bindings that its rows lie in. With
+    /// `i = first_row() + r`, row `r` is in binding `i / rows_per_binding()`, at the byte
+    /// `i % rows_per_binding() * row_pitch()`.
     pub fn bindings(&self) -> impl ExactSizeIterator<Item = wgpu::BufferBinding<'_>> {
         self.pieces.iter().map(Piece::binding)
     }
@@ -201,30 +213,6 @@ impl Tensor {
     /// Rows in every piece but the last.
     pub(crate) fn piece_rows(&self) -> usize {
         self.placement.piece_rows
-    }
-
-    /// Some of the rows, as a matrix that binds only the pieces they lie in.
-    pub(crate) fn row_range(&self, rows: Range<usize>) -> Tensor {
-        let piece_rows = self.placement.piece_rows;
-        let start = self.first_row + rows.start;
-        let first_piece = (start / piece_rows).min(self.pieces.len() - 1);
-        let last_piece = (start + rows.len()).div_ceil(piece_rows).max(first_piece + 1);
-        Tensor {
-            dtype: self.dtype,
-            shape: vec![rows.len(), self.cols()],
-            placement: Placement { rows: rows.len(), ..self.placement },
-            first_row: start - first_piece * piece_rows,
-            pieces: self.pieces[first_piece..last_piece].to_vec(),
-            lease: Arc::clone(&self.lease),
-            _reservation: self._reservation.clone(),
-        }
-    }
-
-    /// The same rows under other leading dimensions.
-    #[cfg(test)]
-    pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
-        assert_eq!(rows_and_cols(shape), (self.rows(), self.cols()), "a reshape keeps rows and columns");
-        Tensor { shape: shape.to_vec(), ..self.clone() }
     }
 
     /// The piece that holds `row`, and the row's offset in that piece's buffer.

@@ -1,4 +1,3 @@
-use super::bind_groups::MOST_KEPT;
 use super::call::fold_grid;
 use super::rounding::{hard_cases, same_values};
 use super::*;
@@ -60,54 +59,6 @@ fn grids_fold_past_the_limit() {
     assert_eq!(fold_grid(65_535, 65_535), Some([65_535, 1]));
     assert_eq!(fold_grid(65_537, 65_535), Some([32_769, 2]));
     assert_eq!(fold_grid(1 << 33, 65_535), None);
-}
-
-#[test]
-fn a_repeated_call_reuses_its_bind_group_and_a_changed_one_does_not() {
-    let context = private_context();
-    let tensor = context.zeros(DType::F32, &[4]).unwrap();
-    let generate = |seed| {
-        let source = HostTensor::random(DType::F32, &[4], seed, 1.0).unwrap();
-        context.write(&tensor, &source).unwrap();
-        assert_eq!(context.download(&tensor).unwrap().bytes(), source.bytes());
-        context.shared.bind_groups.kept()
-    };
-    assert_eq!(generate(1).len(), 1);
-    let both = generate(2);
-    assert_eq!(both.len(), 2);
-    assert_eq!(generate(1), both);
-}
-
-#[test]
-fn kept_bind_groups_hold_no_dropped_tensor() {
-    let context = private_context();
-    let kept = || context.shared.bind_groups.kept().len();
-    let owned = context.zeros(DType::F32, &[2, 4]).unwrap();
-    let foreign = testing::context().zeros(DType::F32, &[2, 4]).unwrap();
-    let wrapped = context.wrap(foreign.locate(0).0, 0, 16, DType::F32, &[1, 4]).unwrap();
-    for tensor in [&owned, &foreign, &wrapped] {
-        context.poison(tensor).unwrap();
-    }
-    assert_eq!(kept(), 2);
-    drop(wrapped);
-    let view = owned.row_range(0..1);
-    drop(owned);
-    assert_eq!(kept(), 1);
-    drop(view);
-    assert_eq!(kept(), 0);
-}
-
-#[test]
-fn ever_new_calls_keep_a_bounded_number_of_bind_groups() {
-    let context = private_context();
-    let tensor = context.zeros(DType::F32, &[MOST_KEPT + 1, 4]).unwrap();
-    let mut planner = Planner::new(&context, DType::F32);
-    let filler = Filler::constant(&mut planner).unwrap();
-    planner.build().unwrap();
-    for row in 0..=MOST_KEPT {
-        filler.zero(&mut Call::new(&context), &tensor.row_range(row..row + 1)).unwrap();
-    }
-    assert_eq!(context.shared.bind_groups.kept().len(), 1);
 }
 
 #[test]

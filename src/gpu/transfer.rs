@@ -6,7 +6,7 @@ use wgpu::BufferUsages;
 
 use super::{Call, Context, Kernel, Planner, Shader, Tensor, row_segments};
 use crate::host_memory::zeroed_bytes;
-use crate::shape::Shaped;
+use crate::shape::{Shaped, with_cols};
 use crate::{DType, Error, HostTensor, Result};
 
 /// The most staging memory that a transfer holds at a time.
@@ -91,6 +91,13 @@ impl Context {
             }
         }
         Ok(())
+    }
+
+    /// Like [`write`](Self::write), for as many rows from `first_row` as `source` has. The others stay as they are.
+    pub fn write_rows(&self, tensor: &Tensor, first_row: usize, source: &HostTensor) -> Result<()> {
+        source.require("source", tensor.dtype(), &with_cols(source.shape(), tensor.cols()))?;
+        let rows = tensor.view_rows(first_row..first_row.saturating_add(source.rows()))?;
+        self.write(&rows.reshaped(source.shape()), source)
     }
 
     /// Fills a tensor with NaN, or -1, so that an element nobody writes shows.

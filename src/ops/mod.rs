@@ -14,6 +14,9 @@ pub mod sigma_schedule;
 pub(crate) mod swiglu;
 mod team;
 
+use crate::gpu::Call;
+use crate::{Context, Tensor, TensorSpec};
+
 /// Gives an operator its constructors, from a private
 /// `fn design(&mut Planner, &Config) -> Result<Self>` and a `plan` field.
 macro_rules! operator {
@@ -55,6 +58,26 @@ macro_rules! operator {
     };
 }
 use operator;
+
+/// A call whose `tensors` are as `specs`, in the same order, describe them. An optional one may be `None`.
+fn checked_call<'a>(
+    context: &Context,
+    specs: &[TensorSpec],
+    tensors: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
+) -> crate::Result<Call> {
+    let mut call = Call::new(context);
+    for (place, tensor) in tensors.into_iter().enumerate() {
+        tensor.into().into_iter().try_for_each(|tensor| call.argument(&specs[place], tensor))?;
+    }
+    Ok(call)
+}
+
+/// The tensors of a product's backward call, from its forward ones: both operands, the gradient of the result,
+/// and then the operands' gradients. `names` has the gradients' in that order.
+fn product_gradients(forward: &[TensorSpec], backward: bool, names: [&'static str; 3]) -> Vec<TensorSpec> {
+    let ([a, b, c], true) = (forward, backward) else { return Vec::new() };
+    vec![a.clone(), b.clone(), c.as_input(names[0]), a.as_output(names[1]), b.as_output(names[2])]
+}
 
 /// An operator's backward kernels, which exist only if its configuration asked for them.
 fn planned_backward<T>(kernels: Option<T>) -> crate::Result<T> {

@@ -1,157 +1,102 @@
 //! The tensors of an FFN, for a forward call and, given `dy`, the backward call after it.
 
-use super::Memory;
+use super::{Memory, Placed};
 use crate::ffn::{
-    Balance, DenseFfn, DenseFfnGradients, DenseFfnTensors, Indices, SparseFfn, SparseFfnConfig,
-    SparseFfnGradients, SparseFfnTensors, Weights,
+    Balance, DenseFfn, DenseFfnConfig, DenseFfnGradients, DenseFfnTensors, Indices, SparseFfn,
+    SparseFfnConfig, SparseFfnGradients, SparseFfnTensors, Weights,
 };
 use crate::gpu::Call;
 use crate::reference::swiglu::Block;
-use crate::shape::with_cols;
-use crate::{DType, HostTensor, Result, Tensor};
+use crate::{HostTensor, Result, Tensor, TensorSpec};
 
-/// The float tensors, which the dense and the sparse block share.
-#[derive(Clone)]
-pub struct Resident {
-    pub x: Tensor,
-    weights: [Tensor; 3],
-    pub y: Tensor,
-    gradients: Option<Gradients>,
+/// The float inputs, which the dense and the sparse block share.
+pub fn sources<'a>(
+    block: &'a Block,
+    dy: Option<&'a HostTensor>,
+) -> [(&'static str, Option<&'a HostTensor>); 5] {
+    let Block { x, w_gate, w_up, w_down } = block;
+    [("x", Some(x)), ("w_gate", Some(w_gate)), ("w_up", Some(w_up)), ("w_down", Some(w_down)), ("dy", dy)]
 }
 
-#[derive(Clone)]
-struct Gradients {
-    dy: Tensor,
-    dx: Tensor,
-    dw: [Tensor; 3],
+/// The tensors of every pass that is planned.
+pub fn dense_specs(config: &DenseFfnConfig, x: &HostTensor) -> Vec<TensorSpec> {
+    [config.tensors(x.shape()), config.gradients(x.shape())].concat()
 }
 
-fn borrow([gate, up, down]: &[Tensor; 3]) -> Weights<'_> {
-    Weights { gate, up, down }
-}
-
-impl Resident {
-    pub fn new(memory: &mut impl Memory, block: &Block, dy: Option<&HostTensor>) -> Result<Self> {
-        let Block { x, w_gate, w_up, w_down } = block;
-        let weights =
-            [memory.input("w_gate", w_gate)?, memory.input("w_up", w_up)?, memory.input("w_down", w_down)?];
-        let dy = dy.map(|dy| memory.input("dy", dy)).transpose()?;
-        let mut like = |name, tensor: &HostTensor| memory.output(name, tensor.dtype(), tensor.shape());
-        let gradients = match dy {
-            Some(dy) => Some(Gradients {
-                dy,
-                dx: like("dx", x)?,
-                dw: [like("dw_gate", w_gate)?, like("dw_up", w_up)?, like("dw_down", w_down)?],
-            }),
-            None => None,
-        };
-        Ok(Self { y: like("y", x)?, x: memory.input("x", x)?, weights, gradients })
-    }
-
-    pub fn weights(&self) -> Weights<'_> {
-        borrow(&self.weights)
-    }
-
-    /// The tensor between the two passes, if there is a backward pass.
-    pub fn activations(&self, memory: &mut impl Memory, shape: [usize; 2]) -> Result<Option<Tensor>> {
-        self.gradients.as_ref().map(|_| memory.output("activations", self.x.dtype(), &shape)).transpose()
-    }
-
-    /// In the order of the reference's outputs.
-    pub fn outputs(&self) -> Vec<(&'static str, &Tensor)> {
-        let gradients = self.gradients.iter().flat_map(|Gradients { dx, dw: [gate, up, down], .. }| {
-            [("dx", dx), ("dw_gate", gate), ("dw_up", up), ("dw_down", down)]
-        });
-        [("y", &self.y)].into_iter().chain(gradients).collect()
-    }
-
-    pub fn dense_call(&self, ffn: &DenseFfn, activations: Option<&Tensor>) -> Result<Call> {
-        let (x, weights) = (&self.x, self.weights());
-        let forward = ffn.call(&DenseFfnTensors { x, weights, y: &self.y, activations })?;
-        let Some((Gradients { dy, dx, dw }, activations)) = self.gradients.as_ref().zip(activations) else {
-            return Ok(forward);
-        };
-        Ok(forward.then(ffn.call_backward(&DenseFfnGradients {
-            x,
-            weights,
-            activations,
-            dy,
-            dx,
-            dw: borrow(dw),
-        })?))
-    }
-
-    pub fn sparse_call(
-        &self,
-        ffn: &SparseFfn,
-        routing: &Routing,
-        activations: Option<&Tensor>,
-    ) -> Result<Call> {
-        let (x, weights, indices) = (&self.x, self.weights(), &routing.indices);
-        let forward = ffn.call(&SparseFfnTensors {
-            x,
-            weights,
-            bias: routing.bias.as_ref(),
-            indices: if routing.is_given { Indices::Given(indices) } else { Indices::Select(indices) },
-            y: &self.y,
-            load: &routing.load,
-            balance: routing.balance.as_ref().map(|&(rate, ref bias_next)| Balance { rate, bias_next }),
-            activations,
-        })?;
-        let Some((Gradients { dy, dx, dw }, activations)) = self.gradients.as_ref().zip(activations) else {
-            return Ok(forward);
-        };
-        Ok(forward.then(ffn.call_backward(&SparseFfnGradients {
-            x,
-            weights,
-            indices,
-            activations,
-            dy,
-            dx,
-            dw: borrow(dw),
-        })?))
-    }
-}
-
-/// The tensors that only the sparse block has.
-#[derive(Clone)]
+/// What a sparse block takes beside its float inputs.
+#[derive(Clone, Default)]
 pub struct Routing {
-    bias: Option<Tensor>,
-    pub indices: Tensor,
-    is_given: bool,
-    load: Tensor,
-    balance: Option<(f32, Tensor)>,
+    pub bias: Option<HostTensor>,
+    pub given: Option<HostTensor>,
+    pub balance_rate: Option<f32>,
 }
 
 impl Routing {
-    pub fn new(
+    /// Adds to `placed` what it lacks of the tensors of every pass that is planned.
+    pub fn place(
+        &self,
         memory: &mut impl Memory,
+        placed: Placed,
         config: &SparseFfnConfig,
-        x: &HostTensor,
-        bias: Option<&HostTensor>,
-        given: Option<&HostTensor>,
-        balance_rate: Option<f32>,
-    ) -> Result<Self> {
-        let groups = [config.groups()];
-        Ok(Self {
-            bias: bias.map(|bias| memory.input("bias", bias)).transpose()?,
-            indices: match given {
-                Some(indices) => memory.input("indices", indices)?,
-                None => memory.output("indices", DType::I32, &with_cols(x.shape(), config.active_groups))?,
-            },
-            is_given: given.is_some(),
-            load: memory.output("load", DType::I32, &groups)?,
-            balance: balance_rate
-                .map(|rate| memory.output("bias_next", DType::F32, &groups).map(|next| (rate, next)))
-                .transpose()?,
-        })
+        block: &Block,
+        dy: Option<&HostTensor>,
+    ) -> Result<Placed> {
+        let specs = [config.tensors(block.x.shape()), config.gradients(block.x.shape())].concat();
+        let specs = specs.into_iter().filter(|spec| spec.name != "bias_next" || self.balance_rate.is_some());
+        let routing = [("bias", self.bias.as_ref()), ("indices", self.given.as_ref())];
+        placed.with(memory, specs, &[&sources(block, dy)[..], &routing].concat())
     }
 
-    /// In the order of the reference's outputs; the indices are checked apart.
-    pub fn outputs(&self) -> Vec<(&'static str, &Tensor)> {
-        [("load", &self.load)]
-            .into_iter()
-            .chain(self.balance.iter().map(|(_, next)| ("bias_next", next)))
-            .collect()
+    pub fn call(&self, ffn: &SparseFfn, placed: &Placed) -> Result<Call> {
+        let [x, indices, y, load] = placed.named(["x", "indices", "y", "load"]);
+        let (weights, activations) = (weights(placed), placed.get("activations"));
+        let forward = ffn.call(&SparseFfnTensors {
+            x,
+            weights,
+            bias: placed.get("bias"),
+            indices: if self.given.is_some() { Indices::Given(indices) } else { Indices::Select(indices) },
+            y,
+            load,
+            balance: self.balance_rate.map(|rate| Balance { rate, bias_next: &placed["bias_next"] }),
+            activations,
+        })?;
+        let Some(DenseFfnGradients { activations, dy, dx, dw, .. }) = gradients(placed) else {
+            return Ok(forward);
+        };
+        let gradients = SparseFfnGradients { x, weights, indices, activations, dy, dx, dw };
+        Ok(forward.then(ffn.call_backward(&gradients)?))
     }
+}
+
+pub fn dense_call(ffn: &DenseFfn, placed: &Placed) -> Result<Call> {
+    let ([x, y], activations) = (placed.named(["x", "y"]), placed.get("activations"));
+    let forward = ffn.call(&DenseFfnTensors { x, weights: weights(placed), y, activations })?;
+    let Some(gradients) = gradients(placed) else { return Ok(forward) };
+    Ok(forward.then(ffn.call_backward(&gradients)?))
+}
+
+/// In the order of the reference's outputs; the indices are checked apart.
+pub fn outputs(placed: &Placed) -> Vec<(&'static str, &Tensor)> {
+    let mut outputs = placed.outputs();
+    outputs.retain(|(name, _)| !["indices", "activations"].contains(name));
+    outputs.sort_by_key(|(name, _)| ["load", "bias_next"].contains(name));
+    outputs
+}
+
+fn weights(placed: &Placed) -> Weights<'_> {
+    let [gate, up, down] = placed.named(["w_gate", "w_up", "w_down"]);
+    Weights { gate, up, down }
+}
+
+fn gradients(placed: &Placed) -> Option<DenseFfnGradients<'_>> {
+    let activations = placed.get("activations")?;
+    let [x, dy, dx, gate, up, down] = placed.named(["x", "dy", "dx", "dw_gate", "dw_up", "dw_down"]);
+    Some(DenseFfnGradients {
+        x,
+        weights: weights(placed),
+        activations,
+        dy,
+        dx,
+        dw: Weights { gate, up, down },
+    })
 }

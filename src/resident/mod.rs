@@ -2,6 +2,9 @@
 
 pub mod ffn;
 pub mod moe;
+mod placed;
+
+pub use placed::{Placed, Sources};
 
 use crate::{Context, DType, HostTensor, HostWeights, Result, Tensor, TensorSpec, WeightTensor};
 
@@ -9,6 +12,10 @@ use crate::{Context, DType, HostTensor, HostWeights, Result, Tensor, TensorSpec,
 pub trait Memory {
     fn input(&mut self, name: &str, source: &HostTensor) -> Result<Tensor>;
     fn output(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor>;
+}
+
+/// Where weights of any format go.
+pub trait WeightMemory: Memory {
     fn weights(&mut self, spec: &TensorSpec, source: &HostWeights) -> Result<WeightTensor>;
 }
 
@@ -20,7 +27,9 @@ impl Memory for &Context {
     fn output(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         self.zeros(dtype, shape).map_err(|error| error.naming(name))
     }
+}
 
+impl WeightMemory for &Context {
     fn weights(&mut self, spec: &TensorSpec, source: &HostWeights) -> Result<WeightTensor> {
         self.upload_weights(source, spec.dtype).map_err(|error| error.naming(spec.name))
     }
@@ -35,7 +44,10 @@ impl Memory for crate::testing::Guards {
     fn output(&mut self, _: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         Ok(crate::testing::Guards::output(self, dtype, shape))
     }
+}
 
+#[cfg(test)]
+impl WeightMemory for crate::testing::Guards {
     fn weights(&mut self, spec: &TensorSpec, source: &HostWeights) -> Result<WeightTensor> {
         Ok(crate::testing::Guards::weights(self, source, spec.dtype))
     }

@@ -1,6 +1,6 @@
 //! The tensors of a MoE layer.
 
-use super::Memory;
+use super::WeightMemory;
 use crate::moe::{LayerTensors, Parameters};
 use crate::reference::moe::Inputs;
 use crate::{Result, Tensor, WeightTensor};
@@ -15,7 +15,10 @@ pub struct Resident {
 }
 
 impl Resident {
-    pub fn new(memory: &mut impl Memory, Inputs { config, x, parameters, given }: &Inputs) -> Result<Self> {
+    pub fn new(
+        memory: &mut impl WeightMemory,
+        Inputs { config, x, parameters, given }: &Inputs,
+    ) -> Result<Self> {
         let specs = config.token_tensors(x.shape());
         let mut output =
             |index: usize| memory.output(specs[index].name, specs[index].dtype, &specs[index].shape);

@@ -1,11 +1,12 @@
 //! `blocksparse-matmul` and `blocksparse-softmax`.
 
-use super::{Operation, Outputs, read_gradient, upload};
+use super::{Operation, Outputs, require_specs};
 use crate::blocksparse::{self, Layout, MatmulConfig, Mode, SoftmaxConfig};
 use crate::files::Inputs;
 use crate::reference::{SparseProduct, SparseSoftmax};
+use crate::resident::{Placed, Sources};
 use crate::shape::Shaped;
-use crate::{Context, HostTensor, Result};
+use crate::{Context, Error, HostTensor, Result, TensorSpec};
 
 const DENSE_FORM: &str = "[Z, H, rows, columns]";
 const SPARSE_FORM: &str = "[Z, stored blocks, block, block]";
@@ -50,23 +51,18 @@ fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) 
     head.repeated(heads(&head))
 }
 
-/// Like `require`, but says what the layout has to do with it.
-fn require_fit(
-    name: &str,
-    tensor: &HostTensor,
-    like: &HostTensor,
-    shape: &[usize],
-    layout: &Layout,
-) -> Result<()> {
-    if tensor.shape() != shape {
-        let (stored, blocks, block) = (layout.stored_blocks(), layout.shape(), layout.block());
-        let problem = format!(
-            "expected the shape {shape:?}, got {:?}; `layout` stores {stored} of {blocks:?} blocks of {block}",
-            tensor.shape()
-        );
-        return Err(crate::Error::tensor(name, problem));
+/// Like `require_specs`, but says what the layout has to do with a wrong shape.
+fn require_fit(specs: &[TensorSpec], sources: &Sources, layout: &Layout) -> Result<()> {
+    for &(name, source) in sources {
+        let spec = specs.iter().find(|spec| spec.name == name);
+        if let Some((source, spec)) = source.zip(spec).filter(|(source, spec)| source.shape() != spec.shape) {
+            let (stored, blocks, block) = (layout.stored_blocks(), layout.shape(), layout.block());
+            let shapes = format!("expected the shape {:?}, got {:?}", spec.shape, source.shape());
+            let cause = format!("`layout` stores {stored} of {blocks:?} blocks of {block}");
+            return Err(Error::tensor(name, format!("{shapes}; {cause}")));
+        }
     }
-    tensor.require(name, like.dtype(), shape)
+    require_specs(specs, sources)
 }
 
 impl Operation for Matmul {
@@ -84,34 +80,35 @@ impl Operation for Matmul {
         };
         let [batch, heads, rows, cols] = dense.dims(name, DENSE_FORM)?;
         let layout = read_layout(inputs, self.block, |_| heads)?;
-        let dtype = a.dtype();
+        let (dtype, dc) = (a.dtype(), inputs.optional_float("dc")?);
         let size = if by_rows { rows } else { cols };
-        let config =
-            MatmulConfig { batch, trans_a, trans_b, ..MatmulConfig::new(dtype, mode, &layout, size) };
-        let [a_shape, b_shape, c_shape] = config.shapes();
-        require_fit("a", &a, &a, &a_shape, &layout)?;
-        require_fit("b", &b, &a, &b_shape, &layout)?;
-        let dc = read_gradient(inputs, "dc", dtype, &c_shape)?;
-        let Some(context) = context else {
+        let config = MatmulConfig {
+            batch,
+            trans_a,
+            trans_b,
+            backward: dc.is_some(),
+            ..MatmulConfig::new(dtype, mode, &layout, size)
+        };
+        let specs = [config.tensors(), config.gradients()].concat();
+        let sources = [("a", Some(&a)), ("b", Some(&b)), ("dc", dc.as_ref())];
+        require_fit(&specs, &sources, &layout)?;
+        let Some(mut context) = context else {
             let product = SparseProduct::blocksparse(&config, &a, &b);
             let mut expected = vec![product.result("c")];
             expected.extend(dc.iter().flat_map(|dc| product.gradients(["da", "db"], dc)));
             return Outputs::evaluate(&expected);
         };
 
-        let matmul = blocksparse::Matmul::new(context, &MatmulConfig { backward: dc.is_some(), ..config })?;
-        let (a, b, c) =
-            (&upload(context, "a", &a)?, &upload(context, "b", &b)?, &context.zeros(dtype, &c_shape)?);
+        let matmul = blocksparse::Matmul::new(context, &config)?;
+        let placed = Placed::new(&mut context, specs, &sources)?;
+        let [a, b, c] = placed.named(["a", "b", "c"]);
         context.submit(|encoder| matmul.record(encoder, &blocksparse::MatmulTensors { a, b, c }))?;
-        let Some(dc) = dc else {
-            return Outputs::download(context, matmul.plan(), &[("c", c)]);
-        };
-        let dc = &upload(context, "dc", &dc)?;
-        let (da, db) = (&context.zeros(dtype, &a_shape)?, &context.zeros(dtype, &b_shape)?);
-        context.submit(|encoder| {
-            matmul.record_backward(encoder, &blocksparse::MatmulGradients { a, b, dc, da, db })
-        })?;
-        Outputs::download(context, matmul.plan(), &[("c", c), ("da", da), ("db", db)])
+        if config.backward {
+            let [dc, da, db] = placed.named(["dc", "da", "db"]);
+            let gradients = blocksparse::MatmulGradients { a, b, dc, da, db };
+            context.submit(|encoder| matmul.record_backward(encoder, &gradients))?;
+        }
+        Outputs::download(context, matmul.plan(), &placed.outputs())
     }
 }
 
@@ -125,9 +122,7 @@ impl Operation for Softmax {
         let [batch, stored, ..] = a.dims::<4>("a", SPARSE_FORM)?;
         let heads = |head: &Layout| stored.checked_div(head.stored_blocks()).unwrap_or(1).max(1);
         let layout = read_layout(inputs, self.block, heads)?;
-        let (dtype, shape) = (a.dtype(), layout.sparse_shape(batch));
-        require_fit("a", &a, &a, &shape, &layout)?;
-        let dy = read_gradient(inputs, "dy", dtype, &shape)?;
+        let (dtype, dy) = (a.dtype(), inputs.optional_float("dy")?);
         let config = SoftmaxConfig {
             batch,
             scale: self.scale,
@@ -137,10 +132,10 @@ impl Operation for Softmax {
             ..SoftmaxConfig::new(dtype, &layout)
         };
         config.validate()?;
-        if let Some((rel, rel_shape)) = rel.as_ref().zip(config.rel_shape()) {
-            require_fit("rel", rel, &a, &rel_shape, &layout)?;
-        }
-        let Some(context) = context else {
+        let specs = [config.tensors(), config.gradients()].concat();
+        let sources = [("a", Some(&a)), ("rel", rel.as_ref()), ("dy", dy.as_ref())];
+        require_fit(&specs, &sources, &layout)?;
+        let Some(mut context) = context else {
             let softmax = SparseSoftmax::blocksparse(&config, &a, rel.as_ref());
             let mut expected = vec![softmax.y()];
             expected.extend(
@@ -150,20 +145,16 @@ impl Operation for Softmax {
         };
 
         let softmax = blocksparse::Softmax::new(context, &config)?;
-        let (a, y) = (&upload(context, "a", &a)?, &context.zeros(dtype, &shape)?);
-        let rel = rel.map(|rel| upload(context, "rel", &rel)).transpose()?;
+        let placed = Placed::new(&mut context, specs, &sources)?;
+        let [a, y] = placed.named(["a", "y"]);
         context.submit(|encoder| {
-            softmax.record(encoder, &blocksparse::SoftmaxTensors { a, rel: rel.as_ref(), y })
+            softmax.record(encoder, &blocksparse::SoftmaxTensors { a, y, rel: placed.get("rel") })
         })?;
-        let Some(dy) = dy else {
-            return Outputs::download(context, softmax.plan(), &[("y", y)]);
-        };
-        let (dy, da) = (&upload(context, "dy", &dy)?, &context.zeros(dtype, &shape)?);
-        let drel = rel.map(|rel| context.zeros(dtype, rel.shape())).transpose()?;
-        let gradients = blocksparse::SoftmaxGradients { y, dy, da, drel: drel.as_ref() };
-        context.submit(|encoder| softmax.record_backward(encoder, &gradients))?;
-        let mut outputs = vec![("y", y), ("da", da)];
-        outputs.extend(drel.iter().map(|drel| ("drel", drel)));
-        Outputs::download(context, softmax.plan(), &outputs)
+        if config.backward {
+            let [dy, da] = placed.named(["dy", "da"]);
+            let gradients = blocksparse::SoftmaxGradients { y, dy, da, drel: placed.get("drel") };
+            context.submit(|encoder| softmax.record_backward(encoder, &gradients))?;
+        }
+        Outputs::download(context, softmax.plan(), &placed.outputs())
     }
 }

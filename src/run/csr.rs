@@ -1,9 +1,10 @@
 //! `csr-sddmm`, `csr-spmm` and `csr-softmax`.
 
-use super::{Operation, Outputs, read_gradient, upload};
+use super::{Operation, Outputs, require_specs};
 use crate::csr::{self, Pattern};
 use crate::files::Inputs;
 use crate::reference::{SparseProduct, SparseSoftmax};
+use crate::resident::Placed;
 use crate::shape::Shaped;
 use crate::{Context, Error, HostTensor, Result};
 
@@ -39,33 +40,32 @@ impl Operation for Sddmm {
             let problem = format!("describes {} rows, but `a` has {m}", pattern.shape()[0]);
             return Err(Error::tensor("indptr", problem));
         }
-        b.require("b", dtype, &[batch, n, k])?;
-        let dvalues = read_gradient(inputs, "dvalues", dtype, &[batch, pattern.nnz()])?;
-        let Some(context) = context else {
+        let dvalues = inputs.optional_float("dvalues")?;
+        let config = csr::SddmmConfig {
+            batch,
+            backward: dvalues.is_some(),
+            ..csr::SddmmConfig::new(dtype, &pattern, k)
+        };
+        let specs = [config.tensors(), config.gradients()].concat();
+        let sources = [("a", Some(&a)), ("b", Some(&b)), ("dvalues", dvalues.as_ref())];
+        require_specs(&specs, &sources)?;
+        let Some(mut context) = context else {
             let product = SparseProduct::sddmm(&pattern, &a, &b);
             let mut expected = vec![product.result("values")];
             expected.extend(dvalues.iter().flat_map(|dvalues| product.gradients(["da", "db"], dvalues)));
             return Outputs::evaluate(&expected);
         };
 
-        let config = csr::SddmmConfig {
-            batch,
-            backward: dvalues.is_some(),
-            ..csr::SddmmConfig::new(dtype, &pattern, k)
-        };
         let sddmm = csr::Sddmm::new(context, &config)?;
-        let (a, b) = (&upload(context, "a", &a)?, &upload(context, "b", &b)?);
-        let values = &context.zeros(dtype, &[batch, pattern.nnz()])?;
+        let placed = Placed::new(&mut context, specs, &sources)?;
+        let [a, b, values] = placed.named(["a", "b", "values"]);
         context.submit(|encoder| sddmm.record(encoder, &csr::SddmmTensors { a, b, values }))?;
-        let Some(dvalues) = dvalues else {
-            return Outputs::download(context, sddmm.plan(), &[("values", values)]);
-        };
-        let dvalues = &upload(context, "dvalues", &dvalues)?;
-        let (da, db) = (&context.zeros(dtype, a.shape())?, &context.zeros(dtype, b.shape())?);
-        context.submit(|encoder| {
-            sddmm.record_backward(encoder, &csr::SddmmGradients { a, b, dvalues, da, db })
-        })?;
-        Outputs::download(context, sddmm.plan(), &[("values", values), ("da", da), ("db", db)])
+        if config.backward {
+            let [dvalues, da, db] = placed.named(["dvalues", "da", "db"]);
+            let gradients = csr::SddmmGradients { a, b, dvalues, da, db };
+            context.submit(|encoder| sddmm.record_backward(encoder, &gradients))?;
+        }
+        Outputs::download(context, sddmm.plan(), &placed.outputs())
     }
 }
 
@@ -78,31 +78,29 @@ impl Operation for Spmm {
         let (values, b) = (inputs.float("values")?, inputs.float("b")?);
         let [batch, n, k] = b.dims("b", "[Z, N, K]")?;
         let (dtype, pattern) = (b.dtype(), read_pattern(inputs, n)?);
-        values.require("values", dtype, &[batch, pattern.nnz()])?;
-        let c_shape = [batch, pattern.shape()[0], k];
-        let dc = read_gradient(inputs, "dc", dtype, &c_shape)?;
-        let Some(context) = context else {
+        let dc = inputs.optional_float("dc")?;
+        let config =
+            csr::SpmmConfig { batch, backward: dc.is_some(), ..csr::SpmmConfig::new(dtype, &pattern, k) };
+        let specs = [config.tensors(), config.gradients()].concat();
+        let sources = [("values", Some(&values)), ("b", Some(&b)), ("dc", dc.as_ref())];
+        require_specs(&specs, &sources)?;
+        let Some(mut context) = context else {
             let product = SparseProduct::spmm(&pattern, &values, &b);
             let mut expected = vec![product.result("c")];
             expected.extend(dc.iter().flat_map(|dc| product.gradients(["dvalues", "db"], dc)));
             return Outputs::evaluate(&expected);
         };
 
-        let config =
-            csr::SpmmConfig { batch, backward: dc.is_some(), ..csr::SpmmConfig::new(dtype, &pattern, k) };
         let spmm = csr::Spmm::new(context, &config)?;
-        let (values, b) = (&upload(context, "values", &values)?, &upload(context, "b", &b)?);
-        let c = &context.zeros(dtype, &c_shape)?;
+        let placed = Placed::new(&mut context, specs, &sources)?;
+        let [values, b, c] = placed.named(["values", "b", "c"]);
         context.submit(|encoder| spmm.record(encoder, &csr::SpmmTensors { values, b, c }))?;
-        let Some(dc) = dc else {
-            return Outputs::download(context, spmm.plan(), &[("c", c)]);
-        };
-        let dc = &upload(context, "dc", &dc)?;
-        let (dvalues, db) = (&context.zeros(dtype, values.shape())?, &context.zeros(dtype, b.shape())?);
-        context.submit(|encoder| {
-            spmm.record_backward(encoder, &csr::SpmmGradients { values, b, dc, dvalues, db })
-        })?;
-        Outputs::download(context, spmm.plan(), &[("c", c), ("dvalues", dvalues), ("db", db)])
+        if config.backward {
+            let [dc, dvalues, db] = placed.named(["dc", "dvalues", "db"]);
+            let gradients = csr::SpmmGradients { values, b, dc, dvalues, db };
+            context.submit(|encoder| spmm.record_backward(encoder, &gradients))?;
+        }
+        Outputs::download(context, spmm.plan(), &placed.outputs())
     }
 }
 
@@ -116,27 +114,28 @@ impl Operation for Softmax {
         let [batch, _] = values.dims("values", "[Z, nnz]")?;
         // No tensor gives N, and the columns do not enter the result.
         let pattern = read_pattern(inputs, i32::MAX as usize)?;
-        let (dtype, shape) = (values.dtype(), [batch, pattern.nnz()]);
-        values.require("values", dtype, &shape)?;
-        let dy = read_gradient(inputs, "dy", dtype, &shape)?;
-        let Some(context) = context else {
+        let (dtype, dy) = (values.dtype(), inputs.optional_float("dy")?);
+        let config =
+            csr::SoftmaxConfig { batch, backward: dy.is_some(), ..csr::SoftmaxConfig::new(dtype, &pattern) };
+        let specs = [config.tensors(), config.gradients()].concat();
+        let sources = [("values", Some(&values)), ("dy", dy.as_ref())];
+        require_specs(&specs, &sources)?;
+        let Some(mut context) = context else {
             let softmax = SparseSoftmax::csr(&pattern, &values);
             let mut expected = vec![softmax.y()];
             expected.extend(dy.map(|dy| softmax.gradient("dvalues", &dy)));
             return Outputs::evaluate(&expected);
         };
 
-        let config =
-            csr::SoftmaxConfig { batch, backward: dy.is_some(), ..csr::SoftmaxConfig::new(dtype, &pattern) };
         let softmax = csr::Softmax::new(context, &config)?;
-        let (values, y) = (&upload(context, "values", &values)?, &context.zeros(dtype, &shape)?);
+        let placed = Placed::new(&mut context, specs, &sources)?;
+        let [values, y] = placed.named(["values", "y"]);
         context.submit(|encoder| softmax.record(encoder, &csr::SoftmaxTensors { values, y }))?;
-        let Some(dy) = dy else {
-            return Outputs::download(context, softmax.plan(), &[("y", y)]);
-        };
-        let (dy, dvalues) = (&upload(context, "dy", &dy)?, &context.zeros(dtype, &shape)?);
-        context
-            .submit(|encoder| softmax.record_backward(encoder, &csr::SoftmaxGradients { y, dy, dvalues }))?;
-        Outputs::download(context, softmax.plan(), &[("y", y), ("dvalues", dvalues)])
+        if config.backward {
+            let [dy, dvalues] = placed.named(["dy", "dvalues"]);
+            let gradients = csr::SoftmaxGradients { y, dy, dvalues };
+            context.submit(|encoder| softmax.record_backward(encoder, &gradients))?;
+        }
+        Outputs::download(context, softmax.plan(), &placed.outputs())
     }
 }

@@ -1,13 +1,14 @@
 //! `wgsparse run sparse-ffn` and `dense-ffn`.
 
-use super::{Operation, Outputs};
+use super::{Operation, Outputs, require_specs};
 use crate::ffn::{Balance, DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig, check_indices};
 use crate::files::Inputs;
 use crate::reference::swiglu::Block;
 use crate::reference::{self, top_k};
-use crate::resident::ffn::{Resident, Routing};
+use crate::resident::Placed;
+use crate::resident::ffn::{self as resident, Routing};
 use crate::shape::{Shaped, with_cols};
-use crate::{Context, DType, HostTensor, Result};
+use crate::{Context, HostTensor, Result};
 
 #[derive(clap::Args)]
 pub struct SparseFlags {
@@ -28,16 +29,14 @@ pub struct SparseFlags {
 #[derive(clap::Args)]
 pub struct DenseFlags {}
 
-/// The float inputs, checked against each other, and `dy`.
-fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>)> {
-    let block = super::read_block(inputs)?;
-    let (d, [f, _]) = (block.x.cols(), block.w_gate.dims("w_gate", "[F, D]")?);
-    let dtype = block.x.dtype();
-    block.w_gate.require("w_gate", dtype, &[f, d])?;
-    block.w_up.require("w_up", dtype, &[f, d])?;
-    block.w_down.require("w_down", dtype, &[d, f])?;
-    let dy = super::read_gradient(inputs, "dy", dtype, block.x.shape())?;
-    Ok((block, dy))
+/// The float inputs and `dy`, checked against the dense block that they describe.
+fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>, DenseFfnConfig)> {
+    let (block, dy) = (super::read_block(inputs)?, inputs.optional_float("dy")?);
+    let (x, [f, _]) = (&block.x, block.w_gate.dims("w_gate", "[F, D]")?);
+    let config =
+        DenseFfnConfig { backward: dy.is_some(), ..DenseFfnConfig::new(x.dtype(), x.rows(), x.cols(), f) };
+    require_specs(&resident::dense_specs(&config, x), &resident::sources(&block, dy.as_ref()))?;
+    Ok((block, dy, config))
 }
 
 impl Operation for DenseFlags {
@@ -46,17 +45,15 @@ impl Operation for DenseFlags {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (block, dy) = read_floats(inputs)?;
+        let (block, dy, config) = read_floats(inputs)?;
         let Some(mut context) = context else {
             return Outputs::evaluate(&reference::ffn::dense(&block, dy.as_ref())?);
         };
-        let config =
-            DenseFfnConfig::new(block.x.dtype(), block.x.rows(), block.x.cols(), block.w_gate.rows());
-        let ffn = DenseFfn::new(context, &DenseFfnConfig { backward: dy.is_some(), ..config })?;
-        let resident = Resident::new(&mut context, &block, dy.as_ref())?;
-        let activations = resident.activations(&mut context, ffn.activations_shape(block.x.rows()))?;
-        context.submit(|encoder| resident.dense_call(&ffn, activations.as_ref())?.record(encoder))?;
-        Outputs::download(context, ffn.plan(), &resident.outputs())
+        let ffn = DenseFfn::new(context, &config)?;
+        let specs = resident::dense_specs(&config, &block.x);
+        let placed = Placed::new(&mut context, specs, &resident::sources(&block, dy.as_ref()))?;
+        context.submit(|encoder| resident::dense_call(&ffn, &placed)?.record(encoder))?;
+        Outputs::download(context, ffn.plan(), &resident::outputs(&placed))
     }
 }
 
@@ -70,7 +67,7 @@ impl Operation for SparseFlags {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (block, dy) = read_floats(inputs)?;
+        let (block, dy, _) = read_floats(inputs)?;
         let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);
         let tokens = block.x.rows();
         let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), block.w_gate.rows());
@@ -88,11 +85,11 @@ impl Operation for SparseFlags {
         };
         config.validate()?;
         self.balance_rate.into_iter().try_for_each(Balance::check_rate)?;
-        bias.iter().try_for_each(|bias| bias.require("bias", DType::F32, &[config.groups()]))?;
-        if let Some(indices) = &given {
-            indices.require("indices", DType::I32, &indices_shape)?;
-            check_indices(&indices.to_i32(), k, config.groups())?;
-        }
+        require_specs(
+            &config.tensors(block.x.shape()),
+            &[("bias", bias.as_ref()), ("indices", given.as_ref())],
+        )?;
+        given.iter().try_for_each(|indices| check_indices(&indices.to_i32(), k, config.groups()))?;
 
         let Some(mut context) = context else {
             let select = || top_k::choose(tokens, k, reference::ffn::scorer(&config, &block, bias.as_ref()));
@@ -104,16 +101,10 @@ impl Operation for SparseFlags {
             return Ok(outputs);
         };
         let ffn = SparseFfn::new(context, &config)?;
-        let resident = Resident::new(&mut context, &block, dy.as_ref())?;
-        let routing =
-            Routing::new(&mut context, &config, &block.x, bias.as_ref(), given.as_ref(), self.balance_rate)?;
-        let activations = resident.activations(&mut context, ffn.activations_shape(tokens))?;
-        context
-            .submit(|encoder| resident.sparse_call(&ffn, &routing, activations.as_ref())?.record(encoder))?;
-        Outputs::download(
-            context,
-            ffn.plan(),
-            &[resident.outputs(), routing.outputs(), vec![("indices", &routing.indices)]].concat(),
-        )
+        let routing = Routing { bias, given, balance_rate: self.balance_rate };
+        let placed = routing.place(&mut context, Placed::default(), &config, &block, dy.as_ref())?;
+        context.submit(|encoder| routing.call(&ffn, &placed)?.record(encoder))?;
+        let outputs = [resident::outputs(&placed), vec![("indices", &placed["indices"])]].concat();
+        Outputs::download(context, ffn.plan(), &outputs)
     }
 }

@@ -1,8 +1,9 @@
 //! `wgsparse run gelu-sparse`.
 
-use super::{Operation, Outputs, upload};
+use super::{Operation, Outputs};
 use crate::files::Inputs;
 use crate::ops::gelu_sparse::{Approximate, Config, GeluSparse, Tensors};
+use crate::resident::Placed;
 use crate::{Context, Result, reference};
 
 #[derive(clap::Args)]
@@ -25,12 +26,12 @@ impl Operation for Flags {
         let mut config = Config::new(x.dtype(), x.rows(), x.cols() / 2);
         (config.std_multiplier, config.approximate) = (self.std_multiplier, self.approximate);
         let expected = reference::gelu_sparse::expected(&x, &config)?;
-        let Some(context) = context else {
+        let Some(mut context) = context else {
             return Outputs::evaluate(&[expected]);
         };
         let gate = GeluSparse::new(context, &config)?;
-        let (x, y) = (upload(context, "x", &x)?, context.zeros(x.dtype(), expected.shape())?);
-        context.submit(|encoder| gate.record(encoder, &Tensors { x: &x, y: &y }))?;
-        Outputs::download(context, gate.plan(), &[("y", &y)])
+        let placed = Placed::new(&mut context, config.tensors(x.shape()), &[("x", Some(&x))])?;
+        context.submit(|encoder| gate.record(encoder, &Tensors { x: &placed["x"], y: &placed["y"] }))?;
+        Outputs::download(context, gate.plan(), &placed.outputs())
     }
 }

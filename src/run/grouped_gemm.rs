@@ -5,7 +5,7 @@ use crate::files::Inputs;
 use crate::grouped_gemm::{
     Config, GroupedGemm, Layout, Offsets, QuantizedTensors, SLAB_ROWS, Schedule, host_spans,
 };
-use crate::resident::Memory;
+use crate::resident::{Memory, WeightMemory};
 use crate::shape::Shaped;
 use crate::{Context, HostTensor, HostWeights, Result, reference};
 

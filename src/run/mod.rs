@@ -11,9 +11,9 @@ mod sigma_schedule;
 use crate::files::Inputs;
 use crate::reference::Expected;
 use crate::reference::swiglu::Block;
-use crate::resident::Memory;
+use crate::resident::{Memory, Sources};
 use crate::shape::Shaped;
-use crate::{Context, DType, Error, HostTensor, Plan, Result, Tensor};
+use crate::{Context, Error, HostTensor, Plan, Result, Tensor, TensorSpec};
 
 /// With D = 0 a block's files are empty at any size, yet each token still meets each neuron.
 const MOST_EMPTY_PAIRS: usize = 1 << 18;
@@ -108,11 +108,12 @@ impl Outputs {
     }
 }
 
-/// An optional gradient, which must have the type and shape of the output that it belongs to.
-fn read_gradient(inputs: &Inputs, name: &str, dtype: DType, shape: &[usize]) -> Result<Option<HostTensor>> {
-    let gradient = inputs.optional_float(name)?;
-    gradient.iter().try_for_each(|gradient| gradient.require(name, dtype, shape))?;
-    Ok(gradient)
+/// Fails unless each of `sources` is as the first spec of its name describes it.
+fn require_specs(specs: &[TensorSpec], sources: &Sources) -> Result<()> {
+    sources.iter().try_for_each(|&(name, source)| {
+        let spec = specs.iter().find(|spec| spec.name == name);
+        source.zip(spec).map_or(Ok(()), |(source, spec)| source.require_spec(spec))
+    })
 }
 
 /// Uploads an input; an error about its size names it.

@@ -4,6 +4,7 @@ use super::{Operation, Outputs};
 use crate::files::Inputs;
 use crate::ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
 use crate::reference::sigma_schedule::Schedule;
+use crate::resident::Placed;
 use crate::{Context, DType, HostTensor, Plan, Result};
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ impl Operation for Flags {
 
     fn run(&self, _: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let grid = Grid::new(self.steps, self.shift)?;
-        let Some(context) = context else {
+        let Some(mut context) = context else {
             let Schedule { sigmas, timesteps } = Schedule::new(&grid);
             return outputs(
                 sigmas.len(),
@@ -32,14 +33,12 @@ impl Operation for Flags {
                 None,
             );
         };
-        let schedule = SigmaSchedule::new(context, &Config::new(grid.steps))?;
-        let tensors = Tensors {
-            sigmas: &context.zeros(DType::F32, &[grid.steps])?,
-            timesteps: &context.zeros(DType::F32, &[grid.steps - 1])?,
-            num_model_evals: &context.zeros(DType::I32, &[1])?,
-        };
-        let length = schedule.run(&tensors, grid.steps, self.shift)?;
-        let (sigmas, timesteps) = (context.download(tensors.sigmas)?, context.download(tensors.timesteps)?);
+        let config = Config::new(grid.steps);
+        let schedule = SigmaSchedule::new(context, &config)?;
+        let placed = Placed::new(&mut context, config.tensors(grid.steps), &[])?;
+        let [sigmas, timesteps, num_model_evals] = placed.named(["sigmas", "timesteps", "num_model_evals"]);
+        let length = schedule.run(&Tensors { sigmas, timesteps, num_model_evals }, grid.steps, self.shift)?;
+        let (sigmas, timesteps) = (context.download(sigmas)?, context.download(timesteps)?);
         outputs(length, &sigmas.bytes(), &timesteps.bytes(), Some(schedule.plan().clone()))
     }
 }

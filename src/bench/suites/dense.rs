@@ -5,6 +5,7 @@ use crate::bench::results::Mode;
 use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::dense::{Config, Dense, Tensors};
 use crate::reference::{self, Expected};
+use crate::resident::Placed;
 use crate::{Context, DType, HostTensor, Plan, Result};
 
 pub const SUITE: Suite = Suite {
@@ -36,12 +37,10 @@ struct Product {
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let side = |name| dimensions.size(if dimensions.0.contains_key(name) { name } else { "size" });
     let (dtype, m, n, k) = (dimensions.get("dtype")?, side("m")?, side("n")?, side("k")?);
-    let [a_seed, b_seed] = super::seeds(seed);
-    Ok(Box::new(Product {
-        config: Config { trans_b: true, ..Config::new(dtype, m, n, k) },
-        a: HostTensor::random(dtype, &[m, k], a_seed, 1.0)?,
-        b: HostTensor::random(dtype, &[n, k], b_seed, 1.0)?,
-    }))
+    let config = Config { trans_b: true, ..Config::new(dtype, m, n, k) };
+    let (specs, seeds) = (config.tensors(m), super::seeds::<2>(seed));
+    let [a, b] = [0, 1].map(|place| HostTensor::random(dtype, &specs[place].shape, seeds[place], 1.0));
+    Ok(Box::new(Product { config, a: a?, b: b? }))
 }
 
 impl Product {
@@ -52,9 +51,8 @@ impl Product {
 
 impl Case for Product {
     fn footprint(&self, _: &str) -> Footprint {
-        let Config { dtype, max_rows: m, n, k, .. } = self.config;
-        let tensors = Footprint::default().input(dtype, &[m, k]).input(dtype, &[n, k]).output(dtype, &[m, n]);
-        tensors.checking_product([m, n, k])
+        let Config { max_rows: m, n, k, .. } = self.config;
+        Footprint::of(&self.config.tensors(m)).checking_product([m, n, k])
     }
 
     fn work(&self, _: &str) -> Work {
@@ -73,13 +71,13 @@ impl Case for Product {
         Dense::inspect(context, &self.config).map(Some)
     }
 
-    fn load(&self, context: &Context) -> Result<Prepare> {
-        let config = self.config.clone();
-        let c = context.zeros(config.dtype, &[config.max_rows, config.n])?;
-        let (a, b, expected) = (context.upload(&self.a)?, context.upload(&self.b)?, self.expected());
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let (config, expected) = (self.config.clone(), self.expected());
+        let sources = [("a", Some(&self.a)), ("b", Some(&self.b))];
+        let placed = Placed::new(&mut context, config.tensors(config.max_rows), &sources)?;
         Ok(Box::new(move |context, _| {
             let dense = Dense::new(context, &config)?;
-            let (plan, a, b, c) = (dense.plan().clone(), a.clone(), b.clone(), c.clone());
+            let (plan, [a, b, c]) = (dense.plan().clone(), placed.named(["a", "b", "c"]).map(Clone::clone));
             Ok(Trial::new(&plan, vec![(c.clone(), expected.clone())], move || {
                 dense.call(&Tensors { a: &a, b: &b, c: &c })
             }))

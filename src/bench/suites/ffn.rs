@@ -12,7 +12,8 @@ use crate::error::named_choices;
 use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use crate::reference::swiglu::Block;
 use crate::reference::{self, Expected, Verdict, top_k};
-use crate::resident::ffn::{Resident, Routing};
+use crate::resident::Placed;
+use crate::resident::ffn::{self as resident, Routing};
 use crate::{Context, DType, HostTensor, Plan, Result, Tensor};
 
 pub const SUITE: Suite = Suite {
@@ -130,8 +131,8 @@ impl Case for Workload {
         if !backward {
             return forward;
         }
-        let gradients =
-            forward.input(dtype, &[max_tokens, d]).output(dtype, &[max_tokens, d]).output(dtype, &[3, f, d]);
+        let specs = self.config.gradients(self.block.x.shape());
+        let gradients = forward.tensors(specs.iter().filter(|spec| spec.is_output || spec.name == "dy"));
         // The reference keeps x and dy, and three gradients for each sampled neuron.
         let sampled_neurons = f.min(2 * self.config.groups() + f / 64);
         gradients.checking(&[2, max_tokens, d, dtype.size()]).checking(&[
@@ -179,13 +180,13 @@ impl Case for Workload {
     }
 
     fn load(&self, mut context: &Context) -> Result<Prepare> {
-        let resident = Resident::new(&mut context, &self.block, self.dy.as_ref())?;
-        let bias = self.bias()?;
+        // Both variants share the float tensors, except the activations, whose width differs.
+        let specs = resident::dense_specs(&self.dense_config(), &self.block.x);
+        let shared = specs.into_iter().filter(|spec| spec.name != "activations");
         let loaded = Arc::new(Loaded {
-            routing: Routing::new(&mut context, &self.config, &self.block.x, bias.as_ref(), None, None)?,
+            shared: Placed::new(&mut context, shared, &resident::sources(&self.block, self.dy.as_ref()))?,
+            routing: Routing { bias: self.bias()?, ..Routing::default() },
             workload: self.clone(),
-            resident,
-            bias,
             dense_expected: OnceLock::new(),
             sparse_expected: LastChoice::default(),
         });
@@ -198,28 +199,26 @@ impl Case for Workload {
 
 struct Loaded {
     workload: Workload,
-    resident: Resident,
+    shared: Placed,
     routing: Routing,
-    bias: Option<HostTensor>,
     dense_expected: OnceLock<Result<Vec<Expected>>>,
     sparse_expected: LastChoice,
 }
 
-fn owned(outputs: &[(&str, &Tensor)]) -> Vec<Tensor> {
-    outputs.iter().map(|&(_, tensor)| tensor.clone()).collect()
+fn outputs(placed: &Placed) -> Vec<Tensor> {
+    resident::outputs(placed).into_iter().map(|(_, tensor)| tensor.clone()).collect()
 }
 
 impl Loaded {
     fn dense_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
         let config = self.workload.dense_config();
         let ffn = DenseFfn::new(context, &config)?;
-        let activations =
-            self.resident.activations(&mut context, ffn.activations_shape(config.max_tokens))?;
-        let (plan, outputs, resident) =
-            (ffn.plan().clone(), owned(&self.resident.outputs()), self.resident.clone());
+        let specs = resident::dense_specs(&config, &self.workload.block.x);
+        let placed = self.shared.clone().with(&mut context, specs, &[])?;
+        let outputs = outputs(&placed);
         Ok(Trial {
-            plan: Some(plan),
-            job: Job::Device(Box::new(move || resident.dense_call(&ffn, activations.as_ref()))),
+            plan: Some(ffn.plan().clone()),
+            job: Job::Device(Box::new(move || resident::dense_call(&ffn, &placed))),
             outputs: outputs.clone(),
             verify: Box::new(move |context| {
                 let expected = self
@@ -231,42 +230,34 @@ impl Loaded {
     }
 
     fn sparse_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
-        let ffn = SparseFfn::new(context, &self.workload.config)?;
-        let activations = self
-            .resident
-            .activations(&mut context, ffn.activations_shape(self.workload.config.max_tokens))?;
-        let (plan, this) = (ffn.plan().clone(), Arc::clone(&self));
+        let Workload { config, block, dy, .. } = &self.workload;
+        let ffn = SparseFfn::new(context, config)?;
+        let placed = self.routing.place(&mut context, self.shared.clone(), config, block, dy.as_ref())?;
+        let (routing, outputs, indices) = (self.routing.clone(), outputs(&placed), placed["indices"].clone());
         Ok(Trial {
-            plan: Some(plan),
-            job: Job::Device(Box::new(move || {
-                this.resident.sparse_call(&ffn, &this.routing, activations.as_ref())
-            })),
-            outputs: [self.sparse_outputs(), vec![self.routing.indices.clone()]].concat(),
-            verify: Box::new(move |context| self.verify_sparse(context)),
+            plan: Some(ffn.plan().clone()),
+            job: Job::Device(Box::new(move || routing.call(&ffn, &placed))),
+            outputs: [outputs.clone(), vec![indices.clone()]].concat(),
+            verify: Box::new(move |context| self.verify_sparse(context, &outputs, &indices)),
         })
     }
 
-    fn sparse_outputs(&self) -> Vec<Tensor> {
-        owned(&[self.resident.outputs(), self.routing.outputs()].concat())
-    }
-
-    fn verify_sparse(&self, context: &Context) -> Verdict {
-        let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.bias.as_ref());
-        let expected =
-            self.sparse_expected.expected(context.download(&self.routing.indices)?.to_i32(), |indices| {
-                top_k::verify(
-                    indices,
-                    config.active_groups,
-                    config.groups(),
-                    reference::ffn::scorer(config, block, bias),
-                )?;
-                Ok([
-                    reference::ffn::sparse(config, block, indices, dy.as_ref())?,
-                    reference::ffn::balancing(config, indices, bias, None),
-                ]
-                .concat())
-            })?;
-        verify_all(context, &self.sparse_outputs().into_iter().zip(expected).collect::<Vec<_>>())
+    fn verify_sparse(&self, context: &Context, outputs: &[Tensor], indices: &Tensor) -> Verdict {
+        let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.routing.bias.as_ref());
+        let expected = self.sparse_expected.expected(context.download(indices)?.to_i32(), |indices| {
+            top_k::verify(
+                indices,
+                config.active_groups,
+                config.groups(),
+                reference::ffn::scorer(config, block, bias),
+            )?;
+            Ok([
+                reference::ffn::sparse(config, block, indices, dy.as_ref())?,
+                reference::ffn::balancing(config, indices, bias, None),
+            ]
+            .concat())
+        })?;
+        verify_all(context, &outputs.iter().cloned().zip(expected).collect::<Vec<_>>())
     }
 }
 

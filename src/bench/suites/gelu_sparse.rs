@@ -6,6 +6,7 @@ use crate::bench::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, T
 use crate::ops::gelu_sparse::unfused::Unfused;
 use crate::ops::gelu_sparse::{Config, GeluSparse, Tensors};
 use crate::reference::{self, Expected};
+use crate::resident::Placed;
 use crate::{Context, DType, HostTensor, Plan, Result};
 
 pub const SUITE: Suite = Suite {
@@ -54,8 +55,8 @@ impl Gate {
 
 impl Case for Gate {
     fn footprint(&self, _: &str) -> Footprint {
-        let Config { dtype, max_rows, d, .. } = self.config;
-        let tensors = Footprint::default().input(dtype, self.x.shape()).output(dtype, &[max_rows, d]);
+        let Config { max_rows, d, .. } = self.config;
+        let tensors = Footprint::of(&self.config.tensors(self.x.shape()));
         tensors.checking(&[max_rows.min(rayon::current_num_threads()), 3, d, size_of::<f64>()])
     }
 
@@ -73,11 +74,11 @@ impl Case for Gate {
         inspect(context, &self.config).map(Some)
     }
 
-    fn load(&self, context: &Context) -> Result<Prepare> {
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
         let (config, expected) = (self.config.clone(), self.expected()?);
-        let (x, y) = (context.upload(&self.x)?, context.zeros(config.dtype, expected.shape())?);
+        let placed = Placed::new(&mut context, config.tensors(self.x.shape()), &[("x", Some(&self.x))])?;
         Ok(Box::new(move |context, variant| {
-            let (x, y) = (x.clone(), y.clone());
+            let [x, y] = placed.named(["x", "y"]).map(Clone::clone);
             let outputs = vec![(y.clone(), expected.clone())];
             Ok(if variant == "fused" {
                 let gate = GeluSparse::new(context, &config)?;

@@ -11,7 +11,8 @@ use crate::ops::sigma_schedule::host::HostSchedule;
 use crate::ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
 use crate::reference::Verdict;
 use crate::reference::sigma_schedule::Schedule;
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::resident::Placed;
+use crate::{Context, Plan, Result, Tensor};
 
 pub const SUITE: Suite = Suite {
     name: "sigma",
@@ -45,8 +46,9 @@ fn case(dimensions: &Dimensions, _seed: u32) -> Result<Box<dyn Case>> {
 
 impl Case for Sigma {
     fn footprint(&self, _: &str) -> Footprint {
-        // The reference, the host's schedule and the downloads hold every value.
-        Footprint::default().input(DType::F32, &[2, self.grid.steps]).checking(&[self.grid.steps, 48])
+        // Beside the downloads, the reference and the host's schedule hold every value.
+        let steps = self.grid.steps;
+        Footprint::of(&Config::new(steps).tensors(steps)).checking(&[steps, 32])
     }
 
     fn work(&self, _: &str) -> Work {
@@ -89,7 +91,7 @@ impl Sigma {
 
     fn uploaded(self, context: &Context, reference: Arc<Schedule>) -> Result<Trial> {
         let (built, context) = (Mutex::new(HostSchedule::default()), context.clone());
-        let outputs = outputs(&context, reference.sigmas.len())?;
+        let [outputs @ .., _] = outputs(&context, reference.sigmas.len())?;
         Ok(device_trial(outputs, reference, move |[sigmas, timesteps]| {
             let mut built = lock(&built);
             built.build(&self.grid);
@@ -109,17 +111,18 @@ impl Sigma {
     fn on_gpu(self, context: &Context, reference: Arc<Schedule>) -> Result<Trial> {
         let steps = self.grid.steps;
         let schedule = SigmaSchedule::new(context, &Config::new(steps))?;
-        let (plan, evals) = (schedule.plan().clone(), context.zeros(DType::I32, &[1])?);
-        let trial = device_trial(outputs(context, steps)?, reference, move |[sigmas, timesteps]| {
+        let (plan, [outputs @ .., evals]) = (schedule.plan().clone(), outputs(context, steps)?);
+        let trial = device_trial(outputs, reference, move |[sigmas, timesteps]| {
             schedule.run(&Tensors { sigmas, timesteps, num_model_evals: &evals }, steps, self.shift)
         });
         Ok(Trial { plan: Some(plan), ..trial })
     }
 }
 
-/// Room for `length` sigmas and their timesteps.
-fn outputs(context: &Context, length: usize) -> Result<[Tensor; 2]> {
-    Ok([context.zeros(DType::F32, &[length])?, context.zeros(DType::F32, &[length - 1])?])
+/// Room for `length` sigmas, their timesteps and their count.
+fn outputs(mut context: &Context, length: usize) -> Result<[Tensor; 3]> {
+    let placed = Placed::new(&mut context, Config::new(length).tensors(length), &[])?;
+    Ok(placed.named(["sigmas", "timesteps", "num_model_evals"]).map(Clone::clone))
 }
 
 /// `build` leaves the schedule in `outputs`, and gives its length.

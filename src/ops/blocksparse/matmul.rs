@@ -6,8 +6,8 @@ use super::sparse_result::SparseResult;
 use crate::error::named_choices;
 use crate::gpu::{Call, Planner, Shader};
 use crate::ops::gemm::Operands;
-use crate::ops::{operator, planned_backward};
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::ops::{checked_call, operator, planned_backward, product_gradients};
+use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// Which of `c`, `a` and `b`, in that order, is sparse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,6 +74,21 @@ impl MatmulConfig {
         let mut shapes = matrices.map(|[rows, cols]| [batch, heads, rows, cols]);
         shapes[self.sparse_role()] = self.layout.sparse_shape(batch);
         shapes
+    }
+
+    /// `a`, `b` and `c`.
+    pub fn tensors(&self) -> Vec<TensorSpec> {
+        let [a, b, c] = self.shapes();
+        vec![
+            TensorSpec::input("a", self.dtype, &a),
+            TensorSpec::input("b", self.dtype, &b),
+            TensorSpec::output("c", self.dtype, &c),
+        ]
+    }
+
+    /// The tensors of the backward call, or none without `backward`: `a`, `b`, `dc`, `da` and `db`.
+    pub fn gradients(&self) -> Vec<TensorSpec> {
+        product_gradients(&self.tensors(), self.backward, ["dc", "da", "db"])
     }
 
     fn sparse_role(&self) -> Role {
@@ -186,6 +201,11 @@ impl Matmul {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &MatmulTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records both gradients.
     pub fn record_backward(
         &self,
@@ -195,9 +215,13 @@ impl Matmul {
         self.call_backward(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, tensors: &MatmulGradients) -> Result<PreparedCall> {
+        self.call_backward(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &MatmulTensors { a, b, c }: &MatmulTensors) -> Result<Call> {
-        let mut call = self.call_with(a, b)?;
-        call.output("c", c, self.config.dtype, &self.config.shapes()[C])?;
+        let mut call = checked_call(&self.context, &self.config.tensors(), [a, b, c])?;
         self.forward.add(&mut call, &self.config, [a, b, c])?;
         Ok(call)
     }
@@ -207,21 +231,9 @@ impl Matmul {
         &MatmulGradients { a, b, dc, da, db }: &MatmulGradients,
     ) -> Result<Call> {
         let [of_a, of_b] = planned_backward(self.backward.as_ref())?;
-        let dtype = self.config.dtype;
-        let mut call = self.call_with(a, b)?;
-        call.input("dc", dc, dtype, &self.config.shapes()[C])?;
-        call.output("da", da, dtype, a.shape())?;
-        call.output("db", db, dtype, b.shape())?;
+        let mut call = checked_call(&self.context, &self.config.gradients(), [a, b, dc, da, db])?;
         of_a.add(&mut call, &self.config, [da, b, dc])?;
         of_b.add(&mut call, &self.config, [a, db, dc])?;
-        Ok(call)
-    }
-
-    fn call_with(&self, a: &Tensor, b: &Tensor) -> Result<Call> {
-        let shapes = self.config.shapes();
-        let mut call = Call::new(&self.context);
-        call.input("a", a, self.config.dtype, &shapes[A])?;
-        call.input("b", b, self.config.dtype, &shapes[B])?;
         Ok(call)
     }
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::Layout;
 use crate::gpu::{Call, Kernel, Launch, Planner, Scratch, Shader};
 use crate::ops::team::Team;
-use crate::ops::{operator, planned_backward};
+use crate::ops::{checked_call, operator, planned_backward};
 use crate::sparsity::Lines;
-use crate::{Context, DType, Error, Plan, Result, Tensor};
+use crate::{Context, DType, Error, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// The entries that a lane loads at once.
 const UNIT: usize = 8;
@@ -50,6 +50,22 @@ impl SoftmaxConfig {
             rel_width: None,
             backward: false,
         }
+    }
+
+    /// `a`, `y` and, with a `rel_width`, `rel`.
+    pub fn tensors(&self) -> Vec<TensorSpec> {
+        let a = TensorSpec::input("a", self.dtype, &self.layout.sparse_shape(self.batch));
+        let (y, rel) =
+            (a.as_output("y"), self.rel_shape().map(|shape| TensorSpec::input("rel", self.dtype, &shape)));
+        [a, y].into_iter().chain(rel).collect()
+    }
+
+    /// The tensors of the backward call, or none without `backward`: `y`, `dy`, `da` and, with a `rel_width`, `drel`.
+    pub fn gradients(&self) -> Vec<TensorSpec> {
+        let forward = self.tensors();
+        let ([a, y, rel @ ..], true) = (&forward[..], self.backward) else { return Vec::new() };
+        let drel = rel.iter().map(|rel| rel.as_output("drel"));
+        [y.as_input("y"), y.as_input("dy"), a.as_output("da")].into_iter().chain(drel).collect()
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -235,6 +251,11 @@ impl Softmax {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &SoftmaxTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records the gradients: with `q = y·(dy − Σ y·dy)`, `da = scale·q`, and `drel = q` at each entry's index.
     pub fn record_backward(
         &self,
@@ -244,14 +265,14 @@ impl Softmax {
         self.call_backward(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, tensors: &SoftmaxGradients) -> Result<PreparedCall> {
+        self.call_backward(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &SoftmaxTensors { a, rel, y }: &SoftmaxTensors) -> Result<Call> {
-        let (dtype, shape) = (self.config.dtype, self.config.layout.sparse_shape(self.config.batch));
-        let mut call = Call::new(&self.context);
-        call.input("a", a, dtype, &shape)?;
-        if let Some((rel, shape)) = self.relative("rel", rel)? {
-            call.input("rel", rel, dtype, &shape)?;
-        }
-        call.output("y", y, dtype, &shape)?;
+        self.check_relative("rel", rel)?;
+        let mut call = checked_call(&self.context, &self.config.tensors(), [Some(a), Some(y), rel])?;
         for pass in &self.passes {
             self.launch(&mut call, pass, &pass.forward)
                 .bind("a", a)
@@ -267,14 +288,9 @@ impl Softmax {
         &SoftmaxGradients { y, dy, da, drel }: &SoftmaxGradients,
     ) -> Result<Call> {
         planned_backward(self.config.backward.then_some(()))?;
-        let (dtype, shape) = (self.config.dtype, self.config.layout.sparse_shape(self.config.batch));
-        let mut call = Call::new(&self.context);
-        call.input("y", y, dtype, &shape)?;
-        call.input("dy", dy, dtype, &shape)?;
-        call.output("da", da, dtype, &shape)?;
-        if let Some((drel, shape)) = self.relative("drel", drel)? {
-            call.output("drel", drel, dtype, &shape)?;
-        }
+        self.check_relative("drel", drel)?;
+        let mut call =
+            checked_call(&self.context, &self.config.gradients(), [Some(y), Some(dy), Some(da), drel])?;
         let means = self.relative_gradient.as_ref().map(|gradient| &*gradient.means);
         for pass in &self.passes {
             let launch = self.launch(&mut call, pass, planned_backward(pass.backward.as_ref())?);
@@ -294,16 +310,12 @@ impl Softmax {
         Ok(call)
     }
 
-    /// `rel` or `drel` with its planned shape; an error unless the call and the plan agree on having one.
-    fn relative<'a>(
-        &self,
-        name: &str,
-        tensor: Option<&'a Tensor>,
-    ) -> Result<Option<(&'a Tensor, [usize; 4])>> {
-        match (tensor, self.config.rel_shape()) {
+    /// Fails unless the call and the plan agree on having `rel` or `drel`.
+    fn check_relative(&self, name: &str, tensor: Option<&Tensor>) -> Result<()> {
+        match (tensor, self.config.rel_width) {
             (Some(_), None) => Err(Error::tensor(name, "is given, but the plan has no `rel_width`")),
             (None, Some(_)) => Err(Error::tensor(name, "is missing, but the plan has a `rel_width`")),
-            (tensor, shape) => Ok(tensor.zip(shape)),
+            _ => Ok(()),
         }
     }
 

@@ -3,8 +3,8 @@
 use super::Pattern;
 use super::kernels::{SampledProduct, Sizes, SparseProduct};
 use crate::gpu::{Call, Planner};
-use crate::ops::{operator, planned_backward};
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::ops::{checked_call, operator, planned_backward, product_gradients};
+use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// What an [`Sddmm`] is planned for.
 #[derive(Clone, Debug)]
@@ -28,7 +28,22 @@ impl SddmmConfig {
         Self { dtype, pattern: pattern.clone(), k, batch: 1, backward: false }
     }
 
-    pub(crate) fn sizes(&self) -> Sizes<'_> {
+    /// `a`, `b` and `values`.
+    pub fn tensors(&self) -> Vec<TensorSpec> {
+        let sizes = self.sizes();
+        vec![
+            TensorSpec::input("a", self.dtype, &sizes.of_rows()),
+            TensorSpec::input("b", self.dtype, &sizes.of_columns()),
+            TensorSpec::output("values", self.dtype, &sizes.values()),
+        ]
+    }
+
+    /// The tensors of the backward call, or none without `backward`: `a`, `b`, `dvalues`, `da` and `db`.
+    pub fn gradients(&self) -> Vec<TensorSpec> {
+        product_gradients(&self.tensors(), self.backward, ["dvalues", "da", "db"])
+    }
+
+    fn sizes(&self) -> Sizes<'_> {
         Sizes { pattern: &self.pattern, batch: self.batch, k: self.k }
     }
 }
@@ -108,6 +123,11 @@ impl Sddmm {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &SddmmTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records both gradients.
     pub fn record_backward(
         &self,
@@ -117,9 +137,13 @@ impl Sddmm {
         self.call_backward(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, tensors: &SddmmGradients) -> Result<PreparedCall> {
+        self.call_backward(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &SddmmTensors { a, b, values }: &SddmmTensors) -> Result<Call> {
-        let mut call = self.call_with(a, b)?;
-        call.output("values", values, self.config.dtype, &self.config.sizes().values())?;
+        let mut call = checked_call(&self.context, &self.config.tensors(), [a, b, values])?;
         self.forward.add(&mut call, a, b, values)?;
         Ok(call)
     }
@@ -129,20 +153,9 @@ impl Sddmm {
         &SddmmGradients { a, b, dvalues, da, db }: &SddmmGradients,
     ) -> Result<Call> {
         let [of_a, of_b] = planned_backward(self.backward.as_ref())?;
-        let dtype = self.config.dtype;
-        let mut call = self.call_with(a, b)?;
-        call.input("dvalues", dvalues, dtype, &self.config.sizes().values())?;
-        call.output("da", da, dtype, a.shape())?;
-        call.output("db", db, dtype, b.shape())?;
+        let mut call = checked_call(&self.context, &self.config.gradients(), [a, b, dvalues, da, db])?;
         of_a.add(&mut call, dvalues, b, da)?;
         of_b.add(&mut call, dvalues, a, db)?;
-        Ok(call)
-    }
-
-    fn call_with(&self, a: &Tensor, b: &Tensor) -> Result<Call> {
-        let mut call = Call::new(&self.context);
-        call.input("a", a, self.config.dtype, &self.config.sizes().of_rows())?;
-        call.input("b", b, self.config.dtype, &self.config.sizes().of_columns())?;
         Ok(call)
     }
 }

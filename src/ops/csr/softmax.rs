@@ -3,8 +3,8 @@
 use super::pattern::{Pattern, Segments, UNIT};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
 use crate::ops::team::Team;
-use crate::ops::{operator, planned_backward};
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::ops::{checked_call, operator, planned_backward};
+use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 const THREADS: usize = 128;
 /// The most units that one lane reads; a longer row is cut into segments.
@@ -28,6 +28,25 @@ impl SoftmaxConfig {
     /// One batch, forward only.
     pub fn new(dtype: DType, pattern: &Pattern) -> Self {
         Self { dtype, pattern: pattern.clone(), batch: 1, backward: false }
+    }
+
+    /// `values` and `y`.
+    pub fn tensors(&self) -> Vec<TensorSpec> {
+        vec![self.entries().as_input("values"), self.entries()]
+    }
+
+    /// The tensors of the backward call, or none without `backward`: `y`, `dy` and `dvalues`.
+    pub fn gradients(&self) -> Vec<TensorSpec> {
+        let y = self.entries();
+        if self.backward {
+            vec![y.as_input("y"), y.as_input("dy"), y.as_output("dvalues")]
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn entries(&self) -> TensorSpec {
+        TensorSpec::output("y", self.dtype, &[self.batch, self.pattern.nnz()])
     }
 }
 
@@ -135,6 +154,11 @@ impl Softmax {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &SoftmaxTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records `dvalues = y·(dy − Σ y·dy)`.
     pub fn record_backward(
         &self,
@@ -144,33 +168,30 @@ impl Softmax {
         self.call_backward(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, tensors: &SoftmaxGradients) -> Result<PreparedCall> {
+        self.call_backward(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &SoftmaxTensors { values, y }: &SoftmaxTensors) -> Result<Call> {
-        self.call_of(&self.forward, &[("values", values)], ("y", y))
+        self.call_of(&self.forward, &self.config.tensors(), &[values, y])
     }
 
     pub(crate) fn call_backward(
         &self,
         &SoftmaxGradients { y, dy, dvalues }: &SoftmaxGradients,
     ) -> Result<Call> {
-        self.call_of(planned_backward(self.backward.as_ref())?, &[("y", y), ("dy", dy)], ("dvalues", dvalues))
+        self.call_of(planned_backward(self.backward.as_ref())?, &self.config.gradients(), &[y, dy, dvalues])
     }
 
-    fn call_of(
-        &self,
-        kernels: &Kernels,
-        inputs: &[(&'static str, &Tensor)],
-        (output_name, output): (&'static str, &Tensor),
-    ) -> Result<Call> {
-        let (dtype, batch, nnz) = (self.config.dtype, self.config.batch, self.config.pattern.nnz());
-        let mut call = Call::new(&self.context);
-        inputs.iter().try_for_each(|&(name, tensor)| call.input(name, tensor, dtype, &[batch, nnz]))?;
-        call.output(output_name, output, dtype, &[batch, nnz])?;
-
+    fn call_of(&self, kernels: &Kernels, specs: &[TensorSpec], tensors: &[&Tensor]) -> Result<Call> {
+        let (batch, nnz) = (self.config.batch, self.config.pattern.nnz());
+        let mut call = checked_call(&self.context, specs, tensors.iter().copied())?;
         let segments = &self.segments;
         let mut add = |kernel: &Kernel, groups: usize, table: &Tensor, count: usize| {
-            let launch = call.launch(kernel, groups).bind(output_name, output);
-            let launch = inputs.iter().fold(launch, |launch, &(name, tensor)| launch.bind(name, tensor));
-            launch
+            let named = specs.iter().zip(tensors);
+            named
+                .fold(call.launch(kernel, groups), |launch, (spec, tensor)| launch.bind(spec.name, tensor))
                 .bind("segments", table)
                 .bind("rows", &self.rows)
                 .bind("sums", &self.sums)

@@ -3,8 +3,8 @@
 use super::Pattern;
 use super::kernels::{SampledProduct, Sizes, SparseProduct};
 use crate::gpu::{Call, Planner};
-use crate::ops::{operator, planned_backward};
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::ops::{checked_call, operator, planned_backward, product_gradients};
+use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// What an [`Spmm`] is planned for.
 #[derive(Clone, Debug)]
@@ -28,7 +28,22 @@ impl SpmmConfig {
         Self { dtype, pattern: pattern.clone(), k, batch: 1, backward: false }
     }
 
-    pub(crate) fn sizes(&self) -> Sizes<'_> {
+    /// `values`, `b` and `c`.
+    pub fn tensors(&self) -> Vec<TensorSpec> {
+        let sizes = self.sizes();
+        vec![
+            TensorSpec::input("values", self.dtype, &sizes.values()),
+            TensorSpec::input("b", self.dtype, &sizes.of_columns()),
+            TensorSpec::output("c", self.dtype, &sizes.of_rows()),
+        ]
+    }
+
+    /// The tensors of the backward call, or none without `backward`: `values`, `b`, `dc`, `dvalues` and `db`.
+    pub fn gradients(&self) -> Vec<TensorSpec> {
+        product_gradients(&self.tensors(), self.backward, ["dc", "dvalues", "db"])
+    }
+
+    fn sizes(&self) -> Sizes<'_> {
         Sizes { pattern: &self.pattern, batch: self.batch, k: self.k }
     }
 }
@@ -110,14 +125,23 @@ impl Spmm {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &SpmmTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records both gradients.
     pub fn record_backward(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SpmmGradients) -> Result<()> {
         self.call_backward(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, tensors: &SpmmGradients) -> Result<PreparedCall> {
+        self.call_backward(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &SpmmTensors { values, b, c }: &SpmmTensors) -> Result<Call> {
-        let mut call = self.call_with(values, b)?;
-        call.output("c", c, self.config.dtype, &self.config.sizes().of_rows())?;
+        let mut call = checked_call(&self.context, &self.config.tensors(), [values, b, c])?;
         self.forward.add(&mut call, values, b, c)?;
         Ok(call)
     }
@@ -127,20 +151,9 @@ impl Spmm {
         &SpmmGradients { values, b, dc, dvalues, db }: &SpmmGradients,
     ) -> Result<Call> {
         let (of_values, of_b) = planned_backward(self.backward.as_ref())?;
-        let dtype = self.config.dtype;
-        let mut call = self.call_with(values, b)?;
-        call.input("dc", dc, dtype, &self.config.sizes().of_rows())?;
-        call.output("dvalues", dvalues, dtype, values.shape())?;
-        call.output("db", db, dtype, b.shape())?;
+        let mut call = checked_call(&self.context, &self.config.gradients(), [values, b, dc, dvalues, db])?;
         of_values.add(&mut call, dc, b, dvalues)?;
         of_b.add(&mut call, values, dc, db)?;
-        Ok(call)
-    }
-
-    fn call_with(&self, values: &Tensor, b: &Tensor) -> Result<Call> {
-        let mut call = Call::new(&self.context);
-        call.input("values", values, self.config.dtype, &self.config.sizes().values())?;
-        call.input("b", b, self.config.dtype, &self.config.sizes().of_columns())?;
         Ok(call)
     }
 }

@@ -19,9 +19,9 @@
 mod tests;
 
 use super::gemm::{Operands, Problem, Product};
-use super::{check_rows, operator};
-use crate::gpu::{Call, Planner, Shader};
-use crate::{Context, DType, Plan, Result, Tensor};
+use super::{check_rows, checked_call, operator};
+use crate::gpu::{Call, Planner, Shader, row_segments};
+use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// The type and shapes of a [`Dense`] product.
 #[derive(Clone, Debug)]
@@ -49,12 +49,16 @@ impl Config {
         Self { dtype, max_rows, n, k, batch: Vec::new(), trans_a: false, trans_b: false }
     }
 
-    /// The shapes of `a`, `b` and `c`.
-    pub(crate) fn shapes(&self, m: usize) -> [Vec<usize>; 3] {
+    /// `a`, `b` and `c` of a call with `m` rows.
+    pub fn tensors(&self, m: usize) -> Vec<TensorSpec> {
         let stored = |rows, cols, transposed| {
             [&self.batch[..], &if transposed { [cols, rows] } else { [rows, cols] }].concat()
         };
-        [stored(m, self.k, self.trans_a), stored(self.k, self.n, self.trans_b), stored(m, self.n, false)]
+        vec![
+            TensorSpec::input("a", self.dtype, &stored(m, self.k, self.trans_a)),
+            TensorSpec::input("b", self.dtype, &stored(self.k, self.n, self.trans_b)),
+            TensorSpec::output("c", self.dtype, &stored(m, self.n, false)),
+        ]
     }
 }
 
@@ -75,6 +79,8 @@ pub struct Dense {
     config: Config,
     plan: Plan,
     product: Product,
+    /// The bindings that the kernel has for `a`, `b` and `c`.
+    pieces: [usize; 3],
 }
 
 operator!(Dense, Config);
@@ -82,8 +88,10 @@ operator!(Dense, Config);
 impl Dense {
     fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
         let mut shader = Shader::new("product", "dense/product.wgsl");
-        for (name, shape) in ["a", "b", "c"].into_iter().zip(config.shapes(config.max_rows)) {
-            shader = shader.spanning(name, planner.pieces(name, &shape)?);
+        let mut pieces = [0; 3];
+        for (spec, pieces) in config.tensors(config.max_rows).iter().zip(&mut pieces) {
+            *pieces = planner.pieces(spec.name, &spec.shape)?;
+            shader = shader.spanning(spec.name, *pieces);
         }
         let operands = Operands {
             left_transposed: config.trans_a,
@@ -93,7 +101,13 @@ impl Dense {
         let problem = Problem::new([config.max_rows, config.n, config.k], config.batch.iter().product());
         let product = Product::plan(planner, "dense", shader, operands, problem)?;
         product.check_depth(planner, config.k)?;
-        Ok(Self { context: planner.context().clone(), config: config.clone(), plan: planner.plan(), product })
+        Ok(Self {
+            context: planner.context().clone(),
+            config: config.clone(),
+            plan: planner.plan(),
+            product,
+            pieces,
+        })
     }
 
     /// Records one call.
@@ -101,19 +115,30 @@ impl Dense {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &Tensors { a, b, c }: &Tensors) -> Result<Call> {
-        let Config { dtype, max_rows, n, k, ref batch, .. } = self.config;
+        let Config { max_rows, n, k, ref batch, trans_a, .. } = self.config;
         let m = c.shape().get(batch.len()).copied().unwrap_or(max_rows);
         check_rows("c", m, max_rows)?;
-        let [a_shape, b_shape, c_shape] = self.config.shapes(m);
-        let mut call = Call::new(&self.context);
-        call.input("a", a, dtype, &a_shape)?;
-        call.input("b", b, dtype, &b_shape)?;
-        call.output("c", c, dtype, &c_shape)?;
-
-        let tiles = batch.iter().product::<usize>() * self.product.tiles(m, n);
-        let launch = call.launch(&self.product.kernel, tiles).bind("a", a).bind("b", b).bind("c", c);
-        launch.param("m", m).param("n", n).param("k", k).add()?;
+        let mut call = checked_call(&self.context, &self.config.tensors(m), [a, b, c])?;
+        let products: usize = batch.iter().product();
+        let mut add = |a: &Tensor, c: &Tensor, m: usize| {
+            let launch = call.launch(&self.product.kernel, products * self.product.tiles(m, n));
+            launch.bind("a", a).bind("b", b).bind("c", c).param("m", m).param("n", n).param("k", k).add()
+        };
+        // A view may cross the end of a binding that a tensor of its size would fit in.
+        let fits = a.bindings().len() <= self.pieces[0] && c.bindings().len() <= self.pieces[2];
+        if fits || trans_a || products != 1 {
+            add(a, c, m)?;
+        } else {
+            for rows in row_segments(&[a, c], usize::MAX) {
+                add(&a.row_range(rows.clone()), &c.row_range(rows.clone()), rows.len())?;
+            }
+        }
         Ok(call)
     }
 }

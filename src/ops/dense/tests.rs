@@ -5,10 +5,10 @@ use crate::reference;
 use crate::testing::{self, Guards, assert_error, assert_matches, random};
 
 fn check(context: &Context, config: &Config, m: usize) {
-    let [a_shape, b_shape, c_shape] = config.shapes(m);
-    let (a, b) = (random(config.dtype, &a_shape, 1), random(config.dtype, &b_shape, 2));
+    let specs = config.tensors(m);
+    let [a, b] = [0, 1].map(|place| random(config.dtype, &specs[place].shape, 1 + place as u32));
     let mut guards = Guards::new(context);
-    let c = guards.output(config.dtype, &c_shape);
+    let c = guards.output(config.dtype, &specs[2].shape);
     let tensors = Tensors { a: &guards.input(&a), b: &guards.input(&b), c: &c };
     let dense = Dense::new(context, config).unwrap();
     context.submit(|encoder| dense.record(encoder, &tensors)).unwrap();

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use super::Weights;
 use crate::gpu::{Call, Filler, Planner, row_segments};
-use crate::ops::check_rows;
 use crate::ops::swiglu::{Backward, Chunk, Forward, GradientChunk, Shape};
-use crate::shape::with_cols;
-use crate::{DType, Error, Result, Tensor};
+use crate::ops::{check_rows, checked_call};
+use crate::{Context, Error, Result, Tensor, TensorSpec};
 
 pub(super) struct Block {
-    dtype: DType,
+    context: Context,
     max_tokens: usize,
     chunk_tokens: usize,
     pub shape: Shape,
@@ -46,7 +45,7 @@ impl Block {
             products = Some((forward, backward));
         }
         Ok(Self {
-            dtype: planner.dtype(),
+            context: planner.context().clone(),
             max_tokens,
             chunk_tokens,
             shape,
@@ -55,34 +54,28 @@ impl Block {
         })
     }
 
-    /// Checks the inputs that both passes have.
-    pub fn check_inputs(&self, call: &mut Call, x: &Tensor, weights: Weights) -> Result<()> {
-        check_rows("x", x.rows(), self.max_tokens)?;
-        call.input("x", x, self.dtype, &with_cols(x.shape(), self.shape.d))?;
-        self.shape.check_weights(call, self.dtype, weights)
-    }
-
-    pub fn check_outputs(
+    /// A call with its tensors checked. `rest` are those of `specs` after `x` and the weights.
+    pub fn begin(
         &self,
-        call: &mut Call,
+        specs: &[TensorSpec],
         x: &Tensor,
-        y: &Tensor,
-        activations: Option<&Tensor>,
-    ) -> Result<()> {
-        call.output("y", y, self.dtype, x.shape())?;
-        activations.into_iter().try_for_each(|activations| {
-            self.require_training()?;
-            call.output("activations", activations, self.dtype, &[x.rows(), self.shape.activation_cols()])
-        })
-    }
-
-    fn require_training(&self) -> Result<()> {
-        match self.shape.training {
-            true => Ok(()),
-            false => Err(Error::invalid(
+        Weights { gate, up, down }: Weights,
+        rest: &[Option<&Tensor>],
+    ) -> Result<Call> {
+        let tensors = [&[x, gate, up, down].map(Some), rest].concat();
+        if tensors.iter().skip(specs.len()).any(Option::is_some) {
+            return Err(Error::invalid(
                 "activations and gradients need a plan whose configuration sets `backward`",
-            )),
+            ));
         }
+        check_rows("x", x.rows(), self.max_tokens)?;
+        // A tile picks one binding for a whole group, which such a view may cut.
+        let is_cut = |weights: &&Tensor| weights.bindings().len() > 1 && weights.first_row() > 0;
+        if let Some(place) = [gate, up, down].iter().position(is_cut) {
+            let problem = "a view of weights that spans bindings must start where a binding does";
+            return Err(Error::tensor(specs[1 + place].name, problem));
+        }
+        checked_call(&self.context, specs, tensors)
     }
 
     fn chunks(&self, tensors: &[Option<&Tensor>]) -> Vec<Range<usize>> {
@@ -123,28 +116,19 @@ impl Block {
         Ok(())
     }
 
-    /// Checks all but the indices, and adds the backward pass.
-    pub fn add_backward(&self, call: &mut Call, gradients: &Gradients) -> Result<()> {
+    pub fn call_backward(&self, specs: &[TensorSpec], gradients: &Gradients) -> Result<Call> {
         let &Gradients { x, weights, indices, activations, dy, dx, dw } = gradients;
-        self.require_training()?;
-        self.check_inputs(call, x, weights)?;
+        let outputs = [dx, dw.gate, dw.up, dw.down];
+        let rest = [&[Some(activations), Some(dy)][..], &outputs.map(Some), &[indices]].concat();
+        let mut call = self.begin(specs, x, weights, &rest)?;
         let token_count = x.rows();
-        call.input("activations", activations, self.dtype, &[token_count, self.shape.activation_cols()])?;
-        call.input("dy", dy, self.dtype, x.shape())?;
-        let outputs = [
-            ("dx", dx, x),
-            ("dw_gate", dw.gate, weights.gate),
-            ("dw_up", dw.up, weights.up),
-            ("dw_down", dw.down, weights.down),
-        ];
-        outputs
-            .into_iter()
-            .try_for_each(|(name, gradient, of)| call.output(name, gradient, self.dtype, of.shape()))?;
-
         let Some((forward, Some(backward))) = self.products.as_ref().filter(|_| token_count > 0) else {
-            return outputs.into_iter().try_for_each(|(_, gradient, _)| self.filler.zero(call, gradient));
+            return outputs
+                .iter()
+                .try_for_each(|gradient| self.filler.zero(&mut call, gradient))
+                .map(|()| call);
         };
-        let weights = forward.prepare(call, weights)?;
+        let weights = forward.prepare(&mut call, weights)?;
         for tokens in self.chunks(&[Some(x), Some(dy), Some(dx), Some(activations), indices]) {
             let rows = |tensor: &Tensor| tensor.row_range(tokens.clone());
             let chunk = GradientChunk {
@@ -156,8 +140,8 @@ impl Block {
                 is_first: tokens.start == 0,
                 is_last: tokens.end == token_count,
             };
-            backward.add(call, forward, weights, dw, &chunk)?;
+            backward.add(&mut call, forward, weights, dw, &chunk)?;
         }
-        Ok(())
+        Ok(call)
     }
 }

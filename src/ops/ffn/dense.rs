@@ -5,7 +5,7 @@ use super::block::{Block, Gradients};
 use crate::gpu::{Call, Planner};
 use crate::ops::operator;
 use crate::ops::swiglu::Shape;
-use crate::{Context, DType, Plan, Result, Tensor};
+use crate::{DType, Plan, PreparedCall, Result, Tensor};
 
 /// The type and shapes of a [`DenseFfn`].
 #[derive(Clone, Debug)]
@@ -27,6 +27,10 @@ impl DenseFfnConfig {
     /// The forward pass alone.
     pub fn new(dtype: DType, max_tokens: usize, d: usize, f: usize) -> Self {
         Self { dtype, max_tokens, d, f, backward: false }
+    }
+
+    pub(super) fn shape(&self) -> Shape {
+        Shape { d: self.d, groups: 1, width: self.f, choices: 0, experts: false, training: self.backward }
     }
 }
 
@@ -62,7 +66,7 @@ pub struct DenseFfnGradients<'a> {
 
 /// A planned dense block.
 pub struct DenseFfn {
-    context: Context,
+    config: DenseFfnConfig,
     plan: Plan,
     block: Block,
 }
@@ -71,17 +75,10 @@ operator!(DenseFfn, DenseFfnConfig);
 
 impl DenseFfn {
     fn design(planner: &mut Planner, config: &DenseFfnConfig) -> Result<Self> {
-        let shape = Shape {
-            d: config.d,
-            groups: 1,
-            width: config.f,
-            choices: 0,
-            experts: false,
-            training: config.backward,
-        };
+        let shape = config.shape();
         let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, 0)?;
         let block = Block::plan(planner, shape, config.max_tokens, chunk_tokens, true)?;
-        Ok(Self { context: planner.context().clone(), plan: planner.plan(), block })
+        Ok(Self { config: config.clone(), plan: planner.plan(), block })
     }
 
     /// The shape of `activations` for a call of `tokens` tokens. Its contents are not part of the API.
@@ -94,6 +91,11 @@ impl DenseFfn {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &DenseFfnTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records the backward pass.
     pub fn record_backward(
         &self,
@@ -103,22 +105,24 @@ impl DenseFfn {
         self.call_backward(gradients)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, gradients: &DenseFfnGradients) -> Result<PreparedCall> {
+        self.call_backward(gradients).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(
         &self,
         &DenseFfnTensors { x, weights, y, activations }: &DenseFfnTensors,
     ) -> Result<Call> {
-        let mut call = Call::new(&self.context);
-        self.block.check_inputs(&mut call, x, weights)?;
-        self.block.check_outputs(&mut call, x, y, activations)?;
+        let mut call =
+            self.block.begin(&self.config.tensors(x.shape()), x, weights, &[Some(y), activations])?;
         self.block.add_forward(&mut call, [x, y], weights, activations, None, |_, _| Ok(()))?;
         Ok(call)
     }
 
     pub(crate) fn call_backward(&self, gradients: &DenseFfnGradients) -> Result<Call> {
         let &DenseFfnGradients { x, weights, activations, dy, dx, dw } = gradients;
-        let mut call = Call::new(&self.context);
-        self.block
-            .add_backward(&mut call, &Gradients { x, weights, indices: None, activations, dy, dx, dw })?;
-        Ok(call)
+        let gradients = Gradients { x, weights, indices: None, activations, dy, dx, dw };
+        self.block.call_backward(&self.config.gradients(x.shape()), &gradients)
     }
 }

@@ -34,6 +34,7 @@ mod block;
 mod dense;
 mod selection;
 mod sparse;
+mod specs;
 #[cfg(test)]
 mod tests;
 

@@ -6,8 +6,7 @@ use super::selection::Selection;
 use crate::gpu::{Call, Kernel, Planner, Shader};
 use crate::ops::operator;
 use crate::ops::swiglu::Shape;
-use crate::shape::with_cols;
-use crate::{Context, DType, Error, Plan, Result, Tensor};
+use crate::{DType, Error, Plan, PreparedCall, Result, Tensor};
 
 /// The scoring shader multiplies two sample numbers in 32 bits.
 const MOST_SAMPLES: usize = 1 << 16;
@@ -50,7 +49,12 @@ impl SparseFfnConfig {
     }
 
     pub(crate) fn groups(&self) -> usize {
-        self.f / self.group_size
+        self.f.checked_div(self.group_size).unwrap_or(0)
+    }
+
+    pub(super) fn shape(&self) -> Shape {
+        let (groups, width, choices) = (self.groups(), self.group_size, self.active_groups);
+        Shape { d: self.d, groups, width, choices, experts: false, training: self.backward }
     }
 
     pub(crate) fn samples(&self) -> usize {
@@ -144,7 +148,6 @@ pub struct SparseFfnGradients<'a> {
 
 /// A planned group-sparse block.
 pub struct SparseFfn {
-    context: Context,
     config: SparseFfnConfig,
     plan: Plan,
     selection: Selection,
@@ -158,19 +161,17 @@ impl SparseFfn {
     fn design(planner: &mut Planner, config: &SparseFfnConfig) -> Result<Self> {
         config.validate()?;
         planner.placement("w_gate", config.dtype, &[config.f, config.d])?;
-        let (groups, width, choices) = (config.groups(), config.group_size, config.active_groups);
+        let shape @ Shape { width, choices, .. } = config.shape();
         if width < 16 {
             planner.note(format!(
                 "groups of {width} neurons fill only part of a tile, which is at least 16 wide"
             ));
         }
-        let shape = Shape { d: config.d, groups, width, choices, experts: false, training: config.backward };
         let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, Selection::score_cols(config))?;
         Ok(Self {
             selection: Selection::plan(planner, config, chunk_tokens)?,
             block: Block::plan(planner, shape, config.max_tokens, chunk_tokens, choices > 0)?,
             balance: planner.kernel(Shader::new("balance", "ffn/balance.wgsl").dtype(DType::F32))?,
-            context: planner.context().clone(),
             config: config.clone(),
             plan: planner.plan(),
         })
@@ -186,6 +187,11 @@ impl SparseFfn {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &SparseFfnTensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     /// Records the backward pass.
     pub fn record_backward(
         &self,
@@ -195,24 +201,21 @@ impl SparseFfn {
         self.call_backward(gradients)?.record(encoder)
     }
 
+    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
+    pub fn prepare_backward(&self, gradients: &SparseFfnGradients) -> Result<PreparedCall> {
+        self.call_backward(gradients).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, tensors: &SparseFfnTensors) -> Result<Call> {
         let &SparseFfnTensors { x, weights, bias, indices, y, load, balance, activations } = tensors;
         let (groups, k) = (self.config.groups(), self.config.active_groups);
-        let mut call = Call::new(&self.context);
-        self.block.check_inputs(&mut call, x, weights)?;
-        let (tokens, indices_shape) = (x.rows(), with_cols(x.shape(), k));
-        bias.into_iter().try_for_each(|bias| call.input("bias", bias, DType::F32, &[groups]))?;
-        let (indices, selects) = match indices {
-            Indices::Given(indices) => {
-                call.input("indices", indices, DType::I32, &indices_shape).map(|()| (indices, false))?
-            }
-            Indices::Select(indices) => {
-                call.output("indices", indices, DType::I32, &indices_shape).map(|()| (indices, true))?
-            }
-        };
-        self.block.check_outputs(&mut call, x, y, activations)?;
-        call.output("load", load, DType::I32, &[groups])?;
-
+        let (tokens, selects) = (x.rows(), matches!(indices, Indices::Select(_)));
+        let (Indices::Select(indices) | Indices::Given(indices)) = indices;
+        let mut specs = self.config.tensors(x.shape());
+        specs.iter_mut().filter(|spec| spec.name == "indices").for_each(|spec| spec.is_output = selects);
+        let bias_next = balance.map(|balance| balance.bias_next);
+        let rest = [bias, Some(indices), Some(y), Some(load), bias_next, activations];
+        let mut call = self.block.begin(&specs, x, weights, &rest)?;
         self.block.add_forward(
             &mut call,
             [x, y],
@@ -226,7 +229,6 @@ impl SparseFfn {
         )?;
         if let Some(Balance { rate, bias_next }) = balance {
             Balance::check_rate(rate)?;
-            call.output("bias_next", bias_next, DType::F32, &[groups])?;
             call.launch(&self.balance, groups.div_ceil(256))
                 .bind("tally", load)
                 .bind("bias", bias.unwrap_or(&self.selection.top_k.zero_bias))
@@ -242,13 +244,8 @@ impl SparseFfn {
 
     pub(crate) fn call_backward(&self, gradients: &SparseFfnGradients) -> Result<Call> {
         let &SparseFfnGradients { x, weights, indices, activations, dy, dx, dw } = gradients;
-        let mut call = Call::new(&self.context);
-        call.input("indices", indices, DType::I32, &with_cols(x.shape(), self.config.active_groups))?;
-        self.block.add_backward(
-            &mut call,
-            &Gradients { x, weights, indices: Some(indices), activations, dy, dx, dw },
-        )?;
-        Ok(call)
+        let gradients = Gradients { x, weights, indices: Some(indices), activations, dy, dx, dw };
+        self.block.call_backward(&self.config.gradients(x.shape()), &gradients)
     }
 }
 

@@ -3,8 +3,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::reference::swiglu::Block;
 use crate::reference::{self, Expected, top_k};
-use crate::resident::Memory;
-use crate::resident::ffn::{Resident, Routing};
+use crate::resident::ffn::{self as resident, Routing};
+use crate::resident::{Memory, Placed};
 use crate::testing::{self, Guards, assert_error, assert_matches, random};
 use crate::{Context, DType, HostTensor, Tensor, Tier};
 
@@ -44,15 +44,12 @@ impl Inputs {
     fn run(&self, context: &Context, memory: &mut impl Memory) -> (Vec<i32>, Vec<Tensor>) {
         let Self { config, block, dy, bias, given } = self;
         let ffn = SparseFfn::new(context, config).unwrap();
-        let resident = Resident::new(memory, block, Some(dy)).unwrap();
-        let routing =
-            Routing::new(memory, config, &block.x, bias.as_ref(), given.as_ref(), Some(RATE)).unwrap();
-        let activations = resident.activations(memory, ffn.activations_shape(config.max_tokens)).unwrap();
-        let call = resident.sparse_call(&ffn, &routing, activations.as_ref()).unwrap();
-        context.submit(|encoder| call.record(encoder)).unwrap();
-        let outputs = resident.outputs().into_iter().chain(routing.outputs());
-        let indices = context.download(&routing.indices).unwrap().to_i32();
-        (indices, outputs.map(|(_, tensor)| tensor.clone()).collect())
+        let routing = Routing { bias: bias.clone(), given: given.clone(), balance_rate: Some(RATE) };
+        let placed = routing.place(memory, Placed::default(), config, block, Some(dy)).unwrap();
+        assert_eq!(placed["activations"].shape(), ffn.activations_shape(config.max_tokens));
+        context.submit(|encoder| routing.call(&ffn, &placed)?.record(encoder)).unwrap();
+        let indices = context.download(&placed["indices"]).unwrap().to_i32();
+        (indices, resident::outputs(&placed).into_iter().map(|(_, tensor)| tensor.clone()).collect())
     }
 
     fn expected(&self, indices: &[i32]) -> Vec<Expected> {
@@ -88,11 +85,13 @@ impl Inputs {
         let config = DenseFfnConfig { backward: true, ..DenseFfnConfig::new(dtype, max_tokens + 9, d, f) };
         let ffn = DenseFfn::new(context, &config).unwrap();
         let mut guards = Guards::new(context);
-        let resident = Resident::new(&mut guards, &self.block, Some(&self.dy)).unwrap();
-        let activations = resident.activations(&mut guards, ffn.activations_shape(max_tokens)).unwrap();
-        context.submit(|encoder| resident.dense_call(&ffn, activations.as_ref())?.record(encoder)).unwrap();
+        let specs = resident::dense_specs(&config, &self.block.x);
+        let placed =
+            Placed::new(&mut guards, specs, &resident::sources(&self.block, Some(&self.dy))).unwrap();
+        assert_eq!(placed["activations"].shape(), ffn.activations_shape(max_tokens));
+        context.submit(|encoder| resident::dense_call(&ffn, &placed)?.record(encoder)).unwrap();
         let expected = reference::ffn::dense(&self.block, Some(&self.dy)).unwrap();
-        for ((_, output), expected) in resident.outputs().into_iter().zip(&expected) {
+        for ((_, output), expected) in resident::outputs(&placed).into_iter().zip(&expected) {
             assert_matches(context, output, expected);
         }
         guards.assert_intact();
@@ -286,6 +285,21 @@ fn scratch_stays_under_a_gigabyte_for_ten_times_the_workload() {
     }
     let slow = SparseFfn::inspect(&context, &training(DType::Bf16, [64, 512], [128, 12, 8])).unwrap();
     assert!(slow.notes.iter().any(|note| note.contains("group size 12")), "{slow}");
+}
+
+#[test]
+fn activations_and_gradients_need_a_plan_for_them() {
+    let context = testing::context();
+    let Inputs { block, dy, .. } = Inputs::new(training(DType::F32, [2, 4], [1, 8, 1]));
+    let config = DenseFfnConfig::new(DType::F32, 2, 4, 8);
+    let specs = resident::dense_specs(&DenseFfnConfig { backward: true, ..config }, &block.x);
+    let placed = Placed::new(&mut &context, specs, &resident::sources(&block, Some(&dy))).unwrap();
+    let ffn = DenseFfn::new(&context, &config).unwrap();
+    assert_error(resident::dense_call(&ffn, &placed), &["sets `backward`"]);
+    let [x, gate, activations] = placed.named(["x", "w_gate", "activations"]);
+    let weights = Weights { gate, up: gate, down: gate };
+    let gradients = DenseFfnGradients { x, weights, activations, dy: x, dx: x, dw: weights };
+    assert_error(ffn.prepare_backward(&gradients), &["sets `backward`"]);
 }
 
 #[test]

@@ -26,11 +26,11 @@ mod tests;
 #[cfg(any(test, feature = "cli"))]
 pub(crate) mod unfused;
 
-use super::{check_rows, operator};
+use super::{check_rows, checked_call, operator};
 use crate::error::named_choices;
 use crate::gpu::{Call, Kernel, Planner, Shader, row_segments};
-use crate::shape::rows_and_cols;
-use crate::{Context, DType, Error, Plan, Result, Tensor};
+use crate::shape::{rows_and_cols, with_cols};
+use crate::{Context, DType, Error, Plan, PreparedCall, Result, Tensor, TensorSpec};
 use split::{Geometry, Split};
 
 /// A plan for more rows than this also gets a kernel for calls of this many: those of decoding.
@@ -72,6 +72,14 @@ impl Config {
         Self { dtype, max_rows, d, std_multiplier: Self::STD_MULTIPLIER, approximate: Approximate::Tanh }
     }
 
+    /// `x` and `y` of a call whose `x` has the leading dimensions of `x_shape`.
+    pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        vec![
+            TensorSpec::input("x", self.dtype, &with_cols(x_shape, self.d.saturating_mul(2))),
+            TensorSpec::output("y", self.dtype, &with_cols(x_shape, self.d)),
+        ]
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         if !self.std_multiplier.is_finite() {
             return Err(Error::invalid(format!(
@@ -100,11 +108,8 @@ impl Config {
     }
 
     /// A call with its tensors checked.
-    fn begin(&self, context: &Context, Tensors { x, y }: &Tensors) -> Result<Call> {
-        let with_width = |width| [x.shape().split_last().map_or(&[][..], |split| split.1), &[width]].concat();
-        let mut call = Call::new(context);
-        call.input("x", x, self.dtype, &with_width(2 * self.d))?;
-        call.output("y", y, self.dtype, &with_width(self.d))?;
+    fn begin(&self, context: &Context, &Tensors { x, y }: &Tensors) -> Result<Call> {
+        let call = checked_call(context, &self.tensors(x.shape()), [x, y])?;
         check_rows("x", x.rows(), self.max_rows)?;
         Ok(call)
     }
@@ -175,6 +180,11 @@ impl GeluSparse {
     /// Records one call, of at most `max_rows` rows.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
         self.call(tensors)?.record(encoder)
+    }
+
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
     }
 
     pub(crate) fn call(&self, tensors: &Tensors) -> Result<Call> {

@@ -34,7 +34,7 @@ pub(crate) use config::{SLAB_ROWS, host_spans};
 
 use super::{check_rows, operator};
 use crate::gpu::{Call, Planner};
-use crate::{Context, DType, Error, Plan, Result, Tensor, WeightTensor};
+use crate::{Context, DType, Error, Plan, PreparedCall, Result, Tensor, WeightTensor};
 use rows::RowProducts;
 use weights::WeightProducts;
 
@@ -99,6 +99,11 @@ impl GroupedGemm {
         self.call(tensors)?.record(encoder)
     }
 
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
     pub(crate) fn call(&self, &Tensors { a, b, sizes, offsets, c }: &Tensors) -> Result<Call> {
         self.call_quantized(&QuantizedTensors { a, b: &b.clone().into(), sizes, offsets, c })
     }
@@ -110,6 +115,11 @@ impl GroupedGemm {
         tensors: &QuantizedTensors,
     ) -> Result<()> {
         self.call_quantized(tensors)?.record(encoder)
+    }
+
+    /// Validates and binds what [`record_quantized`](Self::record_quantized) would record, to be encoded many times.
+    pub fn prepare_quantized(&self, tensors: &QuantizedTensors) -> Result<PreparedCall> {
+        self.call_quantized(tensors).map(PreparedCall::from)
     }
 
     pub(crate) fn call_quantized(&self, tensors: &QuantizedTensors) -> Result<Call> {

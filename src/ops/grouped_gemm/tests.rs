@@ -128,7 +128,7 @@ fn tiles_are_listed_whether_groups_or_rows_are_the_more() {
         let tensors = Tensors { a: &a_on_gpu, b: &b_on_gpu, sizes: &sizes, offsets: None, c: &c };
         let gemm = GroupedGemm::new(&context, &config).unwrap();
         context.submit(|encoder| gemm.record(encoder, &tensors)).unwrap();
-        assert_matches(&context, &c, &reference::grouped_gemm::product(&config, &a, &b, &spans));
+        assert_matches(&context, &c, &reference::grouped_gemm::product(&config, &a, &b.into(), &spans));
     }
 }
 

@@ -150,6 +150,18 @@ impl Windows {
         if self.tile_pieces() > 1 && !weights.into_iter().all(splits_as_planned) {
             return Err(Error::tensor(self.name, "weights this large must have the least row pitch"));
         }
+        let starts_alike = |tensor: &Tensor| {
+            tensor.first_row() == first.first_row() && tensor.first_row().is_multiple_of(self.group_rows)
+        };
+        if self.tile_pieces() > 1
+            && weights.into_iter().any(is_split)
+            && !weights.into_iter().all(starts_alike)
+        {
+            return Err(Error::tensor(
+                self.name,
+                "views of weights that span bindings must start at the same group of one",
+            ));
+        }
         let fits = |tensor: &Tensor| tensor.bindings().len() <= self.pieces;
         if self.group_rows == 0 || weights.into_iter().all(fits) {
             return Ok(vec![(0..self.groups, weights.map(Tensor::clone))]);

@@ -41,7 +41,7 @@ pub use parameters::{Parameter, Parameters};
 
 use super::{check_rows, operator};
 use crate::gpu::{Call, Filler, Planner, row_segments};
-use crate::{Context, Error, HostWeights, Plan, Result, Tensor, WeightTensor};
+use crate::{Context, Error, HostWeights, Plan, PreparedCall, Result, Tensor, WeightTensor};
 use few_tokens::FewTokens;
 use many_tokens::ManyTokens;
 use router::Router;
@@ -191,6 +191,16 @@ impl Moe {
     /// Records one call of any layer.
     pub fn record_layer(&self, encoder: &mut wgpu::CommandEncoder, tensors: &LayerTensors) -> Result<()> {
         self.call_layer(tensors)?.record(encoder)
+    }
+
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
+    /// Validates and binds what [`record_layer`](Self::record_layer) would record, to be encoded many times.
+    pub fn prepare_layer(&self, tensors: &LayerTensors) -> Result<PreparedCall> {
+        self.call_layer(tensors).map(PreparedCall::from)
     }
 
     pub(crate) fn call(&self, &Tensors { x, w_router, weights, y, indices }: &Tensors) -> Result<Call> {

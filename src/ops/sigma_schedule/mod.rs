@@ -28,10 +28,10 @@ mod tests;
 use std::fmt::Display;
 use std::sync::Mutex;
 
-use super::operator;
+use super::{checked_call, operator};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader, lock};
 use crate::shape::Shaped;
-use crate::{Context, DType, Error, Plan, Result, Tensor};
+use crate::{Context, DType, Error, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// Up to here every index is exact in f32.
 const MOST_STEPS: usize = 1 << 24;
@@ -51,6 +51,15 @@ impl Config {
     /// The schedule is always f32.
     pub fn new(max_steps: usize) -> Self {
         Self { max_steps }
+    }
+
+    /// `sigmas`, `timesteps` and `num_model_evals`, with room for `length` sigmas.
+    pub fn tensors(&self, length: usize) -> Vec<TensorSpec> {
+        vec![
+            TensorSpec::output("sigmas", DType::F32, &[length]),
+            TensorSpec::output("timesteps", DType::F32, &[length.saturating_sub(1)]),
+            TensorSpec::output("num_model_evals", DType::I32, &[1]),
+        ]
     }
 }
 
@@ -94,7 +103,7 @@ fn checked_steps(steps: impl TryInto<usize> + Display + Copy) -> Result<usize> {
 /// The planned operator. Up to 1,024 steps take one dispatch, and more take two.
 pub struct SigmaSchedule {
     context: Context,
-    max_steps: usize,
+    config: Config,
     plan: Plan,
     count: Kernel,
     write: Kernel,
@@ -115,7 +124,7 @@ impl SigmaSchedule {
             write: kernel("write", "sigma/write.wgsl")?,
             counts: planner.scratch("counts", DType::I32, &[max_steps.div_ceil(TILE) - 1])?,
             context: planner.context().clone(),
-            max_steps,
+            config: config.clone(),
             plan: planner.plan(),
             read_back: Mutex::default(),
         })
@@ -130,6 +139,11 @@ impl SigmaSchedule {
         shift: f64,
     ) -> Result<()> {
         self.call(tensors, steps, shift)?.record(encoder)
+    }
+
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<PreparedCall> {
+        self.call(tensors, steps, shift).map(PreparedCall::from)
     }
 
     /// Submits one call, waits for it, and returns M. `num_model_evals` needs `COPY_SRC` usage.
@@ -151,7 +165,7 @@ impl SigmaSchedule {
 
     pub(crate) fn call(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<Call> {
         let grid = Grid::new(steps, shift)?;
-        let most = self.max_steps;
+        let most = self.config.max_steps;
         if steps > most {
             return Err(Error::invalid(format!(
                 "there are {steps} steps, but the plan allows at most {most}"
@@ -162,17 +176,19 @@ impl SigmaSchedule {
             let problem = format!("its length must be from {steps}, the steps, to {most}, not {capacity}");
             return Err(Error::tensor("sigmas", problem));
         }
-        let mut call = Call::new(&self.context);
-        call.output("sigmas", tensors.sigmas, DType::F32, &[capacity])?;
-        call.output("timesteps", tensors.timesteps, DType::F32, &[capacity - 1])?;
-        call.output("num_model_evals", tensors.num_model_evals, DType::I32, &[1])?;
+        let &Tensors { sigmas, timesteps, num_model_evals } = tensors;
+        let mut call = checked_call(
+            &self.context,
+            &self.config.tensors(capacity),
+            [sigmas, timesteps, num_model_evals],
+        )?;
         let tiles = capacity.div_ceil(TILE);
         for (kernel, groups) in [(&self.count, tiles - 1), (&self.write, tiles)] {
             call.launch(kernel, groups)
                 .bind("counts", &self.counts)
-                .bind("sigmas", tensors.sigmas)
-                .bind("timesteps", tensors.timesteps)
-                .bind("evals", tensors.num_model_evals)
+                .bind("sigmas", sigmas)
+                .bind("timesteps", timesteps)
+                .bind("evals", num_model_evals)
                 .param("steps", steps)
                 .param("capacity", capacity)
                 .param("spacing", grid.spacing)

@@ -14,7 +14,7 @@ pub(crate) use combine::partial_dtype;
 pub(crate) use forward::{Chunk, Forward};
 pub(crate) use options::{Extras, Options};
 
-use crate::gpu::{Call, Planner};
+use crate::gpu::Planner;
 use crate::ops::routing::{Sort, TopK};
 use crate::{DType, Error, Result, Tensor};
 
@@ -53,14 +53,6 @@ impl Shape {
             true => [vec![groups, width, d], vec![groups, d, width]],
             false => [vec![groups * width, d], vec![d, groups * width]],
         }
-    }
-
-    /// Checks the weights of a call.
-    pub fn check_weights(&self, call: &mut Call, dtype: DType, weights: Weights) -> Result<()> {
-        let [up_shape, down_shape] = self.weight_shapes();
-        call.input("w_gate", weights.gate, dtype, &up_shape)?;
-        call.input("w_up", weights.up, dtype, &up_shape)?;
-        call.input("w_down", weights.down, dtype, &down_shape)
     }
 
     /// Whole eights, so that gate and up can lie side by side.

@@ -4,7 +4,7 @@ mod quantized;
 
 use super::*;
 use crate::reference::moe::{Family, Inputs, Layer};
-use crate::resident::Memory;
+use crate::resident::WeightMemory;
 use crate::resident::moe::Resident;
 use crate::testing::{self, Guards, assert_error, assert_matches, random};
 use crate::{DType, HostTensor, WeightFormat};
@@ -20,14 +20,14 @@ fn inputs(config: &Config, tokens: usize) -> Inputs {
     Inputs::random(config, tokens, 1).unwrap()
 }
 
-fn run(context: &Context, memory: &mut impl Memory, inputs: &Inputs) -> Resident {
+fn run(context: &Context, memory: &mut impl WeightMemory, inputs: &Inputs) -> Resident {
     let resident = Resident::new(memory, inputs).unwrap();
     let moe = Moe::new(context, &inputs.config).unwrap();
     context.submit(|encoder| moe.record_layer(encoder, &resident.tensors())).unwrap();
     resident
 }
 
-fn check_in(context: &Context, memory: &mut impl Memory, inputs: &Inputs) -> Resident {
+fn check_in(context: &Context, memory: &mut impl WeightMemory, inputs: &Inputs) -> Resident {
     let (resident, layer) = (run(context, memory, inputs), Layer::new(inputs).unwrap());
     let indices = context.download(&resident.indices).unwrap().to_i32();
     layer.verify_choice(&indices).unwrap();
