@@ -13,7 +13,8 @@
 //! building anything. `record` then adds a call on [`Tensor`]s to your encoder; it never submits, waits,
 //! reads back or compiles. `prepare` validates such a call once, for a [`PreparedCall`] that is cheap to repeat.
 //!
-//! The default feature `cli` is the `wgsparse` command. A library user turns it off.
+//! The default feature `cli` is the `wgsparse` command. A library user turns it off, and may turn on
+//! `checkpoint`, whose module of that name loads MoE layers of published models.
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
@@ -41,6 +42,11 @@ mod reference;
 mod resident;
 #[cfg(test)]
 mod testing;
+
+#[cfg(feature = "checkpoint")]
+pub mod checkpoint;
+#[cfg(feature = "checkpoint")]
+mod printable;
 
 #[cfg(feature = "cli")]
 mod bench;

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use std::{fs::File, sync::Arc};
 
 use super::array::{Array, Element};
+use super::gguf::Gguf;
 use super::numpy::{self, Npz};
 use super::printable;
-use super::safetensors::{self, Safetensors};
+use super::safetensors::Safetensors;
+use crate::checkpoint::{gguf, safetensors, unrecognised};
 use crate::host::SharedBytes;
-use crate::{Error, Result};
+use crate::{Error, HostWeights, Result};
 
 enum Contents {
     Safetensors(Safetensors),
+    Gguf(Gguf),
     Npz(Npz),
     Npy(Array),
 }
@@ -32,6 +35,7 @@ impl Container {
             path: path.to_owned(),
             names: match &contents {
                 Contents::Safetensors(file) => file.names(),
+                Contents::Gguf(file) => file.names(),
                 Contents::Npz(file) => file.names(),
                 Contents::Npy(_) => Vec::new(),
             },
@@ -59,11 +63,20 @@ impl Container {
     pub fn read(&self, key: &str) -> Result<Array> {
         let array = match &self.contents {
             Contents::Safetensors(file) => file.read(key),
+            Contents::Gguf(file) => file.read(key),
             Contents::Npz(file) => file.read(key),
             Contents::Npy(array) => Ok(array.clone()),
         };
         let explain = |problem| printable(&format!("tensor `{key}`: {problem}"));
         array.map_err(|problem| Error::file(&self.path, explain(problem)))
+    }
+
+    /// Nothing unless the tensor is quantized.
+    pub fn quantized(&self, key: &str) -> Result<Option<HostWeights>> {
+        match &self.contents {
+            Contents::Gguf(file) => file.quantized(key),
+            _ => Ok(None),
+        }
     }
 }
 
@@ -76,19 +89,15 @@ fn read_contents(path: &Path) -> Result<Contents, String> {
     let whole = || map_or_read(&file, &start).map_err(cannot_read);
     if numpy::recognises_npy(&start) {
         numpy::read_npy(whole()?).map(Contents::Npy)
+    } else if gguf::recognises(&start) {
+        // Before safetensors, whose one telling byte is here part of a count.
+        Gguf::open(whole()?).map(Contents::Gguf)
     } else if safetensors::recognises(&start) {
         Safetensors::open(whole()?).map(Contents::Safetensors)
     } else if numpy::recognises_npz(&start) {
         Npz::open(whole()?).map(Contents::Npz)
     } else {
-        Err(match start.len() {
-            0 => "the file is empty".into(),
-            length @ 1..=8 => format!("the file is cut short: it holds only {length} bytes"),
-            _ if start.starts_with(b"version https://git-lfs") => {
-                "this is a Git LFS pointer; fetch the real file with `git lfs pull`".into()
-            }
-            _ => "this is not a safetensors, npy or npz file".into(),
-        })
+        Err(unrecognised(&start, "a safetensors, npy, npz or GGUF file"))
     }
 }
 

@@ -6,7 +6,7 @@ use super::array::{Array, Element};
 use super::container::Container;
 use super::printable;
 use crate::messages::say;
-use crate::{DType, Error, HostTensor, Result};
+use crate::{DType, Error, HostTensor, HostWeights, Result};
 
 /// A checkpoint holds hundreds of names; past this many, an error lists the nearest.
 const MOST_NAMES_LISTED: usize = 40;
@@ -53,7 +53,17 @@ impl Inputs {
         self.named.iter().map(|named| &named.file).chain(&self.whole).map(|file| file.path.as_path())
     }
 
-    /// The one type that the float tensors among `names` will have, without reading them.
+    /// Whether any argument gives this tensor.
+    pub fn has(&self, name: &str) -> bool {
+        self.is_named(name) || self.whole.iter().any(|file| file.has(name))
+    }
+
+    /// Whether a `NAME=` argument gives this tensor.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.named.iter().any(|named| named.name == name)
+    }
+
+    /// The one type that the plain float tensors among `names` will have, without reading them.
     pub fn float_type<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Option<DType>> {
         if self.convert_to.is_some() {
             return Ok(self.convert_to);
@@ -76,7 +86,7 @@ impl Inputs {
         Ok(dtypes.first().copied())
     }
 
-    /// Whether the tensors among `names` hold no infinity and no NaN, as their files store them.
+    /// Whether the plain tensors among `names` hold no infinity and no NaN, as their files store them.
     pub fn are_finite(&self, names: &[&str]) -> bool {
         names.iter().all(|name| self.find(name).ok().flatten().is_none_or(|array| array.is_finite()))
     }
@@ -87,6 +97,20 @@ impl Inputs {
 
     pub fn optional_float(&self, name: &str) -> Result<Option<HostTensor>> {
         self.optional_as(name, self.convert_to)
+    }
+
+    pub fn weights(&self, name: &str) -> Result<HostWeights> {
+        self.required(name, self.optional_weights(name)?)
+    }
+
+    /// A quantized tensor as it is, and any other as [`Inputs::optional_float`] gives it.
+    pub fn optional_weights(&self, name: &str) -> Result<Option<HostWeights>> {
+        if let Some((file, key)) = self.locate(name)?
+            && let Some(weights) = file.quantized(key)?
+        {
+            return Ok(Some(weights));
+        }
+        Ok(self.optional_float(name)?.map(HostWeights::from))
     }
 
     /// A tensor that is f32 whatever the type of the others.

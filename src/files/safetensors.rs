@@ -4,15 +4,9 @@ use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use std::io::{self, Write};
 
 use super::array::{Array, Element, unsupported_type};
+use crate::checkpoint::safetensors::{PREFIX, read_header};
 use crate::host::SharedBytes;
 use crate::{DType, HostTensor};
-
-/// The header's length comes first, in this many bytes.
-const PREFIX: usize = 8;
-
-pub fn recognises(start: &[u8]) -> bool {
-    start.get(PREFIX) == Some(&b'{')
-}
 
 pub struct Safetensors {
     bytes: SharedBytes,
@@ -21,28 +15,10 @@ pub struct Safetensors {
 }
 
 impl Safetensors {
-    /// Reads the header. The library's own reader would not say by how much a file falls short.
     pub fn open(bytes: SharedBytes) -> Result<Self, String> {
         let file = (*bytes).as_ref();
-        let (length, rest) = file.split_first_chunk().ok_or("the file is cut short")?;
-        let length = u64::from_le_bytes(*length);
-        let split = usize::try_from(length).ok();
-        let Some((header, data)) = split.and_then(|at| rest.split_at_checked(at)) else {
-            return Err(format!(
-                "the file is cut short: it claims a header of {length} bytes, but holds {}",
-                rest.len()
-            ));
-        };
-        let metadata: Metadata = serde_json::from_slice(header)
-            .map_err(|error| format!("the safetensors header is damaged: {error}"))?;
-        let (claimed, held) = (metadata.data_len(), data.len());
-        if claimed != held {
-            let fault = if claimed > held { "cut short" } else { "too long" };
-            return Err(format!(
-                "the file is {fault}: its header claims {claimed} bytes of data, but it holds {held}"
-            ));
-        }
-        Ok(Self { data_start: PREFIX + header.len(), bytes, metadata })
+        let (metadata, data_start) = read_header(file, file.len() as u64)?;
+        Ok(Self { bytes, metadata, data_start })
     }
 
     pub fn names(&self) -> Vec<String> {
