@@ -67,30 +67,6 @@ impl Call {
         }
     }
 
-    /// Checks a tensor that the operator reads.
-    pub fn input(
-        &mut self,
-        name: &'static str,
-        tensor: &Tensor,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Result<()> {
-        tensor.require(name, dtype, shape)?;
-        self.admit(Argument { name, tensor: tensor.clone(), written: false })
-    }
-
-    /// Checks a tensor that the operator writes.
-    pub fn output(
-        &mut self,
-        name: &'static str,
-        tensor: &Tensor,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Result<()> {
-        tensor.require(name, dtype, shape)?;
-        self.admit(Argument { name, tensor: tensor.clone(), written: true })
-    }
-
     /// Checks a tensor against its description.
     pub fn argument(&mut self, spec: &TensorSpec, tensor: &Tensor) -> Result<()> {
         tensor.require_spec(spec)?;

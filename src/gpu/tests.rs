@@ -121,10 +121,16 @@ fn wrapping_checks_offset_pitch_size_and_sharing() {
 
     let [first, overlapping, apart] = [0, 256, 512].map(|offset| wrap(offset, 32).unwrap());
     let mut call = Call::new(&context);
-    call.output("c", &first, DType::F32, &[10, 5]).unwrap();
-    assert_error(call.input("a", &apart, DType::F32, &[10, 5]), &["`a`", "shares a buffer with `c`"]);
-    assert_error(call.output("d", &overlapping, DType::F32, &[10, 5]), &["`d`", "overlaps"]);
-    call.output("d", &apart, DType::F32, &[10, 5]).unwrap();
+    call.argument(&crate::TensorSpec::output("c", DType::F32, &[10, 5]), &first).unwrap();
+    assert_error(
+        call.argument(&crate::TensorSpec::input("a", DType::F32, &[10, 5]), &apart),
+        &["`a`", "shares a buffer with `c`"],
+    );
+    assert_error(
+        call.argument(&crate::TensorSpec::output("d", DType::F32, &[10, 5]), &overlapping),
+        &["`d`", "overlaps"],
+    );
+    call.argument(&crate::TensorSpec::output("d", DType::F32, &[10, 5]), &apart).unwrap();
 }
 
 #[test]
@@ -145,8 +151,8 @@ fn a_dispatch_that_reads_and_writes_one_buffer_is_refused_before_it_is_recorded(
     let [first, second] =
         [0, 2048].map(|offset| context.wrap(buffer.locate(0).0, offset, 32, DType::F32, &[8]).unwrap());
     let mut call = Call::new(&context);
-    call.output("first", &first, DType::F32, &[8]).unwrap();
-    call.output("second", &second, DType::F32, &[8]).unwrap();
+    call.argument(&crate::TensorSpec::output("first", DType::F32, &[8]), &first).unwrap();
+    call.argument(&crate::TensorSpec::output("second", DType::F32, &[8]), &second).unwrap();
     let launch = call.launch(&kernel, 1).bind("wide", &first).bind("narrow", &second).param("count", 8u32);
     assert_error(launch.add(), &["`second`", "shares a buffer with `first`"]);
 }

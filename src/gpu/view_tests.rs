@@ -96,7 +96,7 @@ fn outputs_may_be_views_of_one_tensor_unless_their_rows_meet() {
         let mut call = Call::new(&context);
         let mut output = |name, rows: Range<usize>| {
             let view = tensor.view_rows(rows).unwrap();
-            call.output(name, &view, DType::F32, view.shape())
+            call.argument(&crate::TensorSpec::output(name, DType::F32, view.shape()), &view)
         };
         output("middle", 7..23).unwrap();
         output("before", 0..7).unwrap();
@@ -104,7 +104,10 @@ fn outputs_may_be_views_of_one_tensor_unless_their_rows_meet() {
         assert_error(output("late", 22..40), &["`late`", "overlaps the output `middle`"]);
         output("after", 23..39).unwrap();
         let last = tensor.view_rows(39..40).unwrap();
-        assert_error(call.input("x", &last, DType::F32, &[1, 5]), &["`x`", "shares a buffer"]);
+        assert_error(
+            call.argument(&crate::TensorSpec::input("x", DType::F32, &[1, 5]), &last),
+            &["`x`", "shares a buffer"],
+        );
     }
 }
 

@@ -6,8 +6,12 @@ use crate::{DType, Result, Tensor};
 
 /// The pairs that one workgroup counts, as in `shaders/routing/pairs.wgsl`.
 const BLOCK: usize = 256;
+/// Up to this many pairs and groups, comparing all pairs costs less than three more dispatches.
+const FEW: usize = 512;
+const FEW_THREADS: usize = 64;
 
 pub(crate) struct Sort {
+    few: Option<Kernel>,
     count: Kernel,
     total: Kernel,
     place: Kernel,
@@ -27,11 +31,22 @@ impl Sort {
         (4 * groups.next_multiple_of(4)).div_ceil(BLOCK).max(4)
     }
 
-    /// With `allows_absent`, a negative index is no group: its pair gets no row, and the rank `u32::MAX`.
-    pub fn plan(planner: &mut Planner, max_pairs: usize, groups: usize, allows_absent: bool) -> Result<Self> {
+    /// With `allows_absent`, a negative index is no group: its pair is in no group's span, and has the rank
+    /// `u32::MAX`. Only a sort that `counts_loads` may be asked for them.
+    pub fn plan(
+        planner: &mut Planner,
+        max_pairs: usize,
+        groups: usize,
+        allows_absent: bool,
+        counts_loads: bool,
+    ) -> Result<Self> {
         let shader = |name, path| Shader::new(name, path).dtype(DType::F32);
         let over_pairs = |name, path| shader(name, path).with("allows_absent", allows_absent);
+        let few = over_pairs("sort few pairs", "routing/sort_few.wgsl")
+            .with("most_pairs", FEW)
+            .with("threads", FEW_THREADS);
         Ok(Self {
+            few: (!counts_loads && groups <= FEW).then(|| planner.kernel(few)).transpose()?,
             count: planner.kernel(over_pairs("count pairs", "routing/count.wgsl"))?,
             total: planner.kernel(shader("total counts", "routing/total.wgsl"))?,
             spans: Spans::plan(planner, groups, false, 0)?,
@@ -47,8 +62,8 @@ impl Sort {
     pub fn add(&self, call: &mut Call, indices: &Tensor, load: Option<(&Tensor, bool)>) -> Result<()> {
         let (pairs, groups) = (indices.rows() * indices.cols(), self.spans.groups);
         let blocks = pairs.div_ceil(BLOCK);
-        let over_pairs = |call: &mut Call, kernel: &Kernel| {
-            call.launch(kernel, blocks)
+        let over_pairs = |call: &mut Call, kernel: &Kernel, workgroups| {
+            call.launch(kernel, workgroups)
                 .bind("indices", indices)
                 .bind("counts", &self.counts)
                 .bind("ranks", &self.ranks)
@@ -59,7 +74,10 @@ impl Sort {
                 .param("k", indices.cols())
                 .add()
         };
-        over_pairs(call, &self.count)?;
+        if let Some(few) = self.few.as_ref().filter(|_| pairs <= FEW) {
+            return over_pairs(call, few, (pairs + groups + 1).div_ceil(FEW_THREADS));
+        }
+        over_pairs(call, &self.count, blocks)?;
         let (tally, continues) = load.unwrap_or((&self.sizes, false));
         let launch = call
             .launch(&self.total, groups)
@@ -68,6 +86,6 @@ impl Sort {
             .bind("tally", tally);
         launch.param("blocks", blocks).param("continues", continues).add()?;
         self.spans.add(call, &self.sizes, None, pairs, 0)?;
-        over_pairs(call, &self.place)
+        over_pairs(call, &self.place, blocks)
     }
 }

@@ -30,7 +30,7 @@ impl Rows {
     ) -> Result<Self> {
         let max_rows = chunk_tokens * shape.rows_per_token();
         let sort = (shape.choices > 0)
-            .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent))
+            .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent, !shape.experts))
             .transpose()?;
         Ok(Self { shape, options, max_rows, group_cols, sort, tile_maps: Vec::new() })
     }
