@@ -1,5 +1,8 @@
 // For a few tokens: hidden = activate(x . w_gate[expert, n], x . w_up[expert, n]), reading only the chosen experts.
 // A workgroup owns TEAMS * ROWS neurons of one pair, or of the shared expert for one token. Those come last.
+//
+// With `params.routes`, which saves a dispatch, each workgroup finds its own expert from the logits. A workgroup
+// for each token, before all others, then stores the routing.
 
 #include "swiglu/activation.wgsl"
 #include "moe/hidden_layout.wgsl"
@@ -16,10 +19,15 @@ struct Params {
     first_group: u32,
     end_group: u32,
     routed_workgroups: u32,
+    #if router
+    routes: u32,
+    renormalize: u32,
+    scale: f32,
+    #endif
 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("x") }}
-{{ input("indices", "i32") }}
+{{ (output if router else input)("indices", "i32") }}
 #for matrix in weights
 {{ input(matrix.name) }}
 #endfor
@@ -35,13 +43,30 @@ fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values { return 
 
 #include "moe/row_sums.wgsl"
 #include "moe/shares.wgsl"
+#if router
+
+const ROUTING_THREADS = LANES * TEAMS;
+
+#include "moe/routing.wgsl"
+#endif
 
 @compute @workgroup_size(LANES * TEAMS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(local_invocation_index) thread: u32,
+    #if subgroup_min and router
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) lane: u32,
+    @builtin(subgroup_size) lanes: u32,
+    #endif
+) {
     if group_index(id) >= group_count() { return; }
-    let is_shared = {{ "group_index(id) >= params.routed_workgroups" if products | length > 1 else "false" }};
-    let index = group_index(id) - select(0u, params.routed_workgroups, is_shared);
-    let slots = select(params.k, 1u, is_shared);
+    let routers = {{ "params.routes * params.tokens" if router else "0u" }};
+    let is_router = group_index(id) < routers;
+    let number = group_index(id) - select(routers, 0u, is_router);
+    let is_shared = {{ "!is_router && number >= params.routed_workgroups" if products | length > 1 else "false" }};
+    let index = number - select(0u, params.routed_workgroups, is_shared);
+    let slots = select(params.k, 1u, is_shared || is_router);
     // Pairs run side by side, so that two tokens which chose one expert share it in the cache.
     let pair = index % (params.tokens * slots);
     let first_row = index / (params.tokens * slots) * TEAMS * ROWS;
@@ -57,7 +82,18 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         #endif
     } else {
         // A negative index wraps past every window.
-        walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1));
+        if routers == 0u { walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1)); }
+        #if router
+        if routers > 0u {
+            let seat = Seat(thread, subgroup == 0u, lane, lanes);
+            choose(token, seat, select(slot + 1u, params.k, is_router));
+            if is_router {
+                if seat.leads { store_routing(token, seat); }
+                return;
+            }
+            walk.group = workgroupUniformLoad(&chosen[slot]);
+        }
+        #endif
         if walk.group < params.first_group || walk.group >= params.end_group { return; }
         sums = routed_sums(walk, thread % LANES);
     }

@@ -65,7 +65,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             in_blocks(&[Q4K], &[3, 610], &[DType::Bf16, DType::F32]),
             vec![
                 Dimension::new("family", &families),
-                Dimension::new("tokens", &[3, 50]),
+                Dimension::new("tokens", &[2, 50]),
                 Dimension::new("experts", &[16]),
                 Dimension::new("dtype", &[DType::F16]),
             ],

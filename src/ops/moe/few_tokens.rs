@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::matvec::{self, Split, Splits, Walked, size_class};
+use super::router::{ROUTING_BINDINGS, Router};
 use super::{Chunk, Config, Formats, Parameter};
 use crate::gpu::{Call, Kernel, Launch, Planner, Scratch, Shader};
 use crate::ops::groups::Windows;
@@ -10,9 +11,9 @@ use crate::weights::RUN;
 use crate::{DType, Result, Tensor, WeightFormat};
 
 const GATE_UP_SPLITS: Splits = Splits {
-    plain: Split::new(4, 32, 2, 2),
+    plain: Split::new(4, 32, 1, 2),
     packed: Split::new(4, 32, 2, 1),
-    software: Split::new(4, 8, 1, 1),
+    software: Split::new(16, 8, 1, 1),
     candidates: &[
         Split::new(4, 32, 1, 2),
         Split::new(4, 32, 1, 4),
@@ -27,8 +28,8 @@ const GATE_UP_SPLITS: Splits = Splits {
 };
 /// Each has a multiple of eight rows, and no more rows than threads.
 const DOWN_SPLITS: Splits = Splits {
-    plain: Split::new(2, 16, 4, 2),
-    packed: Split::new(4, 8, 4, 1),
+    plain: Split::new(2, 16, 4, 1),
+    packed: Split::new(4, 8, 2, 1),
     software: Split::new(8, 4, 1, 1),
     candidates: &[
         Split::new(1, 32, 8, 1),
@@ -42,6 +43,10 @@ const DOWN_SPLITS: Splits = Splits {
 /// With fewer experts than this, a token's sums are cut into about this many slices, to fill the GPU.
 const WANTED_SLICES: usize = 8;
 const MOST_DOWN_THREADS: usize = 512;
+/// Up to this many tokens, routing in each workgroup of gate and up costs less than a dispatch of its own.
+const MOST_SELF_ROUTED: usize = 2;
+/// With fewer bindings, the routing's would leave too few for the weights.
+const LEAST_SELF_ROUTING_BINDINGS: usize = 16;
 
 struct Matvec {
     kernel: Kernel,
@@ -51,6 +56,7 @@ struct Matvec {
 
 pub(super) struct FewTokens {
     gate_up: Matvec,
+    can_route: bool,
     hidden: Scratch,
     down: Matvec,
     slices: Slices,
@@ -106,7 +112,12 @@ fn plan_products(
 }
 
 impl FewTokens {
-    pub fn plan(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
+    pub fn plan(
+        planner: &mut Planner,
+        config: &Config,
+        tokens: usize,
+        router: Option<&Router>,
+    ) -> Result<Self> {
         use Parameter::*;
         let Config { d, intermediate: i, top_k, .. } = *config;
         let (options, biases) = (config.options(), usize::from(config.has_expert_biases));
@@ -116,14 +127,20 @@ impl FewTokens {
                 .then(|| format!("{} {}", windows.class(name), size_class([tokens, rows, depth])))
         };
 
+        let capabilities = planner.capabilities();
+        let has_means = capabilities.subgroup_sizes.is_some()
+            && capabilities.storage_bindings >= LEAST_SELF_ROUTING_BINDINGS;
+        let rule = router.map(|router| router.rule).filter(|rule| rule.ranks && has_means);
+        let other_bindings = 3 + 2 * biases + rule.map_or(0, |_| ROUTING_BINDINGS);
         let matrices = |formats: Formats| vec![(Gate, SharedGate, formats.gate), (Up, SharedUp, formats.up)];
         let (windows, products) =
-            plan_products(planner, config, matrices, |width| [width, d], 3 + 2 * biases)?;
+            plan_products(planner, config, matrices, |width| [width, d], other_bindings)?;
         let name = "gate and up of few";
         let split = GATE_UP_SPLITS.choose(planner, class(name, &windows, [i, d]), &products[0]);
         let downs = [config.formats, config.shared.map(|shared| shared.formats).unwrap_or_default()];
         let shader = options
             .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
+            .with("router", rule)
             .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
         let shader = matvec::declare(planner, shader, &products, split, [1, d])?;
         let gate_up = Matvec { kernel: planner.kernel(shader)?, split, windows };
@@ -149,6 +166,7 @@ impl FewTokens {
         let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
         Ok(Self {
             gate_up,
+            can_route: rule.is_some(),
             hidden: planner.scratch("hidden", DType::F32, &[tokens, hidden_cols])?,
             down,
             slices,
@@ -156,11 +174,17 @@ impl FewTokens {
         })
     }
 
+    /// Whether a call of this many tokens needs only its logits.
+    pub fn routes(&self, tokens: usize) -> bool {
+        self.can_route && tokens <= std::env::var("DEV_SELF").map_or(MOST_SELF_ROUTED, |n| n.parse().unwrap())
+    }
+
     pub fn add(
         &self,
         call: &mut Call,
         config: &Config,
         chunk: &Chunk,
+        router: Option<&Router>,
         choice_weights: &Tensor,
     ) -> Result<()> {
         use Parameter::*;
@@ -169,7 +193,12 @@ impl FewTokens {
         let routed = tokens * top_k * intermediate.div_ceil(split.workgroup_rows());
         let shared = tokens * config.shared_width().div_ceil(split.workgroup_rows());
         for (experts, [w_gate, w_up]) in windows.split([chunk.required(Gate)?, chunk.required(Up)?])? {
-            let launch = call.launch(kernel, routed + if experts.start == 0 { shared } else { 0 });
+            // Later windows read the routing that the first has stored.
+            let routes = experts.start == 0 && self.routes(tokens);
+            let others = if experts.start == 0 { shared + usize::from(routes) * tokens } else { 0 };
+            let launch = call.launch(kernel, routed + others).param("routes", routes);
+            let launch =
+                router.into_iter().fold(launch, |launch, router| router.complete(launch, config, chunk));
             self.complete(launch, config, chunk, experts, &[GateBias, UpBias, SharedGate, SharedUp])
                 .bind("x", &chunk.x)
                 .bind("w_gate", &w_gate)
@@ -207,12 +236,8 @@ impl FewTokens {
         experts: Range<usize>,
         optional: &[Parameter],
     ) -> Launch<'a> {
-        let bind = |launch: Launch<'a>, &parameter: &Parameter| {
-            launch.bind_optional(parameter.name(), chunk.optional(parameter))
-        };
-        optional
-            .iter()
-            .fold(launch, bind)
+        chunk
+            .bind(launch, optional)
             .bind("indices", &chunk.indices)
             .bind("hidden", &self.hidden)
             .param("tokens", chunk.x.rows())

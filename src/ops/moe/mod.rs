@@ -40,7 +40,7 @@ pub(crate) use parameters::required;
 pub use parameters::{Parameter, Parameters};
 
 use super::{check_rows, operator};
-use crate::gpu::{Call, Filler, Planner, row_segments};
+use crate::gpu::{Call, Filler, Launch, Planner, row_segments};
 use crate::{Context, Error, HostWeights, Plan, PreparedCall, Result, Tensor, WeightTensor};
 use few_tokens::FewTokens;
 use many_tokens::ManyTokens;
@@ -92,6 +92,13 @@ impl Chunk<'_> {
 
     fn optional(&self, parameter: Parameter) -> Option<&Tensor> {
         self.parameters.get(&parameter).map(|weights| &weights.storage)
+    }
+
+    /// Binds those of `parameters` that the layer has, by their names.
+    fn bind<'a>(&'a self, launch: Launch<'a>, parameters: &[Parameter]) -> Launch<'a> {
+        parameters.iter().fold(launch, |launch, &parameter| {
+            launch.bind_optional(parameter.name(), self.optional(parameter))
+        })
     }
 }
 
@@ -160,6 +167,25 @@ struct Paths {
     chunk_tokens: usize,
 }
 
+impl Paths {
+    fn add(&self, call: &mut Call, config: &Config, chunk: &Chunk) -> Result<()> {
+        let tokens = chunk.x.rows();
+        let many = self.many.as_ref().filter(|_| tokens > self.few_tokens);
+        if let Some(router) = &self.router {
+            router.add_logits(call, chunk)?;
+            if many.is_some() || !self.few.routes(tokens) {
+                router.add_routing(call, config, chunk)?;
+            }
+        }
+        let routed = self.router.as_ref().map(|router| &*router.weights);
+        let weights = routed.or(chunk.weights.as_ref()).expect("only given routing has no router");
+        match many {
+            Some(many) => many.add(call, chunk, weights),
+            None => self.few.add(call, config, chunk, self.router.as_ref(), weights),
+        }
+    }
+}
+
 operator!(Moe, Config);
 
 impl Moe {
@@ -170,12 +196,13 @@ impl Moe {
             Kernels::Idle(Filler::constant(planner)?)
         } else {
             let few_tokens = config.few_tokens().min(chunk_tokens);
+            let router = Router::plan(planner, config, chunk_tokens)?;
             Kernels::Active(Box::new(Paths {
-                router: Router::plan(planner, config, chunk_tokens)?,
                 many: (chunk_tokens > few_tokens)
                     .then(|| ManyTokens::plan(planner, config, chunk_tokens))
                     .transpose()?,
-                few: FewTokens::plan(planner, config, few_tokens)?,
+                few: FewTokens::plan(planner, config, few_tokens, router.as_ref())?,
+                router,
                 few_tokens,
                 chunk_tokens,
             }))
@@ -235,13 +262,7 @@ impl Moe {
                 weights: weights.map(part),
                 parameters,
             };
-            let routed =
-                paths.router.as_ref().map(|router| router.add(&mut call, config, &chunk)).transpose()?;
-            let choice_weights = routed.or(chunk.weights.as_ref()).expect("only given routing has no router");
-            match paths.many.as_ref().filter(|_| rows.len() > paths.few_tokens) {
-                Some(many) => many.add(&mut call, &chunk, choice_weights)?,
-                None => paths.few.add(&mut call, config, &chunk, choice_weights)?,
-            }
+            paths.add(&mut call, config, &chunk)?;
         }
         Ok(call)
     }

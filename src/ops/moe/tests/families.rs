@@ -9,7 +9,7 @@ fn each_family_matches_at_ragged_sizes_on_both_paths() {
     for (context, dtype) in [(best, DType::F16), (portable, DType::Bf16)] {
         for family in DISTINCT {
             let config = family.configure(top_three(dtype, 70, [24, 43, 21]));
-            [3, 70].into_iter().for_each(|tokens| check(&context, &config, tokens));
+            [2, 3, 70].into_iter().for_each(|tokens| check(&context, &config, tokens));
         }
     }
 }
@@ -122,13 +122,20 @@ fn few_wide_experts_are_cut_into_slices() {
 }
 
 #[test]
-fn decoding_takes_four_dispatches_in_every_family() {
+fn one_token_takes_three_dispatches_in_every_family() {
     let context = testing::context();
     for family in DISTINCT {
         let config = family.configure(top_three(DType::F16, 70, [24, 43, 21]));
         let resident = Resident::new(&mut &context, &inputs(&config, 1)).unwrap();
         let call = Moe::new(&context, &config).unwrap().call_layer(&resident.tensors()).unwrap();
-        assert_eq!(call.kernel_names().len(), if family == Family::Given { 2 } else { 4 }, "{family}");
+        let routing = usize::from(
+            context.tier() == crate::Tier::Portable || context.capabilities().storage_bindings < 16,
+        );
+        assert_eq!(
+            call.kernel_names().len(),
+            if family == Family::Given { 2 } else { 3 + routing },
+            "{family}"
+        );
     }
 }
 

@@ -10,7 +10,7 @@ use crate::testing::{self, Guards, assert_error, assert_matches, random};
 use crate::{DType, HostTensor, WeightFormat};
 
 /// A count of tokens for each path.
-const BOTH_PATHS: [usize; 2] = [3, 40];
+const BOTH_PATHS: [usize; 2] = [2, 40];
 
 fn top_three(dtype: DType, max_tokens: usize, [experts, d, i]: [usize; 3]) -> Config {
     Config { top_k: 3, ..Config::new(dtype, max_tokens, experts, d, i) }

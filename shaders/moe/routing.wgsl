@@ -1,0 +1,98 @@
+// From a token's logits to its experts and their weights, by the ROUTING_THREADS threads of a workgroup.
+//
+//   score    the softmax or the sigmoid of logit + router_bias
+//   experts  the k best, best first; a tie goes to the lower one. They rank by logit, or by score + selection_bias
+//            within the best groups. Unless `router.ranks` is set, they are already in `indices`.
+//   weights  the chosen scores, perhaps divided by their sum, times `scale`; or the caller's, copied.
+//            After them comes the shared expert's, if it has a gate: sigmoid(x . w_shared_router).
+//
+// The kernel declares `x` and `indices`, and has experts, k, d, renormalize and scale in its params. It runs from a
+// cold instruction cache, so its loops have bounds that no compiler can unroll.
+
+#include "routing/key.wgsl"
+
+#if router.routing == "given"
+{{ input("given", "f32") }}
+#else
+{{ input("logits", "f32") }}
+#endif
+#if router.has_router_bias
+{{ input("router_bias", "f32") }}
+#endif
+#if router.has_selection_bias
+{{ input("selection_bias", "f32") }}
+#endif
+#if router.gates_shared
+{{ input("w_shared_router") }}
+#endif
+{{ output("choice_weights", "f32") }}
+
+// The leaders are the first subgroup, or without subgroups the first thread. They join values with no barrier.
+struct Seat { thread: u32, leads: bool, lane: u32, lanes: u32 }
+
+#if subgroup_min
+fn leaders_sum(value: f32) -> f32 { return subgroupAdd(value); }
+fn leaders_max(value: u32) -> u32 { return subgroupMax(value); }
+#else
+fn leaders_sum(value: f32) -> f32 { return value; }
+fn leaders_max(value: u32) -> u32 { return value; }
+#endif
+#if router.routing != "given"
+
+fn logit(token: u32, expert: u32) -> f32 {
+    return load_logits(logits_row(token) + expert){{ " + load_router_bias(router_bias_row(0u) + expert)" if router.has_router_bias else "" }};
+}
+
+#if router.routing == "softmax"
+// For the leaders: the largest logit, and the sum of the exponentials below it.
+fn normalizer(token: u32, seat: Seat) -> vec2<f32> {
+    var own = 0u;
+    for (var expert = seat.lane; expert < params.experts; expert += seat.lanes) { own = max(own, key_of(logit(token, expert))); }
+    let largest = score_of(leaders_max(own));
+    var share = 0.0;
+    for (var expert = seat.lane; expert < params.experts; expert += seat.lanes) { share += exp(logit(token, expert) - largest); }
+    return vec2(largest, leaders_sum(share));
+}
+
+fn score(token: u32, expert: u32, by: vec2<f32>) -> f32 { return exp(logit(token, expert) - by.x) / by.y; }
+#else
+fn normalizer(token: u32, seat: Seat) -> vec2<f32> { return vec2(0.0); }
+fn score(token: u32, expert: u32, by: vec2<f32>) -> f32 { return sigmoid(vec4(logit(token, expert))).x; }
+#endif
+#if router.ranks
+#include "moe/choice.wgsl"
+#else
+
+fn chosen_expert(token: u32, slot: u32) -> u32 { return u32(clamp(load_indices(indices_row(token) + slot), 0, i32(params.experts) - 1)); }
+#endif
+#endif
+
+// For the leaders, after any `choose`.
+fn store_routing(token: u32, seat: Seat) {
+    let row = choice_weights_row(token);
+    #if router.gates_shared
+    var gate = 0.0;
+    for (var col = 8u * seat.lane; col < params.d; col += 8u * seat.lanes) {
+        gate += dot_values(read_x(x_row(token), col, params.d), read_w_shared_router(w_shared_router_row(0u), col, params.d));
+    }
+    gate = leaders_sum(gate);
+    if seat.lane == 0u { store_choice_weights(row + params.k, sigmoid(vec4(gate)).x); }
+    #endif
+    #if router.routing == "given"
+    for (var slot = seat.lane; slot < params.k; slot += seat.lanes) { store_choice_weights(row + slot, load_given(given_row(token) + slot)); }
+    #else
+    let by = normalizer(token, seat);
+    var factor = params.scale;
+    if params.renormalize != 0u {
+        var share = 0.0;
+        for (var slot = seat.lane; slot < params.k; slot += seat.lanes) { share += score(token, chosen_expert(token, slot), by); }
+        factor /= leaders_sum(share) + 1e-20;
+    }
+    for (var slot = seat.lane; slot < params.k; slot += seat.lanes) {
+        store_choice_weights(row + slot, score(token, chosen_expert(token, slot), by) * factor);
+        #if router.ranks
+        store_indices(indices_row(token) + slot, i32(chosen_expert(token, slot)));
+        #endif
+    }
+    #endif
+}
