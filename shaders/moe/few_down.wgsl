@@ -8,7 +8,6 @@
 
 struct Params {
     tokens: u32,
-    k: u32,
     experts: u32,
     // D, which is also the rows of each expert's matrix.
     d: u32,
@@ -19,9 +18,6 @@ struct Params {
     first_group: u32,
     end_group: u32,
     slice_cols: u32,
-    expert_slices: u32,
-    // Those of the k experts, then the shared expert's.
-    slices: u32,
 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("hidden", "vec4<f32>") }}
@@ -51,6 +47,10 @@ fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values {
 #include "moe/row_sums.wgsl"
 #include "moe/shares.wgsl"
 
+const CHOICES = {{ choices }}u;
+const EXPERT_SLICES = {{ slices.each_expert }}u;
+// Those of the k experts, then the shared expert's.
+const SLICES = {{ slices.all }}u;
 const CREWS = {{ crews }}u;
 const_assert TEAMS * ROWS % 8u == 0u;
 var<workgroup> totals: array<f32, TEAMS * ROWS>;
@@ -67,14 +67,14 @@ fn add_weighted(before: RowSums, sums: RowSums, weight: f32) -> RowSums {
 
 fn add_slice(before: RowSums, token: u32, slice: u32, first_row: u32, lane: u32) -> RowSums {
     #if products | length > 1
-    if slice >= params.k * params.expert_slices {
+    if slice >= CHOICES * EXPERT_SLICES {
         if params.first_group > 0u { return before; }
-        let walk = slice_walk(token, params.k, slice - params.k * params.expert_slices, first_row, params.shared_width);
-        return add_weighted(before, shared_sums(walk, lane), {{ "load_choice_weights(choice_weights_row(token) + params.k)" if gates_shared else "1.0" }});
+        let walk = slice_walk(token, CHOICES, slice - CHOICES * EXPERT_SLICES, first_row, params.shared_width);
+        return add_weighted(before, shared_sums(walk, lane), {{ "load_choice_weights(choice_weights_row(token) + CHOICES)" if gates_shared else "1.0" }});
     }
     #endif
-    let slot = slice / params.expert_slices;
-    var walk = slice_walk(token, slot, slice % params.expert_slices, first_row, params.width);
+    let slot = slice / EXPERT_SLICES;
+    var walk = slice_walk(token, slot, slice % EXPERT_SLICES, first_row, params.width);
     // A negative index wraps past every window.
     walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1));
     let weight = load_choice_weights(choice_weights_row(token) + slot);
@@ -99,7 +99,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let crew = thread / (LANES * TEAMS);
     let team = thread / LANES % TEAMS;
     var sums = RowSums();
-    for (var slice = crew; slice < params.slices; slice += CREWS) {
+    for (var slice = crew; slice < SLICES; slice += CREWS) {
         sums = add_slice(sums, token, slice, first_row + team * ROWS, thread % LANES);
     }
     put_shares(sums, team, crew * LANES + thread % LANES);

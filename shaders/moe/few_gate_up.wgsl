@@ -9,7 +9,6 @@
 
 struct Params {
     tokens: u32,
-    k: u32,
     d: u32,
     experts: u32,
     // An expert's neurons, and the shared one's.
@@ -21,11 +20,16 @@ struct Params {
     routed_workgroups: u32,
     #if router
     routes: u32,
+    k: u32,
     renormalize: u32,
     scale: f32,
     #endif
 }
 @group(0) @binding(0) var<uniform> params: Params;
+
+// Dividing by a constant is much the shorter.
+const CHOICES = {{ choices }}u;
+
 {{ input("x") }}
 {{ (output if router else input)("indices", "i32") }}
 #for matrix in weights
@@ -66,12 +70,13 @@ fn main(
     let number = group_index(id) - select(routers, 0u, is_router);
     let is_shared = {{ "!is_router && number >= params.routed_workgroups" if products | length > 1 else "false" }};
     let index = number - select(0u, params.routed_workgroups, is_shared);
-    let slots = select(params.k, 1u, is_shared || is_router);
+    let is_pair = !(is_shared || is_router);
+    let items = params.tokens * select(1u, CHOICES, is_pair);
     // Pairs run side by side, so that two tokens which chose one expert share it in the cache.
-    let pair = index % (params.tokens * slots);
-    let first_row = index / (params.tokens * slots) * TEAMS * ROWS;
-    let token = pair / slots;
-    let slot = select(pair % slots, params.k, is_shared);
+    let pair = index % items;
+    let first_row = index / items * TEAMS * ROWS;
+    let token = select(pair, pair / CHOICES, is_pair);
+    let slot = select(CHOICES, pair % CHOICES, is_pair);
     let rows = select(params.group_rows, params.shared_rows, is_shared);
 
     var walk = Walk(params.first_group, first_row + thread / LANES * ROWS, rows, params.d, 0u, params.d, x_row(token));
@@ -85,8 +90,8 @@ fn main(
         if routers == 0u { walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1)); }
         #if router
         if routers > 0u {
-            let seat = Seat(thread, subgroup == 0u, lane, lanes);
-            choose(token, seat, select(slot + 1u, params.k, is_router));
+            let seat = seat_in_subgroup(thread, subgroup, lane, lanes);
+            choose(token, seat, select(slot + 1u, CHOICES, is_router));
             if is_router {
                 if seat.leads { store_routing(token, seat); }
                 return;

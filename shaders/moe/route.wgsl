@@ -27,7 +27,7 @@ fn main(
 ) {
     let token = group_index(id);
     if token >= group_count() { return; }
-    let seat = {{ "Seat(thread, subgroup == 0u, lane, lanes)" if subgroup_min else "Seat(thread, thread == 0u, 0u, 1u)" }};
+    let seat = {{ "seat_in_subgroup(thread, subgroup, lane, lanes)" if subgroup_min else "Seat(thread, thread == 0u, 0u, 1u)" }};
     #if router.ranks
     choose(token, seat, params.k);
     #endif

@@ -6,8 +6,7 @@
 //   weights  the chosen scores, perhaps divided by their sum, times `scale`; or the caller's, copied.
 //            After them comes the shared expert's, if it has a gate: sigmoid(x . w_shared_router).
 //
-// The kernel declares `x` and `indices`, and has experts, k, d, renormalize and scale in its params. It runs from a
-// cold instruction cache, so its loops have bounds that no compiler can unroll.
+// The kernel declares `x` and `indices`, and has experts, k, d, renormalize and scale in its params.
 
 #include "routing/key.wgsl"
 
@@ -31,6 +30,11 @@
 struct Seat { thread: u32, leads: bool, lane: u32, lanes: u32 }
 
 #if subgroup_min
+// It runs from a cold instruction cache. A stride that the compiler cannot know keeps its loops rolled.
+fn seat_in_subgroup(thread: u32, subgroup: u32, lane: u32, lanes: u32) -> Seat {
+    return Seat(thread, subgroup == 0u, lane, lanes + hidden_zero());
+}
+
 fn leaders_sum(value: f32) -> f32 { return subgroupAdd(value); }
 fn leaders_max(value: u32) -> u32 { return subgroupMax(value); }
 #else

@@ -22,11 +22,9 @@ fn sum_values(values: Values) -> f32 {
     return (four.x + four.y) + (four.z + four.w);
 }
 
-fn add_four(sum: f32, left: vec4<f32>, right: vec4<f32>) -> f32 {
-    return fma(left.w, right.w, fma(left.z, right.z, fma(left.y, right.y, fma(left.x, right.x, sum))));
-}
-
-fn add_eight(sum: f32, left: Values, right: Values) -> f32 { return add_four(add_four(sum, left[0], right[0]), left[1], right[1]); }
+// Adds to the sum of the even pairs, and to that of the odd ones.
+fn add_four(sums: vec2<f32>, left: vec4<f32>, right: vec4<f32>) -> vec2<f32> { return fma(left.yw, right.yw, fma(left.xz, right.xz, sums)); }
+fn add_eight(sums: vec2<f32>, left: Values, right: Values) -> vec2<f32> { return add_four(add_four(sums, left[0], right[0]), left[1], right[1]); }
 #for matrix in weights
 #set name = matrix.name
 
@@ -36,13 +34,14 @@ fn {{ name }}_line(walk: Walk, row: u32) -> u32 {
 
 #if matrix.packing
 // The codes are summed before they are scaled, so an offset needs only the sums of the vector's halves.
-fn {{ name }}_run(raw: Packed, v0: Values, v1: Values, v2: Values, v3: Values, totals: vec2<f32>) -> f32 {
-    let first = add_eight(add_eight(0.0, {{ name }}_codes(raw, 0u), v0), {{ name }}_codes(raw, 1u), v1);
+fn {{ name }}_run(raw: Packed, v0: Values, v1: Values, v2: Values, v3: Values, totals: vec2<f32>, zero: f32) -> f32 {
+    let first = add_eight(add_eight(vec2(zero), {{ name }}_codes(raw, 0u), v0), {{ name }}_codes(raw, 1u), v1);
     #if matrix.packing.scales == "nested_signed"
-    let second = add_eight(add_eight(0.0, {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
-    return dot({{ name }}_scale(raw, 0u), vec2(first, totals.x)) + dot({{ name }}_scale(raw, 2u), vec2(second, totals.y));
+    let second = add_eight(add_eight(vec2(zero), {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
+    return dot({{ name }}_scale(raw, 0u), vec2(first.x + first.y, totals.x)) + dot({{ name }}_scale(raw, 2u), vec2(second.x + second.y, totals.y));
     #else
-    let all_codes = add_eight(add_eight(first, {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
+    let both = add_eight(add_eight(first, {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
+    let all_codes = fma(both.y, {{ name }}_ODD_UNIT, both.x);
     #if matrix.packing.codes == "integer"
     return dot({{ name }}_scale(raw, 0u), vec2(all_codes, totals.x + totals.y));
     #else
@@ -65,14 +64,22 @@ fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
 
 // Adds `turns` parts, LANES parts apart. Where they are whole, no branch is left between the loads.
 #macro add_parts(product, turns, is_whole)
+        #if product.part > 8
+        var loaded = 0u;
+        #endif
         #for turn in range(turns)
-        let col{{ turn }} = col + {{ turn }}u * STRIDE;
+        let col{{ turn }} = (col + {{ turn }}u * STRIDE) / PART * PART;
         #for matrix in product.matrices if matrix.packing
         #for row in range(split.rows)
         let {{ matrix.name }}_raw{{ row }}_{{ turn }} = fetch_packed_{{ matrix.name }}(piece, {{ matrix.name }}_at{{ row }}, walk.cols, col{{ turn }} / 8u, 4u);
+        loaded |= any_word({{ matrix.name }}_raw{{ row }}_{{ turn }});
         #endfor
         #endfor
         #endfor
+        #if product.part > 8
+        // The sums start from a zero that needs every load. NVIDIA's compiler would else issue them one after another.
+        let zero = bitcast<f32>(loaded & hidden_zero());
+        #endif
         #for turn in range(turns)
         {
             #for chunk in range(product.part // 8)
@@ -87,7 +94,7 @@ fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
             #set first = loop.index0 * split.rows
             #for row in range(split.rows)
             #if matrix.packing
-            sums[{{ first + row }}] += {{ matrix.name }}_run({{ matrix.name }}_raw{{ row }}_{{ turn }}, vector0, vector1, vector2, vector3, totals);
+            sums[{{ first + row }}] += {{ matrix.name }}_run({{ matrix.name }}_raw{{ row }}_{{ turn }}, vector0, vector1, vector2, vector3, totals, zero);
             #else
             #for chunk in range(product.part // 8)
             sums[{{ first + row }}] += dot_values(vector{{ chunk }}, {{ matrix.name }}_eight(piece, {{ matrix.name }}_at{{ row }}, from{{ chunk }}, end{{ chunk }}));

@@ -55,6 +55,8 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
     return raw;
 }
 
+const {{ name }}_ODD_UNIT = {{ "0.0625" if packing.codes == "integer" and packing.bits == 4 else "1.0" }}f;
+
 // The codes of chunk `index` of a fetch.
 fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
     #if packing.codes == "fp4"
@@ -70,11 +72,14 @@ fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
     #elif packing.bits == 8
     let words = byte_words(raw, index);
     return code_values(vec4(words.x, words.x >> 8u, words.y, words.y >> 8u) & vec4(0x00ff00ffu));
+    #elif packing.bits == 4
+    let words = vec2(raw.low[index], raw.low[index] >> 8u);
+    return code_values(words.xxyy & vec4(0x000f000fu, 0x00f000f0u, 0x000f000fu, 0x00f000f0u));
     #else
     var halves = pair_shifts(raw.low[index]) & vec4(0x000f000fu);
     #if packing.bits == 5
     halves |= (pair_shifts(raw.more.x >> (raw.chunk % 4u + index)) & vec4(0x00010001u)) << vec4(4u);
-    #elif packing.bits == 6
+    #else
     halves |= (pair_shifts(raw.more[index / 2u] >> ((raw.chunk + index) % 2u * 2u)) & vec4(0x00030003u)) << vec4(4u);
     #endif
     return code_values(halves);

@@ -14,6 +14,9 @@ struct Packed {
     chunk: u32,
 }
 
+// Depends on each of a fetch's loads.
+fn any_word(raw: Packed) -> u32 { return raw.low.x | raw.more.x | raw.scales.x | raw.scales.y; }
+
 fn code_values(halves: vec4<u32>) -> Values {
     return Values(
         vec4(unpack2x16float(halves.x), unpack2x16float(halves.y)),
@@ -21,8 +24,12 @@ fn code_values(halves: vec4<u32>) -> Values {
     );
 }
 
-fn scaled(codes: Values, scale: vec2<f32>) -> Values {
-    return Values(fma(codes[0], scale.xxxx, scale.yyyy), fma(codes[1], scale.xxxx, scale.yyyy));
+// A format may leave every other pair of codes larger, to save their shifts. `odd_unit` makes up for that.
+fn scaled(codes: Values, scale: vec2<f32>, odd_unit: f32) -> Values {
+    var odd = scale.x;
+    if odd_unit != 1.0 { odd = bitcast<f32>(bitcast<u32>(odd * odd_unit) ^ hidden_zero()); }
+    let factors = vec4(scale.xx, odd, odd);
+    return Values(fma(codes[0], factors, scale.yyyy), fma(codes[1], factors, scale.yyyy));
 }
 
 fn pair_shifts(word: u32) -> vec4<u32> { return vec4(word, word >> 4u, word >> 8u, word >> 12u); }

@@ -37,17 +37,18 @@ fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
     left = {{ staged }}_fetch(left, tile, later_step(1u, steps, DEPTH));
 
     var buffer = 0u;
-    #if height.ahead == "held"
-    // A short tile has registers for two steps, so the next one's loads are in flight for all of this one.
+    #if height.fetches_ahead
+    // A short tile, or a quantized one, has registers for two steps, so
+    // the next one's loads are in flight for all of this one.
     #for leg in range(height.legs)
-    var held{{ leg }} = hold_leg(leg{{ leg }});
+    var held{{ leg }} = {{ "leg" ~ leg if is_packed else "hold_leg(leg" ~ leg ~ ")" }};
     leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(later_step(1u, steps, DEPTH), {{ leg }}u));
     #endfor
     for (var taken = 1u; ; taken++) {
         // This buffer has been filled, and the other one has been read.
         workgroupBarrier();
         #for leg in range(height.legs)
-        results = add_held_{{ rows }}_rows(results, held{{ leg }}, thread, buffer, {{ leg }}u);
+        results = add_{{ "leg" if is_packed else "held" }}_{{ rows }}_rows(results, held{{ leg }}, thread, buffer, {{ leg }}u);
         #endfor
         if taken == steps { break; }
         buffer = BUFFER_CHUNKS - buffer;
@@ -55,21 +56,9 @@ fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
         let next = later_step(taken + 1u, steps, DEPTH);
         left = {{ staged }}_fetch(left, tile, next);
         #for leg in range(height.legs)
-        held{{ leg }} = hold_leg(leg{{ leg }});
+        held{{ leg }} = {{ "leg" ~ leg if is_packed else "hold_leg(leg" ~ leg ~ ")" }};
         leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(next, {{ leg }}u));
         #endfor
-    }
-    #elif height.ahead == "raw"
-    // A step is one leg, of few words. A copy of those is multiplied while the next step's load.
-    for (var taken = 1u; taken <= steps; taken++) {
-        let fetched = leg0;
-        leg0 = {{ direct }}_fetch(leg0, tile, later_step(taken, steps, DEPTH));
-        // This buffer has been filled, and the other one has been read.
-        workgroupBarrier();
-        {{ staged }}_put(left, BUFFER_CHUNKS - buffer);
-        left = {{ staged }}_fetch(left, tile, later_step(taken + 1u, steps, DEPTH));
-        results = add_leg_{{ rows }}_rows(results, fetched, thread, buffer, 0u);
-        buffer = BUFFER_CHUNKS - buffer;
     }
     #else
     for (var taken = 1u; taken <= steps; taken++) {

@@ -28,15 +28,21 @@ fn fetch_packed_{{ operand }}(tile: Tile, line: u32, k: u32, count: u32) -> Pack
     return fetch_packed_{{ name }}(tile.piece, line, tile.depth, k * PER_CHUNK / 8u, count);
 }
 
-fn exact_{{ operand }}(raw: Packed, index: u32) -> Values { return scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index)); }
+fn exact_{{ operand }}(raw: Packed, index: u32) -> Values { return scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index), {{ name }}_ODD_UNIT); }
 #if tiling.fragment is defined
+
+// The scale is hidden, or NVIDIA's compiler would apply its constant factors to each weight instead.
+fn unpacked_{{ operand }}(raw: Packed, index: u32) -> Values {
+    let scale = bitcast<vec2<u32>>({{ name }}_scale(raw, index) * BEFORE_PACKING) ^ vec2(hidden_zero(), 0u);
+    return scaled({{ name }}_codes(raw, index), bitcast<vec2<f32>>(scale), {{ name }}_ODD_UNIT);
+}
 
 // Chunk `index` of a fetch, in the element type.
 fn decode_{{ operand }}(raw: Packed, index: u32) -> vec4<u32> {
     #if operand == "second" and operands.has_remainder
     return pack((exact_second(raw, index) - unpack(decode_right(raw, index))) * REMAINDER_UNIT);
     #else
-    return pack_weights(scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index) * BEFORE_PACKING));
+    return pack_weights(unpacked_{{ operand }}(raw, index));
     #endif
 }
 #endif

@@ -84,6 +84,10 @@ fn right_fragment(words: vec4<u32>) -> RightFragment {
     return fragment;
 }
 
+#if is_packed and dtype == "bf16"
+fn truncated_fragment(floats: Values) -> RightFragment { return right_fragment(pack_weights(floats)); }
+
+#endif
 fn offered_by_quad(first: u32, word: u32) -> vec4<u32> {
     return vec4(offered[first][word], offered[first + 1u][word], offered[first + 2u][word], offered[first + 3u][word]);
 }

@@ -12,6 +12,8 @@ const COLUMNS: u32 = 2;
 pub(super) enum Access {
     /// From four words of two elements each.
     MakeOperand,
+    /// From the upper halves of the floats of a `Values`.
+    TruncateToOperand,
     /// From and to the two columns of a `Values`.
     MakeSums,
     ReadSums,
@@ -21,6 +23,7 @@ impl Access {
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "left_fragment" | "right_fragment" => Some(Self::MakeOperand),
+            "truncated_fragment" => Some(Self::TruncateToOperand),
             "sum_fragment" => Some(Self::MakeSums),
             "sum_elements" => Some(Self::ReadSums),
             _ => None,
@@ -52,6 +55,14 @@ pub(super) fn write_body(out: &mut Writer, types: &Types, access: Access, result
                     let element = out.value(Op::CompositeExtract, types.element, &[pair, half]);
                     insert(out, element, &[2 * index + half]);
                 }
+            }
+        }
+        Access::TruncateToOperand => {
+            for (index, [column, row]) in in_values {
+                let float = out.value(Op::CompositeExtract, types.float, &[parameter, column, row]);
+                let halves = out.value(Op::Bitcast, types.element_pair, &[float]);
+                let upper = out.value(Op::CompositeExtract, types.element, &[halves, 1]);
+                insert(out, upper, &[index]);
             }
         }
         Access::MakeSums => {

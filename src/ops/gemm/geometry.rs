@@ -19,18 +19,6 @@ const TALL: usize = 64;
 /// The side of a fragment in the FMA loop.
 const FMA_SIDE: usize = 4;
 
-/// How a direct loop keeps a step while it fetches the next.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Ahead {
-    /// It does not: each leg is fetched anew once it has been multiplied.
-    No,
-    /// As fragments.
-    Held,
-    /// As the quantized words.
-    Raw,
-}
-
 /// One copy of the loop.
 #[derive(Serialize)]
 pub(super) struct Height {
@@ -43,7 +31,8 @@ pub(super) struct Height {
     legs: usize,
     /// Above one, the direct loop is compiled for each piece of the right operand.
     copies: usize,
-    ahead: Ahead,
+    /// Whether the direct loop holds one step, as fragments or quantized, while it fetches the next.
+    fetches_ahead: bool,
     patches: Vec<Vec<Handed>>,
     /// What it needs of the stage, in chunks.
     stage_chunks: usize,
@@ -51,7 +40,8 @@ pub(super) struct Height {
 
 impl Height {
     pub fn prefetched_words(&self) -> usize {
-        let legs = self.legs + usize::from(self.ahead == Ahead::Raw);
+        // A step of one leg is quantized, and its words are held as they are.
+        let legs = self.legs + usize::from(self.fetches_ahead && self.legs == 1);
         self.staged.words() + legs * self.direct.as_ref().map_or(0, Crew::words)
     }
 }
@@ -187,11 +177,7 @@ impl Geometry {
             direct,
             legs,
             copies: if is_tall && !is_short { self.operands.right_pieces } else { 1 },
-            ahead: match is_packed {
-                true if legs == 1 => Ahead::Raw,
-                false if is_tall && is_short => Ahead::Held,
-                _ => Ahead::No,
-            },
+            fetches_ahead: if is_packed { legs == 1 } else { is_tall && is_short },
             patches: Vec::new(),
             stage_chunks: if is_direct { 2 * stage_chunks } else { stage_chunks },
         })

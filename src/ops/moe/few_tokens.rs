@@ -64,8 +64,9 @@ pub(super) struct FewTokens {
 }
 
 /// How the down products' sums are cut.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize)]
 struct Slices {
+    #[serde(skip)]
     cols: usize,
     each_expert: usize,
     all: usize,
@@ -141,6 +142,7 @@ impl FewTokens {
         let shader = options
             .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
             .with("router", rule)
+            .with("choices", top_k)
             .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
         let shader = matvec::declare(planner, shader, &products, split, [1, d])?;
         let gate_up = Matvec { kernel: planner.kernel(shader)?, split, windows };
@@ -153,7 +155,9 @@ impl FewTokens {
         let turns = slices.all.div_ceil((most_threads / (split.teams * split.lanes)).max(1));
         let shader = options
             .declare(Shader::new(name, "moe/few_down.wgsl"))
-            .with("gates_shared", options.gates_shared);
+            .with("gates_shared", options.gates_shared)
+            .with("choices", top_k)
+            .with("slices", slices);
         let shader = matvec::declare(
             planner,
             shader,
@@ -220,8 +224,6 @@ impl FewTokens {
                 .param("width", *intermediate)
                 .param("shared_width", config.shared_width())
                 .param("slice_cols", self.slices.cols)
-                .param("expert_slices", self.slices.each_expert)
-                .param("slices", self.slices.all)
                 .add()?;
         }
         Ok(())
@@ -241,7 +243,6 @@ impl FewTokens {
             .bind("indices", &chunk.indices)
             .bind("hidden", &self.hidden)
             .param("tokens", chunk.x.rows())
-            .param("k", config.top_k)
             .param("d", config.d)
             .param("experts", config.experts)
             .param("first_group", experts.start)

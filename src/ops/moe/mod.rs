@@ -141,7 +141,7 @@ impl Config {
         if let Ok(n) = std::env::var("DEV_FEW") {
             return n.parse().unwrap();
         }
-        (self.experts / self.top_k).clamp(8, 32)
+        (5 * self.experts / (4 * self.top_k)).clamp(8, 32)
     }
 }
 
