@@ -33,7 +33,7 @@ fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) / PER_CHUNK; }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
 #else
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) * b_pitch(); }
+fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + b_offset(tile.col + line); }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 

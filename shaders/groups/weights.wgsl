@@ -7,9 +7,17 @@ struct WeightStart { piece: u32, base: u32 }
 #endif
 #for matrix in weights
 #set name = matrix.name
+#set band = matrix.packing.band if matrix.packing else 1
+
+// From the start of a group's matrix to one of its rows.
+#if band > 1
+fn {{ name }}_offset(row: u32) -> u32 { return row / {{ band }}u * {{ name }}_pitch() + row % {{ band }}u * CELL_CHUNKS; }
+#else
+fn {{ name }}_offset(row: u32) -> u32 { return row * {{ name }}_pitch(); }
+#endif
 
 fn {{ name }}_start(group: u32) -> WeightStart {
-    let address = {{ name }}_row((group - params.first_group) * params.group_rows);
+    let address = {{ name }}_row((group - params.first_group) * {{ "(params.group_rows / " ~ band ~ "u)" if band > 1 else "params.group_rows" }});
     #if matrix.picks_piece
     return WeightStart(address / {{ name }}_span(), address % {{ name }}_span());
     #else

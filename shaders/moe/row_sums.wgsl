@@ -29,7 +29,7 @@ fn add_eight(sums: vec2<f32>, left: Values, right: Values) -> vec2<f32> { return
 #set name = matrix.name
 
 fn {{ name }}_line(walk: Walk, row: u32) -> u32 {
-    return {{ name }}_start(walk.group).base + min(walk.first_row + row, walk.rows - 1u) * {{ name }}_pitch();
+    return {{ name }}_start(walk.group).base + {{ name }}_offset(min(walk.first_row + row, walk.rows - 1u));
 }
 
 #if matrix.packing

@@ -22,7 +22,7 @@ fn tile_at(at: RowTile) -> Tile {
 
 fn left_line(tile: Tile, line: u32) -> u32 { return hidden_row(tile.row + line); }
 fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) * w_down_pitch() + tile.first_chunk; }
+fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + w_down_offset(tile.col + line) + tile.first_chunk; }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_hidden(address); }

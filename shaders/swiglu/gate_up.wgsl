@@ -27,9 +27,9 @@ fn tile_at(at: RowTile) -> Tile {
 
 fn left_line(tile: Tile, line: u32) -> u32 { return x_row(token_at(tile.row + line)); }
 fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) * w_gate_pitch(); }
+fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + w_gate_offset(tile.col + line); }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn second_line(tile: Tile, line: u32) -> u32 { return tile.up_base + (tile.col + line) * w_up_pitch(); }
+fn second_line(tile: Tile, line: u32) -> u32 { return tile.up_base + w_up_offset(tile.col + line); }
 fn second_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_x(address); }

@@ -1,9 +1,12 @@
 #set packing = matrix.packing
 #set low_words = 8 if packing.bits == 8 else 4
 
-// Word `index` of the row at `row`.
+// The address of the `index`th 16 bytes of the row at `row`.
+fn {{ name }}_within(row: u32, index: u32) -> u32 { return row + index + index / CELL_CHUNKS * CELL_CHUNKS * {{ band - 1 }}u; }
+
+// Word `index` of that row.
 fn {{ name }}_word(piece: u32, row: u32, index: u32) -> u32 {
-    let address = row + index / 4u;
+    let address = {{ name }}_within(row, index / 4u);
     #if matrix.is_array
     return {{ name }}[piece].contents[address][index % 4u];
     #else
@@ -28,12 +31,12 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
     if count == 1u {
         raw.low = vec4({{ name }}_word(piece, row, 2u * within), {{ name }}_word(piece, row, 2u * within + 1u), 0u, 0u);
     } else {
-        raw.low = fetch_{{ name }}(piece, row + raw.chunk / 2u);
+        raw.low = fetch_{{ name }}(piece, {{ name }}_within(row, raw.chunk / 2u));
     }
-    if count == 4u { raw.more = fetch_{{ name }}(piece, row + raw.chunk / 2u + 1u); }
+    if count == 4u { raw.more = fetch_{{ name }}(piece, {{ name }}_within(row, raw.chunk / 2u) + 1u); }
     #else
     if count == 4u {
-        raw.low = fetch_{{ name }}(piece, row + run);
+        raw.low = fetch_{{ name }}(piece, {{ name }}_within(row, run));
     } else {
         raw.low.x = {{ name }}_word(piece, row, raw.chunk);
     }

@@ -4,6 +4,9 @@
 // A weight is code * scale.x + scale.y. Codes become numbers as the bits of an f16, which costs a shift and a mask
 // for two. That leaves them a power of two too small, and the scale makes up for it.
 
+// The rows of a band take turns in cells of this many 16-byte addresses.
+const CELL_CHUNKS = 4u;
+
 // Members that a format does not use fold away.
 struct Packed {
     low: vec4<u32>,

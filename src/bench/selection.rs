@@ -114,22 +114,24 @@ impl Request {
         } else {
             Vec::new()
         };
+        let asked: Vec<_> = further.iter().filter(|grid| is_given(grid[0].name)).collect();
+        // Where several subjects are asked for, the first one's grids also take what the others need.
+        let (asked, others): (Vec<_>, Vec<_>) =
+            asked.iter().partition(|grid| grid[0].name == asked[0][0].name);
         let completed = |grid: &Vec<Dimension>| {
             let mut axes = usual.clone();
             for axis in &mut axes {
-                grid.iter()
+                others
+                    .iter()
+                    .flat_map(|other: &&Vec<Dimension>| other.iter())
+                    .chain(grid)
                     .filter(|own| own.name == axis.name)
                     .for_each(|own| axis.values.clone_from(&own.values));
             }
             axes
         };
-        let asked: Vec<_> = further
-            .iter()
-            .filter(|grid| is_given(grid[0].name))
-            .map(|grid| (completed(grid), false))
-            .collect();
         if !asked.is_empty() {
-            return Ok(asked);
+            return Ok(asked.into_iter().map(|grid| (completed(grid), false)).collect());
         }
         Ok([(usual.clone(), false)]
             .into_iter()

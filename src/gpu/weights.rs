@@ -2,7 +2,7 @@
 
 use super::{Call, Context, Tensor};
 use crate::host_memory::zeroed_bytes;
-use crate::shape::{Shaped, rows_and_cols, with_cols};
+use crate::shape::Shaped;
 use crate::{DType, Error, HostTensor, HostWeights, Result, TensorSpec, WeightFormat};
 
 /// An upload converts this much at a time.
@@ -13,7 +13,7 @@ const BATCH_BYTES: usize = 32 << 20;
 pub struct WeightTensor {
     format: WeightFormat,
     shape: Vec<usize>,
-    /// The elements, or the words of each packed row.
+    /// The elements, or the words of each packed band of rows.
     pub(crate) storage: Tensor,
 }
 
@@ -48,8 +48,8 @@ impl WeightTensor {
 impl WeightFormat {
     /// The type and shape of the tensor that holds such weights on the GPU.
     pub(crate) fn storage(self, plain: DType, shape: &[usize]) -> (DType, Vec<usize>) {
-        match self.packing() {
-            Some(packing) => (DType::I32, with_cols(shape, packing.row_words(rows_and_cols(shape).1))),
+        match self.packing(shape) {
+            Some(packing) => (DType::I32, packing.stored_shape(shape)),
             None => (plain, shape.to_vec()),
         }
     }
@@ -72,8 +72,10 @@ impl Context {
         for first in (0..storage.rows()).step_by(batch_rows) {
             let rows = first..storage.rows().min(first + batch_rows);
             let mut bytes = zeroed_bytes(rows.len() * row_bytes)?;
-            match source.format().packing() {
-                Some(packing) => packing.pack(source, rows.clone(), &mut bytes)?,
+            match source.format().packing(source.shape()) {
+                Some(packing) => {
+                    packing.pack(source, rows.start * packing.band..rows.end * packing.band, &mut bytes)?
+                }
                 None => source.encode_rows(rows.clone(), dtype, &mut bytes)?,
             }
             let view = storage.row_range(rows);

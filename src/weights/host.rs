@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::packing::BAND;
 use super::{WeightFormat, blocks};
 use crate::host_memory::zeroed_bytes;
 use crate::shape::{Shaped, byte_count, rows_and_cols};
@@ -170,7 +171,7 @@ impl HostWeights {
         })
     }
 
-    /// Shares `rows`, and their equally long rows of `converted`, among the cores.
+    /// Shares `rows`, and their equally long rows of `converted`, among the cores, in whole bands.
     pub(crate) fn convert_rows(
         &self,
         rows: Range<usize>,
@@ -181,7 +182,8 @@ impl HostWeights {
         if converted.is_empty() {
             return Ok(());
         }
-        let (pitch, task_rows) = (converted.len() / rows.len(), TASK_WEIGHTS.div_ceil(self.cols()));
+        let (pitch, task_rows) =
+            (converted.len() / rows.len(), TASK_WEIGHTS.div_ceil(self.cols()).next_multiple_of(BAND));
         converted.par_chunks_mut(task_rows * pitch).enumerate().try_for_each(|(task, converted)| {
             let first = rows.start + task * task_rows;
             convert(first..first + converted.len() / pitch, converted)

@@ -2,16 +2,22 @@
 //!
 //! A row is three planes of words: each run's low code bits, its high ones, and then the scales. Codes are placed
 //! so that a shift and a mask turn a word into two f16, the earlier weight in the low half.
+//!
+//! Where the shape allows, the rows of a band take turns in cells of 64 bytes. A tile reads a cell of each row at a
+//! time, and memory is slow to give such short pieces from far apart.
 
 use serde::Serialize;
 use std::ops::Range;
 
 use super::blocks::{self, RUN, is_fp8_nan, scale_and_minimum, word_at};
 use super::{HostWeights, WeightFormat};
-use crate::Result;
+use crate::{DType, Result};
 
-/// Rows at least this long start on a 32-byte sector, so that no load straddles two.
-const ALIGNED_FROM_WORDS: usize = 128;
+/// The rows that are interleaved.
+pub(super) const BAND: usize = 16;
+const CELL_WORDS: usize = 16;
+/// Rows are padded to whole cells only within this multiple of their size in a file.
+const MOST_GROWTH: f64 = 1.125;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,11 +52,13 @@ pub(crate) struct Packing {
     scales: Scales,
     /// The code that stands for zero.
     centre: usize,
+    /// The rows that share a row of the GPU's tensor: [`BAND`], or one.
+    pub band: usize,
 }
 
 impl WeightFormat {
-    /// `None` for plain weights.
-    pub(crate) fn packing(self) -> Option<Packing> {
+    /// For matrices of this shape; `None` for plain weights.
+    pub(crate) fn packing(self, shape: &[usize]) -> Option<Packing> {
         use {Codes::Integer, Scales::*};
         let (codes, bits, scales, centre) = match self {
             Self::Plain => return None,
@@ -65,12 +73,32 @@ impl WeightFormat {
             Self::Mxfp4 => (Codes::Fp4, 4, Power, 0),
             Self::Fp8 => (Codes::Fp8, 8, Float, 0),
         };
-        Some(Packing { codes, bits, scales, centre })
+        let banded = Packing { codes, bits, scales, centre, band: BAND };
+        let fits = |rows: usize, cols: usize| {
+            let (elements, bytes) = if self == Self::Fp8 { (1, 1) } else { self.block(DType::F32) };
+            let in_file = (cols / elements * bytes) as f64;
+            rows.is_multiple_of(BAND) && 4.0 * banded.row_words(cols) as f64 <= MOST_GROWTH * in_file
+        };
+        Some(if matches!(*shape, [.., rows, cols] if fits(rows, cols)) {
+            banded
+        } else {
+            Packing { band: 1, ..banded }
+        })
     }
 }
 
 impl Packing {
-    pub fn row_words(self, cols: usize) -> usize {
+    /// The shape of the tensor of words that holds such matrices.
+    pub fn stored_shape(self, shape: &[usize]) -> Vec<usize> {
+        match *shape {
+            [ref outer @ .., rows, cols] => {
+                [outer, &[rows / self.band, self.band * self.row_words(cols)]].concat()
+            }
+            _ => vec![self.row_words(shape.first().copied().unwrap_or(1))],
+        }
+    }
+
+    fn row_words(self, cols: usize) -> usize {
         let runs = cols.div_ceil(RUN);
         let scale_words = match self.scales {
             Scales::Half => runs.div_ceil(2),
@@ -78,23 +106,27 @@ impl Packing {
             Scales::NestedPair | Scales::NestedSigned => runs / 8 * 5,
             Scales::Power | Scales::Float => runs.div_ceil(4),
         };
-        let words = runs * self.bits + scale_words;
-        words.next_multiple_of(if words < ALIGNED_FROM_WORDS { 4 } else { 8 })
+        (runs * self.bits + scale_words).next_multiple_of(if self.band > 1 { CELL_WORDS } else { 4 })
     }
 
     fn low_words(self) -> usize {
         if self.bits == 8 { 8 } else { 4 }
     }
 
-    /// Fills `packed` with some rows of `weights`, on all cores.
+    /// Fills `packed` with some whole bands of `weights`, on all cores.
     pub fn pack(self, weights: &HostWeights, rows: Range<usize>, packed: &mut [u8]) -> Result<()> {
         weights.convert_rows(rows, packed, |rows, packed| {
             let mut words = vec![0; self.row_words(weights.cols())];
             let stored = weights.read(rows)?;
-            for (row, packed) in stored.chunks(weights.row_bytes()).zip(packed.chunks_mut(4 * words.len())) {
+            let row_bytes = 4 * words.len();
+            for (index, row) in stored.chunks(weights.row_bytes()).enumerate() {
                 words.fill(0);
                 self.pack_row(weights.format(), row, weights.cols(), &mut words);
-                packed.copy_from_slice(bytemuck::cast_slice(&words));
+                let band = &mut packed[(index - index % self.band) * row_bytes..][..self.band * row_bytes];
+                let places = band.chunks_mut(4 * CELL_WORDS).skip(index % self.band).step_by(self.band);
+                for (place, cell) in places.zip(words.chunks(CELL_WORDS)) {
+                    place.copy_from_slice(bytemuck::cast_slice(cell));
+                }
             }
             Ok(())
         })

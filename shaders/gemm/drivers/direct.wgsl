@@ -37,18 +37,32 @@ fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
     left = {{ staged }}_fetch(left, tile, later_step(1u, steps, DEPTH));
 
     var buffer = 0u;
-    #if height.fetches_ahead
-    // A short tile, or a quantized one, has registers for two steps, so
-    // the next one's loads are in flight for all of this one.
+    #if height.fetches_ahead and is_packed
+    // A step is one leg, of few words. They are held for a whole step, wherever the compiler puts their loads.
+    var held = leg0;
+    leg0 = {{ direct }}_fetch(leg0, tile, later_step(1u, steps, DEPTH));
+    for (var taken = 1u; taken <= steps; taken++) {
+        // This buffer has been filled, and the other one has been read.
+        workgroupBarrier();
+        let next = later_step(taken + 1u, steps, DEPTH);
+        {{ staged }}_put(left, BUFFER_CHUNKS - buffer);
+        left = {{ staged }}_fetch(left, tile, next);
+        results = add_leg_{{ rows }}_rows(results, held, thread, buffer, 0u);
+        held = leg0;
+        leg0 = {{ direct }}_fetch(leg0, tile, next);
+        buffer = BUFFER_CHUNKS - buffer;
+    }
+    #elif height.fetches_ahead
+    // A short tile has registers for two steps, so the next one's loads are in flight for all of this one.
     #for leg in range(height.legs)
-    var held{{ leg }} = {{ "leg" ~ leg if is_packed else "hold_leg(leg" ~ leg ~ ")" }};
+    var held{{ leg }} = hold_leg(leg{{ leg }});
     leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(later_step(1u, steps, DEPTH), {{ leg }}u));
     #endfor
     for (var taken = 1u; ; taken++) {
         // This buffer has been filled, and the other one has been read.
         workgroupBarrier();
         #for leg in range(height.legs)
-        results = add_{{ "leg" if is_packed else "held" }}_{{ rows }}_rows(results, held{{ leg }}, thread, buffer, {{ leg }}u);
+        results = add_held_{{ rows }}_rows(results, held{{ leg }}, thread, buffer, {{ leg }}u);
         #endfor
         if taken == steps { break; }
         buffer = BUFFER_CHUNKS - buffer;
@@ -56,7 +70,7 @@ fn sum_{{ rows }}_rows(tile: Tile, thread: Thread) -> Results{{ rows }} {
         let next = later_step(taken + 1u, steps, DEPTH);
         left = {{ staged }}_fetch(left, tile, next);
         #for leg in range(height.legs)
-        held{{ leg }} = {{ "leg" ~ leg if is_packed else "hold_leg(leg" ~ leg ~ ")" }};
+        held{{ leg }} = hold_leg(leg{{ leg }});
         leg{{ leg }} = {{ direct }}_fetch(leg{{ leg }}, tile, leg_of(next, {{ leg }}u));
         #endfor
     }

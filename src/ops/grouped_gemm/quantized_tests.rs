@@ -37,7 +37,8 @@ fn check(context: &Context, config: &Config) {
 #[test]
 fn every_format_keeps_the_bound_of_a_plain_product() {
     for (&format, dtype) in WeightFormat::ALL[1..].iter().zip(DType::FLOATS.into_iter().cycle()) {
-        check(&testing::context(), &config(DType::F16, format, 512));
+        // Such matrices have interleaved rows, and those of 37 rows do not.
+        check(&testing::context(), &Config { n: 48, ..config(DType::F16, format, 1024) });
         check(&testing::default_limits_context(), &config(dtype, format, 256));
     }
 }

@@ -70,12 +70,13 @@ impl RowProducts {
             .spanning("a", source_pieces)
             .spanning("c", c_pieces);
         let shader = windows.declare(shader, &["b"]);
+        let packing = config.format.packing(&b_shape);
         let operands = Operands {
             right_transposed: config.layout == Layout::Nn,
             // The persistent kernel keeps the tile it drew in workgroup memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
             two_results: has_remainder,
-            packings: [config.format.packing(), config.format.packing().filter(|_| has_remainder)],
+            packings: [packing, packing.filter(|_| has_remainder)],
             has_remainder,
             avoids_matrices,
             ..windows.operands()

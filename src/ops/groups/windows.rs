@@ -15,6 +15,7 @@ const MOST_PIECES: usize = 16;
 pub(crate) struct Windows {
     name: &'static str,
     formats: Vec<WeightFormat>,
+    packings: Vec<Option<Packing>>,
     groups: usize,
     /// Zero where the groups share their rows, as the columns of an FFN's `w_down` do.
     pub group_rows: usize,
@@ -46,6 +47,10 @@ impl Matrix {
     }
 }
 
+fn band(packing: Option<Packing>) -> usize {
+    packing.map_or(1, |packing| packing.band)
+}
+
 impl Windows {
     /// For `tensors` plain weights of `shape` in a kernel that has `other_bindings` besides.
     pub fn plan(
@@ -67,11 +72,18 @@ impl Windows {
         formats: &[WeightFormat],
         other_bindings: usize,
     ) -> Result<Self> {
-        let place = |format: &WeightFormat| {
+        let packings: Vec<_> = formats.iter().map(|format| format.packing(shape)).collect();
+        // In rows of the matrices, several of which may share a row of their tensor.
+        let place = |(format, &packing): (&WeightFormat, _)| {
             let (dtype, shape) = format.storage(planner.dtype(), shape);
-            planner.placement(name, dtype, &shape)
+            let stored = planner.placement(name, dtype, &shape)?;
+            Ok(Placement {
+                rows: stored.rows * band(packing),
+                piece_rows: stored.piece_rows * band(packing),
+                ..stored
+            })
         };
-        let placements = formats.iter().map(place).collect::<Result<Vec<_>>>()?;
+        let placements = formats.iter().zip(&packings).map(place).collect::<Result<Vec<_>>>()?;
         let most = |of: &dyn Fn(&Placement) -> usize| placements.iter().map(of).fold(1, usize::max);
         let one_group = most(&|placement| match group_rows {
             0 => placement.pieces(),
@@ -89,7 +101,16 @@ impl Windows {
             && pieces * formats.len() <= capabilities.array_bindings
             && capabilities.takes_spirv
             && capabilities.fragment_for(planner.dtype()).is_ok();
-        Ok(Self { name, formats: formats.to_vec(), groups, group_rows, pieces, whole_groups, as_array })
+        Ok(Self {
+            name,
+            formats: formats.to_vec(),
+            packings,
+            groups,
+            group_rows,
+            pieces,
+            whole_groups,
+            as_array,
+        })
     }
 
     /// For a kernel without matrix units, or whose threads differ in their piece.
@@ -99,14 +120,8 @@ impl Windows {
 
     pub fn matrices(&self, names: &[&'static str]) -> Vec<Matrix> {
         let (pieces, picks_piece, is_array) = (self.pieces, self.tile_pieces() > 1, self.as_array);
-        let matrix = |(&name, format): (_, &WeightFormat)| Matrix {
-            name,
-            packing: format.packing(),
-            pieces,
-            picks_piece,
-            is_array,
-        };
-        names.iter().zip(&self.formats).map(matrix).collect()
+        let matrix = |(&name, &packing)| Matrix { name, packing, pieces, picks_piece, is_array };
+        names.iter().zip(&self.packings).map(matrix).collect()
     }
 
     /// Declares the tensors `names` to a product that includes `shaders/groups/weights.wgsl`.
@@ -119,7 +134,7 @@ impl Windows {
         Operands {
             right_pieces: self.tile_pieces(),
             indexes_pieces: self.as_array,
-            packings: [0, 1].map(|index| self.formats.get(index).and_then(|format| format.packing())),
+            packings: [0, 1].map(|index| self.packings.get(index).copied().flatten()),
             ..Operands::default()
         }
     }
@@ -141,34 +156,32 @@ impl Windows {
 
     /// Each window's groups, with their rows of `weights`. There is always at least one window.
     pub fn split<const N: usize>(&self, weights: [&Tensor; N]) -> Result<Vec<(Range<usize>, [Tensor; N])>> {
-        let first = weights[0];
-        let is_split = |tensor: &Tensor| tensor.bindings().len() > 1;
-        let splits_as_planned = |tensor: &Tensor| {
-            let between_groups = !is_split(tensor) || tensor.piece_rows().is_multiple_of(self.group_rows);
-            between_groups && tensor.piece_rows() == first.piece_rows()
+        let bands: [usize; N] = std::array::from_fn(|index| band(self.packings[index]));
+        let in_rows = |of: fn(&Tensor) -> usize| {
+            distinct(weights.iter().zip(bands).map(|(tensor, band)| of(tensor) * band))
         };
-        if self.tile_pieces() > 1 && !weights.into_iter().all(splits_as_planned) {
-            return Err(Error::tensor(self.name, "weights this large must have the least row pitch"));
-        }
-        let starts_alike = |tensor: &Tensor| {
-            tensor.first_row() == first.first_row() && tensor.first_row().is_multiple_of(self.group_rows)
-        };
-        if self.tile_pieces() > 1
-            && weights.into_iter().any(is_split)
-            && !weights.into_iter().all(starts_alike)
-        {
-            return Err(Error::tensor(
-                self.name,
-                "views of weights that span bindings must start at the same group of one",
-            ));
+        let is_one_at_a_group =
+            |rows: Vec<usize>| matches!(rows[..], [only] if only.is_multiple_of(self.group_rows));
+        if self.tile_pieces() > 1 && weights.iter().any(|tensor| tensor.bindings().len() > 1) {
+            if !is_one_at_a_group(in_rows(Tensor::piece_rows)) {
+                return Err(Error::tensor(self.name, "weights this large must have the least row pitch"));
+            }
+            if !is_one_at_a_group(in_rows(Tensor::first_row)) {
+                return Err(Error::tensor(
+                    self.name,
+                    "views of weights that span bindings must start at the same group of one",
+                ));
+            }
         }
         let fits = |tensor: &Tensor| tensor.bindings().len() <= self.pieces;
         if self.group_rows == 0 || weights.into_iter().all(fits) {
             return Ok(vec![(0..self.groups, weights.map(Tensor::clone))]);
         }
-        let views = |groups: Range<usize>| {
-            weights
-                .map(|tensor| tensor.row_range(groups.start * self.group_rows..groups.end * self.group_rows))
+        let views = |groups: Range<usize>| -> [Tensor; N] {
+            std::array::from_fn(|index| {
+                let rows = self.group_rows / bands[index];
+                weights[index].row_range(groups.start * rows..groups.end * rows)
+            })
         };
         let ends: Vec<usize> = (1..=self.groups).collect();
         let mut windows = Vec::new();

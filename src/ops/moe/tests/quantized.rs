@@ -98,9 +98,9 @@ fn the_gpu_holds_little_more_than_the_file() {
     {
         let (elements, bytes) = if format == Fp8 { (1, 1) } else { format.block(DType::F32) };
         if cols % elements == 0 {
-            let weights = HostWeights::random(format, DType::F16, &[2, 3, cols], 0, 1.0).unwrap();
+            let weights = HostWeights::random(format, DType::F16, &[2, 16, cols], 0, 1.0).unwrap();
             let held = context.upload_weights(&weights, DType::F16).unwrap().bytes() as f64;
-            assert!(held <= 1.15 * (6 * cols / elements * bytes) as f64, "{format} {cols}: {held}");
+            assert!(held <= 1.15 * (32 * cols / elements * bytes) as f64, "{format} {cols}: {held}");
         }
     }
 }
@@ -118,4 +118,17 @@ fn weights_of_another_format_are_refused() {
         Moe::new(&context, &config).unwrap().call_layer(&resident.tensors()),
         &["`w_gate`", "got mxfp4"],
     );
+}
+
+#[test]
+fn interleaved_rows_span_bindings() {
+    // A binding holds two experts of Q8_0, and then half of one.
+    for bytes in [40_000, 12_000] {
+        let context = testing::with_binding_limit(&testing::context(), bytes);
+        let config = Config { max_tokens: 12, ..in_formats(DType::F16, [5, 512, 32], [Q8_0, Q8_0, Plain]) };
+        assert_eq!(Q8_0.packing(&[5, 32, 512]).unwrap().band, 16);
+        [2, 12]
+            .into_iter()
+            .for_each(|tokens| drop(check_in(&context, &mut &context, &inputs(&config, tokens))));
+    }
 }
