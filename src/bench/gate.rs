@@ -12,9 +12,6 @@ pub fn pass(context: &Context, trial: &Trial) -> Verdict {
         call()?.written_floats().try_for_each(|written| context.poison(written))?;
     }
     run_once(context, &trial.job)?;
-    if std::env::var_os("DEV_NOGATE").is_some() {
-        return Ok(Default::default());
-    }
     (trial.verify)(context)
 }
 

@@ -26,12 +26,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     syntax.line_statement_prefix("#").keep_trailing_newline(true);
     templates.set_syntax(syntax.build().expect("the delimiters are distinct"));
     templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    templates.set_loader(|path| {
-        Ok(match std::env::var("DEV_SHADERS") {
-            Ok(dir) => std::fs::read_to_string(format!("{dir}/{path}")).ok(),
-            _ => FILES.get_file(path).and_then(|file| file.contents_utf8()).map(String::from),
-        })
-    });
+    templates.set_loader(|path| Ok(FILES.get_file(path).and_then(|file| file.contents_utf8())));
     templates
 });
 

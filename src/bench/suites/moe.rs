@@ -62,7 +62,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
     match preset {
         Preset::Check => vec![
             in_blocks(&WeightFormat::ALL[1..], &[3, 50], &[DType::F16]),
-            in_blocks(&[Q4K], &[3, 610], &[DType::Bf16, DType::F32]),
+            in_blocks(&[Q4K], &[2, 610], &[DType::Bf16, DType::F32]),
             vec![
                 Dimension::new("family", &families),
                 Dimension::new("tokens", &[2, 50]),

@@ -25,6 +25,9 @@ const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [
     ([32, 128, 32], [1, 4], Staging::Plain),
     ([32, 32, 128], [2, 2], Staging::Plain),
 ];
+/// Quantized weights are decoded once for each tile. Where this one fills the GPU, it beats the menu's other tile
+/// of 64 rows, whose lanes fetch only half a run; the cost model knows nothing of that.
+const WIDE_PACKED: ([usize; 3], [usize; 2], Staging) = ([64, 256, 128], [1, 8], Staging::Direct);
 /// Tiles, with the rows of a thread.
 const FMA_MENU: [([usize; 3], usize); 4] =
     [([64, 64, 32], 4), ([64, 64, 16], 4), ([32, 32, 32], 2), ([32, 32, 16], 4)];
@@ -117,25 +120,37 @@ impl Rules<'_> {
         let shared = |[rows, width, depth]: [usize; 3]| [rows, width / self.operands.results(), depth];
         let listed: Vec<Tiling> = match self.fragment() {
             Some(side) => MATRIX_MENU
+                .into_iter()
+                .chain(self.operands.is_packed().then_some(WIDE_PACKED))
                 .map(|(tile, grid, staging)| Tiling::matrix(side, shared(tile), grid).staged(staging))
-                .into(),
+                .collect(),
             None => FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows)).into(),
         };
         let is_tall_enough = |tiling: &Tiling| tiling.rows >= self.problem.ragged_to.unwrap_or(0);
-        let fitting: Vec<Tiling> =
+        let mut fitting: Vec<Tiling> =
             listed.into_iter().filter(is_tall_enough).filter_map(|tiling| self.adapted(tiling)).collect();
+        // A staged loader fetches a run's scale for every chunk.
+        let is_direct = |tiling: &Tiling| tiling.staging == Staging::Direct;
+        if self.operands.is_packed() && fitting.iter().any(is_direct) {
+            fitting.retain(is_direct);
+        }
         if fitting.is_empty() { self.fitted([32; 3]).into_iter().collect() } else { fitting }
     }
 
     fn cheapest(&self) -> Result<Tiling> {
-        let geometries = self.menu().into_iter().filter_map(|tiling| self.geometry(tiling));
-        let costs = geometries.map(|geometry| {
+        let is_wide = |tiling: &Tiling| {
+            tiling.staging == Staging::Direct
+                && [tiling.rows, tiling.depth] == [WIDE_PACKED.0[0], WIDE_PACKED.0[2]]
+        };
+        let (wide, ranked): (Vec<_>, Vec<_>) = self.menu().into_iter().partition(is_wide);
+        let costs = ranked.into_iter().filter_map(|tiling| self.geometry(tiling)).map(|geometry| {
             (cost::cycles(&geometry, self.problem, self.capabilities.workgroup_bytes), geometry.tiling)
         });
-        costs
-            .min_by(|(one, _), (other, _)| one.total_cmp(other))
-            .map(|(_, tiling)| tiling)
-            .ok_or_else(no_tile_fits)
+        let (_, cheapest) =
+            costs.min_by(|(one, _), (other, _)| one.total_cmp(other)).ok_or_else(no_tile_fits)?;
+        let is_better =
+            |wide: &Tiling| wide.rows == cheapest.rows && self.problem.tiles(*wide) >= 2 * cost::CORES;
+        Ok(wide.into_iter().find(is_better).unwrap_or(cheapest))
     }
 
     fn reachable(&self, choices: Vec<Tiling>) -> Reachable<Tiling> {
@@ -212,18 +227,6 @@ impl Rules<'_> {
         let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
         let least_depth = self.fragment().unwrap_or(8);
         let mut candidates = self.menu();
-        if std::env::var_os("DEV_TILES").is_some() {
-            for spec in std::env::var("DEV_TILES").unwrap().split(' ') {
-                let n: Vec<usize> = spec.split('x').map(|n| n.parse().unwrap()).collect();
-                let tiling = Tiling::matrix(16, [n[0], n[1] / self.operands.results(), n[2]], [1, n[3]])
-                    .staged(Staging::Direct);
-                if n[0] <= (8 * rows).max(32) && n[0] * 4 >= rows.min(128) {
-                    candidates.extend(self.adapted(tiling));
-                }
-            }
-            candidates.retain(|t| t.staging == Staging::Direct);
-            return candidates;
-        }
         for rows in near(centre.rows, 16, most_rows) {
             for cols in near(centre.cols, 16, cols) {
                 for depth in near(centre.depth, least_depth, depth) {

@@ -67,6 +67,13 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
             GroupedGemm::inspect(&context, &grouped_gemm::Config::new(DType::Bf16, rows, groups, 4096, 7168));
         assert!(tile_of(&plan.unwrap(), "product").contains("direct down to 16 rows"));
     }
+    for (tokens, fastest) in
+        [(32, "32x64x64 by 1x4"), (512, "64x128x128 by 1x8"), (4096, "128x128x64 by 1x8")]
+    {
+        let formats = moe::Formats::all(crate::WeightFormat::Q4K);
+        let config = moe::Config { formats, ..moe::Config::new(DType::Bf16, tokens, 128, 2048, 768) };
+        assert!(tile_of(&moe::Moe::inspect(&context, &config).unwrap(), "gate and up").starts_with(fastest));
+    }
 }
 
 #[test]
@@ -108,7 +115,7 @@ fn no_size_gets_a_tiling_that_a_small_one_cannot_reach() {
             .unwrap()
         };
         for size in [1, 30, 200, 1000, 4000] {
-            assert_reached(&moe(50, 100), &moe(9 * size, size));
+            assert_reached(&moe(100, 100), &moe(9 * size, size));
             for mode in [blocksparse::Mode::Sdd, blocksparse::Mode::Dsd, blocksparse::Mode::Dds] {
                 [16, 128]
                     .into_iter()

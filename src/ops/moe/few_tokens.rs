@@ -12,7 +12,7 @@ use crate::{DType, Result, Tensor, WeightFormat};
 
 const GATE_UP_SPLITS: Splits = Splits {
     plain: Split::new(4, 32, 1, 2),
-    packed: Split::new(4, 32, 2, 1),
+    packed: [Split::new(4, 32, 2, 1), Split::new(8, 16, 4, 1)],
     software: Split::new(16, 8, 1, 1),
     candidates: &[
         Split::new(4, 32, 1, 2),
@@ -21,7 +21,9 @@ const GATE_UP_SPLITS: Splits = Splits {
         Split::new(4, 32, 2, 2),
         Split::new(4, 32, 2, 4),
         Split::new(4, 32, 4, 1),
+        Split::new(8, 16, 2, 1),
         Split::new(8, 16, 2, 2),
+        Split::new(8, 16, 4, 1),
         Split::new(2, 64, 2, 1),
         Split::new(2, 64, 2, 2),
     ],
@@ -29,10 +31,11 @@ const GATE_UP_SPLITS: Splits = Splits {
 /// Each has a multiple of eight rows, and no more rows than threads.
 const DOWN_SPLITS: Splits = Splits {
     plain: Split::new(2, 16, 4, 1),
-    packed: Split::new(4, 8, 2, 1),
+    packed: [Split::new(4, 8, 2, 1), Split::new(2, 8, 4, 1)],
     software: Split::new(8, 4, 1, 1),
     candidates: &[
         Split::new(1, 32, 8, 1),
+        Split::new(2, 8, 4, 1),
         Split::new(2, 16, 4, 1),
         Split::new(2, 16, 4, 3),
         Split::new(4, 8, 2, 1),
@@ -43,8 +46,9 @@ const DOWN_SPLITS: Splits = Splits {
 /// With fewer experts than this, a token's sums are cut into about this many slices, to fill the GPU.
 const WANTED_SLICES: usize = 8;
 const MOST_DOWN_THREADS: usize = 512;
-/// Up to this many tokens, routing in each workgroup of gate and up costs less than a dispatch of its own.
-const MOST_SELF_ROUTED: usize = 2;
+/// Up to this many tokens are bound by latency. They have kernels of their own, with less work for a thread, and
+/// routing in each workgroup of gate and up costs less than a dispatch for it.
+pub(super) const FEWEST_TOKENS: usize = 2;
 /// With fewer bindings, the routing's would leave too few for the weights.
 const LEAST_SELF_ROUTING_BINDINGS: usize = 16;
 
@@ -56,7 +60,9 @@ struct Matvec {
 
 pub(super) struct FewTokens {
     gate_up: Matvec,
-    can_route: bool,
+    pub most_tokens: usize,
+    /// Whether a call needs only its logits.
+    pub routes: bool,
     hidden: Scratch,
     down: Matvec,
     slices: Slices,
@@ -128,16 +134,16 @@ impl FewTokens {
                 .then(|| format!("{} {}", windows.class(name), size_class([tokens, rows, depth])))
         };
 
-        let capabilities = planner.capabilities();
+        let (capabilities, fills_gpu) = (planner.capabilities(), tokens > FEWEST_TOKENS);
         let has_means = capabilities.subgroup_sizes.is_some()
             && capabilities.storage_bindings >= LEAST_SELF_ROUTING_BINDINGS;
-        let rule = router.map(|router| router.rule).filter(|rule| rule.ranks && has_means);
+        let rule = router.map(|router| router.rule).filter(|rule| rule.ranks && has_means && !fills_gpu);
         let other_bindings = 3 + 2 * biases + rule.map_or(0, |_| ROUTING_BINDINGS);
         let matrices = |formats: Formats| vec![(Gate, SharedGate, formats.gate), (Up, SharedUp, formats.up)];
         let (windows, products) =
             plan_products(planner, config, matrices, |width| [width, d], other_bindings)?;
         let name = "gate and up of few";
-        let split = GATE_UP_SPLITS.choose(planner, class(name, &windows, [i, d]), &products[0]);
+        let split = GATE_UP_SPLITS.choose(planner, class(name, &windows, [i, d]), &products[0], fills_gpu);
         let downs = [config.formats, config.shared.map(|shared| shared.formats).unwrap_or_default()];
         let shader = options
             .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
@@ -150,7 +156,7 @@ impl FewTokens {
         let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
         let (windows, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
         let (name, slices) = ("down of few", Slices::new(config));
-        let split = DOWN_SPLITS.choose(planner, class(name, &windows, [d, i]), &products[0]);
+        let split = DOWN_SPLITS.choose(planner, class(name, &windows, [d, i]), &products[0], fills_gpu);
         let most_threads = planner.capabilities().workgroup_threads.min(MOST_DOWN_THREADS);
         let turns = slices.all.div_ceil((most_threads / (split.teams * split.lanes)).max(1));
         let shader = options
@@ -170,17 +176,13 @@ impl FewTokens {
         let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
         Ok(Self {
             gate_up,
-            can_route: rule.is_some(),
+            most_tokens: tokens,
+            routes: rule.is_some(),
             hidden: planner.scratch("hidden", DType::F32, &[tokens, hidden_cols])?,
             down,
             slices,
             carried: planner.scratch("carried sums", DType::F32, &[tokens, d])?,
         })
-    }
-
-    /// Whether a call of this many tokens needs only its logits.
-    pub fn routes(&self, tokens: usize) -> bool {
-        self.can_route && tokens <= std::env::var("DEV_SELF").map_or(MOST_SELF_ROUTED, |n| n.parse().unwrap())
     }
 
     pub fn add(
@@ -198,7 +200,7 @@ impl FewTokens {
         let shared = tokens * config.shared_width().div_ceil(split.workgroup_rows());
         for (experts, [w_gate, w_up]) in windows.split([chunk.required(Gate)?, chunk.required(Up)?])? {
             // Later windows read the routing that the first has stored.
-            let routes = experts.start == 0 && self.routes(tokens);
+            let routes = experts.start == 0 && self.routes;
             let others = if experts.start == 0 { shared + usize::from(routes) * tokens } else { 0 };
             let launch = call.launch(kernel, routed + others).param("routes", routes);
             let launch =

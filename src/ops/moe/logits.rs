@@ -12,7 +12,7 @@ const MOST_BY_ROWS: usize = 64;
 const BY_ROWS: Split = Split::new(1, 128, 1, 2);
 const SPLITS: Splits = Splits {
     plain: BY_ROWS,
-    packed: BY_ROWS,
+    packed: [BY_ROWS; 2],
     software: BY_ROWS,
     candidates: &[Split::new(4, 32, 1, 4), Split::new(4, 32, 2, 4), Split::new(2, 64, 2, 2)],
 };
@@ -28,7 +28,7 @@ impl Logits {
         let windows = Windows::plan(planner, "w_router", &[experts, d], [1, 0], [1, 2])?;
         let products = [Walked::new("routed", &windows, &["w_router"], d)];
         let class = format!("logits of few {}", size_class([tokens, experts, d]));
-        let split = SPLITS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0]);
+        let split = SPLITS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0], false);
         let shader = Shader::new("logits of few", "moe/few_logits.wgsl");
         let by_rows = (planner.kernel(matvec::declare(planner, shader, &products, split, [1, d])?)?, split);
 

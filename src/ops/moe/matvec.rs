@@ -4,7 +4,7 @@ use serde::Serialize;
 use std::fmt;
 
 use crate::Result;
-use crate::gpu::{Planner, Reachable, Shader};
+use crate::gpu::{Planner, Shader};
 use crate::ops::groups::{Matrix, Windows};
 use crate::weights::RUN;
 
@@ -60,7 +60,8 @@ impl Walked {
 /// The splits of one kernel.
 pub(super) struct Splits {
     pub plain: Split,
-    pub packed: Split,
+    /// For quantized weights: where the tokens are too few to fill the GPU, and where they are more.
+    pub packed: [Split; 2],
     /// Few instructions, since compiling is most of a software driver's time.
     pub software: Split,
     pub candidates: &'static [Split],
@@ -68,24 +69,20 @@ pub(super) struct Splits {
 
 impl Splits {
     /// `class` is absent where this kernel is not what tuning would time.
-    pub fn choose(&self, planner: &mut Planner, class: Option<String>, routed: &Walked) -> Split {
+    pub fn choose(
+        &self,
+        planner: &mut Planner,
+        class: Option<String>,
+        routed: &Walked,
+        fills_gpu: bool,
+    ) -> Split {
         let built_in = match routed.is_packed() {
             true if planner.capabilities().software => self.software,
-            true => self.packed,
+            true => self.packed[usize::from(fills_gpu)],
             false => self.plain,
         };
         let Some(class) = class else { return built_in };
-        let dev: Option<Vec<Split>> =
-            std::env::var(if class.starts_with("down") { "DEV_DOWN" } else { "DEV_UP" }).ok().map(|list| {
-                list.split(' ')
-                    .map(|spec| {
-                        let n: Vec<usize> = spec.split('x').map(|n| n.parse().unwrap()).collect();
-                        Split::new(n[0], n[1], n[2], n[3])
-                    })
-                    .collect()
-            });
-        let _: Option<Reachable<u8>> = None;
-        planner.choose(class, built_in, dev.unwrap_or(self.candidates.to_vec()))
+        planner.choose(class, built_in, self.candidates.iter().copied())
     }
 }
 

@@ -1,5 +1,8 @@
 //! A whole mixture-of-experts layer: router, top-k, sort, SwiGLU experts and their weighted sum.
 //!
+//! The options of [`Config`] give each published family's layer, with plain or quantized weights. Such a layer takes
+//! [`LayerTensors`], and the `checkpoint` feature loads one from a model's files. A plain one also takes [`Tensors`]:
+//!
 //! ```
 //! use wgsparse::moe::{Config, Moe, Tensors, Weights};
 //! use wgsparse::{Context, ContextOptions, DType, HostTensor};
@@ -41,8 +44,9 @@ pub use parameters::{Parameter, Parameters};
 
 use super::{check_rows, operator};
 use crate::gpu::{Call, Filler, Launch, Planner, row_segments};
-use crate::{Context, Error, HostWeights, Plan, PreparedCall, Result, Tensor, WeightTensor};
-use few_tokens::FewTokens;
+use crate::lists::distinct;
+use crate::{Context, Error, HostWeights, Plan, PreparedCall, Result, Tensor, TensorSpec, WeightTensor};
+use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::ManyTokens;
 use router::Router;
 
@@ -110,7 +114,7 @@ impl Config {
         source: &Parameters<HostWeights>,
     ) -> Result<Parameters<WeightTensor>> {
         self.check_parameters(source)?;
-        let upload = |(parameter, spec): (Parameter, crate::TensorSpec)| {
+        let upload = |(parameter, spec): (Parameter, TensorSpec)| {
             let weights = context.upload_weights(required(source, parameter)?, spec.dtype);
             Ok((parameter, weights.map_err(|error| error.naming(spec.name))?))
         };
@@ -125,7 +129,7 @@ impl Config {
     fn each_parameter<T>(
         &self,
         given: &Parameters<T>,
-        mut visit: impl FnMut(&crate::TensorSpec, &T) -> Result<()>,
+        mut visit: impl FnMut(&TensorSpec, &T) -> Result<()>,
     ) -> Result<()> {
         let wanted = self.parameters();
         if let Some(stray) =
@@ -138,9 +142,6 @@ impl Config {
 
     /// Up to this many tokens, each reads its experts by itself. Beyond, so many share an expert that a sort pays.
     fn few_tokens(&self) -> usize {
-        if let Ok(n) = std::env::var("DEV_FEW") {
-            return n.parse().unwrap();
-        }
         (5 * self.experts / (4 * self.top_k)).clamp(8, 32)
     }
 }
@@ -161,27 +162,26 @@ enum Kernels {
 
 struct Paths {
     router: Option<Router>,
-    few: FewTokens,
-    few_tokens: usize,
+    /// By ascending tokens.
+    few: Vec<FewTokens>,
     many: Option<ManyTokens>,
     chunk_tokens: usize,
 }
 
 impl Paths {
     fn add(&self, call: &mut Call, config: &Config, chunk: &Chunk) -> Result<()> {
-        let tokens = chunk.x.rows();
-        let many = self.many.as_ref().filter(|_| tokens > self.few_tokens);
+        let few = self.few.iter().find(|few| chunk.x.rows() <= few.most_tokens);
         if let Some(router) = &self.router {
             router.add_logits(call, chunk)?;
-            if many.is_some() || !self.few.routes(tokens) {
+            if !few.is_some_and(|few| few.routes) {
                 router.add_routing(call, config, chunk)?;
             }
         }
         let routed = self.router.as_ref().map(|router| &*router.weights);
         let weights = routed.or(chunk.weights.as_ref()).expect("only given routing has no router");
-        match many {
-            Some(many) => many.add(call, chunk, weights),
-            None => self.few.add(call, config, chunk, self.router.as_ref(), weights),
+        match few {
+            Some(few) => few.add(call, config, chunk, self.router.as_ref(), weights),
+            None => self.many.as_ref().expect("every chunk has a path").add(call, chunk, weights),
         }
     }
 }
@@ -201,9 +201,11 @@ impl Moe {
                 many: (chunk_tokens > few_tokens)
                     .then(|| ManyTokens::plan(planner, config, chunk_tokens))
                     .transpose()?,
-                few: FewTokens::plan(planner, config, few_tokens, router.as_ref())?,
+                few: distinct([FEWEST_TOKENS.min(few_tokens), few_tokens])
+                    .into_iter()
+                    .map(|tokens| FewTokens::plan(planner, config, tokens, router.as_ref()))
+                    .collect::<Result<_>>()?,
                 router,
-                few_tokens,
                 chunk_tokens,
             }))
         };

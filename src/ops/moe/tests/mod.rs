@@ -9,7 +9,7 @@ use crate::resident::moe::Resident;
 use crate::testing::{self, Guards, assert_error, assert_matches, random};
 use crate::{DType, HostTensor, WeightFormat};
 
-/// A count of tokens for each path.
+/// A count of tokens that is sorted by expert, and one that is not.
 const BOTH_PATHS: [usize; 2] = [2, 40];
 
 fn top_three(dtype: DType, max_tokens: usize, [experts, d, i]: [usize; 3]) -> Config {
