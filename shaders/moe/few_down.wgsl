@@ -44,6 +44,7 @@ fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values {
 }
 #endfor
 
+#set is_brief = false
 #include "moe/row_sums.wgsl"
 #include "moe/shares.wgsl"
 

@@ -45,6 +45,7 @@ const CHOICES = {{ choices }}u;
 fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values { return read_x(walk.vector_at, col, end); }
 #endfor
 
+#set is_brief = false
 #include "moe/row_sums.wgsl"
 #include "moe/shares.wgsl"
 #if router

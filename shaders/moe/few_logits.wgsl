@@ -9,6 +9,7 @@ struct Params { tokens: u32, d: u32, experts: u32, first_group: u32, group_rows:
 
 fn routed_vector(walk: Walk, col: u32, end: u32) -> Values { return read_x(walk.vector_at, col, end); }
 
+#set is_brief = true
 #include "moe/row_sums.wgsl"
 #include "moe/shares.wgsl"
 

@@ -3,7 +3,7 @@
 // a chunk, or with quantized weights a run.
 //
 // For each of `products`, the kernel supplies NAME_vector(walk, col, end) -> Values, which are zero from `end` on,
-// and gets NAME_sums(walk, lane).
+// and gets NAME_sums(walk, lane). It sets `is_brief` if fetching its instructions takes longer than running them.
 
 #include "groups/weights.wgsl"
 
@@ -116,13 +116,15 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     let {{ matrix.name }}_at{{ row }} = {{ matrix.name }}_line(walk, {{ row }}u);
     #endfor
     #endfor
+    // A stride that the compiler cannot know keeps the loops rolled.
+    let rolled = {{ "hidden_zero()" if is_brief else "0u" }};
     var sums = RowSums();
     var col = walk.start + lane * PART;
-    for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE) {
+    for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE + rolled) {
 {{ add_parts(product, split.unroll, true) }}
     }
     #if split.unroll > 1 or product.is_ragged
-    for (; col < walk.end; col += STRIDE) {
+    for (; col < walk.end; col += STRIDE + rolled) {
 {{ add_parts(product, 1, not product.is_ragged) }}
     }
     #endif

@@ -1,10 +1,10 @@
 // Adds up the shares of each of a workgroup's TEAMS * ROWS rows, in a fixed order.
 
 const SHARES = LANES * {{ crews }}u;
-// One spare element a row keeps the threads that add the rows up in different banks.
-var<workgroup> shares: array<f32, {{ products[0].matrices | length }}u * TEAMS * ROWS * (SHARES + 1u)>;
+// A spare quad a row keeps the threads that add the rows up in different banks, and lets them load whole quads.
+var<workgroup> shares: array<f32, {{ products[0].matrices | length }}u * TEAMS * ROWS * (SHARES + 4u)>;
 
-fn share_at(matrix: u32, row: u32) -> u32 { return (matrix * TEAMS * ROWS + row) * (SHARES + 1u); }
+fn share_at(matrix: u32, row: u32) -> u32 { return (matrix * TEAMS * ROWS + row) * (SHARES + 4u); }
 
 // Every thread must call it.
 fn put_shares(sums: RowSums, team: u32, share: u32) {

@@ -2,6 +2,28 @@
 //!
 //! Opening a checkpoint and taking a layer read only its configuration and headers. The weights stay in the
 //! files until their rows are asked for. `docs/checkpoints.md` lists the models and formats.
+//!
+//! ```
+//! use wgsparse::checkpoint::Checkpoint;
+//! use wgsparse::moe::{LayerTensors, Moe};
+//! use wgsparse::{Context, ContextOptions, DType, HostTensor};
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/checkpoints/qwen3moe_q4_k_m.gguf");
+//!
+//! let context = Context::new(&ContextOptions::with_software_fallback())?;
+//! // Layer 1, for one token at a time.
+//! let (config, stored) = Checkpoint::open(path)?.layer(1, DType::Bf16, 1)?;
+//! let tensors = LayerTensors {
+//!     x: &context.upload(&HostTensor::random(DType::Bf16, &[config.d], 0, 1.0)?)?,
+//!     parameters: &config.upload(&context, &stored)?,
+//!     y: &context.zeros(DType::Bf16, &[config.d])?,
+//!     indices: &context.zeros(DType::I32, &[config.top_k])?,
+//!     weights: None,
+//! };
+//! let moe = Moe::new(&context, &config)?;
+//! context.submit(|encoder| moe.record_layer(encoder, &tensors))?;
+//! assert!(context.download(tensors.y)?.to_f32().iter().any(|&value| value != 0.0));
+//! # Ok::<(), wgsparse::Error>(())
+//! ```
 
 mod config_json;
 mod directory;

@@ -15,6 +15,8 @@ use super::{markdown, store};
 use crate::bench::results::{Device, Results, Row, Status};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
+/// A run of the suite `moe` alone, whose rows replace that suite's in those.
+const MOE_FILES: [&str; 2] = ["results/moe.json", "results/moe-peers.json"];
 const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
 const PLOT: &str = "docs/speed-up.svg";
 /// A table stands between `<!-- generated: RECIPE -->` and this.
@@ -24,8 +26,10 @@ const END: &str = "<!-- end -->";
 const HEADLINES: &[(&str, &str)] = &[
     ("grouped GEMM, decode (512 tokens)", "grouped-gemm tokens=512"),
     ("grouped GEMM, prefill (4096 tokens)", "grouped-gemm tokens=4096"),
-    ("MoE layer, 1, 8 and 512 tokens", "moe tokens=1,8,512"),
-    ("MoE layer, 4096 tokens", "moe tokens=4096"),
+    ("MoE layer in bf16, 1 to 512 tokens", "moe weights=plain tokens=1,8,32,512"),
+    ("MoE layer in bf16, 4096 tokens", "moe weights=plain tokens=4096"),
+    ("quantized MoE layer, 1 to 512 tokens", "moe weights=q4_k,q8_0,mxfp4,fp8 tokens=1,8,32,512"),
+    ("quantized MoE layer, 4096 tokens", "moe weights=q4_k,q8_0,mxfp4,fp8 tokens=4096"),
     ("sparse FFN, over the dense block", "ffn"),
     ("sparse GELU", "gelu-sparse"),
     ("block-sparse sdd", "blocksparse op=sdd"),
@@ -42,7 +46,20 @@ fn path(name: &str) -> PathBuf {
 }
 
 fn load() -> [(String, Results); 2] {
-    FILES.map(|name| (name.to_owned(), store::load(&path(name)).unwrap()))
+    [0, 1].map(|side| {
+        let [mut all, moe] = [FILES[side], MOE_FILES[side]].map(|name| store::load(&path(name)).unwrap());
+        assert_eq!(all.devices[0].name, moe.devices[0].name, "the pages name one GPU");
+        all.complete &= moe.complete;
+        let first = all.rows.iter().position(|row| row.suite == "moe").unwrap_or(all.rows.len());
+        all.rows.retain(|row| row.suite != "moe");
+        all.rows.splice(first..first, moe.rows);
+        (FILES[side].to_owned(), all)
+    })
+}
+
+/// A case leaves out plain weights.
+fn value_of<'a>(row: &'a Row, key: &str) -> &'a str {
+    row.case.get(key).map_or("plain", String::as_str)
 }
 
 fn peer_name(row: &Row) -> &str {
@@ -59,6 +76,7 @@ fn peer_name(row: &Row) -> &str {
 
 struct Figures<'a> {
     ours: &'a Results,
+    peers: &'a Results,
     /// Of the variant that users run.
     speedups: Vec<Speedup<'a>>,
     of_every_variant: Vec<Speedup<'a>>,
@@ -69,6 +87,7 @@ impl<'a> Figures<'a> {
         let [rows, peer_rows] = [ours, peers].map(|results| results.rows.iter().collect::<Vec<_>>());
         Self {
             ours,
+            peers,
             speedups: leading_over_fastest_peer(&rows, &peer_rows),
             of_every_variant: over_fastest_peer(&rows, &peer_rows),
         }
@@ -78,7 +97,7 @@ impl<'a> Figures<'a> {
     fn select(&self, selection: &str) -> Vec<Speedup<'a>> {
         let matches = |speedup: &Speedup| {
             selection.split(' ').all(|word| match word.split_once('=') {
-                Some((key, values)) => values.split(',').any(|value| speedup.row.case[key] == value),
+                Some((key, values)) => values.split(',').any(|value| value_of(speedup.row, key) == value),
                 None => speedup.row.suite == word,
             })
         };
@@ -96,6 +115,7 @@ impl<'a> Figures<'a> {
             ("variants", _) => self.variants(),
             ("peaks", _) => self.peaks(),
             ("cases", selection) => self.cases(selection),
+            ("quantized", selection) => self.quantized(selection),
             ("stages", selection) => self.stages(selection),
             ("means", rest) => {
                 let (selection, keys) = rest.split_once(" by ").expect("means SELECTION by KEY KEY…");
@@ -149,7 +169,7 @@ impl<'a> Figures<'a> {
     fn by_case(&self, selection: &str) -> (Vec<Speedup<'a>>, Grid) {
         let (rows, mut grid) = (self.select(selection), Grid::default());
         for key in Dimensions::of(rows.iter().map(|speedup| &speedup.row.case)).varying {
-            grid.text(key, &rows, |speedup| Some(speedup.row.case[key].clone()));
+            grid.text(key, &rows, |speedup| Some(value_of(speedup.row, key).to_owned()));
         }
         (rows, grid)
     }
@@ -169,6 +189,30 @@ impl<'a> Figures<'a> {
             let shares = [row.share_of_copy(device), row.share_of_multiply_add(device)];
             Some(time(row.timed()?.summary.median_ms * shares.into_iter().flatten().reduce(f64::max)?))
         });
+        grid
+    }
+
+    /// Each case beside ggml on the same format, and beside PyTorch and ourselves on plain weights.
+    fn quantized(&self, selection: &str) -> Grid {
+        let median = |row: &Row| Some(row.timed()?.summary.median_ms);
+        let least = |rows: &[Row], own: &Row, is_wanted: &dyn Fn(&Row) -> bool| {
+            let alike =
+                rows.iter().filter(|row| row.suite == own.suite && row.case["tokens"] == own.case["tokens"]);
+            alike.filter(|row| is_wanted(row)).filter_map(median).reduce(f64::min)
+        };
+        let is_plain = |row: &Row| value_of(row, "weights") == "plain";
+        let ggml =
+            |own: &Row| least(&self.peers.rows, own, &|row| row.variant == "ggml" && row.case == own.case);
+        let over = |other: Option<f64>, own: &Row| Some(factor(other? / median(own)?));
+        let (rows, mut grid) = self.by_case(selection);
+        grid.numbers("ours", &rows, |speedup| median(speedup.row).map(time));
+        grid.numbers("ggml", &rows, |speedup| ggml(speedup.row).map(time));
+        grid.numbers("over ggml", &rows, |speedup| over(ggml(speedup.row), speedup.row));
+        for (title, results) in [("over PyTorch's bf16", self.peers), ("over our bf16", self.ours)] {
+            grid.numbers(title, &rows, |speedup| {
+                over(least(&results.rows, speedup.row, &is_plain), speedup.row)
+            });
+        }
         grid
     }
 
