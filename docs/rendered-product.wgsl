@@ -271,7 +271,7 @@ fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> 
 }
 
 // A thread's own eight elements of a fragment. WGSL cannot say this, so src/gpu/spirv/elements.rs finds these
-// four functions by name and writes their bodies.
+// functions by name and writes their bodies.
 //
 // Which elements a thread holds is the driver's choice, and src/gpu/layout.rs finds it out. Kernels assume the
 // quad layout: lane 4 * g + t holds the lines g and g + 8, and of each the places 2t, 2t + 1, 2t + 8 and 2t + 9.
@@ -281,7 +281,8 @@ fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> 
 fn left_fragment(words: vec4<u32>) -> LeftFragment { return LeftFragment(); }
 fn right_fragment(words: vec4<u32>) -> RightFragment { return RightFragment(); }
 
-// In the quad layout, each column of the `Values` is one line.
+// In the quad layout, each column of the `Values` is one line. A bf16 is the upper half of a float.
+fn truncated_fragment(floats: Values) -> RightFragment { return RightFragment(); }
 fn sum_fragment(elements: Values) -> SumFragment { return SumFragment(); }
 fn sum_elements(sums: SumFragment) -> Values { return Values(); }
 
@@ -317,12 +318,15 @@ fn first_run(panel: Panel, thread: Thread) -> u32 {
     return thread.index / panel.chunks;
 }
 
+// The neighbouring chunks that one lane of a direct loader takes.
+fn lane_chunks(panel: Panel) -> u32 { return 2u; }
+
 // Gives k the order that it has in the direct loader's fragments. This chunk's counterpart there belongs to
-// one lane of a quad in one leg, and that lane holds one word of each of the leg's four chunks.
+// one lane of a quad, and that lane holds one word of each of four staged chunks.
 fn put_chunk(panel: Panel, buffer: u32, run: u32, place: u32, chunk: vec4<u32>) {
-    let leg = place / 8u * 2u + place % 2u;
-    let lane = place % 8u / 2u;
-    let at = buffer + panel.start + run * run_pitch(panel) + leg * 4u;
+    let taken = lane_chunks(panel);
+    let lane = place / taken % 4u;
+    let at = buffer + panel.start + run * run_pitch(panel) + (place / (4u * taken) * taken + place % taken) * 4u;
     stage_word(at, lane, chunk.x);
     stage_word(at + 1u, lane, chunk.y);
     stage_word(at + 2u, lane, chunk.z);
@@ -399,16 +403,14 @@ fn within_sum(panel: Panel, place: Place, tile: Tile, step: Step) -> vec2<u32> {
 }
 
 // The plain format, in which memory holds the elements themselves. A format says what a loader keeps in
-// registers for one chunk, how that becomes the chunk, and how to zero all but some of its elements.
+// registers for one turn, and how to zero all but some of its elements.
 
 alias PlainRaw = vec4<u32>;
-
-fn decode_plain(raw: PlainRaw) -> vec4<u32> { return raw; }
 
 fn keep_plain(raw: PlainRaw, kept: vec2<u32>) -> PlainRaw { return mask_chunk(raw, kept.y) ^ mask_chunk(raw, kept.x); }
 
 // A loader brings a thread's chunks of one operand from memory into registers, a step before they are needed.
-// Each chunk is one turn, and has a member of its own, since drivers keep indexed arrays in memory.
+// Each chunk, or in a quantized direct loader a few, is one turn. It has a member of its own, since drivers keep indexed arrays in memory.
 
 const RIGHT_128X32 = Panel(0u, 128u, 32u, 128u, 4u, false, false);
 
@@ -556,10 +558,10 @@ fn put_turn(panel: Panel, thread: Thread, turn: u32, buffer: u32, chunk: vec4<u3
 const_assert THREADS % LEFT_64X64.chunks == 0u;
 
 fn left_64x64_put(loader: Left_64x64, buffer: u32) {
-    put_turn(LEFT_64X64, loader.thread, 0u, buffer, decode_plain(loader.raw0));
-    put_turn(LEFT_64X64, loader.thread, 1u, buffer, decode_plain(loader.raw1));
-    put_turn(LEFT_64X64, loader.thread, 2u, buffer, decode_plain(loader.raw2));
-    put_turn(LEFT_64X64, loader.thread, 3u, buffer, decode_plain(loader.raw3));
+    put_turn(LEFT_64X64, loader.thread, 0u, buffer, loader.raw0);
+    put_turn(LEFT_64X64, loader.thread, 1u, buffer, loader.raw1);
+    put_turn(LEFT_64X64, loader.thread, 2u, buffer, loader.raw2);
+    put_turn(LEFT_64X64, loader.thread, 3u, buffer, loader.raw3);
 }
 
 // The fragments that start at `k` within the step.
@@ -705,45 +707,47 @@ fn store_if_in_tile(tile: Tile, place: vec2<u32>, eight: Eight) {
 // The four lanes of a quad share a line. One fetch, a leg, gives each of them a chunk: 32 of k together, for
 // two products. That permutes k, and put_chunk permutes the left operand alike. The lanes take every other
 // chunk, so that one leg asks for a whole 128-byte cache line, and the next finds it in the core's cache.
+// Quantized chunks are smaller, so a leg gives each lane two or four neighbours, which share their scale.
 
-const LEG_DEPTH = 32u;
+// The k of a chunk in each lane of a quad.
+const QUAD_DEPTH = 32u;
 // A subgroup's fragments across the tile.
 const OWN_FRAGMENTS = TILE_COLS / (ACROSS * SIDE);
 
 const_assert SIDE == 16u && PER_CHUNK == 8u && DOWN == 1u;
 
-fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg / 2u * 2u * LEG_DEPTH + leg % 2u * PER_CHUNK, 0u); }
+fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg / 2u * 2u * QUAD_DEPTH + leg % 2u * PER_CHUNK, 0u); }
 
 // Two turns fill one fragment. The lines are dealt out so that each thread's sums are neighbours in a row.
 fn direct_place(panel: Panel, thread: Thread, turn: u32) -> Place {
     let quad = thread.lane / 4u;
     let line = (thread.subgroup * SIDE + quad / 2u * 4u) * OWN_FRAGMENTS + quad % 2u + 2u * turn;
-    return Place(line, thread.lane % 4u * 2u * PER_CHUNK);
+    return Place(line, thread.lane % 4u * lane_chunks(panel) * PER_CHUNK);
 }
 
-// The fragment of a leg's first or second product, from the chunks of the quad's two lines.
+// The fragment of a chunk's first or second product, from the chunks of the quad's two lines.
 fn direct_fragment(upper: vec4<u32>, lower: vec4<u32>, is_second: bool) -> RightFragment {
     return right_fragment(select(vec4(upper.xy, lower.xy), vec4(upper.zw, lower.zw), is_second));
 }
 
-fn right_128x32_read(loader: Right_128x32, is_second: bool) -> RightStrip2 {
+fn right_128x32_read(loader: Right_128x32, chunk: u32, is_second: bool) -> RightStrip2 {
     return RightStrip2(
-        direct_fragment(decode_plain(loader.raw0), decode_plain(loader.raw1), is_second),
-        direct_fragment(decode_plain(loader.raw2), decode_plain(loader.raw3), is_second),
+        direct_fragment(loader.raw0, loader.raw1, is_second),
+        direct_fragment(loader.raw2, loader.raw3, is_second),
     );
 }
 
-// Adds the two products of one leg of the direct loaders: from the fetched chunks, or from fragments held since.
+// Adds the products of one leg of the direct loaders: from the fetched chunks, or from fragments held since.
 
 fn add_leg_64_rows(before: Results64, crew: Direct, thread: Thread, buffer: u32, leg: u32) -> Results64 {
     var results = before;
     results = add_64_rows(results, Factors64(
-        left_64x64_read(thread, buffer, leg * LEG_DEPTH + 0u * SIDE),
-        right_128x32_read(crew.right, false),
+        left_64x64_read(thread, buffer, leg * 1u * QUAD_DEPTH + 0u * SIDE),
+        right_128x32_read(crew.right, 0u, false),
     ));
     results = add_64_rows(results, Factors64(
-        left_64x64_read(thread, buffer, leg * LEG_DEPTH + 1u * SIDE),
-        right_128x32_read(crew.right, true),
+        left_64x64_read(thread, buffer, leg * 1u * QUAD_DEPTH + 1u * SIDE),
+        right_128x32_read(crew.right, 0u, true),
     ));
     return results;
 }
@@ -803,7 +807,7 @@ fn later_step(taken: u32, steps: u32, depth: u32) -> Step {
 
 fn sum_64_rows(tile: Tile, thread: Thread) -> Results64 {
     const DEPTH = 64u;
-    const_assert DEPTH % (2u * LEG_DEPTH) == 0u;
+    const_assert DEPTH % (2u * QUAD_DEPTH) == 0u;
     var results = Results64();
     let steps = step_count(tile, DEPTH);
     if steps == 0u { return results; }
