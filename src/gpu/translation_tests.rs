@@ -40,6 +40,7 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     let quantized =
         grouped_gemm::Config { format: Q4K, ..grouped_gemm::Config::new(dtype, 4096, 256, 4096, 7168) };
     GroupedGemm::inspect(context, &quantized)?;
+    SparseFfn::inspect(context, &SparseFfnConfig::new(dtype, 8, 64, 512))?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
     let ffn = SparseFfnConfig::new(dtype, 8192, 64, 128 * 30);
     SparseFfn::inspect(context, &SparseFfnConfig { group_size: 30, backward: true, ..ffn })?;

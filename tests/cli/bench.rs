@@ -79,7 +79,7 @@ fn a_case_that_does_not_fit_is_a_row_with_its_reason() {
 #[test]
 fn without_an_adapter_bench_times_the_references_and_check_fails() {
     let sandbox = Sandbox::new().without_drivers();
-    sandbox.exits(0, "bench moe --tokens 1 --json out.json");
+    sandbox.exits(0, "bench moe --tokens 1 --weights plain --json out.json");
     let results = sandbox.read_json("out.json");
     assert_eq!(column(&results, "variant"), ["reference", "moe"]);
     assert_eq!(column(&results, "status"), ["ok", "skipped"]);

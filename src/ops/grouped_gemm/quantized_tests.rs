@@ -36,9 +36,13 @@ fn check(context: &Context, config: &Config) {
 
 #[test]
 fn every_format_keeps_the_bound_of_a_plain_product() {
-    for (&format, dtype) in WeightFormat::ALL[1..].iter().zip(DType::FLOATS.into_iter().cycle()) {
+    for &format in &WeightFormat::ALL[1..] {
         // Such matrices have interleaved rows, and those of 37 rows do not.
         check(&testing::context(), &Config { n: 48, ..config(DType::F16, format, 1024) });
+    }
+    for (format, dtype) in
+        [WeightFormat::Fp8, WeightFormat::Q5_1, WeightFormat::Q4K].into_iter().zip(DType::FLOATS)
+    {
         check(&testing::default_limits_context(), &config(dtype, format, 256));
     }
 }

@@ -141,8 +141,8 @@ impl Config {
     }
 
     /// Up to this many tokens, each reads its experts by itself. Beyond, so many share an expert that a sort pays.
-    fn few_tokens(&self) -> usize {
-        (5 * self.experts / (4 * self.top_k)).clamp(8, 32)
+    pub(crate) fn few_tokens(&self) -> usize {
+        (5 * self.experts / (4 * self.top_k.max(1))).clamp(8, 32)
     }
 }
 

@@ -77,6 +77,9 @@ impl Layer {
         let (parameters, dtype, first) =
             (&self.inputs.parameters, self.inputs.config.dtype, expert.unwrap_or(0));
         let weights = &parameters[&matrix];
+        // Matrix units take decoded weights in the layer's type. A few tokens never reach those.
+        let may_round =
+            weights.format().is_quantized() && self.inputs.x.rows() > self.inputs.config.few_tokens();
         let biases = expert
             .and(parameters.get(&bias))
             .map(|bias| self.reads.values(bias, DType::F32, first..first + 1));
@@ -86,12 +89,7 @@ impl Layer {
             let mut sums = Vec::with_capacity((end - start) * vectors.len());
             for row in start..end {
                 let values = values[(row - start) * weights.cols()..][..weights.cols()].to_vec();
-                // Matrix units take decoded weights in the layer's type.
-                let line = if weights.format().is_quantized() {
-                    Line::rounded(values, dtype)
-                } else {
-                    Line::exact(values)
-                };
+                let line = if may_round { Line::rounded(values, dtype) } else { Line::exact(values) };
                 let bias = biases.as_ref().map_or(0.0, |biases| biases[row]);
                 sums.extend(vectors.iter().map(|vector| vector.dot(&line, bias)));
             }
