@@ -40,7 +40,9 @@ fn unpacked_{{ operand }}(raw: Packed, index: u32) -> Values {
 // Chunk `index` of a fetch, in the element type.
 fn decode_{{ operand }}(raw: Packed, index: u32) -> vec4<u32> {
     #if operand == "second" and operands.has_remainder
-    return pack((exact_second(raw, index) - unpack(decode_right(raw, index))) * REMAINDER_UNIT);
+    // A compiler may drop a conversion to f16 and back, which would leave no remainder.
+    let rounded = unpack(decode_right(raw, index){{ " ^ vec4(hidden_zero())" if dtype == "f16" else "" }});
+    return pack((exact_second(raw, index) - rounded) * REMAINDER_UNIT);
     #else
     return pack_weights(unpacked_{{ operand }}(raw, index));
     #endif
