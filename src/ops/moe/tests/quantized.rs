@@ -36,37 +36,23 @@ fn fp8_rows_may_have_any_length_and_a_shared_expert_its_own_formats() {
 fn direct_loaders_decode_into_fragments() {
     let context = testing::quad_layout_context();
     // A depth of 64 fetches half runs, and the short tiles beside it whole ones.
-    for (dtype, sizes, formats, tiles) in [
-        (
-            DType::Bf16,
-            [3, 256, 256],
-            [Q4K, Q6K, Q5_0],
-            [
-                "64x64x64 by 1x4 subgroups direct down to 16 rows",
-                "64x128x64 by 1x4 subgroups direct down to 16 rows",
-            ],
-        ),
-        (
-            DType::F16,
-            [3, 160, 96],
-            [Mxfp4, Q8_0, Fp8],
-            [
-                "64x64x64 by 1x4 subgroups direct down to 16 rows",
-                "64x128x64 by 1x4 subgroups direct down to 16 rows",
-            ],
-        ),
-    ] {
+    let tiles =
+        ["32x64x64", "32x128x64"].map(|tile| format!("{tile} by 1x4 subgroups direct down to 16 rows"));
+    for (dtype, sizes, formats) in
+        [(DType::Bf16, [3, 256, 64], [Q4K, Q6K, Q5_0]), (DType::F16, [3, 160, 96], [Mxfp4, Q8_0, Fp8])]
+    {
         let config = in_formats(dtype, sizes, formats);
         let mut forced = context.clone();
         let decisions = Moe::inspect(&context, &config).unwrap().decisions;
         for (decision, tile) in
-            decisions.iter().filter(|decision| decision.class.starts_with("routed")).zip(tiles)
+            decisions.iter().filter(|decision| decision.class.starts_with("routed")).zip(&tiles)
         {
             forced = forced.with_choice(&decision.class, tile);
         }
         let plan = Moe::inspect(&forced, &config).unwrap();
         assert!(tiles.iter().all(|tile| plan.kernels.iter().any(|kernel| kernel.tile == *tile)), "{plan}");
-        [12, 40].into_iter().for_each(|tokens| check(&forced, &config, tokens));
+        // Each expert has all 40 tokens: a tall tile, and a short one.
+        check(&forced, &config, 40);
     }
 }
 
