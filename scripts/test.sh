@@ -59,7 +59,12 @@ cargo test "${targets[@]}" --no-run
 run_tests=(cargo test "${targets[@]}" --no-fail-fast -- "${test_flags[@]}")
 for i in "${!manifests[@]}"; do
     note "testing on lavapipe with the ${tiers[i]} tier (${manifests[i]})"
-    on_driver "${manifests[i]}" "${tiers[i]}" "${run_tests[@]}"
+    too_slow=()
+    if [[ ${tiers[i]} == portable ]]; then
+        note "leaving out the direct_loaders_ tests, whose emulated kernels Mesa 22 takes many minutes to compile"
+        too_slow=(--skip direct_loaders_)
+    fi
+    on_driver "${manifests[i]}" "${tiers[i]}" "${run_tests[@]}" ${too_slow[@]+"${too_slow[@]}"}
 done
 if has_gpu_device || has_chosen_vulkan_driver; then
     note "testing on this machine's own driver"

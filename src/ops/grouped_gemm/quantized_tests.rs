@@ -48,6 +48,7 @@ fn every_format_keeps_the_bound_of_a_plain_product() {
 }
 
 #[test]
+#[ignore = "Mesa 22 takes many minutes to compile it; scripts/test.sh runs it on other drivers"]
 fn direct_loaders_keep_it_too() {
     for (format, k) in [(WeightFormat::Q5K, 512), (WeightFormat::Fp8, 267), (WeightFormat::Mxfp4, 288)] {
         let (context, config) = (testing::quad_layout_context(), config(DType::Bf16, format, k));

@@ -33,6 +33,7 @@ fn fp8_rows_may_have_any_length_and_a_shared_expert_its_own_formats() {
 }
 
 #[test]
+#[ignore = "Mesa 22 takes many minutes to compile it; scripts/test.sh runs it on other drivers"]
 fn direct_loaders_decode_into_fragments() {
     let context = testing::quad_layout_context();
     // A depth of 64 fetches half runs, and the short tiles beside it whole ones.
