@@ -44,14 +44,10 @@ impl Flags {
         };
         config.validate()?;
         config.check_parameters(&parameters)?;
-        let specs = config.token_tensors(x.shape());
-        let sources = [&x].into_iter().chain(given.iter().flatten());
-        specs
-            .iter()
-            .filter(|spec| !spec.is_output)
-            .zip(sources)
-            .try_for_each(|(spec, source)| source.require_spec(spec))?;
-        given.iter().try_for_each(|[indices, _]| check_experts(indices, config.experts))?;
+        let (indices, weights) = given.as_ref().map(|[indices, weights]| (indices, weights)).unzip();
+        let sources = [("x", Some(&x)), ("indices", indices), ("weights", weights)];
+        super::require_specs(&config.token_tensors(x.shape()), &sources)?;
+        indices.map_or(Ok(()), |indices| check_experts(indices, config.experts))?;
         Ok(reference::Inputs { config, x, parameters, given })
     }
 

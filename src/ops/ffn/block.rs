@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Weights;
 use crate::gpu::{Call, Filler, Planner, row_segments};
-use crate::ops::swiglu::{Backward, Chunk, Forward, GradientChunk, Shape};
+use crate::ops::swiglu::{Backward, Chunk, Extras, Forward, GradientChunk, Options, Shape};
 use crate::ops::{check_rows, checked_call};
 use crate::{Context, Error, Result, Tensor, TensorSpec};
 
@@ -40,7 +40,7 @@ impl Block {
     ) -> Result<Self> {
         let mut products = None;
         if is_active {
-            let mut forward = Forward::plan(planner, shape, chunk_tokens)?;
+            let mut forward = Forward::plan(planner, shape, Options::default(), chunk_tokens)?;
             let backward = shape.training.then(|| Backward::plan(planner, &mut forward)).transpose()?;
             products = Some((forward, backward));
         }
@@ -111,7 +111,7 @@ impl Block {
                 load: load.map(|load| (load, tokens.start > 0)),
             };
             select(call, &chunk)?;
-            forward.add(call, weights, &chunk)?;
+            forward.add(call, weights, Extras::default(), &chunk)?;
         }
         Ok(())
     }

@@ -51,15 +51,12 @@ impl ManyTokens {
             let limit = config.activation.limit();
             let options =
                 Options { formats: listed(shared.formats), limit, is_shared: true, ..Options::default() };
-            let forward = Forward::plan_with(planner, config.shared_shape(), options, tokens)?;
+            let forward = Forward::plan(planner, config.shared_shape(), options, tokens)?;
             let shape = [tokens, config.d.next_multiple_of(8)];
             Result::<_>::Ok((forward, planner.scratch("shared result", partial_dtype(config.dtype), &shape)?))
         });
         let shared = shared.transpose()?;
-        Ok(Self {
-            shared,
-            experts: Forward::plan_with(planner, config.routed_shape(), config.options(), tokens)?,
-        })
+        Ok(Self { shared, experts: Forward::plan(planner, config.routed_shape(), config.options(), tokens)? })
     }
 
     pub fn add(&self, call: &mut Call, chunk: &Chunk, choice_weights: &Tensor) -> Result<()> {
@@ -80,12 +77,17 @@ impl ManyTokens {
             load: None,
         };
         if let Some((forward, result)) = &self.shared {
-            forward.add(call, weights([SharedGate, SharedUp, SharedDown])?, &into(result))?;
+            forward.add(
+                call,
+                weights([SharedGate, SharedUp, SharedDown])?,
+                Extras::default(),
+                &into(result),
+            )?;
         }
         let extras = Extras {
             biases: [GateBias, UpBias, DownBias].map(|bias| chunk.optional(bias)),
             shared_partial: self.shared.as_ref().map(|(_, result)| &**result),
         };
-        self.experts.add_with(call, weights([Gate, Up, Down])?, extras, &into(&chunk.y))
+        self.experts.add(call, weights([Gate, Up, Down])?, extras, &into(&chunk.y))
     }
 }

@@ -49,15 +49,26 @@ impl Backward {
         let shader =
             rows.shader("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
         let operands = Operands { right_transposed: true, ..Operands::default() };
-        let hidden_gradient =
-            rows.plan_product(planner, shader, Operands { result_inputs: true, ..operands }, [width, d])?;
+        let hidden_gradient = rows.plan_product(
+            planner,
+            rows.class(shader.name()),
+            shader,
+            Operands { result_inputs: true, ..operands },
+            [width, d],
+        )?;
 
         let windows =
             Windows::plan(planner, "w_gate", &up_shape, [groups, width], [2, rows.table_bindings() + 2])?;
         let shader = rows.partial_shader(planner, "input gradient", "swiglu/input_gradient.wgsl");
         let shader = shader.spanning("w_gate", windows.pieces).spanning("w_up", windows.pieces);
         let input_gradient = (
-            rows.plan_product(planner, shader, Operands { two_depths: true, ..operands }, [d, width])?,
+            rows.plan_product(
+                planner,
+                rows.class(shader.name()),
+                shader,
+                Operands { two_depths: true, ..operands },
+                [d, width],
+            )?,
             windows,
         );
 
@@ -144,7 +155,7 @@ impl Backward {
                 .bind("partial", forward.combine.as_ref().map_or(&chunk.dx, |combine| &combine.partial))
                 .add()?;
         }
-        forward.combine.iter().try_for_each(|combine| combine.add(call, None, &chunk.dx))?;
+        forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &chunk.dx))?;
 
         if let (Some(slices), Some(sort)) = (&self.slices, &rows.sort) {
             slices.add_in_bands(call, &sort.spans, tokens * rows.shape.choices, 1)?;

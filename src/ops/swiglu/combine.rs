@@ -41,11 +41,7 @@ impl Combine {
         Ok(Self { kernel: planner.kernel(shader)?, partial, pair_rows })
     }
 
-    pub fn add(&self, call: &mut Call, weights: Option<&Tensor>, y: &Tensor) -> Result<()> {
-        self.add_with_shared(call, weights, None, y)
-    }
-
-    pub fn add_with_shared(
+    pub fn add(
         &self,
         call: &mut Call,
         weights: Option<&Tensor>,

@@ -31,16 +31,7 @@ pub(crate) struct Forward {
 }
 
 impl Forward {
-    pub fn plan(planner: &mut Planner, shape: Shape, chunk_tokens: usize) -> Result<Self> {
-        Self::plan_with(planner, shape, Options::default(), chunk_tokens)
-    }
-
-    pub fn plan_with(
-        planner: &mut Planner,
-        shape: Shape,
-        options: Options,
-        chunk_tokens: usize,
-    ) -> Result<Self> {
+    pub fn plan(planner: &mut Planner, shape: Shape, options: Options, chunk_tokens: usize) -> Result<Self> {
         let Shape { d, groups, width, .. } = shape;
         let dtype = planner.dtype();
         let [up_shape, mut down_shape] = shape.weight_shapes();
@@ -69,7 +60,7 @@ impl Forward {
         let shader = windows.declare(options.declare(shader), &["w_gate", "w_up"]);
         let operands = Operands { two_results: true, result_inputs: shape.training, ..windows.operands() };
         let class = windows.class(rows.class(names[0]));
-        let gate_up = (rows.plan_product_as(planner, class, shader, operands, [width, d])?, windows);
+        let gate_up = (rows.plan_product(planner, class, shader, operands, [width, d])?, windows);
 
         let (formats, group_rows) = (&options.formats[2..], if shape.experts { d } else { 0 });
         let windows = Windows::plan_formats(
@@ -82,7 +73,7 @@ impl Forward {
         )?;
         let shader = options.declare(rows.partial_shader(planner, names[1], "swiglu/down.wgsl"));
         let (shader, class) = (windows.declare(shader, &["w_down"]), windows.class(rows.class(names[1])));
-        let down = (rows.plan_product_as(planner, class, shader, windows.operands(), [d, width])?, windows);
+        let down = (rows.plan_product(planner, class, shader, windows.operands(), [d, width])?, windows);
 
         let combine = |sort: &Sort| Combine::plan(planner, shape, options, chunk_tokens, sort.ranks.clone());
         let combine = rows.sort.as_ref().map(combine).transpose()?;
@@ -111,11 +102,7 @@ impl Forward {
         Ok(Weights { down: copy, ..weights })
     }
 
-    pub fn add(&self, call: &mut Call, weights: Weights, chunk: &Chunk) -> Result<()> {
-        self.add_with(call, weights, Extras::default(), chunk)
-    }
-
-    pub fn add_with(&self, call: &mut Call, weights: Weights, extras: Extras, chunk: &Chunk) -> Result<()> {
+    pub fn add(&self, call: &mut Call, weights: Weights, extras: Extras, chunk: &Chunk) -> Result<()> {
         let (rows, tokens) = (&self.rows, chunk.x.rows());
         rows.add_routing(call, chunk.indices.as_ref(), chunk.load, [&self.gate_up.0, &self.down.0])?;
 
@@ -142,8 +129,8 @@ impl Forward {
                 .param("group_rows", windows.group_rows)
                 .add()?;
         }
-        self.combine.iter().try_for_each(|combine| {
-            combine.add_with_shared(call, chunk.choice_weights, extras.shared_partial, &chunk.y)
-        })
+        self.combine
+            .iter()
+            .try_for_each(|combine| combine.add(call, chunk.choice_weights, extras.shared_partial, &chunk.y))
     }
 }

@@ -60,16 +60,6 @@ impl Rows {
     pub fn plan_product(
         &mut self,
         planner: &mut Planner,
-        shader: Shader,
-        operands: Operands,
-        sizes: [usize; 2],
-    ) -> Result<Product> {
-        self.plan_product_as(planner, self.class(shader.name()), shader, operands, sizes)
-    }
-
-    pub fn plan_product_as(
-        &mut self,
-        planner: &mut Planner,
         class: String,
         shader: Shader,
         operands: Operands,
