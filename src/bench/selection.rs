@@ -34,15 +34,13 @@ impl Request {
         self.check_names(&suites, preset)?;
         let mut selected = Vec::new();
         let mut terms = BTreeSet::new();
+        let suites: Vec<_> = suites.into_iter().filter(|suite| !self.variants_of(suite).is_empty()).collect();
+        let all_axes: Vec<_> = suites.iter().flat_map(|suite| (suite.dimensions)(preset)).collect();
         for suite in suites {
-            let wanted =
-                |variant: &&str| self.variants.is_empty() || self.variants.iter().any(|name| name == variant);
-            let variants: Vec<_> = suite.variants.iter().copied().filter(wanted).collect();
+            let variants = self.variants_of(suite);
             let mut seen = HashSet::new();
-            for (grid, is_optional) in
-                self.grids_of(suite, preset)?.into_iter().filter(|_| !variants.is_empty())
-            {
-                for mut dimensions in self.cases_of(suite, grid.clone())? {
+            for (grid, is_optional) in self.grids_of(suite, preset)? {
+                for mut dimensions in self.cases_of(suite, grid.clone(), &all_axes)? {
                     terms.extend(dimensions.to_string().split(' ').map(String::from));
                     let is_kept =
                         self.cases.is_empty() || self.cases.iter().any(|filter| matches(filter, &dimensions));
@@ -84,6 +82,12 @@ impl Request {
             .iter()
             .filter(|suite| self.suites.is_empty() || self.suites.iter().any(|name| name == suite.name))
             .collect())
+    }
+
+    fn variants_of(&self, suite: &Suite) -> Vec<&'static str> {
+        let wanted =
+            |variant: &&str| self.variants.is_empty() || self.variants.iter().any(|name| name == variant);
+        suite.variants.iter().copied().filter(wanted).collect()
     }
 
     fn check_names(&self, suites: &[&Suite], preset: Preset) -> Result<()> {
@@ -139,13 +143,24 @@ impl Request {
             .collect())
     }
 
-    fn cases_of(&self, suite: &Suite, mut dimensions: Vec<Dimension>) -> Result<Vec<Dimensions>> {
+    /// `all_axes` are the dimensions of every suite that is run.
+    fn cases_of(
+        &self,
+        suite: &Suite,
+        mut dimensions: Vec<Dimension>,
+        all_axes: &[Dimension],
+    ) -> Result<Vec<Dimensions>> {
         for dimension in &mut dimensions {
             let (given, mut seen) = (self.dimensions.get(dimension.name), HashSet::new());
-            let values = given.unwrap_or(&dimension.values).iter().map(|value| usual_spelling(value));
+            let is_for_others = |value: &&String| {
+                let lists = |axis: &Dimension| axis.name == dimension.name && axis.values.contains(value);
+                dimension.is_exhaustive && !lists(dimension) && all_axes.iter().any(lists)
+            };
+            let values = given.unwrap_or(&dimension.values).iter().filter(|value| !is_for_others(value));
+            let values = values.map(|value| usual_spelling(value));
             dimension.values = values.filter(|value| seen.insert(value.clone())).collect();
         }
-        dimensions.retain(|dimension| !dimension.values.is_empty());
+        dimensions.retain(|dimension| dimension.is_exhaustive || !dimension.values.is_empty());
         let count: f64 = dimensions.iter().map(|dimension| dimension.values.len() as f64).product();
         if count > MOST_CASES as f64 {
             return Err(Error::invalid(format!(
@@ -158,7 +173,10 @@ impl Request {
             let extended = cases.iter().flat_map(|case| {
                 dimension.values.iter().map(|value| {
                     let mut case = case.clone();
-                    case.0.insert(dimension.name.into(), value.clone());
+                    let absent_where = dimension.absent_where.as_ref();
+                    if absent_where.is_none_or(|(name, value)| case.0.get(*name) != Some(value)) {
+                        case.0.insert(dimension.name.into(), value.clone());
+                    }
                     case
                 })
             });

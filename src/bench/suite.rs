@@ -46,6 +46,10 @@ pub struct Dimension {
     pub implied: Option<String>,
     /// The flag that, where given, decides this dimension instead.
     pub yields_to: Option<&'static str>,
+    /// No other values exist, so a flag's value that only another suite lists is left to that suite.
+    pub is_exhaustive: bool,
+    /// An earlier dimension, and its value in the cases that lack this one.
+    pub absent_where: Option<(&'static str, String)>,
 }
 
 impl Dimension {
@@ -54,7 +58,18 @@ impl Dimension {
     }
 
     pub fn optional(name: &'static str) -> Self {
-        Self { name, values: Vec::new(), implied: None, yields_to: None }
+        Self {
+            name,
+            values: Vec::new(),
+            implied: None,
+            yields_to: None,
+            is_exhaustive: false,
+            absent_where: None,
+        }
+    }
+
+    pub fn exhaustive<T: Display>(name: &'static str, values: &[T]) -> Self {
+        Self { is_exhaustive: true, ..Self::new(name, values) }
     }
 
     pub fn implied(name: &'static str, value: impl Display) -> Self {
@@ -63,6 +78,10 @@ impl Dimension {
 
     pub fn yielding_to(self, flag: &'static str) -> Self {
         Self { yields_to: Some(flag), ..self }
+    }
+
+    pub fn absent_where(self, dimension: &'static str, value: impl Display) -> Self {
+        Self { absent_where: Some((dimension, value.to_string())), ..self }
     }
 }
 

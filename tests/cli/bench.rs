@@ -13,7 +13,7 @@ fn check_passes_for_every_suite() {
     let results = sandbox.read_json("check.json");
     let mut suites = column(&results, "suite");
     suites.dedup();
-    assert_eq!(suites, ["grouped-gemm", "gelu-sparse", "dense", "ffn", "sigma", "moe", "blocksparse"]);
+    assert_eq!(suites, ["grouped-gemm", "gelu-sparse", "dense", "ffn", "sigma", "moe", "csr", "blocksparse"]);
     assert!(column(&results, "status").iter().all(|status| *status == "ok"));
     assert!(column(&results, "timing").iter().all(|timing| timing.is_null()));
 }
@@ -49,9 +49,15 @@ fn bench_stores_samples_accuracy_and_stages() {
 #[test]
 fn the_full_preset_lists_the_defined_workloads() {
     let sandbox = Sandbox::new();
-    for (suite, cases) in
-        [("grouped-gemm", 8), ("gelu-sparse", 42), ("dense", 18), ("ffn", 4), ("sigma", 8), ("moe", 25)]
-    {
+    for (suite, cases) in [
+        ("grouped-gemm", 8),
+        ("gelu-sparse", 42),
+        ("dense", 18),
+        ("ffn", 4),
+        ("sigma", 8),
+        ("moe", 25),
+        ("csr", 40),
+    ] {
         let listed = sandbox.exits(0, &format!("bench {suite} --preset full --list")).stdout;
         assert_eq!(listed.lines().count(), cases, "{listed}");
     }

@@ -109,7 +109,7 @@ fn an_overflow_of_finite_inputs_is_noted() {
 #[test]
 fn an_operator_in_place_of_a_suite_gets_its_command() {
     let sandbox = Sandbox::new();
-    sandbox.fails(64, "bench csr-spmm", &["`blocksparse --variant csr --op dsd`"]);
+    sandbox.fails(64, "bench csr-spmm", &["`csr --op spmm`"]);
     sandbox.fails(64, "check sparse-ffn", &["`ffn --variant sparse`"]);
     assert!(!sandbox.exits(64, "bench quux").stderr.contains("did you mean"));
 }

@@ -1,6 +1,7 @@
 //! The suites, one file each.
 
 mod blocksparse;
+mod csr;
 mod dense;
 mod ffn;
 mod gelu_sparse;
@@ -21,6 +22,7 @@ pub const SUITES: &[Suite] = &[
     ffn::SUITE,
     sigma::SUITE,
     moe::SUITE,
+    csr::SUITE,
     blocksparse::SUITE,
 ];
 

@@ -14,13 +14,7 @@ use variants::Workload;
 
 pub const SUITE: Suite = Suite {
     name: "blocksparse",
-    operators: &[
-        ("blocksparse-matmul", "--op sdd,dsd,dds"),
-        ("blocksparse-softmax", "--op softmax"),
-        ("csr-sddmm", "--variant csr --op sdd"),
-        ("csr-spmm", "--variant csr --op dsd"),
-        ("csr-softmax", "--variant csr --op softmax"),
-    ],
+    operators: &[("blocksparse-matmul", "--op sdd,dsd,dds"), ("blocksparse-softmax", "--op softmax")],
     mode: Timing::Cold,
     variants: &["dense", "csr", "blocksparse"],
     dimensions,
@@ -62,7 +56,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
     };
     let densities: &[f64] = if preset == Preset::Check { &[0.3] } else { &[] };
     vec![
-        Dimension::new("op", Op::ALL),
+        Dimension::exhaustive("op", Op::ALL),
         Dimension::new("layout", layouts),
         Dimension::new("dtype", dtypes),
         Dimension::new("block", blocks),

@@ -1,0 +1,55 @@
+//! The CSR products and softmax, on generated patterns.
+
+mod generated;
+mod source;
+mod workload;
+
+use crate::bench::results::Mode;
+use crate::bench::suite::{Case, Dimension, Dimensions, Preset, Suite};
+use crate::error::named_choices;
+use crate::{DType, Result};
+use generated::Kind;
+use source::Source;
+use workload::Workload;
+
+pub const SUITE: Suite = Suite {
+    name: "csr",
+    operators: &[("csr-sddmm", "--op sddmm"), ("csr-spmm", "--op spmm"), ("csr-softmax", "--op softmax")],
+    mode: Mode::Cold,
+    variants: &["csr"],
+    dimensions,
+    grids: |_| Vec::new(),
+    case,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Op {
+    Sddmm,
+    Spmm,
+    Softmax,
+}
+named_choices!(Op, "op", { Sddmm => "sddmm", Spmm => "spmm", Softmax => "softmax" });
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (sizes, widths, dtypes): (&[usize], &[usize], &[DType]) = match preset {
+        Preset::Check => (&[203], &[75], &DType::FLOATS),
+        Preset::Quick => (&[256], &[16, 64], &[DType::F16, DType::F32]),
+        Preset::Full => (&[], &[64, 256], &[DType::F16, DType::F32]),
+    };
+    // What decides the pattern comes first, so that the cases which share one follow each other.
+    vec![
+        Dimension::new("pattern", Kind::ALL),
+        Dimension::new("size", sizes),
+        Dimension::exhaustive("op", Op::ALL),
+        Dimension::new("dtype", dtypes),
+        Dimension::new("k", widths).absent_where("op", Op::Softmax),
+    ]
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
+    let k = if op == Op::Softmax { 0 } else { dimensions.size("k")? };
+    let kind: Kind = dimensions.get("pattern")?;
+    let size = if dimensions.0.contains_key("size") { dimensions.size("size")? } else { kind.full_size() };
+    Ok(Box::new(Workload::new(op, dtype, k, Source::Generated { kind, size, seed }, seed)?))
+}
