@@ -1,7 +1,7 @@
 """Holds samples of a peer's output against float64, with wgsparse's bounds."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -11,6 +11,9 @@ SINGLE_BOUNDS = {torch.float32: 2e-5, torch.float16: 5e-4, torch.bfloat16: 4e-3}
 CHAIN_BOUNDS = {torch.float32: 5e-5, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}
 # No rounding explains an error above this: the peer computes something else.
 WRONG_ABOVE = 0.25
+# Fills an output before it is checked. No result comes near it, and every type holds it.
+# A library that is told to add zero times its output may well keep a NaN.
+POISON = 2.0**15
 
 
 @dataclass
@@ -52,20 +55,32 @@ def compare(
     return check
 
 
+def compare_sums(
+    output: torch.Tensor, reference: torch.Tensor, sizes: torch.Tensor, terms: torch.Tensor | int
+) -> Check:
+    """Checks sums of `terms` products, whose absolute values add up to `sizes`."""
+    info = torch.finfo(output.dtype)
+    last_place = reference.abs().clamp_min(info.tiny).log2().floor().exp2() * info.eps
+    summation = (16 + terms**0.5) * 2.0**-23 * sizes
+    return compare(output, reference, SINGLE_BOUNDS[output.dtype], last_place + summation)
+
+
 def compare_product(output: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> Check:
     """Checks output = a·b."""
     a, b = a.double(), b.double()
-    reference = a @ b
-    info = torch.finfo(output.dtype)
-    last_place = reference.abs().clamp_min(info.tiny).log2().floor().exp2() * info.eps
-    summation = (16 + math.sqrt(a.shape[-1])) * 2.0**-23 * (a.abs() @ b.abs())
-    return compare(output, reference, SINGLE_BOUNDS[output.dtype], last_place + summation)
+    return compare_sums(output, a @ b, a.abs() @ b.abs(), a.shape[-1])
 
 
 def compare_product_sample(output: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> Check:
     """Checks output = a·b on a grid of rows and columns."""
     rows, columns = spread(output.shape[0], 256), spread(output.shape[1], 256)
     return compare_product(output[rows][:, columns], a[rows], b[:, columns])
+
+
+def require_written(output: torch.Tensor, check: Check) -> Check:
+    """Fails the check of a sample if poison or NaN is anywhere in the output."""
+    is_written = float(output.abs().max()) < POISON
+    return check if is_written else replace(check, relative_error=math.nan)
 
 
 def worst(checks: list[Check]) -> Check:

@@ -1,6 +1,7 @@
 """Arguments and exit codes, which are those of `wgsparse bench`."""
 
 import argparse
+import functools
 import os
 import sys
 from pathlib import Path
@@ -49,6 +50,7 @@ def make_parser() -> Parser:
     add("--variant", type=comma_separated, metavar="A,B", help="only these of the peers' variants")
     add("--ggml", type=Path, metavar="DIR", help=f"for the variant ggml; {libggml.SOURCE}")
     add("--seed", type=int, default=0)
+    add("--settings", type=int, metavar="N", help="tune over N launch settings, not all of them")
     add("--compile-only", action="store_true", help="fill the compile caches and time nothing")
     add(
         "--workers",
@@ -61,9 +63,11 @@ def make_parser() -> Parser:
     group = parser.add_argument_group("dimensions, each with one or more values")
     for name in DIMENSIONS:
         users = [suite.name for suite in SUITES.values() if suite.has_dimension(name)]
-        group.add_argument(
-            f"--{name}", dest=name, type=comma_separated, metavar="A,B", help=", ".join(users)
-        )
+        add = functools.partial(group.add_argument, f"--{name}", dest=name, help=", ".join(users))
+        if name == "matrix":
+            add(nargs="+", action="extend", metavar="FILE")
+        else:
+            add(type=comma_separated, metavar="A,B")
     return parser
 
 
@@ -75,9 +79,14 @@ def select_jobs(args: argparse.Namespace) -> list[Job]:
     suites = [suite for name, suite in SUITES.items() if name in (args.suites or SUITES)]
 
     chosen = {name: values for name in DIMENSIONS if (values := getattr(args, name))}
-    for name in chosen:
-        if not any(suite.has_dimension(name) for suite in suites):
+    for name, values in chosen.items():
+        takers = [(suite, d) for suite in suites for d in suite.dimensions if d.name == name]
+        if not takers:
             raise ValueError(f"none of the chosen suites has --{name}")
+        for value in values:
+            if not any(dimension.accepts(value) for _, dimension in takers):
+                allowed = (f"{suite.name} takes {d.allowed}" for suite, d in takers)
+                raise ValueError(f"--{name} {value!r}: {'; '.join(allowed)}")
 
     known = list(dict.fromkeys(variant.name for suite in suites for variant in suite.variants))
     for name in args.variant or []:
@@ -85,7 +94,7 @@ def select_jobs(args: argparse.Namespace) -> list[Job]:
             raise ValueError(f"unknown variant {name!r}; the variants are {', '.join(known)}")
 
     jobs = [
-        Job(suite, case, variant, args.seed)
+        Job(suite, case, variant, args.seed, args.settings)
         for suite in suites
         for case in suite.cases(chosen)
         for variant in suite.variants
@@ -93,7 +102,7 @@ def select_jobs(args: argparse.Namespace) -> list[Job]:
     ]
     if not jobs:
         raise ValueError("the chosen variants have none of the chosen cases")
-    return jobs
+    return sorted(jobs, key=lambda job: job.variant.profiles)
 
 
 def main() -> int:
@@ -103,6 +112,8 @@ def main() -> int:
         parser.error("--seed must be from 0 to 4294967295")
     if args.workers < int(args.compile_only):
         parser.error("--workers must be at least 0, and at least 1 with --compile-only")
+    if args.settings is not None and args.settings < 0:
+        parser.error("--settings must be at least 0")
     if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
         parser.error(f"--json: cannot write {args.json}")
     if args.ggml:

@@ -1,7 +1,8 @@
 """Fills Inductor's and Triton's caches on disk from parallel processes, before any timing."""
 
+import contextlib
 import multiprocessing
-import sys
+import random
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -9,26 +10,32 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 import tensors
-from model import Case, Job
+from messages import describe, note
+from model import Case, Job, Workload
 from suites import SUITES
-
-
-def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def describe(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
 
 
 def distinct_compilations(jobs: list[Job]) -> list[Job]:
     return list({job.work: job for job in jobs if job.variant.compiles}.values())
 
 
-def compile_in_worker(suite: str, case: Case, variant: str, seed: int) -> str | None:
-    """Returns the failure in words, since not every exception survives pickling."""
+def make_first_calls(workload: Workload) -> None:
+    # Neighbouring cases share kernels. In orders of their own, workers seldom compile one twice.
+    for call in random.sample(list(workload.settings.values()), len(workload.settings)):
+        # Tuning drops a setting that fails, with a note.
+        with contextlib.suppress(Exception):
+            call()
+    workload.call()
+
+
+def compile_in_worker(
+    suite_name: str, case: Case, variant_name: str, seed: int, most_settings: int | None
+) -> str | None:
+    """Takes names and returns the failure in words, since little else survives pickling."""
+    suite = SUITES[suite_name]
+    variant = next(variant for variant in suite.variants if variant.name == variant_name)
     try:
-        SUITES[suite].build(case, variant, seed).call()
+        make_first_calls(Job(suite, case, variant, seed, most_settings).build())
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
     except Exception as error:
@@ -52,7 +59,14 @@ def fill_caches(jobs: list[Job], workers: int) -> bool:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, context, initializer=tensors.configure) as pool:
         futures = [
-            pool.submit(compile_in_worker, job.suite.name, job.case, job.variant.name, job.seed)
+            pool.submit(
+                compile_in_worker,
+                job.suite.name,
+                job.case,
+                job.variant.name,
+                job.seed,
+                job.most_settings,
+            )
             for job in jobs
         ]
         for job, future in zip(jobs, futures, strict=True):

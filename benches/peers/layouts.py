@@ -19,7 +19,7 @@ def mix(x: torch.Tensor) -> torch.Tensor:
 
 def random_bits(seed: int, row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
     """`bits` of src/random.rs."""
-    return mix((mix(mix(torch.tensor(seed)) ^ row) + column * 0x9E37_79B9) & WORD)
+    return mix((mix(row ^ int(mix(torch.tensor(seed)))) + column * 0x9E37_79B9) & WORD)
 
 
 @functools.cache

@@ -27,6 +27,13 @@ class Dimension:
     accepts: Callable[[str], bool]
     # A value that cases leave out, so that they pair with rows from before the dimension.
     implied: str | None = None
+    # Whether a case with these values of the earlier dimensions lacks this one.
+    absent: Callable[[Case], bool] = lambda _: False
+
+    def extend(self, case: Case, values: list[str]) -> list[Case]:
+        if self.absent(case):
+            return [case]
+        return [case if value == self.implied else case | {self.name: value} for value in values]
 
 
 def number(
@@ -69,6 +76,8 @@ class Variant:
     ignores: tuple[str, ...] = ()
     # Other cases get no row.
     covers: Callable[[Case], bool] = lambda _: True
+    # Whether the profiler times it. That slows every later launch, so such jobs run last.
+    profiles: bool = False
 
 
 @dataclass
@@ -81,6 +90,14 @@ class Workload:
     flops: int | None = None
     bytes: int | None = None
     facts: dict[str, str] = field(default_factory=dict)
+    # Undoes what earlier calls wrote, so that a check sees the work of one call alone.
+    reset: Call = lambda: None
+    # The same call with other launch settings, by their names. The fastest is timed.
+    settings: dict[str, Call] = field(default_factory=dict)
+
+    def checked(self, call: Call) -> Check:
+        self.reset()
+        return self.check(call())
 
 
 @dataclass(frozen=True)
@@ -97,21 +114,13 @@ class Suite:
         return any(dimension.name == name for dimension in self.dimensions)
 
     def cases(self, chosen: dict[str, list[str]]) -> list[Case]:
-        """Every combination of the chosen values, or of the defaults where none are chosen."""
-        axes = []
+        """Every combination of the chosen values that it accepts, or else of the defaults."""
+        cases: list[Case] = [{}]
         for dimension in self.dimensions:
-            values = chosen.get(dimension.name, dimension.defaults)
-            for value in values:
-                if not dimension.accepts(value):
-                    raise ValueError(
-                        f"--{dimension.name} {value!r}: {self.name} takes {dimension.allowed}"
-                    )
-            if values:
-                axes.append([(dimension, value) for value in values])
-        return [
-            {dimension.name: value for dimension, value in pairs if value != dimension.implied}
-            for pairs in itertools.product(*axes)
-        ]
+            if given := chosen.get(dimension.name, dimension.defaults):
+                values = list(filter(dimension.accepts, given))
+                cases = [longer for case in cases for longer in dimension.extend(case, values)]
+        return cases
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,8 @@ class Job:
     case: Case
     variant: Variant
     seed: int
+    # How many launch settings to try besides the first call's; None is all.
+    most_settings: int | None = None
 
     @property
     def work(self) -> str:
@@ -131,4 +142,6 @@ class Job:
         return " ".join((self.suite.name, self.variant.name, *used))
 
     def build(self) -> Workload:
-        return self.suite.build(self.case, self.variant.name, self.seed)
+        workload = self.suite.build(self.case, self.variant.name, self.seed)
+        workload.settings = dict(itertools.islice(workload.settings.items(), self.most_settings))
+        return workload

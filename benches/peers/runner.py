@@ -1,6 +1,7 @@
 """Checks, times and records each job."""
 
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -11,10 +12,13 @@ from typing import NoReturn
 
 import torch
 
+import cold
 import table
 import tensors
 import timing
-from compiling import describe, distinct_compilations, note
+import tuning
+from compiling import distinct_compilations, make_first_calls
+from messages import describe, note
 from model import Job, Skipped
 from results import Json, Results, summarize
 
@@ -30,10 +34,14 @@ def header(seed: int) -> Json:
         "backend": "cuda",
         "tier": "cuda",
     }
-    try:
-        device["copy_gb_per_s"] = timing.copy_gb_per_s()
-    except RuntimeError as error:
-        note(f"copy bandwidth not measured: {describe(error)}")
+    for key, probe in (
+        ("copy_gb_per_s", timing.copy_gb_per_s),
+        ("empty_kernel_ms", cold.empty_kernel_ms),
+    ):
+        try:
+            device[key] = probe()
+        except RuntimeError as error:
+            note(f"{key} not measured: {describe(error)}")
     return {
         "producer": "pytorch",
         "producer_version": str(torch.__version__),
@@ -46,8 +54,10 @@ def header(seed: int) -> Json:
 
 def measure(job: Job) -> Json:
     workload = job.build()
+    if workload.settings:
+        tuning.tune(workload, job.work)
     start = time.perf_counter()
-    check = workload.check(workload.call())
+    check = workload.checked(workload.call)
     if check.is_wrong:
         return {"status": "wrong", "reason": f"the relative error is {check.relative_error:.3g}"}
     gate_ms = (time.perf_counter() - start) * 1e3
@@ -85,7 +95,8 @@ def load_kernels(jobs: list[Job]) -> dict[str, float]:
     for job in distinct_compilations(jobs):
         # The failure comes again in `measure`, which makes it a row.
         with contextlib.suppress(Exception):
-            first_call_ms[job.work] = timing.host_ms(job.build().call)
+            calls = functools.partial(make_first_calls, job.build())
+            first_call_ms[job.work] = timing.host_ms(calls)
     return first_call_ms
 
 
@@ -97,15 +108,13 @@ def context_is_lost() -> bool:
     return False
 
 
-def run_suite(jobs: list[Job], results: Results) -> None:
-    first_call_ms = load_kernels(jobs)
+def run_suite(jobs: list[Job], results: Results, first_call_ms: dict[str, float]) -> None:
     outcomes: dict[str, Json] = {}
-    lost: Json | None = None
     for job in jobs:
+        if context_is_lost():
+            continue_in_new_process(results)
         if job.work not in outcomes:
-            outcomes[job.work] = lost or outcome(job)
-            if not lost and outcomes[job.work]["status"] == "error" and context_is_lost():
-                lost = {"status": "error", "reason": f"CUDA was lost by the time of {job.work}"}
+            outcomes[job.work] = outcome(job)
         row = {
             "device": 0,
             "suite": job.suite.name,
@@ -122,7 +131,7 @@ def run_suite(jobs: list[Job], results: Results) -> None:
 
 def continue_in_new_process(results: Results) -> NoReturn:
     """After a fault in a kernel, CUDA works again only in a new process."""
-    note("CUDA was lost; going on with the next suite in a new process")
+    note("CUDA was lost; going on with the next job in a new process")
     handle, path = tempfile.mkstemp(prefix="wgsparse-peers-", suffix=".json")
     os.close(handle)
     results.save(Path(path))
@@ -137,16 +146,18 @@ def run(jobs: list[Job], path: Path | None, resume: Path | None) -> int:
         resume.unlink()
     else:
         results = Results(header(jobs[0].seed), path)
-        print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}\n")
+        print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
+        if floor_ms := results.header["devices"][0].get("empty_kernel_ms"):
+            print(f"An empty kernel reads {floor_ms * 1e3:.1f} µs in mode cold")
+        print(flush=True)
 
     for name, group in itertools.groupby(jobs[len(results.rows) :], lambda job: job.suite.name):
-        start, first_row = time.perf_counter(), len(results.rows)
-        suite_jobs = list(group)
-        run_suite(suite_jobs, results)
+        start, suite_jobs = time.perf_counter(), list(group)
+        # Loading the kernels ahead may be what lost CUDA, and would do so again.
+        run_suite(suite_jobs, results, {} if resume else load_kernels(suite_jobs))
         note(f"{name} took {time.perf_counter() - start:.0f} s")
         implied = {d.name: d.implied for d in suite_jobs[0].suite.dimensions if d.implied}
-        print(table.render(results.rows[first_row:], implied), flush=True)
-        if len(results.rows) < len(jobs) and context_is_lost():
-            continue_in_new_process(results)
+        rows = [row for row in results.rows if row["suite"] == name]
+        print(table.render(rows, implied), flush=True)
     results.finish()
     return max(EXIT_CODES[row["status"]] for row in results.rows)

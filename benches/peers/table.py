@@ -5,6 +5,8 @@ from collections import Counter
 from results import Json
 
 MISS_FACT = "missed bound"
+# Stands for a dimension that a case lacks, or a case that a variant lacks.
+ABSENT = "-"
 
 
 def cell(row: Json) -> str:
@@ -17,7 +19,8 @@ def cell(row: Json) -> str:
 
 def render(rows: list[Json], implied: dict[str, str]) -> str:
     """`implied` has the values that a case leaves out."""
-    rows = [row | {"case": implied | row["case"]} for row in rows]
+    blank = {name: ABSENT for row in rows for name in row["case"]}
+    rows = [row | {"case": blank | implied | row["case"]} for row in rows]
     values = {
         name: list(dict.fromkeys(row["case"][name] for row in rows)) for name in rows[0]["case"]
     }
@@ -30,7 +33,8 @@ def render(rows: list[Json], implied: dict[str, str]) -> str:
         label = (*(row["case"][name] for name in down), row["variant"])
         lines.setdefault(label, {})[row["case"][across]] = cell(row)
     grid = [[*down, f"{across}:", *values[across]]]
-    grid += [[*label, *(cells[v] for v in values[across])] for label, cells in lines.items()]
+    for label, cells in lines.items():
+        grid.append([*label, *(cells.get(value, ABSENT) for value in values[across])])
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
 
     modes = sorted({row["timing"]["mode"] for row in rows if row["timing"]})

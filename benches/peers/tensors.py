@@ -24,9 +24,8 @@ def configure() -> None:
     # The default stream cannot be captured in a graph.
     torch.cuda.set_stream(torch.cuda.Stream())
     for expected in (
-        "Sparse BSR tensor support is in beta",
+        "Sparse (BSR|CSR) tensor support is in beta",
         "Sparse invariant checks are implicitly disabled",
-        "bsr_dense_addmm uses non-optimal",
         "TensorFloat32 tensor cores",
         "Synchronization debug mode is a prototype",
         ".*Profiler clears events",

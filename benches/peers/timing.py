@@ -1,6 +1,5 @@
-"""Warm-up and the timing modes."""
+"""Warm-up, and the timing modes `hot` and `wall`."""
 
-import functools
 import itertools
 import statistics
 import time
@@ -23,10 +22,7 @@ MIN_SAMPLES = 10
 # A graph holds enough launches to hide its own launch and the timestamps.
 GRAPH_MS = 2.0
 MAX_LAUNCHES = 200
-TUNING_ROUNDS = 3
 SPIN_CYCLES_PER_MS = 2_000_000
-# The name of the kernel that flushes the cache has this in it.
-FLUSH_KERNEL = "FillFunctor"
 
 
 @dataclass
@@ -64,17 +60,6 @@ WARMTH = Warmth()
 def spin(ms: float) -> None:
     """Occupies the GPU without touching memory, which also lets the host get ahead of it."""
     torch.cuda._sleep(int(ms * SPIN_CYCLES_PER_MS))
-
-
-@functools.cache
-def flush_buffer() -> torch.Tensor:
-    cache_bytes = torch.cuda.get_device_properties(DEVICE).L2_cache_size
-    return torch.empty(cache_bytes, dtype=torch.int32, device=DEVICE)
-
-
-def flush_cache() -> None:
-    """Writes four times the size of the L2 cache."""
-    flush_buffer().fill_(1)
 
 
 def timestamp() -> torch.cuda.Event:
@@ -186,84 +171,6 @@ def warm_up_beside(call: Call) -> None:
         call()
 
     WARMTH.warm_up(work)
-
-
-def cold(call: Call) -> Timing:
-    """Timestamps around one launch, after a cache flush."""
-    count = sample_count(device_ms(call), most=40)
-    warm_up_beside(call)
-    spin(0.1 * count)
-    stamps = []
-    for _ in range(count):
-        flush_cache()
-        start = timestamp()
-        call()
-        stamps.append((start, timestamp()))
-    WARMTH.mark_busy()
-    return finish("cold", [start.elapsed_time(end) for start, end in stamps], {})
-
-
-def fastest_cold(calls: dict[str, Call]) -> str:
-    """The name of the call with the least device time after a cache flush.
-
-    The first call must work; another that the device has no room for is left out.
-    """
-    from triton.runtime.errors import OutOfResources
-
-    fitting = {}
-    for name, call in calls.items():
-        try:
-            call()
-            fitting[name] = call
-        except OutOfResources:
-            if not fitting:
-                raise
-    WARMTH.warm_up(lambda: spin(2.0))
-    stamps = []
-    for name, call in list(fitting.items()) * TUNING_ROUNDS:
-        # The call takes about 1 ms on the host, which must pass before the first timestamp.
-        spin(2.5)
-        flush_cache()
-        start = timestamp()
-        call()
-        stamps.append((name, start, timestamp()))
-    WARMTH.mark_busy()
-    return min((start.elapsed_time(end), name) for name, start, end in stamps)[1]
-
-
-def cold_kernel(kernel: str, call: Call) -> Timing:
-    """The profiler's time for one kernel of a call, with a cache flush before each call.
-
-    This is for calls whose time on the host would swamp any pair of timestamps.
-    """
-    count = sample_count(host_ms(call), most=20)
-    flush_buffer()
-    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
-    # Starting the profiler may be a pause, so the warm-up follows it, without the call's kernels.
-    with profiler:
-        WARMTH.warm_up(lambda: spin(5.0))
-        for _ in range(count):
-            spin(0.5)
-            flush_cache()
-            call()
-        spin(1.0)
-        WARMTH.mark_busy()
-
-    events = [
-        (event.name, event.time_range.elapsed_us() / 1e3)
-        for event in profiler.events()
-        if event.device_type == torch.autograd.DeviceType.CUDA
-        and not any(ours in event.name for ours in (FLUSH_KERNEL, "spin_kernel"))
-    ]
-    samples = [ms for name, ms in events if kernel in name]
-    if not samples:
-        seen = sorted({name for name, _ in events})
-        raise RuntimeError(f"the profiler saw no {kernel} among {seen}")
-    facts = {
-        "timed kernel": kernel,
-        "all kernels ms": f"{sum(ms for _, ms in events) / len(samples):.6f}",
-    }
-    return finish("cold", samples, facts, missing=max(0, count - len(samples)))
 
 
 def wall(call: Call) -> Timing:
