@@ -157,7 +157,8 @@ impl Request {
                 dimension.is_exhaustive && !lists(dimension) && all_axes.iter().any(lists)
             };
             let values = given.unwrap_or(&dimension.values).iter().filter(|value| !is_for_others(value));
-            let values = values.map(|value| usual_spelling(value));
+            let values =
+                values.map(|value| if dimension.is_path { value.clone() } else { usual_spelling(value) });
             dimension.values = values.filter(|value| seen.insert(value.clone())).collect();
         }
         dimensions.retain(|dimension| dimension.is_exhaustive || !dimension.values.is_empty());

@@ -32,7 +32,8 @@ pub struct Suite {
     /// Further combinations, each of which replaces some of those dimensions. Its first is its subject: a flag
     /// for that keeps only such grids. Without the flag, their cases that other flags make invalid are left out.
     pub grids: fn(Preset) -> Vec<Vec<Dimension>>,
-    /// Validates a case and describes its inputs. It touches no GPU, and is quick at any size.
+    /// Validates a case and describes its inputs. It touches no GPU, and but for reading a user's matrix is
+    /// quick at any size.
     pub case: fn(&Dimensions, seed: u32) -> Result<Box<dyn Case>>,
 }
 
@@ -48,6 +49,8 @@ pub struct Dimension {
     pub yields_to: Option<&'static str>,
     /// No other values exist, so a flag's value that only another suite lists is left to that suite.
     pub is_exhaustive: bool,
+    /// Its values are paths, which are kept as they were typed.
+    pub is_path: bool,
     /// An earlier dimension, and its value in the cases that lack this one.
     pub absent_where: Option<(&'static str, String)>,
 }
@@ -64,12 +67,17 @@ impl Dimension {
             implied: None,
             yields_to: None,
             is_exhaustive: false,
+            is_path: false,
             absent_where: None,
         }
     }
 
     pub fn exhaustive<T: Display>(name: &'static str, values: &[T]) -> Self {
         Self { is_exhaustive: true, ..Self::new(name, values) }
+    }
+
+    pub fn path(name: &'static str) -> Self {
+        Self { is_path: true, ..Self::optional(name) }
     }
 
     pub fn implied(name: &'static str, value: impl Display) -> Self {

@@ -109,7 +109,7 @@ impl CheckArguments {
     ) -> Result<Outcome> {
         check_outputs(
             self.outputs().into_iter().flatten(),
-            self.selection.model_files().into_iter().chain(device.tuning_input()),
+            self.selection.input_files().into_iter().chain(device.tuning_input()),
         )?;
         let results = Results {
             format: FORMAT.into(),

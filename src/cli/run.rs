@@ -14,7 +14,7 @@ use crate::{DType, Error, Result};
 pub struct Arguments {
     #[command(subcommand)]
     operator: Operator,
-    /// A safetensors or npz file whose tensors are taken by name, or one tensor from such a file or from npy
+    /// A safetensors or npz file whose tensors are taken by name, one tensor from such a file or from npy, or a sparse matrix as matrix=FILE
     #[arg(long, global = true, value_name = "FILE|NAME=FILE[:KEY]", num_args = 1..)]
     input: Vec<String>,
     /// The safetensors or npz file to write

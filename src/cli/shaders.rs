@@ -28,6 +28,7 @@ pub(super) fn run(Arguments { selection, output }: &Arguments, device: &DeviceOp
         Err(usage) => return Ok(usage),
     };
     make_directory(output)?;
+    let inputs: Vec<_> = selection.input_files().into_iter().chain(device.tuning_input()).collect();
 
     let (mut written, mut skipped_any) = (HashSet::new(), false);
     for selected in &cases {
@@ -47,7 +48,7 @@ pub(super) fn run(Arguments { selection, output }: &Arguments, device: &DeviceOp
                 if written.insert(Arc::clone(&kernel.source)) {
                     print(&format!(
                         "{}: {kernel}, first in {title}\n",
-                        write_kernel(output, kernel, device)?
+                        write_kernel(output, kernel, &inputs)?
                     ))?;
                 }
             }
@@ -61,12 +62,12 @@ pub(super) fn run(Arguments { selection, output }: &Arguments, device: &DeviceOp
 }
 
 /// Gives the WGSL file's name: its template and a checksum, so that a kernel has the same name in every run.
-fn write_kernel(directory: &Path, kernel: &KernelPlan, device: &DeviceOptions) -> Result<String> {
+fn write_kernel(directory: &Path, kernel: &KernelPlan, inputs: &[PathBuf]) -> Result<String> {
     let checksum = kernel.wgsl().bytes().fold(0, |sum, byte| random::mix(sum ^ u32::from(byte)));
     let template = kernel.source.path.trim_end_matches(".wgsl").replace('/', "-");
     let name = format!("{template}-{checksum:08x}.wgsl");
     let path = directory.join(&name);
-    check_outputs([&path, &path.with_extension("spv")], device.tuning_input())?;
+    check_outputs([&path, &path.with_extension("spv")], inputs)?;
     write_bytes(&path, kernel.wgsl().as_bytes())?;
     if let Some(words) = kernel.spirv()? {
         write_bytes(&path.with_extension("spv"), bytemuck::cast_slice(&words))?;

@@ -10,7 +10,7 @@ use crate::Context;
 use crate::bench::sampler::Sampling;
 use crate::bench::selection::{Request, Selected};
 use crate::bench::suite::{Preset, Suite};
-use crate::bench::suites::{MODEL, SUITES};
+use crate::bench::suites::{MATRIX, MODEL, SUITES};
 use crate::checkpoint::Checkpoint;
 
 #[derive(Args)]
@@ -50,10 +50,11 @@ impl SuiteOptions {
         request.select(suites, preset, self.seed).map_err(|error| complain(&error, Outcome::Usage))
     }
 
-    /// The files of the checkpoints that the cases read, which no output may replace.
-    pub fn model_files(&self) -> Vec<PathBuf> {
-        let models = self.dimensions.0.get(MODEL).into_iter().flatten();
-        models.filter_map(|path| Checkpoint::open(path).ok()).flat_map(|model| model.paths()).collect()
+    /// The checkpoints and matrices that the cases read, which no output may replace.
+    pub fn input_files(&self) -> Vec<PathBuf> {
+        let given = |name| self.dimensions.0.get(name).into_iter().flatten();
+        let models = given(MODEL).filter_map(|path| Checkpoint::open(path).ok());
+        models.flat_map(|model| model.paths()).chain(given(MATRIX).map(PathBuf::from)).collect()
     }
 
     /// The preset for timing: by default `full`, unless a device is a CPU.
@@ -81,14 +82,17 @@ fn dimension_owners() -> BTreeMap<&'static str, Vec<&'static str>> {
 impl Args for DimensionFlags {
     fn augment_args(command: Command) -> Command {
         command.args(dimension_owners().into_iter().map(|(name, suites)| {
-            Arg::new(name)
-                .long(name)
-                .value_name(if name == MODEL { "PATH" } else { "VALUES" })
-                .value_delimiter((name != MODEL).then_some(','))
+            let flag = match name {
+                MODEL => Arg::new(name).value_name("PATH"),
+                // As a shell's wildcard gives them.
+                MATRIX => Arg::new(name).value_name("FILE").num_args(1..),
+                _ => Arg::new(name).value_name("VALUES").value_delimiter(','),
+            };
+            flag.long(name)
                 .allow_negative_numbers(true)
                 .action(ArgAction::Append)
                 .help(format!("In {}", suites.join(", ")))
-                .help_heading("Dimensions (separate several values with commas)")
+                .help_heading("Dimensions (separate several values with commas, and files with spaces)")
         }))
     }
 

@@ -8,7 +8,7 @@ use super::suite_options::{SamplingOptions, SuiteOptions};
 use super::{DeviceOptions, Outcome, complain, print_table};
 use crate::bench::suites::SUITES;
 use crate::bench::tuner::Tuner;
-use crate::files::{check_writable, is_stream, make_directory, update_exclusively, write_bytes};
+use crate::files::{check_outputs, is_stream, make_directory, update_exclusively, write_bytes};
 use crate::gpu::TuningFile;
 use crate::messages::say;
 use crate::{Context, Error, Result};
@@ -39,7 +39,7 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     };
     let path = arguments.output.clone().map_or_else(|| device.tuning_path(), Ok)?;
     path.parent().into_iter().try_for_each(make_directory)?;
-    check_writable(&path)?;
+    check_outputs([&path], arguments.selection.input_files())?;
 
     let mut tuner = Tuner::new(&context, arguments.sampling.sampling(), &arguments.classes)?;
     // A stream cannot be rewritten, so it gets only the final choices.

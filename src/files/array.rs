@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, sync::Arc};
 
 use crate::host::SharedBytes;
-use crate::host_memory::zeroed_bytes;
+use crate::host_memory::{with_room, zeroed_bytes};
 use crate::shape::rows_and_cols;
 use crate::{DType, Error, HostTensor, Result};
 
@@ -162,7 +162,29 @@ impl Array {
         Ok(())
     }
 
+    /// Any real type, bool included.
+    pub fn to_f64(&self, name: &str) -> Result<Vec<f64>> {
+        let mut values = with_room(self.elements().count())?;
+        match self.element {
+            Element::Float(dtype) => {
+                values.resize(self.elements().count(), 0.0);
+                dtype.decode(self.data(), &mut values);
+            }
+            Element::F64 => values.extend(self.elements().map(bytemuck::pod_read_unaligned::<f64>)),
+            Element::Integer { signed, .. } => {
+                values.extend(self.elements().map(|element| integer(element, signed) as f64))
+            }
+            Element::Bool => values.extend(self.data().iter().map(|&byte| f64::from(byte != 0))),
+            Element::Untyped => return Err(self.wrong_type(name, "a real type")),
+        }
+        Ok(values)
+    }
+
     pub fn to_index(&self, name: &str) -> Result<HostTensor> {
+        HostTensor::from_i32(&self.shape, &self.to_i32(name)?)
+    }
+
+    pub fn to_i32(&self, name: &str) -> Result<Vec<i32>> {
         let Element::Integer { signed, .. } = self.element else {
             return Err(self.wrong_type(name, "an integer type"));
         };
@@ -175,8 +197,11 @@ impl Array {
                 Error::tensor(name, problem)
             })
         };
-        let values: Result<Vec<i32>> = self.elements().enumerate().map(narrow).collect();
-        HostTensor::from_i32(&self.shape, &values?)
+        let mut values = with_room(self.elements().count())?;
+        for value in self.elements().enumerate().map(narrow) {
+            values.push(value?);
+        }
+        Ok(values)
     }
 
     /// One where an element is not zero.

@@ -6,9 +6,11 @@ use std::{fs::File, sync::Arc};
 
 use super::array::{Array, Element};
 use super::gguf::Gguf;
+use super::matrix;
 use super::numpy::{self, Npz};
 use super::printable;
 use super::safetensors::Safetensors;
+use super::target::is_same_file;
 use crate::checkpoint::{gguf, safetensors, unrecognised};
 use crate::host::SharedBytes;
 use crate::{Error, HostWeights, Result};
@@ -18,6 +20,8 @@ enum Contents {
     Gguf(Gguf),
     Npz(Npz),
     Npy(Array),
+    /// What may be a sparse matrix as text. It has no tensors.
+    Text(SharedBytes),
 }
 
 pub struct Container {
@@ -29,7 +33,15 @@ pub struct Container {
 
 impl Container {
     pub fn open(path: &Path) -> Result<Self> {
-        let contents = read_contents(path);
+        Self::new(path, read_contents(path, false))
+    }
+
+    /// Also takes text.
+    pub fn open_matrix(path: &Path) -> Result<Self> {
+        Self::new(path, read_contents(path, true))
+    }
+
+    fn new(path: &Path, contents: Result<Contents, String>) -> Result<Self> {
         let contents = contents.map_err(|problem| Error::file(path, printable(&problem)))?;
         Ok(Self {
             path: path.to_owned(),
@@ -37,7 +49,7 @@ impl Container {
                 Contents::Safetensors(file) => file.names(),
                 Contents::Gguf(file) => file.names(),
                 Contents::Npz(file) => file.names(),
-                Contents::Npy(_) => Vec::new(),
+                Contents::Npy(_) | Contents::Text(_) => Vec::new(),
             },
             contents,
         })
@@ -45,6 +57,25 @@ impl Container {
 
     pub fn is_npy(&self) -> bool {
         matches!(self.contents, Contents::Npy(_))
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        is_same_file(&self.path, &other.path)
+    }
+
+    pub fn text(&self) -> Option<&[u8]> {
+        match &self.contents {
+            Contents::Text(bytes) => Some((**bytes).as_ref()),
+            _ => None,
+        }
+    }
+
+    /// Nothing unless `key` is a string of an npz file.
+    pub fn string(&self, key: &str) -> Result<Option<String>> {
+        match &self.contents {
+            Contents::Npz(file) => file.string(key).map_err(|problem| self.fault(key, problem)),
+            _ => Ok(None),
+        }
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -66,9 +97,13 @@ impl Container {
             Contents::Gguf(file) => file.read(key),
             Contents::Npz(file) => file.read(key),
             Contents::Npy(array) => Ok(array.clone()),
+            Contents::Text(_) => Err("it is not in the file".into()),
         };
-        let explain = |problem| printable(&format!("tensor `{key}`: {problem}"));
-        array.map_err(|problem| Error::file(&self.path, explain(problem)))
+        array.map_err(|problem| self.fault(key, problem))
+    }
+
+    fn fault(&self, key: &str, problem: String) -> Error {
+        Error::file(&self.path, printable(&format!("tensor `{key}`: {problem}")))
     }
 
     /// Nothing unless the tensor is quantized.
@@ -80,7 +115,7 @@ impl Container {
     }
 }
 
-fn read_contents(path: &Path) -> Result<Contents, String> {
+fn read_contents(path: &Path, takes_text: bool) -> Result<Contents, String> {
     let cannot_read = |error| format!("cannot read: {error}");
     let file = File::open(path).map_err(cannot_read)?;
     let mut start = Vec::new();
@@ -96,8 +131,15 @@ fn read_contents(path: &Path) -> Result<Contents, String> {
         Safetensors::open(whole()?).map(Contents::Safetensors)
     } else if numpy::recognises_npz(&start) {
         Npz::open(whole()?).map(Contents::Npz)
+    } else if takes_text {
+        whole().map(Contents::Text)
     } else {
-        Err(unrecognised(&start, "a safetensors, npy, npz or GGUF file"))
+        let hint = if matrix::resembles_text(&start) {
+            "; a CSR operator takes a matrix as matrix=FILE"
+        } else {
+            ""
+        };
+        Err(unrecognised(&start, &format!("a safetensors, npy, npz or GGUF file{hint}")))
     }
 }
 

@@ -4,10 +4,15 @@ use std::path::Path;
 
 use super::array::{Array, Element};
 use super::container::Container;
+use super::matrix::scipy;
 use super::printable;
 use crate::messages::say;
 use crate::{DType, Error, HostTensor, HostWeights, Result};
 
+/// The input that is a whole sparse matrix.
+pub(super) const MATRIX: &str = "matrix";
+/// The input that may also have SciPy's name for it.
+pub(super) const VALUES: &str = "values";
 /// A checkpoint holds hundreds of names; past this many, an error lists the nearest.
 const MOST_NAMES_LISTED: usize = 40;
 
@@ -40,17 +45,21 @@ impl Inputs {
 
     /// Fails on a `NAME=` argument that is none of `known`, which would be ignored otherwise.
     pub fn check_names(&self, known: &[&str]) -> Result<()> {
-        let mut names = self.named.iter().map(|named| named.name.as_str());
-        let Some(unknown) = names.find(|name| !known.contains(name)) else {
+        let Some(unknown) = self.named.iter().find(|named| !known.iter().any(|name| named.gives(name)))
+        else {
             return Ok(());
         };
         let taken = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         let problem = format!("the operator has no such input; it takes {taken}");
-        Err(Error::tensor(unknown, problem))
+        Err(Error::tensor(&unknown.name, problem))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.named.iter().map(|named| &named.file).chain(&self.whole).map(|file| file.path.as_path())
+    }
+
+    pub(super) fn whole_files(&self) -> &[Container] {
+        &self.whole
     }
 
     /// Whether any argument gives this tensor.
@@ -60,7 +69,7 @@ impl Inputs {
 
     /// Whether a `NAME=` argument gives this tensor.
     pub fn is_named(&self, name: &str) -> bool {
-        self.named.iter().any(|named| named.name == name)
+        self.named.iter().any(|named| named.gives(name))
     }
 
     /// The one type that the plain float tensors among `names` will have, without reading them.
@@ -70,6 +79,10 @@ impl Inputs {
         }
         let float = |name| {
             let (file, key) = self.locate(name).ok()??;
+            // A matrix's values take the type of the others.
+            if key == scipy::DATA && scipy::is_matrix(file) {
+                return None;
+            }
             match file.element(key)? {
                 Element::Float(dtype) => Some((dtype, format!("`{name}` is {dtype}"))),
                 Element::F64 => Some((DType::F32, format!("`{name}` is float64"))),
@@ -88,7 +101,12 @@ impl Inputs {
 
     /// Whether the plain tensors among `names` hold no infinity and no NaN, as their files store them.
     pub fn are_finite(&self, names: &[&str]) -> bool {
-        names.iter().all(|name| self.find(name).ok().flatten().is_none_or(|array| array.is_finite()))
+        names.iter().all(|&name| match name {
+            MATRIX => {
+                self.matrix().ok().flatten().iter().flat_map(|matrix| &matrix.values).all(|v| v.is_finite())
+            }
+            _ => self.find(name).ok().flatten().is_none_or(|array| array.is_finite()),
+        })
     }
 
     pub fn float(&self, name: &str) -> Result<HostTensor> {
@@ -142,10 +160,7 @@ impl Inputs {
         if array.element == Element::F64 {
             say!("note: tensor `{name}` is float64 and is read as {dtype}");
         }
-        let overflows = array.overflows_in(dtype);
-        if overflows > 0 {
-            say!("note: tensor `{name}`: {overflows} values overflow {dtype} and are infinite");
-        }
+        note_overflows(name, array.overflows_in(dtype), dtype);
         Ok(Some(tensor))
     }
 
@@ -162,13 +177,19 @@ impl Inputs {
     }
 
     /// The file and the key of a tensor.
-    fn locate<'a>(&'a self, name: &'a str) -> Result<Option<(&'a Container, &'a str)>> {
-        let named = self.named.iter().filter(|named| named.name == name);
+    pub(super) fn locate<'a>(&'a self, name: &'a str) -> Result<Option<(&'a Container, &'a str)>> {
+        let named = self.named.iter().filter(|named| named.gives(name));
         let mut sources: Vec<_> = named.map(|named| (&named.file, &*named.key)).collect();
         let mut advice = "give it once".to_owned();
-        if sources.is_empty() {
+        if sources.is_empty() && name != MATRIX {
             let holders = self.whole.iter().filter(|file| file.has(name));
             sources.extend(holders.map(|file| (file, name)));
+            if sources.is_empty() && name == VALUES {
+                // A SciPy file's `data` is read with the rest of its matrix.
+                let holders =
+                    self.whole.iter().filter(|file| file.has(scipy::DATA) && !scipy::is_matrix(file));
+                sources.extend(holders.map(|file| (file, scipy::DATA)));
+            }
             advice = format!("choose one with --input {name}=FILE");
         }
         match sources[..] {
@@ -182,12 +203,13 @@ impl Inputs {
         }
     }
 
-    fn required<T>(&self, name: &str, found: Option<T>) -> Result<T> {
+    pub fn required<T>(&self, name: &str, found: Option<T>) -> Result<T> {
         found.ok_or_else(|| {
             let named = self.named.iter().map(|named| &named.name);
             let there = named.chain(self.whole.iter().flat_map(|file| &file.names));
             let there = list_names(there, name);
-            let advice = format!("give it with --input {name}=FILE[:KEY]");
+            let otherwise = if name == "indptr" { ", or a whole matrix with matrix=FILE" } else { "" };
+            let advice = format!("give it with --input {name}=FILE[:KEY]{otherwise}");
             Error::tensor(name, format!("missing; the inputs hold {there}; {advice}"))
         })
     }
@@ -199,8 +221,20 @@ impl Named {
         if path.is_empty() {
             return Err(Error::tensor(name, "no file follows the `=`"));
         }
+        if name == MATRIX {
+            if let Some(key) = key {
+                return Err(Error::file(path, format!("a matrix is a whole file; leave out `:{key}`")));
+            }
+            let file = Container::open_matrix(Path::new(path))?;
+            return Ok(Self { name: name.to_owned(), key: String::new(), file });
+        }
         let file = Container::open(Path::new(path))?;
-        let wanted = key.unwrap_or(name);
+        let own_name = match name {
+            VALUES if !file.has(name) && file.has(scipy::DATA) => scipy::DATA,
+            scipy::DATA if !file.has(name) && file.has(VALUES) => VALUES,
+            _ => name,
+        };
+        let wanted = key.unwrap_or(own_name);
         let key = match (key, &file.names[..]) {
             (Some(key), _) if file.is_npy() => {
                 let problem = format!("an npy file holds one unnamed tensor; leave out `:{key}`");
@@ -216,6 +250,16 @@ impl Named {
             }
         };
         Ok(Self { name: name.to_owned(), key: key.to_owned(), file })
+    }
+
+    fn gives(&self, name: &str) -> bool {
+        self.name == name || (self.name == scipy::DATA && name == VALUES)
+    }
+}
+
+pub(super) fn note_overflows(name: &str, count: usize, dtype: DType) {
+    if count > 0 {
+        say!("note: tensor `{name}`: {count} values overflow {dtype} and are infinite");
     }
 }
 

@@ -1,13 +1,15 @@
-//! Tensor files: safetensors, npy, npz and GGUF.
+//! Tensor files: safetensors, npy, npz and GGUF; and files of sparse matrices.
 
 mod array;
 mod atomic;
 mod container;
 mod gguf;
 mod inputs;
+mod matrix;
 mod numpy;
 mod outputs;
 mod safetensors;
+mod sparse_inputs;
 mod target;
 mod temporary;
 #[cfg(test)]
@@ -19,5 +21,6 @@ pub use atomic::{
     write_json,
 };
 pub use inputs::Inputs;
+pub use matrix::SparseMatrix;
 pub use outputs::{check_format, write_tensors};
 pub use target::{is_stdout, is_stream};

@@ -12,6 +12,7 @@ use crate::{DType, HostTensor};
 
 /// NumPy refuses longer headers too.
 const LONGEST_HEADER: usize = 10_000;
+const LONGEST_STRING: u64 = 64;
 /// No deflate stream grows by more than this factor.
 const DEFLATE_LIMIT: u64 = 1032;
 
@@ -36,13 +37,7 @@ struct Header {
 impl Header {
     /// Reads the header of an npy stream of `total` bytes, and fails if its data cannot all follow.
     fn read(reader: &mut impl Read, total: u64) -> Result<Self, String> {
-        let mut raw = read_raw_header(reader).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => "the file is cut short inside its header".to_owned(),
-            _ => damaged("npy header", error),
-        })?;
-        blank_long_suffixes(&mut raw);
-        screen(&String::from_utf8_lossy(&raw))?;
-        let header = NpyHeader::from_reader(&raw[..]).map_err(|e| damaged("npy header", e))?;
+        let (header, length) = parse_header(reader)?;
         let dtype = header.dtype();
         let npyz::DType::Plain(scalar) = &dtype else {
             return Err(unsupported_type("(a structured one)"));
@@ -57,12 +52,15 @@ impl Header {
             (TypeChar::Uint, 1 | 2 | 4 | 8) => integer(false),
             (TypeChar::Bool, 1) => Element::Bool,
             (TypeChar::RawData, 2) => Element::Untyped,
+            (TypeChar::Complex, _) => return Err(unsupported_type(format!("complex{}", 8 * size))),
+            // Its layout depends on the machine that wrote it.
+            (TypeChar::Float, _) => return Err(unsupported_type("longdouble")),
             _ => return Err(unsupported_type(dtype.descr())),
         };
         let shape = header.shape();
         let grow = |bytes: u128, &count: &u64| bytes.saturating_mul(count.into());
         let claimed = shape.iter().fold(size as u128, grow);
-        let held = total.saturating_sub(raw.len() as u64);
+        let held = total.saturating_sub(length as u64);
         if claimed > held.into() {
             return Err(format!(
                 "the file is cut short: its header claims {claimed} bytes for the shape {shape:?}, \
@@ -76,7 +74,7 @@ impl Header {
             shape: sizes.collect::<Result<_, _>>().map_err(too_large)?,
             big_endian: scalar.endianness() == Endianness::Big,
             column_major: header.order() == Order::Fortran,
-            length: raw.len(),
+            length,
             data_length: claimed.try_into().map_err(too_large)?,
         })
     }
@@ -88,6 +86,17 @@ impl Header {
         let array = stored.reorder(self.big_endian, self.column_major);
         array.map_err(|error| error.to_string())
     }
+}
+
+/// A header, and its length in bytes.
+fn parse_header(reader: &mut impl Read) -> Result<(NpyHeader, usize), String> {
+    let mut raw = read_raw_header(reader).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => "the file is cut short inside its header".to_owned(),
+        _ => damaged("npy header", error),
+    })?;
+    blank_long_suffixes(&mut raw);
+    screen(&String::from_utf8_lossy(&raw))?;
+    Ok((NpyHeader::from_reader(&raw[..]).map_err(|e| damaged("npy header", e))?, raw.len()))
 }
 
 /// Takes a header's bytes. npyz would allocate whatever length the file claims.
@@ -188,6 +197,25 @@ impl Npz {
         let mut archive = self.archive.clone();
         let mut member = archive.by_index(*self.members.get(key)?).ok()?;
         Some(Header::read(&mut member, u64::MAX).ok()?.element)
+    }
+
+    /// The start of a member that holds ASCII text; nothing if it holds another type.
+    pub fn string(&self, key: &str) -> Result<Option<String>, String> {
+        let index = *self.members.get(key).ok_or("it is not in the file")?;
+        let mut archive = self.archive.clone();
+        let mut member =
+            archive.by_index(index).map_err(|error| format!("it cannot be unpacked: {error}"))?;
+        let dtype = parse_header(&mut member)?.0.dtype();
+        let mut bytes = Vec::new();
+        // Reading to the end verifies the checksum.
+        ((&mut member).take(LONGEST_STRING).read_to_end(&mut bytes))
+            .and_then(|_| io::copy(&mut member, &mut io::sink()))
+            .map_err(|error| format!("its data is cut short or damaged: {error}"))?;
+        // Zeros pad the text, and each character of NumPy's UTF-32.
+        bytes.retain(|&byte| byte != 0);
+        let is_text = matches!(dtype, npyz::DType::Plain(scalar)
+            if matches!(scalar.type_char(), TypeChar::ByteStr | TypeChar::UnicodeStr));
+        Ok(is_text.then(|| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     pub fn read(&self, key: &str) -> Result<Array, String> {

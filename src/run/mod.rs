@@ -31,11 +31,11 @@ pub enum Operator {
     BlocksparseMatmul(blocksparse::Matmul),
     /// Softmax over each row's stored blocks: a, layout, rel?, dy? to y, da, drel
     BlocksparseSoftmax(blocksparse::Softmax),
-    /// a·bᵀ at the entries of a CSR pattern: a, b, indptr, indices, dvalues? to values, da, db
+    /// a·bᵀ at the entries of a CSR pattern: a, b, matrix or indptr and indices, dvalues? to values, da, db
     CsrSddmm(csr::Sddmm),
-    /// A CSR matrix times a dense one: values, b, indptr, indices, dc? to c, dvalues, db
+    /// A CSR matrix times a dense one: b, matrix or values, indptr and indices, dc? to c, dvalues, db
     CsrSpmm(csr::Spmm),
-    /// Softmax over each row of a CSR matrix: values, indptr, indices, dy? to y, dvalues
+    /// Softmax over each row of a CSR matrix: matrix or values, indptr and indices, dy? to y, dvalues
     CsrSoftmax(csr::Softmax),
     /// The group-sparse SwiGLU block: x, w_gate, w_up, w_down and optional bias, indices, dy
     SparseFfn(ffn::SparseFlags),

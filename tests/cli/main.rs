@@ -9,6 +9,7 @@ mod devices;
 mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
+mod matrices;
 mod moe;
 mod ordinary_input;
 #[cfg(target_os = "linux")]

@@ -10,6 +10,7 @@ mod moe;
 mod routed;
 mod sigma;
 
+pub use csr::MATRIX;
 pub use moe::MODEL;
 
 use super::suite::Suite;

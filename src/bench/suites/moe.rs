@@ -42,7 +42,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("dtype", if preset == Preset::Check { &DType::FLOATS } else { &[DType::Bf16] }),
         Dimension::implied("weights", WeightFormat::Plain).yielding_to(MODEL),
         Dimension::optional("family").yielding_to(MODEL),
-        Dimension::optional(MODEL),
+        Dimension::path(MODEL),
         Dimension::optional("layer"),
     ]
 }

@@ -1,4 +1,4 @@
-//! The CSR products and softmax, on generated patterns.
+//! The CSR products and softmax, on generated patterns or on the user's matrices.
 
 mod generated;
 mod source;
@@ -22,6 +22,9 @@ pub const SUITE: Suite = Suite {
     case,
 };
 
+/// The dimension that names a matrix file.
+pub const MATRIX: &str = "matrix";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Op {
     Sddmm,
@@ -38,8 +41,9 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
     };
     // What decides the pattern comes first, so that the cases which share one follow each other.
     vec![
-        Dimension::new("pattern", Kind::ALL),
-        Dimension::new("size", sizes),
+        Dimension::path(MATRIX),
+        Dimension::new("pattern", Kind::ALL).yielding_to(MATRIX),
+        Dimension::new("size", sizes).yielding_to(MATRIX),
         Dimension::exhaustive("op", Op::ALL),
         Dimension::new("dtype", dtypes),
         Dimension::new("k", widths).absent_where("op", Op::Softmax),
@@ -49,7 +53,14 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
     let k = if op == Op::Softmax { 0 } else { dimensions.size("k")? };
+    Ok(Box::new(Workload::new(op, dtype, k, source(dimensions, seed)?, seed)?))
+}
+
+fn source(dimensions: &Dimensions, seed: u32) -> Result<Source> {
+    if let Some(path) = dimensions.optional(MATRIX)? {
+        return Ok(Source::File(path));
+    }
     let kind: Kind = dimensions.get("pattern")?;
     let size = if dimensions.0.contains_key("size") { dimensions.size("size")? } else { kind.full_size() };
-    Ok(Box::new(Workload::new(op, dtype, k, Source::Generated { kind, size, seed }, seed)?))
+    Ok(Source::Generated { kind, size, seed })
 }

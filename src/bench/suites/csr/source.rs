@@ -1,10 +1,12 @@
 //! Where a case's pattern comes from, and its reuse by the cases that follow.
 
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use super::generated::Kind;
 use crate::Result;
 use crate::csr::Pattern;
+use crate::files::SparseMatrix;
 
 /// The last pattern, with its tables on the GPU. Building one takes far longer than timing a case.
 static LAST: Mutex<Option<(Source, Pattern)>> = Mutex::new(None);
@@ -12,13 +14,17 @@ static LAST: Mutex<Option<(Source, Pattern)>> = Mutex::new(None);
 #[derive(Clone, PartialEq)]
 pub enum Source {
     Generated { kind: Kind, size: usize, seed: u32 },
+    File(PathBuf),
 }
 
 impl Source {
-    /// The rows, the columns and about the entries.
+    /// The rows, the columns and about the entries. A file is read for them, so a bad one is found before any work.
     pub fn extent(&self) -> Result<[usize; 3]> {
         match *self {
             Source::Generated { kind, size, .. } => Ok([size, size, kind.approximate_entries(size)]),
+            Source::File(_) => {
+                self.pattern().map(|pattern| [pattern.shape()[0], pattern.shape()[1], pattern.nnz()])
+            }
         }
     }
 
@@ -31,6 +37,7 @@ impl Source {
         }
         let pattern = match *self {
             Source::Generated { kind, size, seed } => kind.build(size, seed)?,
+            Source::File(ref path) => SparseMatrix::open(path)?.pattern,
         };
         *last() = Some((self.clone(), pattern.clone()));
         Ok(pattern)

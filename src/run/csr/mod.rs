@@ -1,12 +1,13 @@
 //! `csr-sddmm`, `csr-spmm` and `csr-softmax`.
 
-use super::{Operation, Outputs, require_specs};
-use crate::csr::{self, Pattern};
+mod operands;
+
+use super::{Operation, Outputs};
 use crate::files::Inputs;
 use crate::reference::{SparseProduct, SparseSoftmax};
 use crate::resident::Placed;
-use crate::shape::Shaped;
-use crate::{Context, Error, HostTensor, Result};
+use crate::{Context, DType, Result, csr};
+use operands::{Sparse, batch_of, sides};
 
 #[derive(clap::Args)]
 pub struct Sddmm {}
@@ -17,43 +18,32 @@ pub struct Spmm {}
 #[derive(clap::Args)]
 pub struct Softmax {}
 
-fn index_list(name: &str, tensor: &HostTensor, form: &str) -> Result<Vec<i32>> {
-    tensor.dims::<1>(name, form)?;
-    Ok(tensor.to_i32())
-}
-
-fn read_pattern(inputs: &Inputs, cols: usize) -> Result<Pattern> {
-    let indptr = index_list("indptr", &inputs.index("indptr")?, "[M + 1]")?;
-    Pattern::new(cols, &indptr, &index_list("indices", &inputs.index("indices")?, "[nnz]")?)
-}
-
 impl Operation for Sddmm {
     fn input_names(&self) -> &'static [&'static str] {
-        &["a", "b", "indptr", "indices", "dvalues"]
+        &["a", "b", "indptr", "indices", "matrix", "dvalues"]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (a, b) = (inputs.float("a")?, inputs.float("b")?);
-        let ([batch, m, k], [_, n, _]) = (a.dims("a", "[Z, M, K]")?, b.dims("b", "[Z, N, K]")?);
-        let (dtype, pattern) = (a.dtype(), read_pattern(inputs, n)?);
-        if pattern.shape()[0] != m {
-            let problem = format!("describes {} rows, but `a` has {m}", pattern.shape()[0]);
-            return Err(Error::tensor("indptr", problem));
-        }
-        let dvalues = inputs.optional_float("dvalues")?;
+        let ([m, k], [n, _]) = (sides("a", &a, "M, K")?, sides("b", &b, "N, K")?);
+        let (dtype, sparse) = (a.dtype(), Sparse::read(inputs, n)?);
+        sparse.require_rows_of_a(m)?;
+        let dvalues = sparse.entries("dvalues", dtype)?;
+        let batch = batch_of(&[Some(&a), Some(&b)], &[dvalues.as_ref()]);
         let config = csr::SddmmConfig {
-            batch,
+            batch: batch.unwrap_or(1),
             backward: dvalues.is_some(),
-            ..csr::SddmmConfig::new(dtype, &pattern, k)
+            ..csr::SddmmConfig::new(dtype, &sparse.pattern, k)
         };
         let specs = [config.tensors(), config.gradients()].concat();
+        let (a, b) = (sparse.fit(&specs, "a", a)?, sparse.fit(&specs, "b", b)?);
+        let dvalues = dvalues.map(|dvalues| sparse.fit(&specs, "dvalues", dvalues)).transpose()?;
         let sources = [("a", Some(&a)), ("b", Some(&b)), ("dvalues", dvalues.as_ref())];
-        require_specs(&specs, &sources)?;
         let Some(mut context) = context else {
-            let product = SparseProduct::sddmm(&pattern, &a, &b);
+            let product = SparseProduct::sddmm(&sparse.pattern, &a, &b);
             let mut expected = vec![product.result("values")];
             expected.extend(dvalues.iter().flat_map(|dvalues| product.gradients(["da", "db"], dvalues)));
-            return Outputs::evaluate(&expected);
+            return sparse.finish(Outputs::evaluate(&expected)?, batch);
         };
 
         let sddmm = csr::Sddmm::new(context, &config)?;
@@ -65,30 +55,35 @@ impl Operation for Sddmm {
             let gradients = csr::SddmmGradients { a, b, dvalues, da, db };
             context.submit(|encoder| sddmm.record_backward(encoder, &gradients))?;
         }
-        Outputs::download(context, sddmm.plan(), &placed.outputs())
+        sparse.finish(Outputs::download(context, sddmm.plan(), &placed.outputs())?, batch)
     }
 }
 
 impl Operation for Spmm {
     fn input_names(&self) -> &'static [&'static str] {
-        &["values", "b", "indptr", "indices", "dc"]
+        &["values", "b", "indptr", "indices", "matrix", "dc"]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (values, b) = (inputs.float("values")?, inputs.float("b")?);
-        let [batch, n, k] = b.dims("b", "[Z, N, K]")?;
-        let (dtype, pattern) = (b.dtype(), read_pattern(inputs, n)?);
-        let dc = inputs.optional_float("dc")?;
-        let config =
-            csr::SpmmConfig { batch, backward: dc.is_some(), ..csr::SpmmConfig::new(dtype, &pattern, k) };
+        let b = inputs.float("b")?;
+        let [n, k] = sides("b", &b, "N, K")?;
+        let (dtype, sparse) = (b.dtype(), Sparse::read(inputs, n)?);
+        let (values, dc) = (sparse.values(dtype)?, inputs.optional_float("dc")?);
+        let batch = batch_of(&[Some(&b), dc.as_ref()], &[Some(&values)]);
+        let config = csr::SpmmConfig {
+            batch: batch.unwrap_or(1),
+            backward: dc.is_some(),
+            ..csr::SpmmConfig::new(dtype, &sparse.pattern, k)
+        };
         let specs = [config.tensors(), config.gradients()].concat();
+        let (values, b) = (sparse.fit(&specs, "values", values)?, sparse.fit(&specs, "b", b)?);
+        let dc = dc.map(|dc| sparse.fit(&specs, "dc", dc)).transpose()?;
         let sources = [("values", Some(&values)), ("b", Some(&b)), ("dc", dc.as_ref())];
-        require_specs(&specs, &sources)?;
         let Some(mut context) = context else {
-            let product = SparseProduct::spmm(&pattern, &values, &b);
+            let product = SparseProduct::spmm(&sparse.pattern, &values, &b);
             let mut expected = vec![product.result("c")];
             expected.extend(dc.iter().flat_map(|dc| product.gradients(["dvalues", "db"], dc)));
-            return Outputs::evaluate(&expected);
+            return sparse.finish(Outputs::evaluate(&expected)?, batch);
         };
 
         let spmm = csr::Spmm::new(context, &config)?;
@@ -100,31 +95,35 @@ impl Operation for Spmm {
             let gradients = csr::SpmmGradients { values, b, dc, dvalues, db };
             context.submit(|encoder| spmm.record_backward(encoder, &gradients))?;
         }
-        Outputs::download(context, spmm.plan(), &placed.outputs())
+        sparse.finish(Outputs::download(context, spmm.plan(), &placed.outputs())?, batch)
     }
 }
 
 impl Operation for Softmax {
     fn input_names(&self) -> &'static [&'static str] {
-        &["values", "indptr", "indices", "dy"]
+        &["values", "indptr", "indices", "matrix", "dy"]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let values = inputs.float("values")?;
-        let [batch, _] = values.dims("values", "[Z, nnz]")?;
+        let dtype = inputs.float_type(["values", "dy"].into_iter())?.unwrap_or(DType::F32);
         // No tensor gives N, and the columns do not enter the result.
-        let pattern = read_pattern(inputs, i32::MAX as usize)?;
-        let (dtype, dy) = (values.dtype(), inputs.optional_float("dy")?);
-        let config =
-            csr::SoftmaxConfig { batch, backward: dy.is_some(), ..csr::SoftmaxConfig::new(dtype, &pattern) };
+        let sparse = Sparse::read(inputs, i32::MAX as usize)?.with_repeats_summed()?;
+        let (values, dy) = (sparse.values(dtype)?, sparse.entries("dy", dtype)?);
+        let batch = batch_of(&[], &[Some(&values), dy.as_ref()]);
+        let config = csr::SoftmaxConfig {
+            batch: batch.unwrap_or(1),
+            backward: dy.is_some(),
+            ..csr::SoftmaxConfig::new(dtype, &sparse.pattern)
+        };
         let specs = [config.tensors(), config.gradients()].concat();
+        let values = sparse.fit(&specs, "values", values)?;
+        let dy = dy.map(|dy| sparse.fit(&specs, "dy", dy)).transpose()?;
         let sources = [("values", Some(&values)), ("dy", dy.as_ref())];
-        require_specs(&specs, &sources)?;
         let Some(mut context) = context else {
-            let softmax = SparseSoftmax::csr(&pattern, &values);
+            let softmax = SparseSoftmax::csr(&sparse.pattern, &values);
             let mut expected = vec![softmax.y()];
             expected.extend(dy.map(|dy| softmax.gradient("dvalues", &dy)));
-            return Outputs::evaluate(&expected);
+            return sparse.finish(Outputs::evaluate(&expected)?, batch);
         };
 
         let softmax = csr::Softmax::new(context, &config)?;
@@ -136,6 +135,6 @@ impl Operation for Softmax {
             let gradients = csr::SoftmaxGradients { y, dy, dvalues };
             context.submit(|encoder| softmax.record_backward(encoder, &gradients))?;
         }
-        Outputs::download(context, softmax.plan(), &placed.outputs())
+        sparse.finish(Outputs::download(context, softmax.plan(), &placed.outputs())?, batch)
     }
 }

@@ -1,0 +1,129 @@
+//! Matrix Market's coordinate format.
+//!
+//! The reader of `sprs` allocates what a header claims and names no line, and that of `nalgebra-sparse` builds
+//! a syntax tree of the whole file.
+
+use super::entries::Entries;
+use super::text::{Line, Lines, quote, real_number, whole_number};
+use super::{Contents, Parsed};
+
+/// Two digits, a space and a line's end.
+const SHORTEST_ENTRY: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    Real,
+    Integer,
+    Pattern,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Symmetry {
+    General,
+    Symmetric,
+    Skew,
+}
+
+/// Some collections write the banner with one `%`.
+pub fn recognises(line: &[u8]) -> bool {
+    let name = line.strip_prefix(b"%%").or(line.strip_prefix(b"%")).unwrap_or_default();
+    name.first_chunk::<12>().is_some_and(|name| name.eq_ignore_ascii_case(b"MatrixMarket"))
+}
+
+pub fn parse(banner: Line, mut lines: Lines) -> Parsed<Contents> {
+    let (field, symmetry) = parse_banner(banner).map_err(|problem| banner.error(problem))?;
+    let is_content = |line: &Line| !line.text.starts_with(b"%");
+    let header = lines.find(is_content).ok_or("the file ends before its line of sizes")?;
+    let sizes = parse_sizes(header, symmetry, lines.bytes_left());
+    let (shape, claimed) = sizes.map_err(|problem| header.error(problem))?;
+    let copies = if symmetry == Symmetry::General { 1 } else { 2 };
+    let mut entries = Entries::with_room(shape, copies * claimed).map_err(|problem| header.error(problem))?;
+
+    let mut lines = lines.filter(is_content);
+    for count in 0..claimed {
+        let cut_short = || format!("the file is cut short: it claims {claimed} entries, but holds {count}");
+        let line = lines.next().ok_or_else(cut_short)?;
+        let (row, col, value) = parse_entry(line, shape, field).map_err(|problem| line.error(problem))?;
+        entries.push(row, col, value);
+        match symmetry {
+            Symmetry::Symmetric if row != col => entries.push(col, row, value),
+            Symmetry::Skew if row != col => entries.push(col, row, -value),
+            Symmetry::Skew if value != 0.0 => {
+                return Err(line.error("a skew-symmetric matrix has only zeros on its diagonal"));
+            }
+            _ => {}
+        }
+    }
+    match lines.next() {
+        Some(line) => Err(line.error(format!("the file goes on after the {claimed} entries that it claims"))),
+        None => entries.into_csr(None),
+    }
+}
+
+fn parse_banner(banner: Line) -> Parsed<(Field, Symmetry)> {
+    let words: Vec<&[u8]> = banner.words().skip(1).take(5).collect();
+    let [object, format, field, symmetry] = words[..] else {
+        return Err("expected `%%MatrixMarket matrix coordinate FIELD SYMMETRY`".into());
+    };
+    let refuse =
+        |what, word, choices| Err(format!("the {what} {} is not supported; use {choices}", quote(word)));
+    if !object.eq_ignore_ascii_case(b"matrix") {
+        return refuse("object", object, "matrix");
+    }
+    if !format.eq_ignore_ascii_case(b"coordinate") {
+        return refuse("format", format, "coordinate");
+    }
+    let field = match &field.to_ascii_lowercase()[..] {
+        b"real" | b"double" => Field::Real,
+        b"integer" | b"unsigned-integer" => Field::Integer,
+        b"pattern" => Field::Pattern,
+        _ => return refuse("field", field, "real, integer or pattern"),
+    };
+    match &symmetry.to_ascii_lowercase()[..] {
+        b"general" => Ok((field, Symmetry::General)),
+        // They are the same for real values.
+        b"symmetric" | b"hermitian" => Ok((field, Symmetry::Symmetric)),
+        b"skew-symmetric" => Ok((field, Symmetry::Skew)),
+        _ => refuse("symmetry", symmetry, "general, symmetric or skew-symmetric"),
+    }
+}
+
+/// The words before a comment.
+fn fields(line: Line<'_>) -> impl Iterator<Item = &[u8]> {
+    line.words().take_while(|word| !word.starts_with(b"%"))
+}
+
+fn parse_sizes(line: Line, symmetry: Symmetry, bytes_left: usize) -> Parsed<([usize; 2], usize)> {
+    let [rows, cols, entries] = fields(line).take(4).collect::<Vec<_>>()[..] else {
+        return Err(format!("expected `ROWS COLUMNS ENTRIES`, got {}", quote(line.text)));
+    };
+    let (rows, cols) = (whole_number(rows, "row count")?, whole_number(cols, "column count")?);
+    let entries = whole_number(entries, "entry count")?;
+    if entries > (bytes_left + 1) / SHORTEST_ENTRY {
+        return Err(format!(
+            "the file is cut short: it claims {entries} entries, but {bytes_left} bytes follow"
+        ));
+    }
+    if symmetry != Symmetry::General && rows != cols {
+        return Err(format!("a matrix with a symmetry must be square, but this one is {rows} × {cols}"));
+    }
+    Ok(([rows, cols], entries))
+}
+
+fn parse_entry(line: Line, [rows, cols]: [usize; 2], field: Field) -> Parsed<(usize, usize, f64)> {
+    let malformed = || {
+        let form = if field == Field::Pattern { "ROW COLUMN" } else { "ROW COLUMN VALUE" };
+        format!("expected `{form}`, got {}", quote(line.text))
+    };
+    let mut words = fields(line);
+    let mut index = |what, count| match whole_number(words.next().ok_or_else(malformed)?, what)? {
+        index if (1..=count).contains(&index) => Ok(index - 1),
+        index => Err(format!("the {what} {index} is outside 1 to {count}")),
+    };
+    let (row, col) = (index("row", rows)?, index("column", cols)?);
+    let value = if field == Field::Pattern { 1.0 } else { real_number(words.next().ok_or_else(malformed)?)? };
+    if field == Field::Integer && value.fract() != 0.0 {
+        return Err(format!("the value {value} is not an integer, as the banner says it is"));
+    }
+    if words.next().is_some() { Err(malformed()) } else { Ok((row, col, value)) }
+}
