@@ -182,7 +182,10 @@ impl Inputs {
         let mut sources: Vec<_> = named.map(|named| (&named.file, &*named.key)).collect();
         let mut advice = "give it once".to_owned();
         if sources.is_empty() && name != MATRIX {
-            let holders = self.whole.iter().filter(|file| file.has(name));
+            // A matrix file that was not written by SciPy may have our name for its values.
+            let matrices = self.named.iter().filter(|named| name == VALUES && named.name == MATRIX);
+            let files = self.whole.iter().chain(matrices.map(|named| &named.file));
+            let holders = files.filter(|file| file.has(name));
             sources.extend(holders.map(|file| (file, name)));
             if sources.is_empty() && name == VALUES {
                 // A SciPy file's `data` is read with the rest of its matrix.

@@ -17,8 +17,7 @@ mod tests;
 
 pub use crate::printable::printable;
 pub use atomic::{
-    check_outputs, check_writable, make_directory, update_exclusively, write_atomically, write_bytes,
-    write_json,
+    check_outputs, make_directory, update_exclusively, write_atomically, write_bytes, write_json,
 };
 pub use inputs::Inputs;
 pub use matrix::SparseMatrix;

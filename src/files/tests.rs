@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::{fmt::Debug, fs, path::Path};
 
+use super::atomic::check_writable;
 use super::container::Container;
 use super::*;
 use crate::{DType, HostTensor, Result};

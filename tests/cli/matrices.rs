@@ -92,10 +92,22 @@ fn values_follow_the_pattern_from_any_source() {
         "matrix=pattern.smtx data",
         "matrix=pattern.mtx values=coo.npz",
         "csc.npz by_columns",
+        "renamed_values.npz",
+        "matrix=renamed_values.npz",
     ] {
         let outputs = sandbox.run(&format!("csr-spmm --reference --input b {inputs}"));
         assert_eq!(relative_error(&outputs["c"], dense), 0.0, "{inputs}");
     }
+}
+
+#[test]
+fn a_scipy_file_without_values_has_ones_and_a_note() {
+    let sandbox = sandbox_with_fixtures();
+    sandbox.write("b", &[("b", &identity(DType::F32, 6))]);
+    let output = sandbox.exits(0, "run csr-spmm --reference --input b renamed_none.npz --output out");
+    assert!(output.stderr.contains("renamed_none.npz has no `data`"), "{}", output.stderr);
+    let ones = &sandbox.read("dense.safetensors")["pattern.mtx"];
+    assert_eq!(relative_error(&sandbox.read("out")["c"], ones), 0.0);
 }
 
 #[test]
@@ -220,9 +232,11 @@ fn the_commands_in_the_docs_work() {
     let [q, k, v] = [(4, 0), (6, 1), (6, 2)].map(|(rows, seed)| random(DType::F32, &[rows, 8], seed));
     sandbox.write("qkv.safetensors", &[("q", &q), ("k", &k), ("v", &v)]);
 
-    let lines = include_str!("../../docs/operators/csr.md").lines();
-    let commands: Vec<_> = lines.filter_map(|line| line.trim().strip_prefix("wgsparse ")).collect();
-    assert!(commands.len() >= 6, "{commands:?}");
+    let pages = [include_str!("../../docs/operators/csr.md"), include_str!("../../README.md")];
+    let lines = pages.iter().flat_map(|page| page.lines()).filter(|line| line.contains(" csr"));
+    let commands: Vec<_> =
+        lines.filter_map(|line| line.split('#').next()?.trim().strip_prefix("wgsparse ")).collect();
+    assert!(commands.len() >= 7, "{commands:?}");
     for command in commands {
         let brief = " --preset check --case f32,spmm --samples 1 --warmup 0";
         sandbox.exits(0, &format!("{command}{}", if command.starts_with("bench") { brief } else { "" }));

@@ -5,6 +5,8 @@ use super::{Contents, Parsed};
 use crate::csr::Pattern;
 use crate::files::array::{Array, Element};
 use crate::files::container::Container;
+use crate::files::inputs::VALUES;
+use crate::messages::say;
 use crate::{Error, Result};
 
 pub const DATA: &str = "data";
@@ -47,6 +49,9 @@ pub(super) fn read(file: &Container) -> Parsed<Contents> {
     let data = file.has(DATA).then(|| array(file, DATA)).transpose()?;
     let is_bool = data.as_ref().is_some_and(|data| data.element == Element::Bool);
     let mut contents = reader(&Reader { file, shape, data })?;
+    if !file.has(DATA) && !file.has(VALUES) {
+        say!("note: {} has no `data`, so its entries are ones", file.path.display());
+    }
     if is_bool {
         // In SciPy, true plus true is true.
         contents.values.iter_mut().for_each(|value| *value = value.min(1.0));

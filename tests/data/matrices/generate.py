@@ -88,14 +88,23 @@ def write_refused() -> None:
     (refused / "collection.tar.gz").write_bytes(gzip.compress(archive.getvalue(), mtime=0))
 
 
+def write_renamed() -> None:
+    """SciPy's arrays, saved again without their `data`."""
+    arrays = dict(np.load(HERE / "csc.npz"))
+    values = arrays.pop("data")
+    np.savez_compressed(HERE / "renamed_values.npz", **arrays, values=values)
+    np.savez_compressed(HERE / "renamed_none.npz", **arrays)
+
+
 def main() -> None:
     for name, matrix in archives().items():
         sparse.save_npz(HERE / f"{name}.npz", matrix, compressed=name != "csr_wide")
     write_texts()
     write_refused()
+    write_renamed()
     np.save(HERE / "features.npy", np.arange(18, dtype="float32").reshape(6, 3) / 8)
 
-    read = {path.name: sparse.load_npz(path) for path in HERE.glob("*.npz")}
+    read = {f"{name}.npz": sparse.load_npz(HERE / f"{name}.npz") for name in archives()}
     read |= {path.name: mmread(path) for path in HERE.glob("*.mtx*")}
     read["pattern.smtx"] = read["pattern.mtx"]
     dense = {name: np.ascontiguousarray(m.toarray(), "float32") for name, m in read.items()}
