@@ -43,7 +43,7 @@ pub(super) fn read(file: &Container) -> Parsed<Contents> {
     };
     let sizes = list(file, "shape")?;
     let shape = match sizes[..] {
-        [rows @ 0.., cols @ 0..] => [rows as usize, cols as usize],
+        [rows @ (0..), cols @ (0..)] => [rows as usize, cols as usize],
         _ => return Err(format!("its `shape` is {sizes:?}, which is not a matrix's")),
     };
     let data = file.has(DATA).then(|| array(file, DATA)).transpose()?;
@@ -137,7 +137,7 @@ impl Reader<'_> {
     /// Every element of a stored block is an entry, zero or not.
     fn bsr(&self) -> Parsed<Contents> {
         let ([rows, cols], stored) = (self.shape, self.data.as_ref().map_or(&[][..], |data| &data.shape));
-        let &[_, height @ 1.., width @ 1..] = stored else {
+        let &[_, height @ (1..), width @ (1..)] = stored else {
             return Err(format!("tensor `data`: expected the shape [blocks, R, C], got {stored:?}"));
         };
         if rows % height != 0 || cols % width != 0 {
