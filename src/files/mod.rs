@@ -1,13 +1,15 @@
-//! Tensor files: safetensors, npy, npz and GGUF.
+//! Tensor files: safetensors, npy, npz and GGUF; and files of sparse matrices.
 
 mod array;
 mod atomic;
 mod container;
 mod gguf;
 mod inputs;
+mod matrix;
 mod numpy;
 mod outputs;
 mod safetensors;
+mod sparse_inputs;
 mod target;
 mod temporary;
 #[cfg(test)]
@@ -15,9 +17,9 @@ mod tests;
 
 pub use crate::printable::printable;
 pub use atomic::{
-    check_outputs, check_writable, make_directory, update_exclusively, write_atomically, write_bytes,
-    write_json,
+    check_outputs, make_directory, update_exclusively, write_atomically, write_bytes, write_json,
 };
 pub use inputs::Inputs;
+pub use matrix::SparseMatrix;
 pub use outputs::{check_format, write_tensors};
 pub use target::{is_stdout, is_stream};
