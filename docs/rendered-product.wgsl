@@ -239,16 +239,22 @@ const STAGE_CHUNKS = 1152u;
 // `subgroup` and `lane` are zero in the FMA loop.
 struct Thread { index: u32, subgroup: u32, lane: u32 }
 
-// Fragments as cooperative matrices, and the workgroup memory that they are loaded from and stored to.
-// Places and pitches there count chunks.
+// Fragments as cooperative matrices.
 
 const SIDE = 16u;
 
 alias SumFragment = coop_mat16x16<f32, C>;
-// Operands only pose as f32: src/gpu/spirv gives their fragments the element type. Sums then leave through
-// the stage, which saves room for more workgroups.
+// Operands only pose as f32: src/gpu/spirv gives their fragments the element type.
 alias LeftFragment = coop_mat16x16<f32, A>;
 alias RightFragment = coop_mat16x16<f32, B>;
+
+fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> SumFragment {
+    return coopMultiplyAdd(left, right, sums);
+}
+
+// The workgroup memory that cooperative matrices are loaded from and stored to. Places and pitches there count chunks.
+
+// Operands pose as f32, so sums can leave through the stage, which saves room for more workgroups.
 const PER_STAGED = 1u;
 var<workgroup> stage: array<vec4<f32>, max(STAGE_CHUNKS, 0u)>;
 
@@ -266,10 +272,6 @@ fn load_right_fragment(at: u32, pitch: u32) -> RightFragment {
     return coopLoad<RightFragment>(&stage[at * PER_STAGED], pitch * PER_STAGED);
 }
 
-fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> SumFragment {
-    return coopMultiplyAdd(left, right, sums);
-}
-
 // A thread's own eight elements of a fragment. WGSL cannot say this, so src/gpu/spirv/elements.rs finds these
 // functions by name and writes their bodies.
 //
@@ -281,13 +283,18 @@ fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> 
 fn left_fragment(words: vec4<u32>) -> LeftFragment { return LeftFragment(); }
 fn right_fragment(words: vec4<u32>) -> RightFragment { return RightFragment(); }
 
+// Each word holds one place of both lines.
+fn transposed_left_fragment(words: vec4<u32>) -> LeftFragment { return LeftFragment(); }
+fn transposed_right_fragment(words: vec4<u32>) -> RightFragment { return RightFragment(); }
+
 // In the quad layout, each column of the `Values` is one line. A bf16 is the upper half of a float.
 fn truncated_fragment(floats: Values) -> RightFragment { return RightFragment(); }
 fn sum_fragment(elements: Values) -> SumFragment { return SumFragment(); }
 fn sum_elements(sums: SumFragment) -> Values { return Values(); }
 
-// What the direct path needs of subgroups.
+// What the direct path and the unstaged loop need of subgroups.
 
+fn from_lane(words: vec4<u32>, lane: u32) -> vec4<u32> { return subgroupShuffle(words, lane); }
 fn from_next_lane(values: vec4<f32>) -> vec4<f32> { return subgroupShuffleXor(values, 1u); }
 
 // The same value, which the compiler must now keep in a register: it would compute it anew in every step.

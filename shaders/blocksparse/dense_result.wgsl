@@ -11,7 +11,7 @@ const PART = {{ "TILE_ROWS" if sparse_left else "TILE_COLS" }};
 const STRIP = {{ "TILE_COLS" if sparse_left else "TILE_ROWS" }};
 
 struct Params {
-    block_bits: u32,
+    block: u32,
     heads: u32,
     stored: u32,
     // The block lines of one head, the length of the dense product's sum, and the free dimension.
@@ -21,7 +21,7 @@ struct Params {
     // The strips that run together.
     band: u32,
 }
-@group(0) @binding(0) var<uniform> params: Params;
+#include "common/params.wgsl"
 #include "blocksparse/block.wgsl"
 // (first place, blocks, line), each head's longest first.
 {{ input("lines") }}

@@ -4,6 +4,7 @@
 // `held` units in registers, so the row is read once; with none held, it is read three times.
 
 #include "common/softmax.wgsl"
+#set read, written = ["a"], "y"
 #include "blocksparse/softmax_row.wgsl"
 {{ input("a") }}
 #if relative
@@ -62,13 +63,13 @@ fn join_sum(left: f32, right: f32) -> f32 { return left + right; }
 #include "common/team.wgsl"
 
 fn fetch(row: Row, unit: Unit) -> Logits {
-    let stored = read_a(a_row(unit.row) + unit.chunk, 0u, 8u){{ "" if positive else " * params.sign" }};
+    let stored = read_unit_a(unit){{ "" if positive else " * params.sign" }};
     return Logits(
         mask_unit(unit, stored, minus_infinity()),
         #if relative
         Values(
             #for i in range(8)
-            relative_term(row, unit.n + {{ i }}u),
+            relative_term(row, unit.n + {{ i // 4 }}u * APART + {{ i % 4 }}u),
             #endfor
         ),
         #endif
@@ -76,7 +77,7 @@ fn fetch(row: Row, unit: Unit) -> Logits {
 }
 
 fn emit(unit: Unit, values: Values) {
-    write_y(y_row(unit.row) + unit.chunk, 0u, 8u, {{ "keep_first(values, unit.kept)" if causal else "values" }});
+    write_unit(unit, {{ "mask_unit(unit, values, 0.0)" if causal else "values" }});
 }
 
 @compute @workgroup_size(THREADS)

@@ -4,6 +4,7 @@
 // their gradient. A team owns one row, of which each lane keeps `held` units in registers, or none.
 
 #include "common/softmax.wgsl"
+#set read, written = ["y", "dy"], "da"
 #include "blocksparse/softmax_row.wgsl"
 {{ input("y") }}
 {{ input("dy") }}
@@ -22,14 +23,14 @@ fn fetch(row: Row, index: u32) -> Entries {
     let unit = find_unit(row, index);
     return Entries(
         unit,
-        mask_unit(unit, read_y(y_row(unit.row) + unit.chunk, 0u, 8u), 0.0),
-        mask_unit(unit, read_dy(dy_row(unit.row) + unit.chunk, 0u, 8u), 0.0),
+        mask_unit(unit, read_unit_y(unit), 0.0),
+        mask_unit(unit, read_unit_dy(unit), 0.0),
     );
 }
 
 fn emit(entries: Entries, mean: f32) {
     let values = times(entries.y, entries.dy - splat(mean)) * (params.sign * params.magnitude);
-    write_da(da_row(entries.unit.row) + entries.unit.chunk, 0u, 8u, mask_unit(entries.unit, values, 0.0));
+    write_unit(entries.unit, mask_unit(entries.unit, values, 0.0));
 }
 
 @compute @workgroup_size(THREADS)

@@ -2,6 +2,9 @@
 
 const BLOCK = {{ block }}u;
 const BLOCK_UNITS = BLOCK / 8u;
+// The columns from a unit's first four entries to its others. In f32 those are two chunks, and neighbouring
+// lanes read neighbouring chunks.
+const APART = select(4u, BLOCK / 2u, PER_CHUNK == 4u);
 
 struct Params {
     batch: u32,
@@ -19,7 +22,7 @@ struct Params {
     sign: f32,
     magnitude: f32,
 }
-@group(0) @binding(0) var<uniform> params: Params;
+#include "common/params.wgsl"
 #if not regular
 // (first block, blocks, block row over all heads)
 {{ input("block_rows") }}
@@ -40,8 +43,9 @@ struct Row {
 }
 
 fn find_row(team: u32) -> Row {
-    let wanted = team / BLOCK / params.batch;
-    let z = team / BLOCK % params.batch;
+    let batch = {{ "params.batch" if is_batched else "1u" }};
+    let wanted = team / BLOCK / batch;
+    let z = team / BLOCK % batch;
     let place = params.first_line + min(wanted, params.lines - 1u);
     #if regular
     let line = vec3(place * params.length, params.length, place);
@@ -65,7 +69,7 @@ struct Unit {
     chunk: u32,
     // Its first column in the matrix.
     n: u32,
-    // How many of its first entries are not masked.
+    // How many of the columns from there on are not masked.
     kept: u32,
 }
 
@@ -73,8 +77,8 @@ struct Unit {
 fn find_unit(row: Row, index: u32) -> Unit {
     let clamped = min(index, row.units - 1u);
     let block = clamped / BLOCK_UNITS;
-    let col = clamped % BLOCK_UNITS * 8u;
-    var unit = Unit(row.sparse + block * BLOCK, col / PER_CHUNK, 0u, select(0u, 8u, index < row.units));
+    let col = clamped % BLOCK_UNITS * PER_CHUNK;
+    var unit = Unit(row.sparse + block * BLOCK, col / PER_CHUNK, 0u, select(0u, BLOCK, index < row.units));
     #if causal or relative
     unit.n = load_columns(row.first_block + block) * BLOCK + col;
     #endif
@@ -85,9 +89,28 @@ fn find_unit(row: Row, index: u32) -> Unit {
 }
 
 fn mask_unit(unit: Unit, values: Values, filler: f32) -> Values {
-    #if causal
-    return keep_between(values, 0u, unit.kept, filler);
+    let places = {{ "vec4(0u, 1u, 2u, 3u)" if causal else "vec4(0u)" }};
+    return Values(
+        select(vec4(filler), values[0], places < vec4(unit.kept)),
+        select(vec4(filler), values[1], places{{ " + APART" if causal else "" }} < vec4(unit.kept)),
+    );
+}
+#for name in read
+
+fn read_unit_{{ name }}(unit: Unit) -> Values {
+    let address = {{ name }}_row(unit.row) + unit.chunk;
+    #if dtype == "f32"
+    return Values(bitcast<vec4<f32>>(load_{{ name }}(address)), bitcast<vec4<f32>>(load_{{ name }}(address + APART / 4u)));
     #else
-    return Values(select(vec4(filler), values[0], unit.kept > 0u), select(vec4(filler), values[1], unit.kept > 0u));
+    return unpack(load_{{ name }}(address));
+    #endif
+}
+#endfor
+
+fn write_unit(unit: Unit, values: Values) {
+    let address = {{ written }}_row(unit.row) + unit.chunk;
+    store_{{ written }}(address, pack(values));
+    #if dtype == "f32"
+    store_{{ written }}(address + APART / 4u, bitcast<vec4<u32>>(values[1]));
     #endif
 }

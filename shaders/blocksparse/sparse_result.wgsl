@@ -8,7 +8,7 @@ const HEADER_WORDS = 4u;
 const NOT_STORED = 0xffffffffu;
 
 struct Params {
-    block_bits: u32,
+    block: u32,
     batch: u32,
     heads: u32,
     stored: u32,

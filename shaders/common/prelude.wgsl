@@ -14,9 +14,14 @@ diagnostic(off, derivative_uniformity);
 // Entry 0 describes the grid, and each later one a tensor.
 @group(0) @binding(1) var<uniform> placements: array<vec4<u32>, {{ tensor_count + 1 }}>;
 
+#if fixed is defined
+fn group_index(id: vec3<u32>) -> u32 { return id.x; }
+fn group_count() -> u32 { return 0xffffffffu; }
+#else
 // A workgroup's number in a grid that may be folded. Folding adds a few past group_count().
 fn group_index(id: vec3<u32>) -> u32 { return id.y * placements[0].x + id.x; }
 fn group_count() -> u32 { return placements[0].y; }
+#endif
 // Zero, which no compiler can know.
 fn hidden_zero() -> u32 { return placements[0].z; }
 

@@ -2,10 +2,13 @@
 //
 // For each (name, type) of `reductions`, the kernel defines join_NAME(a, b) and gets team_NAME(value, thread),
 // which joins the values of a team in a fixed order. Every thread of the workgroup must call it.
+// A kernel that sets `apart` joins only the lanes that are a multiple of it apart.
 
 const LANES = {{ team.lanes }}u;
 const THREADS = {{ team.threads }}u;
 #set shuffled = [team.lanes, subgroup_min or 1] | min
+#set nearest = apart | default(1)
+#set least_stride = [shuffled, nearest] | max
 
 struct Invocation {
     @builtin(workgroup_id) group: vec3<u32>,
@@ -29,24 +32,24 @@ fn team_index(invocation: Invocation) -> u32 {
 }
 
 #for name, type in reductions
-#if team.lanes > shuffled
+#if team.lanes > least_stride
 var<workgroup> shared_{{ name }}: array<{{ type }}, THREADS>;
 #endif
 
 fn team_{{ name }}(own: {{ type }}, thread: u32) -> {{ type }} {
     var value = own;
-    #for distance in [1, 2, 4, 8, 16, 32, 64] if distance < shuffled
+    #for distance in [1, 2, 4, 8, 16, 32, 64] if distance >= nearest and distance < shuffled
     value = join_{{ name }}(value, subgroupShuffleXor(value, {{ distance }}u));
     #endfor
-    #for stride in [shuffled, shuffled * 8, shuffled * 64] if stride < team.lanes
+    #for stride in [least_stride, least_stride * 8, least_stride * 64] if stride < team.lanes
     #set parts = [8, team.lanes // stride] | min
     {
-        #if not loop.first
+        #if not loop.first or apart is defined
         workgroupBarrier();
         #endif
         shared_{{ name }}[thread] = value;
         workgroupBarrier();
-        let first = thread - thread % {{ stride * parts }}u;
+        let first = thread - thread % {{ stride * parts }}u + thread % {{ nearest }}u;
         value = shared_{{ name }}[first];
         #for part in range(1, parts)
         value = join_{{ name }}(value, shared_{{ name }}[first + {{ part * stride }}u]);

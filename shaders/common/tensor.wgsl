@@ -9,8 +9,13 @@ struct {{ name }}_piece { contents: array<{{ element }}> }
 @group(0) @binding({{ first_binding + piece }}) var<storage, {{ access }}> {{ name }}{{ "_" ~ piece if piece else "" }}: array<{{ element }}>;
 #endfor
 
+#if pitch
+fn {{ name }}_pitch() -> u32 { return {{ pitch }}u; }
+fn {{ name }}_row(row: u32) -> u32 { return row * {{ pitch }}u; }
+#else
 fn {{ name }}_pitch() -> u32 { return placements[{{ index }}].y; }
 fn {{ name }}_row(row: u32) -> u32 { return placements[{{ index }}].x + row * {{ name }}_pitch(); }
+#endif
 fn {{ name }}_rows() -> u32 { return placements[{{ index }}].w; }
 // The addresses in one piece.
 fn {{ name }}_span() -> u32 { return placements[{{ index }}].z; }
@@ -44,6 +49,22 @@ fn store_{{ name }}(address: u32, value: {{ element }}) {
 #endif
 #endif
 
+#if element == "atomic<u32>"
+#for function, parameters, steps in [
+    ["store_", "", ["atomicStore(word, bits)"]],
+    ["store_bits_", "mask: u32, ", ["atomicAnd(word, ~mask)", "atomicOr(word, bits & mask)"]],
+]
+fn {{ function }}{{ name }}(address: u32, {{ parameters }}bits: u32) {
+    #for piece in range(pieces - 1, -1, -1)
+    {{ "if address >= " ~ piece ~ "u * " ~ name ~ "_span() " if piece else "" }}{
+        let word = &{{ name }}{{ "_" ~ piece if piece else "" }}[address - {{ piece }}u * {{ name }}_span()];
+        {{ steps | join("; ") }};
+        return;
+    }
+    #endfor
+}
+#endfor
+#endif
 #if element in ["vec4<u32>", "vec4<f32>"] and not is_array
 #set halves = element == "vec4<u32>" and dtype in ["f16", "bf16"]
 // One element of the row at address `row`.

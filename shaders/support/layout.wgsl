@@ -14,6 +14,7 @@ const STAGE_CHUNKS = LANES;
 const QUADS = 2u * LANES;
 
 #include "gemm/units/matrix.wgsl"
+#include "gemm/units/matrix_loads.wgsl"
 #include "gemm/units/elements.wgsl"
 
 @compute @workgroup_size(LANES)

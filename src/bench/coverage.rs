@@ -7,12 +7,17 @@ use super::footprint::check_fit;
 use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
+use crate::gpu::{Reachable, STAGED};
 use crate::messages::say;
 use crate::reference::Failure;
 use crate::{Context, Error, Result};
 
-/// A choice, and the class of decision to force it on.
-type Forced = (String, String);
+/// Classes of decision, and the choice to force on each.
+type Forced = Vec<(String, String)>;
+
+fn force(context: &Context, forced: &Forced) -> Context {
+    forced.iter().fold(context.clone(), |context, (class, choice)| context.with_choice(class, choice))
+}
 
 /// The tilings that the rules can choose on a device, shared out among one suite's cases.
 ///
@@ -35,20 +40,36 @@ impl Coverage {
         for (selected, &variant) in
             cases.iter().flat_map(|&case| case.variants.iter().map(move |name| (case, name)))
         {
-            let Some(own) = plan(context, selected, variant) else { continue };
-            for (place, decision) in own.decisions.iter().enumerate() {
-                for choice in decision.reachable.choices.iter().filter(|&choice| *choice != decision.chosen) {
-                    let key = (decision.reachable.family.clone(), choice.clone());
-                    if *owners.entry(key).or_insert((variant, place)) == (variant, place) {
-                        wanted.push((selected, variant, (decision.class.clone(), choice.clone())));
+            // The staged loop has decisions of its own, which a plan shows only once that loop is chosen.
+            let (mut searches, mut seen) = (vec![Forced::new()], Vec::new());
+            while let Some(earlier) = searches.pop() {
+                let Some(found) = plan(&force(context, &earlier), selected, variant) else { continue };
+                for decision in found
+                    .decisions
+                    .iter()
+                    .filter(|decision| !seen.contains(&decision.class))
+                    .collect::<Vec<_>>()
+                {
+                    let (place, Reachable { family, choices }) = (seen.len(), &decision.reachable);
+                    seen.push(decision.class.clone());
+                    for choice in choices.iter().filter(|&choice| *choice != decision.chosen) {
+                        let forced = [&earlier[..], &[(decision.class.clone(), choice.clone())]].concat();
+                        if choice == STAGED {
+                            searches.push(forced.clone());
+                        }
+                        if *owners.entry((family.clone(), choice.clone())).or_insert((variant, place))
+                            == (variant, place)
+                        {
+                            wanted.push((selected, variant, forced));
+                        }
                     }
                 }
+                plans.push(found);
             }
-            plans.push(own);
         }
-        let forced = wanted.par_iter().filter_map(|(selected, variant, (class, choice))| {
-            plan(&context.with_choice(class, choice), selected, variant)
-        });
+        let forced = wanted
+            .par_iter()
+            .filter_map(|(selected, variant, forced)| plan(&force(context, forced), selected, variant));
         plans.par_extend(forced);
         context.compile_ahead(&plans);
 
@@ -68,11 +89,13 @@ impl Coverage {
         prepare: &Prepare,
     ) -> Result<Vec<String>, Failure> {
         let mut checked = Vec::new();
-        for (class, choice) in
-            self.tilings.get(&(selected.dimensions.to_string(), variant)).into_iter().flatten()
-        {
-            let title = format!("{class}: {choice}");
-            match prepare(&context.with_choice(class, choice), variant) {
+        for forced in self.tilings.get(&(selected.dimensions.to_string(), variant)).into_iter().flatten() {
+            let title = forced
+                .iter()
+                .map(|(class, choice)| format!("{class}: {choice}"))
+                .collect::<Vec<_>>()
+                .join(", ");
+            match prepare(&force(context, forced), variant) {
                 // With this tiling the case would be refused, not wrong.
                 Err(Error::Unsupported(reason)) => say!("note: skipped {title}: {reason}"),
                 trial => {

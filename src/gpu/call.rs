@@ -3,9 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::bind_groups::Bound;
+use super::kernel::Program;
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use super::tensor::Allocation;
-use super::{Context, Kernel, Tensor};
+use super::{Context, Kernel, Number, Tensor};
 use crate::shape::Shaped;
 use crate::{DType, Error, Result, TensorSpec};
 
@@ -35,7 +36,7 @@ pub(super) struct Dispatch {
     pipeline: wgpu::ComputePipeline,
     bindings: wgpu::BindGroup,
     arrays: Option<wgpu::BindGroup>,
-    grid: [u32; 2],
+    grid: [u32; 3],
 }
 
 impl Dispatch {
@@ -45,7 +46,7 @@ impl Dispatch {
         if let Some(arrays) = &self.arrays {
             pass.set_bind_group(1, arrays, &[]);
         }
-        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], self.grid[2]);
     }
 }
 
@@ -92,7 +93,13 @@ impl Call {
 
     /// Starts a dispatch of `groups` workgroups; with none, it is left out.
     pub fn launch<'a>(&'a mut self, kernel: &'a Kernel, groups: usize) -> Launch<'a> {
-        Launch { call: self, kernel, groups, tensors: Vec::new(), params: Vec::new() }
+        let params = kernel.params.iter().map(|&(name, number)| (name, number.word())).collect();
+        Launch { call: self, kernel, groups, grid: None, tensors: Vec::new(), params }
+    }
+
+    /// Like [`Call::launch`], for a kernel that reads its place in three dimensions, and so needs no division.
+    pub fn launch_grid<'a>(&'a mut self, kernel: &'a Kernel, grid: [u32; 3]) -> Launch<'a> {
+        Launch { grid: Some(grid), ..self.launch(kernel, grid.iter().map(|&side| side as usize).product()) }
     }
 
     /// Appends the dispatches of a call that follows this one.
@@ -157,6 +164,15 @@ impl Word for f32 {
     }
 }
 
+impl Word for Number {
+    fn word(self) -> Option<u32> {
+        match self {
+            Self::Count(count) => count.word(),
+            Self::Float(value) => value.word(),
+        }
+    }
+}
+
 impl Word for bool {
     fn word(self) -> Option<u32> {
         Some(self.into())
@@ -170,6 +186,8 @@ pub(crate) struct Launch<'a> {
     call: &'a mut Call,
     kernel: &'a Kernel,
     groups: usize,
+    /// Without one, the groups are folded into rows.
+    grid: Option<[u32; 3]>,
     tensors: Vec<(&'static str, &'a Tensor)>,
     params: Vec<(&'static str, Option<u32>)>,
 }
@@ -195,12 +213,15 @@ impl<'a> Launch<'a> {
             return Ok(());
         }
         let context = &self.call.context;
-        let program = &self.kernel.program;
+        let program = self.program();
         let compiled = program.compiled()?;
-        let grid = fold_grid(self.groups, context.capabilities().grid_width)
+        let folded = || fold_grid(self.groups, context.capabilities().grid_width).map(|[x, y]| [x, y, 1]);
+        let grid = self
+            .grid
+            .or_else(folded)
             .ok_or_else(|| self.too_large(&format!("{} workgroups", self.groups)))?;
 
-        let params = self.param_words()?;
+        let params = self.param_words(program)?;
         // The grid, and then the `hidden_zero` of `prelude.wgsl`.
         let mut placements = vec![grid[0], self.groups as u32, 0, 0];
         let (mut storage, mut in_arrays, mut leases) = (Vec::new(), Vec::new(), Vec::new());
@@ -234,6 +255,14 @@ impl<'a> Launch<'a> {
             grid,
         });
         Ok(())
+    }
+
+    /// The kernel's own, unless that has fixed sizes which these tensors or a folded grid do not have.
+    fn program(&self) -> &'a Program {
+        let Kernel { program, fixed: Some(fixed), .. } = self.kernel else { return &self.kernel.program };
+        let is_folded = self.grid.is_none() && self.groups > self.call.context.capabilities().grid_width;
+        let is_admitted = self.tensors.iter().all(|(name, tensor)| fixed.admits(name, tensor));
+        if is_admitted && !is_folded { program } else { &fixed.general }
     }
 
     fn create_bind_group(&self, bound: &Bound) -> Result<wgpu::BindGroup> {
@@ -320,8 +349,8 @@ impl<'a> Launch<'a> {
         Error::Unsupported(format!("the kernel `{}` cannot count {what} in 32 bits", self.kernel.name))
     }
 
-    fn param_words(&self) -> Result<Vec<u32>> {
-        let members = &self.kernel.program.params;
+    fn param_words(&self, program: &Program) -> Result<Vec<u32>> {
+        let members = &program.params;
         let length = members.last().map_or(1, |(_, place)| place + 1);
         let mut words = vec![0; length.next_multiple_of(4)];
         for (name, place) in members {

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use super::context::lock;
+use super::fixed::{Fixed, Number};
 use super::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use super::source::{Source, parse};
 use super::{Context, Shader, Tier};
@@ -15,6 +16,9 @@ use crate::{Error, Result};
 pub(crate) struct Kernel {
     pub(super) name: &'static str,
     pub(super) program: Arc<Program>,
+    /// Those that were known when it was planned.
+    pub(super) params: Vec<(&'static str, Number)>,
+    pub(super) fixed: Option<Arc<Fixed>>,
 }
 
 pub(super) struct Program {

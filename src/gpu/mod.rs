@@ -7,6 +7,7 @@ mod bind_groups;
 mod call;
 mod capabilities;
 mod context;
+mod fixed;
 mod kernel;
 mod layout;
 #[cfg(feature = "cli")]
@@ -42,11 +43,12 @@ pub(crate) use capabilities::Capabilities;
 pub use capabilities::Tier;
 pub(crate) use context::lock;
 pub use context::{Context, ContextOptions};
+pub(crate) use fixed::Number;
 pub(crate) use kernel::Kernel;
 #[cfg(feature = "cli")]
 pub(crate) use mapping::map_file;
 pub(crate) use placement::Placement;
-pub(crate) use plan::{Decision, Reachable};
+pub(crate) use plan::{Decision, Reachable, STAGED};
 pub use plan::{KernelPlan, Plan};
 pub(crate) use planner::{Planner, Scratch, Tables};
 pub use prepared::PreparedCall;

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::context::{Shared, lock};
+use super::fixed::Fixed;
 use super::kernel::Program;
 use super::{
     Capabilities, Context, Decision, Kernel, KernelPlan, Placement, Plan, Reachable, Shader, Tensor, Tier,
@@ -106,6 +107,10 @@ impl Planner {
             }
         }
 
+        let (program, fixed) = match Fixed::plan(&self.context, &shader, dtype, &program)? {
+            Some((program, fixed)) => (program, Some(Arc::new(fixed))),
+            None => (program, None),
+        };
         self.plan.tier = self.plan.tier.max(program.tier);
         self.plan.kernels.push(KernelPlan {
             name: shader.name.into(),
@@ -113,10 +118,12 @@ impl Planner {
             tile: shader.detail,
             source: Arc::clone(&program.source),
         });
-        if !self.programs.iter().any(|known| Arc::ptr_eq(known, &program)) {
-            self.programs.push(Arc::clone(&program));
+        for program in [&program].into_iter().chain(fixed.as_ref().map(|fixed| &fixed.general)) {
+            if !self.programs.iter().any(|known| Arc::ptr_eq(known, program)) {
+                self.programs.push(Arc::clone(program));
+            }
         }
-        Ok(Kernel { name: shader.name, program })
+        Ok(Kernel { name: shader.name, program, params: shader.params, fixed })
     }
 
     fn check_bindings(&self, shader: &Shader, needed: usize) -> Result<()> {

@@ -11,6 +11,7 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use super::Number;
 use super::context::lock;
 use crate::{DType, Error, Result};
 
@@ -40,6 +41,9 @@ pub(crate) struct Shader {
     pub(super) pieces: BTreeMap<&'static str, usize>,
     pub(super) arrays: BTreeSet<&'static str>,
     pub(super) detail: String,
+    pub(super) params: Vec<(&'static str, Number)>,
+    /// Empty unless its sizes are to be fixed.
+    pub(super) widths: Vec<(&'static str, usize)>,
 }
 
 /// A tensor that a shader declared.
@@ -66,6 +70,8 @@ impl Shader {
             pieces: BTreeMap::new(),
             arrays: BTreeSet::new(),
             detail: String::new(),
+            params: Vec::new(),
+            widths: Vec::new(),
         }
     }
 
@@ -99,6 +105,19 @@ impl Shader {
         self.spanning(tensor, pieces)
     }
 
+    /// Sets a member of `params` for every launch.
+    pub fn param(mut self, name: &'static str, value: impl Into<Number>) -> Self {
+        self.params.push((name, value.into()));
+        self
+    }
+
+    /// Compiles in every [`Shader::param`] and the pitches of tensors with these columns, if all are powers of two.
+    /// The template must declare its `params` through `common/params.wgsl`. See `fixed.rs`.
+    pub fn fixing(mut self, widths: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
+        self.widths.extend(widths);
+        self
+    }
+
     /// Describes the tile or other choice, for the plan.
     pub fn detail(mut self, detail: impl ToString) -> Self {
         self.detail = detail.to_string();
@@ -110,7 +129,7 @@ impl Shader {
         let slots = Arc::new(Mutex::new(Vec::<Slot>::new()));
         let declare = |writable: bool| {
             let (slots, pieces, dtype) = (Arc::clone(&slots), self.pieces.clone(), self.dtype);
-            let arrays = self.arrays.clone();
+            let (arrays, fixed) = (self.arrays.clone(), self.constants.get("fixed").cloned());
             Value::from_function(move |name: String, element: Option<String>| {
                 let element = element.unwrap_or_else(|| "vec4<u32>".into());
                 let mut slots = lock(&slots);
@@ -133,9 +152,11 @@ impl Shader {
                     unit,
                 });
                 let (index, dtype) = (slots.len(), Serde(dtype));
+                let pitch =
+                    fixed.as_ref().and_then(|fixed| Some(fixed["pitches"][&name].as_u64()? / unit as u64));
                 let declaration = TEMPLATES.get_template("common/tensor.wgsl")?;
                 declaration.render(
-                    context! { name, element, writable, pieces, is_array, first_binding, index, dtype },
+                    context! { name, element, writable, pieces, is_array, first_binding, index, dtype, pitch },
                 )
             })
         };

@@ -46,8 +46,11 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     SparseFfn::inspect(context, &SparseFfnConfig { group_size: 30, backward: true, ..ffn })?;
 
     let layout = blocksparse::Layout::diagonal(32, 4)?;
-    let matmul = blocksparse::MatmulConfig::new(dtype, blocksparse::Mode::Sdd, &layout, 4096);
-    blocksparse::Matmul::inspect(context, &blocksparse::MatmulConfig { backward: true, ..matmul })?;
+    // A ragged size takes the staged loop.
+    for (dtype, size) in [(dtype, 4095), (dtype, 128), (DType::F32, 128)] {
+        let matmul = blocksparse::MatmulConfig::new(dtype, blocksparse::Mode::Sdd, &layout, size);
+        blocksparse::Matmul::inspect(context, &blocksparse::MatmulConfig { backward: true, ..matmul })?;
+    }
     let softmax = blocksparse::SoftmaxConfig::new(dtype, &layout);
     let softmax = blocksparse::SoftmaxConfig { rel_width: Some(9), backward: true, ..softmax };
     blocksparse::Softmax::inspect(context, &softmax)?;
@@ -95,8 +98,8 @@ fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     plan_support(&context, dtype).unwrap();
     let programs: Vec<_> = lock(&context.shared.programs).values().cloned().collect();
 
-    // These two files give their entry point to the kernels that include them.
-    let shared = ["gemm/multiply.wgsl", "swiglu/row_product.wgsl"];
+    // These files give their entry point to the kernels that include them.
+    let shared = ["gemm/multiply.wgsl", "gemm/unstaged/multiply.wgsl", "swiglu/row_product.wgsl"];
     let is_kernel = |text: &str| text.contains("@compute") || shared.iter().any(|path| text.contains(path));
     let kernels = super::shader::all_files().filter(|file| file.contents_utf8().is_some_and(is_kernel));
     let mut missing: BTreeSet<&str> = kernels.filter_map(|file| file.path().to_str()).collect();

@@ -15,8 +15,9 @@ use super::{markdown, store};
 use crate::bench::results::{Device, Results, Row, Status};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
-/// A run of the suite `moe` alone, whose rows replace that suite's in those.
-const MOE_FILES: [&str; 2] = ["results/moe.json", "results/moe-peers.json"];
+/// Runs of some suites alone, whose rows replace those suites' in `FILES`.
+const PARTIAL_RUNS: [[&str; 2]; 2] =
+    [["results/moe.json", "results/moe-peers.json"], ["results/sparse.json", "results/sparse-peers.json"]];
 const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
 const PLOT: &str = "docs/speed-up.svg";
 /// A table stands between `<!-- generated: RECIPE -->` and this.
@@ -36,6 +37,9 @@ const HEADLINES: &[(&str, &str)] = &[
     ("block-sparse dsd", "blocksparse op=dsd"),
     ("block-sparse dds", "blocksparse op=dds"),
     ("block-sparse softmax", "blocksparse op=softmax"),
+    ("CSR sddmm", "csr op=sddmm"),
+    ("CSR spmm", "csr op=spmm"),
+    ("CSR softmax", "csr op=softmax"),
     ("dense product", "dense"),
     ("sigma schedule, 25 to 1,000 steps", "sigma steps=25,50,1000"),
     ("sigma schedule, 1,000,000 steps", "sigma steps=1000000"),
@@ -47,12 +51,15 @@ fn path(name: &str) -> PathBuf {
 
 fn load() -> [(String, Results); 2] {
     [0, 1].map(|side| {
-        let [mut all, moe] = [FILES[side], MOE_FILES[side]].map(|name| store::load(&path(name)).unwrap());
-        assert_eq!(all.devices[0].name, moe.devices[0].name, "the pages name one GPU");
-        all.complete &= moe.complete;
-        let first = all.rows.iter().position(|row| row.suite == "moe").unwrap_or(all.rows.len());
-        all.rows.retain(|row| row.suite != "moe");
-        all.rows.splice(first..first, moe.rows);
+        let mut all = store::load(&path(FILES[side])).unwrap();
+        for run in PARTIAL_RUNS.map(|names| store::load(&path(names[side])).unwrap()) {
+            assert_eq!(all.devices[0].name, run.devices[0].name, "the pages name one GPU");
+            all.complete &= run.complete;
+            let is_replaced = |row: &Row| run.rows.iter().any(|own| own.suite == row.suite);
+            let first = all.rows.iter().position(is_replaced).unwrap_or(all.rows.len());
+            all.rows.retain(|row| !is_replaced(row));
+            all.rows.splice(first..first, run.rows);
+        }
         (FILES[side].to_owned(), all)
     })
 }
@@ -62,11 +69,20 @@ fn value_of<'a>(row: &'a Row, key: &str) -> &'a str {
     row.case.get(key).map_or("plain", String::as_str)
 }
 
+fn shown_value(row: &Row, key: &str) -> String {
+    if key == "weights" {
+        value_of(row, key).to_owned()
+    } else {
+        row.case.get(key).cloned().unwrap_or_default()
+    }
+}
+
 fn peer_name(row: &Row) -> &str {
     match row.variant.as_str() {
         "grouped_mm" => "torch._grouped_mm",
         "compiled" => "torch.compile",
         "cublas" => "cuBLAS",
+        "cusparse" => "cuSPARSE",
         "triton" => "Triton",
         "cpu-upload" => "CPU and copy",
         "dense" => "dense PyTorch",
@@ -79,29 +95,36 @@ struct Figures<'a> {
     peers: &'a Results,
     /// Of the variant that users run.
     speedups: Vec<Speedup<'a>>,
+    over_sparse_peers: Vec<Speedup<'a>>,
     of_every_variant: Vec<Speedup<'a>>,
 }
 
 impl<'a> Figures<'a> {
     fn new([(_, ours), (_, peers)]: &'a [(String, Results); 2]) -> Self {
         let [rows, peer_rows] = [ours, peers].map(|results| results.rows.iter().collect::<Vec<_>>());
+        let sparse_peers: Vec<_> = peers.rows.iter().filter(|row| row.variant != "dense").collect();
         Self {
             ours,
             peers,
             speedups: leading_over_fastest_peer(&rows, &peer_rows),
+            over_sparse_peers: leading_over_fastest_peer(&rows, &sparse_peers),
             of_every_variant: over_fastest_peer(&rows, &peer_rows),
         }
     }
 
-    /// `selection` is a suite, then `key=value,value` words.
+    /// `selection` is a suite, then `key=value,value` words, and at last `without dense` to leave out that peer.
     fn select(&self, selection: &str) -> Vec<Speedup<'a>> {
+        let (selection, speedups) = match selection.strip_suffix(" without dense") {
+            Some(cases) => (cases, &self.over_sparse_peers),
+            None => (selection, &self.speedups),
+        };
         let matches = |speedup: &Speedup| {
             selection.split(' ').all(|word| match word.split_once('=') {
                 Some((key, values)) => values.split(',').any(|value| value_of(speedup.row, key) == value),
                 None => speedup.row.suite == word,
             })
         };
-        let selected: Vec<_> = self.speedups.iter().copied().filter(matches).collect();
+        let selected: Vec<_> = speedups.iter().copied().filter(matches).collect();
         assert!(!selected.is_empty(), "no case is `{selection}`");
         selected
     }
@@ -169,7 +192,7 @@ impl<'a> Figures<'a> {
     fn by_case(&self, selection: &str) -> (Vec<Speedup<'a>>, Grid) {
         let (rows, mut grid) = (self.select(selection), Grid::default());
         for key in Dimensions::of(rows.iter().map(|speedup| &speedup.row.case)).varying {
-            grid.text(key, &rows, |speedup| Some(value_of(speedup.row, key).to_owned()));
+            grid.text(key, &rows, |speedup| Some(shown_value(speedup.row, key)));
         }
         (rows, grid)
     }

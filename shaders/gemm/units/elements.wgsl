@@ -9,6 +9,10 @@
 fn left_fragment(words: vec4<u32>) -> LeftFragment { return LeftFragment(); }
 fn right_fragment(words: vec4<u32>) -> RightFragment { return RightFragment(); }
 
+// Each word holds one place of both lines.
+fn transposed_left_fragment(words: vec4<u32>) -> LeftFragment { return LeftFragment(); }
+fn transposed_right_fragment(words: vec4<u32>) -> RightFragment { return RightFragment(); }
+
 // In the quad layout, each column of the `Values` is one line. A bf16 is the upper half of a float.
 fn truncated_fragment(floats: Values) -> RightFragment { return RightFragment(); }
 fn sum_fragment(elements: Values) -> SumFragment { return SumFragment(); }

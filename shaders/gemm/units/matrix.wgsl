@@ -1,47 +1,13 @@
-// Fragments as cooperative matrices, and the workgroup memory that they are loaded from and stored to.
-// Places and pitches there count chunks.
+// Fragments as cooperative matrices.
 
 const SIDE = {{ fragment }}u;
 
 alias SumFragment = coop_mat{{ fragment }}x{{ fragment }}<f32, C>;
 #if amended
-// Operands only pose as f32: src/gpu/spirv gives their fragments the element type. Sums then leave through
-// the stage, which saves room for more workgroups.
-alias LeftFragment = coop_mat{{ fragment }}x{{ fragment }}<f32, A>;
-alias RightFragment = coop_mat{{ fragment }}x{{ fragment }}<f32, B>;
-const PER_STAGED = 1u;
-var<workgroup> stage: array<vec4<f32>, max(STAGE_CHUNKS, {{ handover.chunks }}u)>;
-
-fn stage_chunk(at: u32, chunk: vec4<u32>) { stage[at] = bitcast<vec4<f32>>(chunk); }
-fn staged_chunk(at: u32) -> vec4<u32> { return bitcast<vec4<u32>>(stage[at]); }
-fn stage_word(at: u32, word: u32, value: u32) { stage[at][word] = bitcast<f32>(value); }
-fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &stage[at], pitch); }
-fn take_sums(at: u32) -> vec4<f32> { return stage[at]; }
-#else
-// naga takes a fragment's scalar from the pointer, so operands and sums each need an array of their own.
-alias LeftFragment = coop_mat{{ fragment }}x{{ fragment }}<f16, A>;
-alias RightFragment = coop_mat{{ fragment }}x{{ fragment }}<f16, B>;
-const PER_STAGED = 2u;
-var<workgroup> stage: array<vec4<f16>, STAGE_CHUNKS * PER_STAGED>;
-var<workgroup> handover: array<vec4<f32>, {{ handover.chunks }}u>;
-
-fn stage_chunk(at: u32, chunk: vec4<u32>) {
-    stage[2u * at] = bitcast<vec4<f16>>(chunk.xy);
-    stage[2u * at + 1u] = bitcast<vec4<f16>>(chunk.zw);
-}
-
-fn staged_chunk(at: u32) -> vec4<u32> { return vec4(bitcast<vec2<u32>>(stage[2u * at]), bitcast<vec2<u32>>(stage[2u * at + 1u])); }
-fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &handover[at], pitch); }
-fn take_sums(at: u32) -> vec4<f32> { return handover[at]; }
+// Operands only pose as f32: src/gpu/spirv gives their fragments the element type.
 #endif
-
-fn load_left_fragment(at: u32, pitch: u32) -> LeftFragment {
-    return {{ "coopLoad" if operands.left_transposed else "coopLoadT" }}<LeftFragment>(&stage[at * PER_STAGED], pitch * PER_STAGED);
-}
-
-fn load_right_fragment(at: u32, pitch: u32) -> RightFragment {
-    return {{ "coopLoadT" if operands.right_transposed else "coopLoad" }}<RightFragment>(&stage[at * PER_STAGED], pitch * PER_STAGED);
-}
+alias LeftFragment = coop_mat{{ fragment }}x{{ fragment }}<{{ "f32" if amended else "f16" }}, A>;
+alias RightFragment = coop_mat{{ fragment }}x{{ fragment }}<{{ "f32" if amended else "f16" }}, B>;
 
 fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> SumFragment {
     return coopMultiplyAdd(left, right, sums);

@@ -11,7 +11,9 @@ const COLUMNS: u32 = 2;
 #[derive(Clone, Copy)]
 pub(super) enum Access {
     /// From four words of two elements each.
-    MakeOperand,
+    MakeOperand {
+        is_transposed: bool,
+    },
     /// From the upper halves of the floats of a `Values`.
     TruncateToOperand,
     /// From and to the two columns of a `Values`.
@@ -22,7 +24,10 @@ pub(super) enum Access {
 impl Access {
     pub fn named(name: &str) -> Option<Self> {
         match name {
-            "left_fragment" | "right_fragment" => Some(Self::MakeOperand),
+            "left_fragment" | "right_fragment" => Some(Self::MakeOperand { is_transposed: false }),
+            "transposed_left_fragment" | "transposed_right_fragment" => {
+                Some(Self::MakeOperand { is_transposed: true })
+            }
             "truncated_fragment" => Some(Self::TruncateToOperand),
             "sum_fragment" => Some(Self::MakeSums),
             "sum_elements" => Some(Self::ReadSums),
@@ -47,13 +52,17 @@ pub(super) fn write_body(out: &mut Writer, types: &Types, access: Access, result
     };
     let in_values = (0..COLUMNS * WORDS).map(|index| (index, [index / WORDS, index % WORDS]));
     match access {
-        Access::MakeOperand => {
+        Access::MakeOperand { is_transposed } => {
             for index in 0..WORDS {
                 let word = out.value(Op::CompositeExtract, types.word, &[parameter, index]);
                 let pair = out.value(Op::Bitcast, types.element_pair, &[word]);
                 for half in 0..2 {
                     let element = out.value(Op::CompositeExtract, types.element, &[pair, half]);
-                    insert(out, element, &[2 * index + half]);
+                    insert(
+                        out,
+                        element,
+                        &[if is_transposed { WORDS * half + index } else { 2 * index + half }],
+                    );
                 }
             }
         }

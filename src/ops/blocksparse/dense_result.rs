@@ -21,10 +21,6 @@ pub(super) struct DenseResult {
     indices: Scratch,
     entries: Option<Scratch>,
     workgroups: usize,
-    /// The block lines of one head, and the length of the dense product's sum.
-    head_lines: usize,
-    depth: usize,
-    band: usize,
 }
 
 /// What the choice of a tile depends on.
@@ -132,15 +128,23 @@ impl DenseResult {
         let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), possible, others)?;
         let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
         let operands = Operands { has_whole_steps: block.is_multiple_of(tiling.depth), ..operands };
-        let product = Product::with_tiling(planner, shader, operands, tiling)?;
         let longest = lines.longest() * block;
         planner.check_loops(longest / tiling.depth + listed + 2, format_args!("a sum of {longest} terms"))?;
 
         let [part, strip, _] = orient([tiling.rows, tiling.cols, tiling.depth]);
         let strips = config.size.div_ceil(strip);
-        let cached = (BAND_BYTES / (depth * config.dtype.size()).max(1)).max(1).next_power_of_two();
+        // The FMA loop asks less of the cache, and gains more from starting all long lines early.
+        let band_bytes = if on_matrices { BAND_BYTES } else { 4 * BAND_BYTES };
+        let cached = (band_bytes / (depth * config.dtype.size()).max(1)).max(1).next_power_of_two();
         let bands = [128, 512, 2048, 8192].into_iter().filter(|&band| band < 4 * work.size);
         let band = planner.choose(format!("{class} band"), cached.min(work.size), bands);
+        let shader = shader
+            .param("block", block)
+            .param("lines", head_lines)
+            .param("depth", depth)
+            .param("size", config.size)
+            .param("band", (band / strip).min(strips).max(1));
+        let product = Product::with_tiling(planner, shader, operands, tiling)?;
 
         let kind = if by_column { "block columns" } else { "block rows" };
         let describe_lines = || {
@@ -160,13 +164,10 @@ impl DenseResult {
             lines: planner.table(tables, &format!("{kind} by head"), describe_lines)?,
             indices: config.layout.indices_table(planner, by_column)?,
             workgroups: config.batch * lines.count() * (block / part) * strips,
-            head_lines,
-            depth,
-            band: (band / strip).min(strips).max(1),
         })
     }
 
-    pub fn add(&self, call: &mut Call, config: &MatmulConfig, [a, b, c]: [&Tensor; 3]) -> Result<()> {
+    pub fn add(&self, call: &mut Call, [a, b, c]: [&Tensor; 3]) -> Result<()> {
         call.launch(&self.product.kernel, self.workgroups)
             .bind("lines", &self.lines)
             .bind("indices", &self.indices)
@@ -174,13 +175,6 @@ impl DenseResult {
             .bind("a", a)
             .bind("b", b)
             .bind("c", c)
-            .param("block_bits", config.layout.block().ilog2())
-            .param("heads", config.layout.sparsity.heads)
-            .param("stored", config.layout.stored_blocks())
-            .param("lines", self.head_lines)
-            .param("depth", self.depth)
-            .param("size", config.size)
-            .param("band", self.band)
             .add()
     }
 }

@@ -146,6 +146,12 @@ impl Layout {
         [batch, self.sparsity.heads, rows, cols]
     }
 
+    /// The blocks from one sparse matrix of a batch to the next. Zero where there is no next, so that layouts share
+    /// a kernel with fixed sizes.
+    pub(super) fn batch_stride(&self, batch: usize) -> usize {
+        if batch > 1 { self.stored_blocks() } else { 0 }
+    }
+
     /// Each stored block's position along its block row, or along its block column, in that order.
     pub(super) fn indices_table(&self, planner: &mut Planner, by_column: bool) -> Result<Scratch> {
         let name = if by_column { "indices by column" } else { "indices" };

@@ -3,6 +3,7 @@
 use super::Layout;
 use super::dense_result::DenseResult;
 use super::sparse_result::SparseResult;
+use super::unstaged::Unstaged;
 use crate::error::named_choices;
 use crate::gpu::{Call, Planner, Shader};
 use crate::ops::gemm::Operands;
@@ -170,6 +171,7 @@ struct Step {
 enum Kernels {
     Sparse(SparseResult),
     Dense(DenseResult),
+    Unstaged(Unstaged),
 }
 
 operator!(Matmul, MatmulConfig);
@@ -247,18 +249,40 @@ impl Step {
         result: Role,
     ) -> Result<Self> {
         let (roles, sparse) = ([left.0, right.0, result], config.sparse_role());
-        let path =
-            if result == sparse { "blocksparse/sparse_result.wgsl" } else { "blocksparse/dense_result.wgsl" };
-        let mut shader = Shader::new(name, path);
-        let names = ["a", "b", "c"];
-        for (slot, role) in names.into_iter().zip(roles) {
-            shader = shader.spanning(slot, planner.pieces(names[role], &config.shapes()[role])?);
-        }
         let operands =
             Operands { left_transposed: left.1, right_transposed: !right.1, ..Operands::default() };
-        let kernels = match result == sparse {
-            true => Kernels::Sparse(SparseResult::plan(planner, config, shader, operands)?),
-            false => Kernels::Dense(DenseResult::plan(planner, config, shader, operands, left.0 == sparse)?),
+        let mode = match sparse {
+            _ if sparse == result => Mode::Sdd,
+            _ if sparse == left.0 => Mode::Dsd,
+            _ => Mode::Dds,
+        };
+        let (names, shapes, layout) = (["a", "b", "c"], config.shapes(), &config.layout);
+        let pieces = roles.iter().map(|&role| planner.pieces(names[role], &shapes[role]));
+        let pieces = pieces.collect::<Result<Vec<_>>>()?;
+        let shader = |path| {
+            let shader = Shader::new(name, path)
+                .param("heads", layout.sparsity.heads)
+                .param("stored", layout.batch_stride(config.batch));
+            names
+                .into_iter()
+                .zip(&pieces)
+                .fold(shader, |shader, (slot, &pieces)| shader.spanning(slot, pieces))
+        };
+        let fixable = |path| shader(path).fixing(names.into_iter().zip(roles.map(|role| shapes[role][3])));
+        let unstaged = match pieces == [1; 3] {
+            true => Unstaged::plan(planner, config, fixable, mode, operands)?,
+            false => None,
+        };
+        let kernels = match (unstaged, mode) {
+            (Some(unstaged), _) => Kernels::Unstaged(unstaged),
+            (None, Mode::Sdd) => {
+                let shader = shader("blocksparse/sparse_result.wgsl");
+                Kernels::Sparse(SparseResult::plan(planner, config, shader, operands)?)
+            }
+            (None, _) => {
+                let shader = fixable("blocksparse/dense_result.wgsl");
+                Kernels::Dense(DenseResult::plan(planner, config, shader, operands, mode == Mode::Dsd)?)
+            }
         };
         Ok(Self { roles, kernels })
     }
@@ -267,7 +291,8 @@ impl Step {
         let tensors = self.roles.map(|role| by_role[role]);
         match &self.kernels {
             Kernels::Sparse(kernels) => kernels.add(call, config, tensors),
-            Kernels::Dense(kernels) => kernels.add(call, config, tensors),
+            Kernels::Dense(kernels) => kernels.add(call, tensors),
+            Kernels::Unstaged(kernel) => kernel.add(call, tensors),
         }
     }
 }

@@ -8,6 +8,7 @@ mod layout;
 mod matmul;
 mod softmax;
 mod sparse_result;
+mod unstaged;
 
 #[cfg(test)]
 mod tests;

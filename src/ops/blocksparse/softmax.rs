@@ -1,7 +1,6 @@
 //! Softmax over the stored entries of each row, and its gradients.
 
 use std::cmp::Reverse;
-use std::ops::Range;
 
 use super::Layout;
 use crate::gpu::{Call, Kernel, Launch, Planner, Scratch, Shader};
@@ -16,6 +15,7 @@ const UNIT: usize = 8;
 const MOST_HELD: usize = 8;
 /// Block rows this many times the mean length get a dispatch of their own, with larger teams.
 const OUTLIER_RATIO: usize = 4;
+const UNBOUNDED: usize = 1 << 31;
 const RELATIVE_THREADS: usize = 128;
 
 /// What a [`Softmax`] is planned for.
@@ -142,10 +142,7 @@ pub struct Softmax {
 
 /// The kernels for block rows of about one length.
 struct Pass {
-    /// Their places in the table of block rows.
-    lines: Range<usize>,
-    longest: usize,
-    team: Team,
+    groups: usize,
     forward: Kernel,
     backward: Option<Kernel>,
 }
@@ -159,8 +156,13 @@ struct RelativeGradient {
 operator!(Softmax, SoftmaxConfig);
 
 /// The built-in team for rows of `units`: one subgroup while four units a lane cover the row.
-fn default_team(units: usize) -> Team {
-    Team::covering(units, units.div_ceil(4).clamp(Team::SUBGROUP_LANES, Team::MOST_LANES))
+fn default_team(units: usize, least_threads: usize) -> Team {
+    let Team { lanes, .. } =
+        Team::covering(units, units.div_ceil(4).clamp(Team::SUBGROUP_LANES, Team::MOST_LANES));
+    Team {
+        lanes,
+        threads: if lanes < Team::SUBGROUP_LANES { least_threads.max(64) } else { Team::MOST_LANES },
+    }
 }
 
 fn choose_team(planner: &mut Planner, block: usize, units: usize) -> Team {
@@ -170,7 +172,7 @@ fn choose_team(planner: &mut Planner, block: usize, units: usize) -> Team {
     let teams = lanes.flat_map(|lanes| [64, 128, 256].map(|threads| Team { lanes, threads }));
     let fits = |team: &Team| team.lanes * MOST_HELD >= units && team.threads >= team.lanes.max(least_threads);
     let class = format!("blocksparse softmax block={block} row<={}", units.next_power_of_two() * UNIT);
-    planner.choose(class, default_team(units), teams.filter(fits))
+    planner.choose(class, default_team(units, least_threads), teams.filter(fits))
 }
 
 /// The block rows that store something, longest first.
@@ -188,6 +190,7 @@ impl Softmax {
         let pieces = planner.pieces("a", &config.layout.sparse_shape(config.batch))?;
         let rel_pieces = config.rel_shape().map_or(Ok(1), |shape| planner.pieces("rel", &shape))?;
         let relative = config.is_relative();
+        let (sign, magnitude) = split_scale(config.scale);
 
         let order = longest_first(rows);
         let regular = rows.longest() * rows.count() == sparsity.stored();
@@ -209,30 +212,51 @@ impl Softmax {
             let turns = units.div_ceil(team.lanes);
             planner.check_loops(3 * (turns + 1), format_args!("a row of {} entries", longest * block))?;
             let held = if turns <= MOST_HELD { turns } else { 0 };
+            let teams = config.batch * lines.len() * block;
+            let groups = team.groups(teams);
+            // Sizes that the kernel has no use for are round numbers, so that it can fix them.
+            let has_spare_teams =
+                groups * team.threads > teams * team.lanes || groups > planner.capabilities().grid_width;
+            let line_bound = if has_spare_teams { lines.len() } else { UNBOUNDED };
             let shader = |name, path| {
                 Shader::new(name, path)
                     .with("block", block)
                     .with("team", team)
                     .with("held", held)
+                    .with("is_batched", config.batch > 1)
                     .with("regular", regular)
                     .with("causal", config.causal)
                     .with("relative", relative)
+                    .param("batch", config.batch)
+                    .param("head_lines", if config.causal || relative { sparsity.rows } else { 1 })
+                    .param("all_lines", if relative { rows.count() } else { 0 })
+                    .param("stored", config.layout.batch_stride(config.batch))
+                    .param("first_line", lines.start)
+                    .param("lines", line_bound)
+                    .param("length", if regular { longest } else { 0 })
+                    .param("rel_width", config.rel_width.unwrap_or(0))
+                    .param("sign", sign)
+                    .param("magnitude", magnitude)
+                    .fixing(["a", "y", "dy", "da"].map(|name| (name, block)))
                     .spanning("y", pieces)
                     .detail(format_args!("{team} a row, {held} units held"))
             };
-            let forward = shader("softmax", "blocksparse/softmax.wgsl")
-                .with("positive", split_scale(config.scale).0 > 0.0);
+            let forward = shader("softmax", "blocksparse/softmax.wgsl").with("positive", sign > 0.0);
             let forward = planner.kernel(forward.spanning("a", pieces).spanning("rel", rel_pieces))?;
             let backward = shader("softmax gradient", "blocksparse/softmax_gradient.wgsl");
             let backward = backward.spanning("dy", pieces).spanning("da", pieces);
             let backward = config.backward.then(|| planner.kernel(backward)).transpose()?;
-            passes.push(Pass { lines, longest, team, forward, backward });
+            passes.push(Pass { groups, forward, backward });
         }
 
         let relative_gradient = if config.backward && relative {
             let shader = Shader::new("relative gradient", "blocksparse/relative_gradient.wgsl")
                 .with("block", block)
-                .with("threads", RELATIVE_THREADS);
+                .with("threads", RELATIVE_THREADS)
+                .param("head_lines", sparsity.rows)
+                .param("all_lines", rows.count())
+                .param("stored", sparsity.stored())
+                .param("rel_width", config.rel_width.unwrap_or(0));
             let shader = shader.spanning("y", pieces).spanning("dy", pieces).spanning("drel", rel_pieces);
             Some(RelativeGradient {
                 kernel: planner.kernel(shader)?,
@@ -298,7 +322,8 @@ impl Softmax {
         }
         if let (Some(gradient), Some(drel)) = (&self.relative_gradient, drel) {
             let units = drel.rows() * drel.cols().div_ceil(UNIT);
-            self.describe_layout(call.launch(&gradient.kernel, units.div_ceil(RELATIVE_THREADS)))
+            call.launch(&gradient.kernel, units.div_ceil(RELATIVE_THREADS))
+                .bind_optional("columns", self.columns.as_deref())
                 .bind("starts", &gradient.starts)
                 .bind("means", &gradient.means)
                 .bind("y", y)
@@ -320,26 +345,9 @@ impl Softmax {
     }
 
     fn launch<'a>(&'a self, call: &'a mut Call, pass: &Pass, kernel: &'a Kernel) -> Launch<'a> {
-        let (sign, magnitude) = split_scale(self.config.scale);
-        let rows = self.config.batch * pass.lines.len() * self.config.layout.block();
-        self.describe_layout(call.launch(kernel, pass.team.groups(rows)))
+        call.launch(kernel, pass.groups)
             .bind_optional("block_rows", self.block_rows.as_deref())
-            .param("batch", self.config.batch)
-            .param("first_line", pass.lines.start)
-            .param("lines", pass.lines.len())
-            .param("length", pass.longest)
-            .param("sign", sign)
-            .param("magnitude", magnitude)
-    }
-
-    fn describe_layout<'a>(&'a self, launch: Launch<'a>) -> Launch<'a> {
-        let sparsity = &self.config.layout.sparsity;
-        launch
             .bind_optional("columns", self.columns.as_deref())
-            .param("head_lines", sparsity.rows)
-            .param("all_lines", sparsity.by_row.count())
-            .param("stored", sparsity.stored())
-            .param("rel_width", self.config.rel_width.unwrap_or(0))
     }
 }
 

@@ -48,7 +48,7 @@ fn bands(sparsity: &Sparsity, height: usize) -> impl Iterator<Item = Band> {
     })
 }
 
-fn count_patches(sparsity: &Sparsity, [height, width]: [usize; 2]) -> usize {
+pub(super) fn count_patches(sparsity: &Sparsity, [height, width]: [usize; 2]) -> usize {
     bands(sparsity, height).map(|band| band.columns.len().div_ceil(width)).sum()
 }
 
@@ -197,7 +197,7 @@ impl SparseResult {
             .bind("b", b)
             .bind("c", c)
             .bind_optional("partials", self.join.as_ref().map(|(_, partials)| &**partials))
-            .param("block_bits", config.layout.block().ilog2())
+            .param("block", config.layout.block())
             .param("batch", batch)
             .param("heads", heads)
             .param("stored", config.layout.stored_blocks())

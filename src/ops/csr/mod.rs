@@ -1,9 +1,13 @@
 //! Products and softmax on one fine-grained [`Pattern`] that a batch shares, with their gradients.
 
-mod kernels;
+mod gather;
 mod pattern;
+mod sampled_product;
 mod sddmm;
+mod sizes;
 mod softmax;
+mod softmax_passes;
+mod sparse_product;
 mod spmm;
 
 #[cfg(test)]

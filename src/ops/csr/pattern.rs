@@ -82,6 +82,27 @@ impl Pattern {
         planner.table(&self.tables, "rows of the entries", || in_whole_units(rows()))
     }
 
+    pub(super) fn table(
+        &self,
+        planner: &mut Planner,
+        name: &str,
+        words: impl FnOnce() -> Vec<u32>,
+    ) -> Result<Scratch> {
+        planner.table(&self.tables, name, words)
+    }
+
+    /// The units, by bands of `band` rows and within each by their first column.
+    pub(super) fn order_table(&self, planner: &mut Planner, band: usize) -> Result<Scratch> {
+        let rows = &self.sparsity.by_row;
+        planner.table(&self.tables, &format!("units in bands of {band} rows"), || {
+            let firsts = rows.owners().zip(&rows.indices).step_by(UNIT);
+            let mut units: Vec<_> =
+                firsts.zip(0..).map(|((row, &col), unit)| (row / band, col, unit)).collect();
+            units.sort_unstable();
+            units.into_iter().map(|(.., unit)| unit).collect()
+        })
+    }
+
     /// Each entry's position along its row, or with `transposed` along its column, in that order.
     pub(super) fn indices_table(&self, planner: &mut Planner, transposed: bool) -> Result<Scratch> {
         let name = if transposed { "indices by column" } else { "indices" };

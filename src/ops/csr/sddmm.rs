@@ -1,7 +1,9 @@
 //! The product of two dense matrices at the stored entries.
 
 use super::Pattern;
-use super::kernels::{SampledProduct, Sizes, SparseProduct};
+use super::sampled_product::SampledProduct;
+use super::sizes::Sizes;
+use super::sparse_product::SparseProduct;
 use crate::gpu::{Call, Planner};
 use crate::ops::{checked_call, operator, planned_backward, product_gradients};
 use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};

@@ -1,14 +1,10 @@
 //! Softmax over the stored entries of each row, and its gradient.
 
-use super::pattern::{Pattern, Segments, UNIT};
+use super::Pattern;
+use super::softmax_passes::{self, Pass, Phase};
 use crate::gpu::{Call, Kernel, Planner, Scratch, Shader};
-use crate::ops::team::Team;
 use crate::ops::{checked_call, operator, planned_backward};
 use crate::{Context, DType, Plan, PreparedCall, Result, Tensor, TensorSpec};
-
-const THREADS: usize = 128;
-/// The most units that one lane reads; a longer row is cut into segments.
-const LANE_UNITS: usize = 16;
 
 /// What a [`Softmax`] is planned for.
 #[derive(Clone, Debug)]
@@ -90,17 +86,12 @@ pub struct Softmax {
     context: Context,
     config: SoftmaxConfig,
     plan: Plan,
-    segments: Segments,
-    rows: Scratch,
-    sums: Scratch,
-    forward: Kernels,
-    backward: Option<Kernels>,
-}
-
-struct Kernels {
-    sum: (Kernel, Team),
-    join: Option<(Kernel, Team)>,
-    finish: Kernel,
+    passes: Vec<Pass>,
+    /// Only long rows need them.
+    sums: Option<Scratch>,
+    /// A kernel for each pass.
+    forward: Vec<Kernel>,
+    backward: Option<Vec<Kernel>>,
 }
 
 operator!(Softmax, SoftmaxConfig);
@@ -109,44 +100,35 @@ impl Softmax {
     fn design(planner: &mut Planner, config: &SoftmaxConfig) -> Result<Self> {
         let pattern = &config.pattern;
         let pieces = planner.pieces("values", &[config.batch, pattern.nnz()])?;
-        let team = Team::covering(pattern.sparsity.by_row.typical().div_ceil(UNIT), Team::SUBGROUP_LANES);
-        let segments = pattern.segments(planner, false, team.lanes * LANE_UNITS * UNIT)?;
-        let join_team = Team::covering(segments.most_parts.div_ceil(4), Team::MOST_LANES);
-        let longest = pattern.sparsity.by_row.longest();
-        planner.check_loops(
-            segments.most_parts / join_team.lanes + 2,
-            format_args!("a row of {longest} entries"),
-        )?;
-        let sums = planner.scratch(
-            "row sums",
-            DType::F32,
-            &[config.batch, pattern.shape()[0] + segments.slots, 4],
-        )?;
-        let rows = pattern.rows_table(planner)?;
+        let (passes, places) = softmax_passes::plan(planner, pattern, config.batch)?;
+        let sums = (places > 0)
+            .then(|| planner.scratch("row sums", DType::F32, &[config.batch, 2 * places]))
+            .transpose()?;
 
-        let mut kernels = |backward: bool, name: &'static str| -> Result<Kernels> {
-            let shader = |name, path| {
-                let shader =
-                    Shader::new(name, path).with("backward", backward).spanning("sums", sums.pieces());
-                ["values", "y", "dy", "dvalues"]
+        let mut kernels = |backward: bool, name: &'static str| -> Result<Vec<Kernel>> {
+            let kernel = |&Pass { phase, team, held, .. }: &Pass| {
+                let shader = match phase {
+                    Phase::Whole | Phase::Finish => Shader::new(name, "csr/softmax.wgsl"),
+                    Phase::Parts => Shader::new("sums of long rows", "csr/softmax.wgsl"),
+                    Phase::Join => Shader::new("join long rows", "csr/softmax_join.wgsl"),
+                };
+                let shader = ["values", "y", "dy", "dvalues"]
                     .into_iter()
                     .fold(shader, |shader, name| shader.spanning(name, pieces))
+                    .spanning("sums", sums.as_ref().map_or(1, Scratch::pieces))
+                    .with("backward", backward)
+                    .with("is_batched", config.batch > 1)
+                    .with("phase", phase)
+                    .with("team", team)
+                    .with("held", held);
+                planner.kernel(shader.detail(team))
             };
-            let mut summing = |name, team: Team, joining: bool| {
-                let shader =
-                    shader(name, "csr/softmax_sums.wgsl").with("team", team).with("joining", joining);
-                planner.kernel(shader.detail(team)).map(|kernel| (kernel, team))
-            };
-            Ok(Kernels {
-                sum: summing("row sums", team, false)?,
-                join: (segments.slots > 0).then(|| summing("join long rows", join_team, true)).transpose()?,
-                finish: planner.kernel(shader(name, "csr/softmax.wgsl").with("threads", THREADS))?,
-            })
+            passes.iter().map(kernel).collect()
         };
         let forward = kernels(false, "softmax")?;
         let backward = config.backward.then(|| kernels(true, "softmax gradient")).transpose()?;
         let (context, config, plan) = (planner.context().clone(), config.clone(), planner.plan());
-        Ok(Self { context, config, plan, segments, rows, sums, forward, backward })
+        Ok(Self { context, config, plan, passes, sums, forward, backward })
     }
 
     /// Records the softmax.
@@ -181,33 +163,25 @@ impl Softmax {
         &self,
         &SoftmaxGradients { y, dy, dvalues }: &SoftmaxGradients,
     ) -> Result<Call> {
-        self.call_of(planned_backward(self.backward.as_ref())?, &self.config.gradients(), &[y, dy, dvalues])
+        self.call_of(planned_backward(self.backward.as_deref())?, &self.config.gradients(), &[y, dy, dvalues])
     }
 
-    fn call_of(&self, kernels: &Kernels, specs: &[TensorSpec], tensors: &[&Tensor]) -> Result<Call> {
-        let (batch, nnz) = (self.config.batch, self.config.pattern.nnz());
+    fn call_of(&self, kernels: &[Kernel], specs: &[TensorSpec], tensors: &[&Tensor]) -> Result<Call> {
         let mut call = checked_call(&self.context, specs, tensors.iter().copied())?;
-        let segments = &self.segments;
-        let mut add = |kernel: &Kernel, groups: usize, table: &Tensor, count: usize| {
+        for (Pass { team, table, segments, .. }, kernel) in self.passes.iter().zip(kernels) {
+            let teams = self.config.batch * segments.len();
             let named = specs.iter().zip(tensors);
             named
-                .fold(call.launch(kernel, groups), |launch, (spec, tensor)| launch.bind(spec.name, tensor))
+                .fold(call.launch(kernel, team.groups(teams)), |launch, (spec, tensor)| {
+                    launch.bind(spec.name, tensor)
+                })
                 .bind("segments", table)
-                .bind("rows", &self.rows)
-                .bind("sums", &self.sums)
-                .param("teams", batch * count)
-                .param("segments", count)
-                .param("places", self.sums.shape()[1])
-                .param("nnz", nnz)
-                .add()
-        };
-        let (kernel, team) = &kernels.sum;
-        add(kernel, team.groups(batch * segments.count), &segments.table, segments.count)?;
-        if let Some((kernel, team)) = &kernels.join {
-            add(kernel, team.groups(batch * segments.join_count), &segments.joins, segments.join_count)?;
+                .bind_optional("sums", self.sums.as_deref())
+                .param("teams", teams)
+                .param("first_segment", segments.start)
+                .param("segments", segments.len())
+                .add()?;
         }
-        let units = nnz.div_ceil(UNIT);
-        add(&kernels.finish, (batch * units).div_ceil(THREADS), &segments.table, units)?;
         Ok(call)
     }
 }

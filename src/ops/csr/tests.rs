@@ -96,10 +96,68 @@ proptest! {
     }
 }
 
+fn as_a_gpu(context: &Context) -> Context {
+    context.with_capabilities(|capabilities| capabilities.software = false)
+}
+
 #[test]
-fn the_unrolled_loops_of_a_real_gpu_are_right() {
-    let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
-    check_products(&context, DType::F16, &pattern(&[3, 0, 30, 17], 9), 2, 43);
+fn every_choice_of_a_real_gpus_rules_is_right() {
+    let pattern = pattern(&[3, 0, 30, 17, 1, 1, 150, 2], 9);
+    for (context, (dtype, k)) in testing::contexts().iter().zip([(DType::F16, 43), (DType::F32, 70)]) {
+        let context = as_a_gpu(context);
+        let config = SpmmConfig { batch: 2, backward: true, ..SpmmConfig::new(dtype, &pattern, k) };
+        let decisions = Spmm::inspect(&context, &config).unwrap().decisions;
+        assert_eq!(decisions.len(), 3);
+        for turn in 0..decisions.iter().map(|decision| decision.reachable.choices.len()).max().unwrap() {
+            let forced = decisions.iter().fold(context.clone(), |context, decision| {
+                let choices = &decision.reachable.choices;
+                context.with_choice(&decision.class, &choices[turn % choices.len()])
+            });
+            check_products(&forced, dtype, &pattern, 2, k);
+        }
+    }
+}
+
+#[test]
+fn nan_in_a_neighbouring_rows_terms_stays_there() {
+    // The three rows share one group of entries.
+    let (context, nan) = (as_a_gpu(&testing::context()), f32::NAN);
+    let pattern = Pattern::new(2, &[0, 1, 3, 4], &[0, 1, 1, 0]).unwrap();
+    let upload = |shape: &[usize], values: &[f32]| {
+        context.upload(&HostTensor::from_f32(DType::F32, shape, values).unwrap()).unwrap()
+    };
+    let (values, b) = (&upload(&[1, 4], &[nan, 2.0, 3.0, nan]), &upload(&[1, 2, 1], &[nan, 7.0]));
+    let c = &context.zeros(DType::F32, &[1, 3, 1]).unwrap();
+    let spmm = Spmm::new(&context, &SpmmConfig::new(DType::F32, &pattern, 1)).unwrap();
+    context.submit(|encoder| spmm.record(encoder, &SpmmTensors { values, b, c })).unwrap();
+    assert_eq!(context.download(c).unwrap().to_f32()[1], 35.0);
+}
+
+#[test]
+fn softmax_rows_of_every_class_of_length_may_meet_within_a_word() {
+    let lengths = [&[1, 9001, 3, 4001, 4095, 4096, 4097][..], &[3; 3000], &[1, 0, 2]].concat();
+    let pattern = pattern(&lengths, 5);
+    for (context, dtype) in testing::contexts().iter().zip([DType::F16, DType::Bf16]) {
+        let context = as_a_gpu(context);
+        let plan =
+            Softmax::inspect(&context, &SoftmaxConfig { batch: 2, ..SoftmaxConfig::new(dtype, &pattern) });
+        let names: Vec<_> = plan.unwrap().kernels.into_iter().map(|kernel| kernel.name).collect();
+        assert_eq!(names, ["sums of long rows", "join long rows", "softmax", "softmax", "softmax"]);
+        check_softmax(&context, &pattern, &random(dtype, &[2, pattern.nnz()], 3));
+    }
+}
+
+#[test]
+fn a_softmax_in_16_bits_may_span_bindings() {
+    let context = testing::with_binding_limit(&testing::context(), 2048);
+    let (pattern, dtype, batch) = (pattern(&[9; 51], 50), DType::F16, 5);
+    let values = random(dtype, &[batch, pattern.nnz()], 0);
+    let (input, y) = (&context.upload(&values).unwrap(), &context.zeros(dtype, values.shape()).unwrap());
+    assert!(y.bindings().len() > 1);
+    let softmax =
+        Softmax::new(&context, &SoftmaxConfig { batch, ..SoftmaxConfig::new(dtype, &pattern) }).unwrap();
+    context.submit(|encoder| softmax.record(encoder, &SoftmaxTensors { values: input, y })).unwrap();
+    assert_matches(&context, y, &SparseSoftmax::csr(&pattern, &values).y());
 }
 
 #[test]

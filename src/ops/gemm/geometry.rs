@@ -188,9 +188,14 @@ impl Geometry {
         let is_direct = self.tiling.staging == Staging::Direct;
         let units: &[_] = match (self.tiling.fragment, is_emulated, is_direct) {
             (None, ..) => &["units/fma"],
-            (_, true, _) => &["units/emulated", "units/matrix_stage"],
-            (_, false, true) => &["units/matrix", "units/elements", "units/lanes", "units/matrix_stage"],
-            (_, false, false) => &["units/matrix", "units/matrix_stage"],
+            (_, true, true) => {
+                &["units/emulated", "units/emulated_loads", "units/emulated_elements", "units/matrix_stage"]
+            }
+            (_, true, false) => &["units/emulated", "units/emulated_loads", "units/matrix_stage"],
+            (_, false, true) => {
+                &["units/matrix", "units/matrix_loads", "units/elements", "units/lanes", "units/matrix_stage"]
+            }
+            (_, false, false) => &["units/matrix", "units/matrix_loads", "units/matrix_stage"],
         };
         let formats = &["loaders/plain", "loaders/packed"][..1 + usize::from(self.operands.is_packed())];
         let loaders = ["loaders/fetch", "loaders/staged", "loaders/crews"];

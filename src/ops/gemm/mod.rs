@@ -10,10 +10,12 @@ mod sums;
 #[cfg(test)]
 mod tests;
 mod tiling;
+mod unstaged;
 
 pub(crate) use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
 pub(crate) use tiling::{Staging, Tiling};
+pub(crate) use unstaged::Workers;
 
 use std::fmt::Display;
 

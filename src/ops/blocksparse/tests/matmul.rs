@@ -6,12 +6,12 @@ use crate::reference::SparseProduct;
 use crate::testing::{self, Guards, assert_error, assert_matches, random};
 use crate::{DType, HostTensor, Tensor};
 
-fn inputs(config: &MatmulConfig) -> [HostTensor; 3] {
+pub(super) fn inputs(config: &MatmulConfig) -> [HostTensor; 3] {
     [0, 1, 2].map(|role| random(config.dtype, &config.shapes()[role], role as u32))
 }
 
 /// Runs the planned passes on `[a, b, dc]` into `[da, db, c]`, and checks them. Gives the bytes of c.
-fn check_on(
+pub(super) fn check_on(
     context: &Context,
     config: &MatmulConfig,
     hosts: &[HostTensor; 3],
@@ -33,7 +33,7 @@ fn check_on(
     context.download(c).unwrap().bytes().into()
 }
 
-fn check_guarded(context: &Context, config: &MatmulConfig, hosts: &[HostTensor; 3]) -> Vec<u8> {
+pub(super) fn check_guarded(context: &Context, config: &MatmulConfig, hosts: &[HostTensor; 3]) -> Vec<u8> {
     let mut guards = Guards::new(context);
     let inputs = hosts.each_ref().map(|host| guards.input(host));
     let outputs = config.shapes().map(|shape| guards.output(config.dtype, &shape));
@@ -42,11 +42,11 @@ fn check_guarded(context: &Context, config: &MatmulConfig, hosts: &[HostTensor; 
     bytes
 }
 
-fn check(context: &Context, config: &MatmulConfig) -> Vec<u8> {
+pub(super) fn check(context: &Context, config: &MatmulConfig) -> Vec<u8> {
     check_guarded(context, config, &inputs(config))
 }
 
-fn with_gradients(dtype: DType, mode: Mode, layout: &Layout, size: usize) -> MatmulConfig {
+pub(super) fn with_gradients(dtype: DType, mode: Mode, layout: &Layout, size: usize) -> MatmulConfig {
     MatmulConfig { backward: true, ..MatmulConfig::new(dtype, mode, layout, size) }
 }
 

@@ -1,6 +1,7 @@
 mod layout;
 mod matmul;
 mod softmax;
+mod unstaged;
 
 use super::Layout;
 use crate::random::bits;

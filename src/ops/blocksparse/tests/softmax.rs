@@ -87,7 +87,7 @@ fn a_very_long_row_gets_its_own_pass_and_the_same_bits_twice() {
             .into_iter()
             .map(|kernel| kernel.tile)
             .collect();
-        assert_eq!(tiles, ["256 of 256 threads a row, 0 units held", "2 of 128 threads a row, 1 units held"]);
+        assert_eq!(tiles, ["256 of 256 threads a row, 0 units held", "2 of 64 threads a row, 1 units held"]);
         assert_eq!(check(&context, &config), check(&context, &config));
     }
 }
@@ -197,5 +197,25 @@ fn every_candidate_for_hopper_assembles_as_one_kernel() {
         for context in each_candidate(&context, &Softmax::inspect(&context, &config).unwrap()) {
             assert_eq!(Softmax::inspect(&context, &config).unwrap().kernels.len(), 1);
         }
+    }
+}
+
+#[test]
+fn fixed_sizes_give_the_same_bits_as_tensors_that_are_placed_otherwise() {
+    let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
+    let is_fixed = |config: &SoftmaxConfig| {
+        Softmax::inspect(&context, config).unwrap().kernels[0].wgsl().contains("const params")
+    };
+    for (dtype, layout, scale) in [
+        (DType::F32, scattered(32, [1, 4, 5], 40, 3), -0.125),
+        (DType::F16, Layout::diagonal(32, 8).unwrap(), 1.0),
+    ] {
+        let config = SoftmaxConfig { scale, causal: true, ..SoftmaxConfig::new(dtype, &layout) };
+        assert!(is_fixed(&config) && !is_fixed(&SoftmaxConfig { scale: 0.3, ..config.clone() }));
+        let logits = random(dtype, &layout.sparse_shape(1), 1);
+        let (a, y) = (&context.upload(&logits).unwrap(), &context.zeros(dtype, logits.shape()).unwrap());
+        let softmax = Softmax::new(&context, &config).unwrap();
+        context.submit(|encoder| softmax.record(encoder, &SoftmaxTensors { a, rel: None, y })).unwrap();
+        assert_eq!(context.download(y).unwrap().to_f32(), check_with(&context, &config, &logits, None));
     }
 }

@@ -1,0 +1,82 @@
+// dsd and dds on the unstaged loop: c = op(a)·op(b), where one operand is sparse and c is dense.
+//
+// The sparse operand is [Z, nnz, BLOCK, BLOCK], and the others are [Z, H, rows, columns]. A tile is a block row of
+// c (dsd) or a block column (dds), or part of one, by a strip of the free dimension. The workers of a workgroup
+// walk their lines in the same direction, so what one fetches of the dense operand, others find in the core's cache.
+
+#set sparse, dense = (left, right) if sparse_left else (right, left)
+const BLOCK = {{ block }}u;
+const PART = {{ sparse.lines }}u;
+const STRIP = {{ dense.lines }}u;
+const BAND = {{ workers.band }}u;
+const NO_LINE = 0xffffffffu;
+
+// The places in `steps` of one head's first steps, the extents of its matrices, and the stored blocks.
+struct Params { heads: u32, first_steps: u32, breadth: u32, depth: u32, size: u32, stored: u32 }
+#include "common/params.wgsl"
+// A linked list for each slice of each line, the longest line first:
+// (k, the block's number in storage, the next step's place, the block line). A step with no next one is past the end.
+{{ input("steps") }}
+const FIRST_STEPS_START = 2u;
+
+alias Step = vec4<u32>;
+
+struct Tile {
+    first: Step,
+    z: u32,
+    // Counts over Z and H.
+    matrix_index: u32,
+    // Where it starts: within its block line, and along the free dimension.
+    within: u32,
+    along: u32,
+}
+
+fn find_tile(workgroup: vec3<u32>, worker: u32, slice: u32) -> Tile {
+    // Every line passes over one band of strips before the next, so that the band stays in the cache.
+    let place = vec2(workgroup.x / BAND, workgroup.y * BAND + workgroup.x % BAND);
+    let corner = place.{{ "xy" if sparse_left else "yx" }} * vec2(DOWN, ACROSS) + vec2(worker % DOWN, worker / DOWN);
+    let part = corner.{{ "x" if sparse_left else "y" }};
+    let matrix_index = {{ "workgroup.z" if is_batched else "0u" }};
+    #if is_batched
+    let z = matrix_index / params.heads;
+    #else
+    let z = 0u;
+    #endif
+    let list = (matrix_index - z * params.heads) * params.first_steps + part / (BLOCK / PART) * SLICES + slice;
+    return Tile(load_steps(FIRST_STEPS_START + list), z, matrix_index, part * PART % BLOCK, corner.{{ "y" if sparse_left else "x" }} * STRIP);
+}
+
+fn first_step(tile: Tile, slice: u32) -> Step { return tile.first; }
+fn next_step(step: Step) -> Step { return load_steps(step.z); }
+fn is_step(step: Step) -> bool { return step.z != 0u; }
+
+#set name, tensor, RUN = sparse.name, sparse.tensor, sparse.name | upper ~ "_RUN"
+#if sparse.is_transposed
+fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.z * params.stored * BLOCK) + (tile.within + line) / {{ RUN }}; }
+fn {{ name }}_step(step: Step) -> u32 { return (step.y * BLOCK + step.x % BLOCK) * {{ tensor }}_pitch(); }
+#else
+fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.z * params.stored * BLOCK + tile.within + line); }
+fn {{ name }}_step(step: Step) -> u32 { return step.y * BLOCK * {{ tensor }}_pitch() + step.x % BLOCK / {{ RUN }}; }
+#endif
+
+#set name, tensor, RUN = dense.name, dense.tensor, dense.name | upper ~ "_RUN"
+#if dense.is_transposed
+fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.matrix_index * params.depth) + (tile.along + line) / {{ RUN }}; }
+fn {{ name }}_step(step: Step) -> u32 { return step.x * {{ tensor }}_pitch(); }
+#else
+fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.matrix_index * params.size + tile.along + line); }
+fn {{ name }}_step(step: Step) -> u32 { return step.x / {{ RUN }}; }
+#endif
+
+fn has_result(tile: Tile, row: u32) -> bool { return tile.first.w != NO_LINE; }
+
+fn result_at(tile: Tile, row: u32, col: u32) -> u32 {
+    let across = tile.first.w * BLOCK + tile.within;
+    #if sparse_left
+    return c_row(tile.matrix_index * params.breadth + across + row) + (tile.along + col) / RESULT_RUN;
+    #else
+    return c_row(tile.matrix_index * params.size + tile.along + row) + (across + col) / RESULT_RUN;
+    #endif
+}
+
+#include "gemm/unstaged/multiply.wgsl"

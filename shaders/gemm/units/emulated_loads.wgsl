@@ -1,0 +1,37 @@
+// The emulation's stage, and its fragments' way from and to it.
+
+var<workgroup> stage: array<vec4<u32>, max(STAGE_CHUNKS, {{ handover.chunks }}u)>;
+
+fn stage_chunk(at: u32, chunk: vec4<u32>) { stage[at] = chunk; }
+fn staged_chunk(at: u32) -> vec4<u32> { return stage[at]; }
+fn stage_word(at: u32, word: u32, value: u32) { stage[at][word] = value; }
+fn take_sums(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(stage[at]); }
+
+fn put_sums(sums: SumFragment, at: u32, pitch: u32) {
+    for (var element = 0u; element < 8u; element++) {
+        let col = own_col(element % 4u);
+        stage_word(at + own_row(element / 4u) * pitch + col / 4u, col % 4u, bitcast<u32>(sums[element / 4u][element % 4u]));
+    }
+}
+
+fn load_line(at: u32, pitch: u32, line: u32, is_transposed: bool) -> Line {
+    if !is_transposed { return Line(unpack(stage[at + line * pitch]), unpack(stage[at + line * pitch + 1u])); }
+    var halves: array<Values, 2>;
+    for (var k = 0u; k < SIDE; k++) {
+        halves[k / 8u][k / 4u % 2u][k % 4u] = unpack_pair(stage[at + k * pitch + line / 8u][line / 2u % 4u])[line % 2u];
+    }
+    return Line(halves[0], halves[1]);
+}
+
+fn load_left_fragment(at: u32, pitch: u32) -> LeftFragment {
+    const IS_TRANSPOSED = {{ operands.left_transposed | lower }};
+    return LeftFragment(array(load_line(at, pitch, own_row(0u), IS_TRANSPOSED), load_line(at, pitch, own_row(1u), IS_TRANSPOSED)));
+}
+
+fn load_right_fragment(at: u32, pitch: u32) -> RightFragment {
+    var fragment: RightFragment;
+    for (var which = 0u; which < 4u; which++) {
+        fragment.lines[which] = load_line(at, pitch, own_col(which), {{ operands.right_transposed | lower }});
+    }
+    return fragment;
+}

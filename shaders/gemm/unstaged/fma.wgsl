@@ -1,0 +1,47 @@
+// A worker in standard WGSL, for f32 and a transposed right operand. Each lane owns four columns of all the rows.
+#set quads = workers.depth // 4
+
+fn fetch_left(tile: Tile, step: Step, lane: u32) -> Left {
+    return Left(
+        #for load in range(left.loads)
+        #if left.is_transposed
+        load_a(left_line(tile, {{ load // workers.depth * 4 }}u) + left_step(step) + {{ load % workers.depth }}u * a_pitch()),
+        #else
+        load_a(left_line(tile, {{ load // quads }}u) + left_step(step) + {{ load % quads }}u),
+        #endif
+        #endfor
+    );
+}
+
+fn fetch_right(tile: Tile, step: Step, lane: u32) -> Right {
+    return Right(
+        #for k in range(right.loads)
+        load_b(right_line(tile, 4u * lane) + right_step(step) + {{ k }}u * b_pitch()),
+        #endfor
+    );
+}
+
+fn own_left(fetched: Left, lane: u32) -> Left { return fetched; }
+fn own_right(fetched: Right, lane: u32) -> Right { return fetched; }
+
+struct Sums {
+    #for row in range(runs)
+    row{{ row }}: vec4<f32>,
+    #endfor
+}
+
+fn add(before: Sums, left: Left, right: Right) -> Sums {
+    var sums = before;
+    #for k in range(workers.depth)
+    #for row in range(runs)
+    #set load, place = (row // 4 * workers.depth + k, row % 4) if left.is_transposed else (row * quads + k // 4, k % 4)
+    sums.row{{ row }} = fma(vec4(bitcast<f32>(left.load{{ load }}[{{ place }}])), bitcast<vec4<f32>>(right.load{{ k }}), sums.row{{ row }});
+    #endfor
+    #endfor
+    return sums;
+}
+
+fn run_place(lane: u32, index: u32) -> vec2<u32> { return vec2(index, 4u * lane); }
+#for row in range(runs)
+fn run_{{ row }}(sums: Sums) -> Values { return Values(sums.row{{ row }}, vec4(0.0)); }
+#endfor
