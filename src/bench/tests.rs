@@ -186,3 +186,13 @@ fn check_runs_the_tilings_of_larger_sizes() {
     assert_right(&check(&broken, words));
     assert_wrong(&run(&broken, words, 0, None, true), "64x64x32 by 16x8 threads");
 }
+
+#[test]
+fn check_runs_the_staged_tilings_of_a_case_that_is_unstaged() {
+    let context = testing::context().with_capabilities(|capabilities| capabilities.software = false);
+    let rows = run(&context, "blocksparse blocksparse op=dds dtype=f32 block=16 size=48", 0, None, true);
+    assert_right(&rows);
+    for words in [": unstaged 16x16x4", ": staged, blocksparse dds"] {
+        assert!(rows[0].other_tilings.iter().any(|title| title.contains(words)), "{rows:?}");
+    }
+}
