@@ -38,8 +38,10 @@ def as_variant(function: Callable[..., Any], variant: str) -> Any:  # noqa: ANN4
     """The function itself, or for the variant `compiled` its compilation for static shapes."""
     if variant != "compiled":
         return function
+    # The compiling workers share the GPU, so the winners of their autotuning are not kept.
+    options: dict[str, Any] = {"autotune_local_cache": False}
     # With `fullgraph`, whatever would fall back to eager is an error.
-    return torch.compile(function, dynamic=False, fullgraph=True)
+    return torch.compile(function, dynamic=False, fullgraph=True, options=options)
 
 
 class Inputs:

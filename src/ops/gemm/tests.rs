@@ -108,11 +108,10 @@ fn no_size_gets_a_tiling_that_a_small_one_cannot_reach() {
         };
         let sparse = |mode, block, size: usize| {
             let layout = blocksparse::Layout::random(block, [size.div_ceil(block); 2], 0.2, 1).unwrap();
-            blocksparse::Matmul::inspect(
-                &context,
-                &blocksparse::MatmulConfig::new(DType::Bf16, mode, &layout, size),
-            )
-            .unwrap()
+            let config = blocksparse::MatmulConfig::new(DType::Bf16, mode, &layout, size);
+            let first = blocksparse::Matmul::inspect(&context, &config).unwrap().decisions.remove(0);
+            blocksparse::Matmul::inspect(&context.with_choice(&first.class, crate::gpu::STAGED), &config)
+                .unwrap()
         };
         for size in [1, 30, 200, 1000, 4000] {
             assert_reached(&moe(100, 100), &moe(9 * size, size));

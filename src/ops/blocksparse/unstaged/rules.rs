@@ -73,7 +73,7 @@ impl Work {
     fn sparse_by_fma(self) -> (Workers, bool) {
         let cols = if self.elements < 1 << 15 { 16 } else { self.block.min(32) };
         let depth = if self.terms <= 128 { 4 } else { 8 };
-        let slices = if self.terms == 1024 && cols == 16 { 64 } else { 32 };
+        let slices = if self.terms == 1024 && self.elements < 1 << 15 { 64 } else { 32 };
         (
             self.sliced([4, cols, depth], slices),
             self.elements * self.terms <= if cols == 16 { 1 << 28 } else { 1 << 27 },
@@ -129,7 +129,9 @@ impl Work {
             }
             elements if elements < 1 << 22 && is_short => self.sliced([8, cols, 8], 2),
             elements if elements < 1 << 22 => self.sliced([4, cols, self.block.min(32) / 2], 4),
-            _ if self.mode == Mode::Dsd => Workers { band: 4, ..self.sliced([16, cols, 4], 1) },
+            _ if self.mode == Mode::Dsd => {
+                Workers { band: 4, fetches_ahead: [false, true], ..self.sliced([16, cols, 4], 1) }
+            }
             _ => Workers { grid: [4, 4], ..Workers::single([16, cols.min(32), 4]) },
         };
         (workers, self.elements < 1 << 22 || is_short)
