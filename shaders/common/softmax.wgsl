@@ -26,13 +26,6 @@ fn total(values: Values) -> f32 {
     return (four.x + four.y) + (four.z + four.w);
 }
 
-// Replaces the values outside start..end with `filler`.
-fn keep_between(values: Values, start: u32, end: u32, filler: f32) -> Values {
-    let place = vec4(0u, 1u, 2u, 3u) - start;
-    let count = vec4(end - start);
-    return Values(select(vec4(filler), values[0], place < count), select(vec4(filler), values[1], place + 4u < count));
-}
-
 // (Σ y·dy, Σ y) over eight entries.
 fn gradient_sums(outputs: Values, gradients: Values) -> vec2<f32> {
     return vec2(total(times(outputs, gradients)), total(outputs));

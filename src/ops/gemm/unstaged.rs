@@ -12,7 +12,7 @@ const QUAD_LANES: usize = 32;
 const ROUND_CHUNKS: usize = 4;
 
 /// A worker's tile, and how workers make up a workgroup. All counts are powers of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Workers {
     pub rows: usize,
     pub cols: usize,

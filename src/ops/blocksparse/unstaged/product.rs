@@ -5,6 +5,7 @@ use std::fmt;
 use super::rules::{Work, neighbours};
 use super::{MatmulConfig, Mode, tables};
 use crate::gpu::{Capabilities, Planner, Reachable, STAGED};
+use crate::lists::distinct;
 use crate::ops::blocksparse::sparse_result::count_patches;
 use crate::ops::gemm::{Operands, Workers, coarse};
 use crate::sparsity::{Lines, Sparsity};
@@ -82,7 +83,11 @@ impl Product<'_> {
         let Work { block, elements, terms, .. } = work;
         let reachable = Reachable {
             family: format!("{mode} {orientation} {}", config.dtype),
-            choices: work.all_workers().filter_map(usable).chain([Loop::Staged]).collect(),
+            choices: distinct(work.all_workers())
+                .into_iter()
+                .filter_map(usable)
+                .chain([Loop::Staged])
+                .collect(),
         };
         let chosen = planner.choose_by_rules(
             format!("blocksparse {mode} {orientation} loop block={block} {elements}x{terms}"),
