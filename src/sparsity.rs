@@ -1,5 +1,6 @@
 //! Which blocks of a batch of matrices are stored. A CSR pattern is the case of one head and 1×1 blocks.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -40,6 +41,13 @@ impl Lines {
     /// The mean length of the lines that are not empty, rounded up.
     pub fn typical(&self) -> usize {
         self.indices.len().div_ceil(self.occupied().max(1))
+    }
+
+    /// The lines of each of the heads in turn, each head's longest first.
+    pub fn longest_first(&self, heads: usize) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.count()).collect();
+        order.sort_by_key(|&line| (line / (self.count() / heads), Reverse(self.span(line).len())));
+        order
     }
 
     /// The position and the number in storage of each of a line's blocks.
@@ -138,6 +146,17 @@ impl Sparsity {
             *place += 1;
         }
         Lines { starts, indices, entries: Some(entries) }
+    }
+}
+
+/// Fails unless the offsets of a compressed matrix, of which there are some, start at zero and never fall.
+pub(crate) fn check_rising(starts: &[i32]) -> Result<(), String> {
+    if starts[0] != 0 {
+        return Err(format!("entry 0 is {}, but must be 0", starts[0]));
+    }
+    match starts.windows(2).position(|ends| ends[1] < ends[0]) {
+        Some(line) => Err(format!("entry {} falls from {} to {}", line + 1, starts[line], starts[line + 1])),
+        None => Ok(()),
     }
 }
 

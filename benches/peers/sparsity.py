@@ -21,6 +21,14 @@ class Sparsity:
         rows, columns = mask.nonzero(as_tuple=True)
         return cls(rows, columns, (mask.shape[0], mask.shape[1]))
 
+    @classmethod
+    def of_coordinates(
+        cls, rows: torch.Tensor, columns: torch.Tensor, height: int, width: int
+    ) -> "Sparsity":
+        """Sorts the entries and merges repeated ones."""
+        places = torch.unique(rows.long() * width + columns)
+        return cls(places // width, places % width, (height, width))
+
     def as_csr(self, values: torch.Tensor) -> torch.Tensor:
         return torch.sparse_csr_tensor(self.starts, self.columns, values, size=self.shape)
 

@@ -44,12 +44,10 @@ impl Coverage {
             let (mut searches, mut seen) = (vec![Forced::new()], Vec::new());
             while let Some(earlier) = searches.pop() {
                 let Some(found) = plan(&force(context, &earlier), selected, variant) else { continue };
-                for decision in found
-                    .decisions
-                    .iter()
-                    .filter(|decision| !seen.contains(&decision.class))
-                    .collect::<Vec<_>>()
-                {
+                for decision in &found.decisions {
+                    if seen.contains(&decision.class) {
+                        continue;
+                    }
                     let (place, Reachable { family, choices }) = (seen.len(), &decision.reachable);
                     seen.push(decision.class.clone());
                     for choice in choices.iter().filter(|&choice| *choice != decision.chosen) {

@@ -45,6 +45,7 @@ pub(crate) use context::lock;
 pub use context::{Context, ContextOptions};
 pub(crate) use fixed::Number;
 pub(crate) use kernel::Kernel;
+pub(crate) use layout::{QUAD_LANES, QUAD_SIDE};
 #[cfg(feature = "cli")]
 pub(crate) use mapping::map_file;
 pub(crate) use placement::Placement;

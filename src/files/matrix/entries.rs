@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::{Contents, Parsed, StoredOrder};
 use crate::csr::Pattern;
 use crate::host_memory;
+use crate::sparsity::check_rising;
 
 /// A file's length bounds its entries but not its rows, each of which takes memory too.
 const MOST_SPARE_ROWS: usize = 1 << 24;
@@ -34,12 +35,7 @@ pub fn check_starts(starts: &[i32], lines: usize, entries: usize) -> Parsed<()> 
     if starts.len() != lines + 1 {
         return Err(format!("there are {} offsets, but the shape calls for {}", starts.len(), lines + 1));
     }
-    if starts[0] != 0 {
-        return Err(format!("entry 0 is {}, but must be 0", starts[0]));
-    }
-    if let Some(line) = (0..lines).find(|&line| starts[line + 1] < starts[line]) {
-        return Err(format!("entry {} falls from {} to {}", line + 1, starts[line], starts[line + 1]));
-    }
+    check_rising(starts)?;
     if starts[lines] as usize != entries {
         return Err(format!("entry {lines} is {}, but there are {entries} indices", starts[lines]));
     }

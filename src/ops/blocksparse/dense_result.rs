@@ -1,7 +1,5 @@
 //! dsd and dds: the products that have one sparse operand.
 
-use std::cmp::Reverse;
-
 use super::MatmulConfig;
 use crate::gpu::{Call, Planner, Scratch, Shader};
 use crate::ops::gemm::{Operands, Product, Tiling, coarse};
@@ -148,11 +146,14 @@ impl DenseResult {
 
         let kind = if by_column { "block columns" } else { "block rows" };
         let describe_lines = || {
-            let mut order: Vec<usize> = (0..lines.count()).collect();
-            order.sort_by_key(|&line| (line / head_lines, Reverse(lines.span(line).len())));
             let describe =
                 |line: usize| [lines.span(line).start, lines.span(line).len(), line % head_lines, 0];
-            order.into_iter().flat_map(describe).map(|word| word as u32).collect()
+            lines
+                .longest_first(sparsity.heads)
+                .into_iter()
+                .flat_map(describe)
+                .map(|word| word as u32)
+                .collect()
         };
         let entries = lines
             .entries

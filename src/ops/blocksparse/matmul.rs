@@ -260,15 +260,15 @@ impl Step {
         let pieces = roles.iter().map(|&role| planner.pieces(names[role], &shapes[role]));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
         let shader = |path| {
-            let shader = Shader::new(name, path)
-                .param("heads", layout.sparsity.heads)
-                .param("stored", layout.batch_stride(config.batch));
-            names
-                .into_iter()
-                .zip(&pieces)
-                .fold(shader, |shader, (slot, &pieces)| shader.spanning(slot, pieces))
+            let slots = names.into_iter().zip(&pieces);
+            slots.fold(Shader::new(name, path), |shader, (slot, &pieces)| shader.spanning(slot, pieces))
         };
-        let fixable = |path| shader(path).fixing(names.into_iter().zip(roles.map(|role| shapes[role][3])));
+        let fixable = |path| {
+            shader(path)
+                .param("heads", layout.sparsity.heads)
+                .param("stored", layout.batch_stride(config.batch))
+                .fixing(names.into_iter().zip(roles.map(|role| shapes[role][3])))
+        };
         let unstaged = match pieces == [1; 3] {
             true => Unstaged::plan(planner, config, fixable, mode, operands)?,
             false => None,

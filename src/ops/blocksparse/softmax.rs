@@ -1,12 +1,9 @@
 //! Softmax over the stored entries of each row, and its gradients.
 
-use std::cmp::Reverse;
-
 use super::Layout;
 use crate::gpu::{Call, Kernel, Launch, Planner, Scratch, Shader};
 use crate::ops::team::Team;
 use crate::ops::{checked_call, operator, planned_backward};
-use crate::sparsity::Lines;
 use crate::{Context, DType, Error, Plan, PreparedCall, Result, Tensor, TensorSpec};
 
 /// The entries that a lane loads at once.
@@ -175,13 +172,6 @@ fn choose_team(planner: &mut Planner, block: usize, units: usize) -> Team {
     planner.choose(class, default_team(units, least_threads), teams.filter(fits))
 }
 
-/// The block rows that store something, longest first.
-fn longest_first(rows: &Lines) -> Vec<usize> {
-    let mut lines: Vec<usize> = (0..rows.count()).filter(|&line| !rows.span(line).is_empty()).collect();
-    lines.sort_by_key(|&line| Reverse(rows.span(line).len()));
-    lines
-}
-
 impl Softmax {
     fn design(planner: &mut Planner, config: &SoftmaxConfig) -> Result<Self> {
         config.validate()?;
@@ -192,7 +182,8 @@ impl Softmax {
         let relative = config.is_relative();
         let (sign, magnitude) = split_scale(config.scale);
 
-        let order = longest_first(rows);
+        let mut order = rows.longest_first(1);
+        order.truncate(rows.occupied());
         let regular = rows.longest() * rows.count() == sparsity.stored();
         let describe =
             |&line: &usize| [rows.span(line).start, rows.span(line).len(), line, 0].map(|word| word as u32);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::gpu::{Planner, Scratch, Tables};
-use crate::sparsity::{Lines, Sparsity, checked_count};
+use crate::sparsity::{Lines, Sparsity, check_rising, checked_count};
 use crate::{Error, Result};
 
 /// The entries of `values` that a thread loads or stores at once.
@@ -16,7 +16,7 @@ pub(super) const UNIT: usize = 8;
 #[derive(Clone)]
 pub struct Pattern {
     pub(crate) sparsity: Arc<Sparsity>,
-    tables: Arc<Tables>,
+    pub(super) tables: Arc<Tables>,
 }
 
 /// Lines cut into segments of bounded length, so that a long one spreads over the device.
@@ -42,16 +42,11 @@ impl Pattern {
         checked_count("columns in the pattern", &[cols])?;
         checked_count("rows in the pattern", &[indptr.len()])?;
         let refuse = |problem: String| Err(Error::tensor("indptr", problem));
-        let (Some(&first), Some(&last)) = (indptr.first(), indptr.last()) else {
+        let Some(&last) = indptr.last() else {
             return refuse("is empty; it needs one entry more than there are rows".into());
         };
         let rows = indptr.len() - 1;
-        if first != 0 {
-            return refuse(format!("entry 0 is {first}, but must be 0"));
-        }
-        if let Some(row) = (0..rows).find(|&row| indptr[row + 1] < indptr[row]) {
-            return refuse(format!("entry {} falls from {} to {}", row + 1, indptr[row], indptr[row + 1]));
-        }
+        check_rising(indptr).map_err(|problem| Error::tensor("indptr", problem))?;
         if last as usize != indices.len() {
             return refuse(format!("entry {rows} is {last}, but `indices` has {} entries", indices.len()));
         }
@@ -80,15 +75,6 @@ impl Pattern {
     pub(super) fn rows_table(&self, planner: &mut Planner) -> Result<Scratch> {
         let rows = || self.sparsity.by_row.owners().map(|row| row as u32).collect();
         planner.table(&self.tables, "rows of the entries", || in_whole_units(rows()))
-    }
-
-    pub(super) fn table(
-        &self,
-        planner: &mut Planner,
-        name: &str,
-        words: impl FnOnce() -> Vec<u32>,
-    ) -> Result<Scratch> {
-        planner.table(&self.tables, name, words)
     }
 
     /// The units, by bands of `band` rows and within each by their first column.

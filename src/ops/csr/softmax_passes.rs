@@ -65,7 +65,7 @@ pub(super) fn plan(planner: &mut Planner, pattern: &Pattern, batch: usize) -> Re
     let name = format!("rows in classes {classes:?} of {per_word} entries a word");
     let describe = |span: &Range<usize>| [span.start as u32, span.len() as u32];
     for (segments, longest) in classes {
-        let table = pattern.table(planner, &name, || ordered.iter().flat_map(describe).collect())?;
+        let table = planner.table(&pattern.tables, &name, || ordered.iter().flat_map(describe).collect())?;
         let team = team_for(longest, batch * segments.len());
         // Compilation is most of a software driver's time, so there more patterns share a kernel.
         let held = if planner.capabilities().software { MOST_HELD } else { longest.div_ceil(team.lanes) };
@@ -96,7 +96,7 @@ fn long_row_passes(
         .check_loops(longest / length / join_team.lanes + 2, format_args!("a row of {longest} entries"))?;
 
     let parts: usize = rows.iter().map(|row| row.len().div_ceil(length)).sum();
-    let table = pattern.table(planner, &format!("long rows in parts of {length}"), || {
+    let table = planner.table(&pattern.tables, &format!("long rows in parts of {length}"), || {
         let (mut segments, mut joins) = (Vec::new(), Vec::new());
         for (place, row) in (parts..).zip(rows) {
             joins.push([segments.len(), row.len().div_ceil(length), place, 0]);

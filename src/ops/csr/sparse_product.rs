@@ -73,8 +73,7 @@ impl SparseProduct {
 
     pub fn add(&self, call: &mut Call, values: &Tensor, b: &Tensor, c: &Tensor) -> Result<()> {
         let (batch, lines, k) = (c.shape()[0], c.shape()[1], c.cols());
-        let segments = &self.segments;
-        let strips = self.strips;
+        let (segments, strips) = (&self.segments, self.strips);
         let teams = batch * strips * segments.count;
         call.launch(&self.kernel, self.team.groups(teams))
             .bind("segments", &segments.table)

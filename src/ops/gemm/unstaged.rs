@@ -5,14 +5,13 @@ use std::fmt;
 
 use super::Operands;
 use crate::DType;
-use crate::gpu::{Capabilities, Shader};
+use crate::gpu::{Capabilities, QUAD_LANES, QUAD_SIDE, Shader};
 
-const QUAD_LANES: usize = 32;
 /// The chunks of sums that a thread offers at once. More would leave room for too few workgroups on a core.
 const ROUND_CHUNKS: usize = 4;
 
 /// A worker's tile, and how workers make up a workgroup. All counts are powers of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Workers {
     pub rows: usize,
     pub cols: usize,
@@ -143,7 +142,7 @@ impl Workers {
             (true, true) => &["units/emulated", "units/emulated_elements", "unstaged/matrix"],
         };
         if on_matrices && !is_emulated {
-            shader = shader.with("fragment", 16);
+            shader = shader.with("fragment", QUAD_SIDE);
         }
         shader
             .with("workers", self)

@@ -17,15 +17,7 @@ def read_dlmc(path: str) -> Sparsity:
     )
     if len(starts) != height + 1 or ((columns < 0) | (columns >= width)).any():
         raise ValueError(f"{path}: the indices do not fit {height} × {width}")
-    return from_coordinates(torch.repeat_interleave(starts.diff()), columns, height, width)
-
-
-def from_coordinates(
-    rows: torch.Tensor, columns: torch.Tensor, height: int, width: int
-) -> Sparsity:
-    """Sorts the entries and merges repeated ones."""
-    places = torch.unique(rows.long() * width + columns)
-    return Sparsity(places // width, places % width, (height, width))
+    return Sparsity.of_coordinates(torch.repeat_interleave(starts.diff()), columns, height, width)
 
 
 @functools.lru_cache(maxsize=1)
@@ -37,4 +29,6 @@ def read(path: str) -> Sparsity:
 
     load = scipy.sparse.load_npz if path.endswith(".npz") else scipy.io.mmread
     matrix = scipy.sparse.coo_array(load(path))
-    return from_coordinates(torch.tensor(matrix.row), torch.tensor(matrix.col), *matrix.shape)
+    return Sparsity.of_coordinates(
+        torch.tensor(matrix.row), torch.tensor(matrix.col), *matrix.shape
+    )

@@ -27,8 +27,7 @@ def power_law(size: int, seed: int) -> Sparsity:
     cube = (((uniform * uniform) >> 31) * uniform) >> 31
     # The multiplier scatters the ranks.
     rows, columns = ((cube * size) >> 31) * 2_654_435_761 % size
-    edges = torch.unique(rows * size + columns)
-    return Sparsity(edges // size, edges % size, (size, size))
+    return Sparsity.of_coordinates(rows, columns, size, size)
 
 
 def band(size: int) -> Sparsity:

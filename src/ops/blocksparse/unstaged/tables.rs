@@ -1,7 +1,5 @@
 //! The tables that tell the unstaged kernels' workers what to do.
 
-use std::cmp::Reverse;
-
 use crate::ops::gemm::Workers;
 use crate::sparsity::{Lines, Sparsity};
 
@@ -15,9 +13,7 @@ pub(super) fn steps(sparsity: &Sparsity, lines: &Lines, padded_lines: usize, wor
     let head_lines = lines.count() / sparsity.heads;
     let first_steps = END as usize + 1;
     let mut table = vec![[0, 0, 0, NONE]; first_steps + sparsity.heads * padded_lines * slices];
-    let mut order: Vec<usize> = (0..lines.count()).collect();
-    order.sort_by_key(|&line| (line / head_lines, Reverse(lines.span(line).len())));
-    for (rank, line) in order.into_iter().enumerate() {
+    for (rank, line) in lines.longest_first(sparsity.heads).into_iter().enumerate() {
         let first = first_steps + (rank / head_lines * padded_lines + rank % head_lines) * slices;
         let number = (line % head_lines) as u32;
         table[first..first + slices].fill([0, 0, 0, number]);
