@@ -1,251 +1,227 @@
-//! Causal block-sparse attention, forward and backward in one submission.
+//! Fused attention under a sliding window: a training step, and decoding from a growing cache.
 //!
 //!     cargo run --release --example attention [LENGTH…]
 //!
-//! Runs a banded layout at each length, checks sampled rows against dense masked attention, and prints
-//! the time and memory, which grow with the length and not with its square.
+//! At each length it checks sampled rows of the result and its gradients against plain attention on the CPU, and
+//! prints the time and memory, which grow with the length and not with its square.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use wgsparse::blocksparse::{
-    Layout, Matmul, MatmulConfig, MatmulGradients, MatmulTensors, Mode, Softmax, SoftmaxConfig,
-    SoftmaxGradients, SoftmaxTensors,
-};
-use wgsparse::{Context, ContextOptions, DType, HostTensor, Result, Tensor, wgpu};
+use wgsparse::attention::{Attention, AttentionConfig, AttentionGradients, AttentionTensors};
+use wgsparse::{Context, ContextOptions, DType, HostTensor, PreparedCall, Result};
 
-const HEAD_WIDTH: usize = 64;
-const BLOCK: usize = 64;
-/// The earlier blocks that a block row attends to.
-const REACH: usize = 3;
+const DTYPE: DType = DType::F16;
+/// The query heads, which share one head of keys and values.
+const HEADS: usize = 2;
+const HEAD_SIZE: usize = 64;
+const WINDOW: usize = 256;
+const DECODED_TOKENS: usize = 8;
 /// An idle GPU takes about this long to raise its clock.
 const WARM_UP: Duration = Duration::from_millis(600);
-/// The relative error allowed for a chain of f16 kernels.
-const F16_BOUND: f64 = 2e-3;
+/// The relative error allowed for attention in f16.
+const BOUND: f64 = 2e-3;
 
-/// o = softmax(q·kᵀ / √width)·v over the blocks of a layout, with every tensor that training needs.
-struct Attention {
-    scores: Matmul,
-    softmax: Softmax,
-    mix: Matmul,
-    /// q, k, v and the gradient of o.
-    inputs: [Tensor; 4],
-    /// The scores, their softmax, and the gradients of both.
-    sparse: [Tensor; 4],
-    /// o, dq, dk and dv.
-    outputs: [Tensor; 4],
+fn config(queries: usize, keys: usize) -> AttentionConfig {
+    let mut config = AttentionConfig::new(DTYPE, [1, HEADS, queries, HEAD_SIZE], [1, keys]);
+    (config.causal, config.window) = (true, Some(WINDOW));
+    config
 }
 
-impl Attention {
-    fn new(context: &Context, layout: &Layout, inputs: &[HostTensor; 4]) -> Result<Self> {
-        let (dtype, shape) = (inputs[0].dtype(), inputs[0].shape());
-        let mut scores = MatmulConfig::new(dtype, Mode::Sdd, layout, HEAD_WIDTH);
-        (scores.trans_b, scores.backward) = (true, true);
-        let mut softmax = SoftmaxConfig::new(dtype, layout);
-        (softmax.scale, softmax.causal, softmax.backward) = ((HEAD_WIDTH as f32).sqrt().recip(), true, true);
-        let mut mix = MatmulConfig::new(dtype, Mode::Dsd, layout, HEAD_WIDTH);
-        mix.backward = true;
-        Ok(Self {
-            scores: Matmul::new(context, &scores)?,
-            softmax: Softmax::new(context, &softmax)?,
-            mix: Matmul::new(context, &mix)?,
-            inputs: four(|index| context.upload(&inputs[index]))?,
-            sparse: four(|_| context.zeros(dtype, &layout.sparse_shape(1)))?,
-            outputs: four(|_| context.zeros(dtype, shape))?,
-        })
-    }
+/// Plans the forward and backward pass and runs them once. Gives the calls, their memory and their error.
+fn train(context: &Context, tokens: &Tokens) -> Result<([PreparedCall; 2], usize, f64)> {
+    let mut config = config(tokens.length, tokens.length);
+    config.backward = true;
+    let attention = Attention::new(context, &config)?;
 
-    fn record(&self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
-        let ([q, k, v, d_o], [s, p, ds, dp], [o, dq, dk, dv]) = (&self.inputs, &self.sparse, &self.outputs);
-        self.scores.record(encoder, &MatmulTensors { a: q, b: k, c: s })?;
-        self.softmax.record(encoder, &SoftmaxTensors { a: s, rel: None, y: p })?;
-        self.mix.record(encoder, &MatmulTensors { a: p, b: v, c: o })?;
-        self.mix.record_backward(encoder, &MatmulGradients { a: p, b: v, dc: d_o, da: dp, db: dv })?;
-        self.softmax.record_backward(encoder, &SoftmaxGradients { y: p, dy: dp, da: ds, drel: None })?;
-        self.scores.record_backward(encoder, &MatmulGradients { a: q, b: k, dc: ds, da: dq, db: dk })
-    }
+    let upload = |input| context.upload(&tokens.part(input, 0..tokens.length)?);
+    let (q, k, v, d_o) = (&upload(Q)?, &upload(K)?, &upload(V)?, &upload(D_O)?);
+    let like = |tensor: &wgsparse::Tensor| context.zeros(DTYPE, tensor.shape());
+    let (o, dq, dk, dv) = (&like(q)?, &like(q)?, &like(k)?, &like(v)?);
+    let lse = &context.zeros(DType::F32, &q.shape()[..3])?;
 
-    /// The tensors and the operators' own memory.
-    fn bytes(&self) -> u64 {
-        let tensors = self.inputs.iter().chain(&self.sparse).chain(&self.outputs);
-        let held =
-            tensors.map(|tensor| (tensor.shape().iter().product::<usize>() * tensor.dtype().size()) as u64);
-        let plans = [self.scores.plan(), self.softmax.plan(), self.mix.plan()];
-        held.chain(plans.map(|plan| plan.scratch_bytes)).sum()
-    }
+    let forward = AttentionTensors { q, k, v, lengths: None, o, lse };
+    let gradients = AttentionGradients { forward, d_o, dq, dk, dv };
+    let calls = [attention.prepare(&forward)?, attention.prepare_backward(&gradients)?];
+    submit(context, &calls)?;
 
-    /// The median wall time of a submission.
-    fn time(&self, context: &Context) -> Result<Duration> {
-        let (started, mut times) = (Instant::now(), Vec::new());
-        while started.elapsed() < 2 * WARM_UP {
-            let submitted = Instant::now();
-            context.submit(|encoder| self.record(encoder))?;
-            context.wait()?;
-            times.push(submitted.elapsed());
-        }
-        let mut warm = times.split_off(times.len() / 2);
-        warm.sort();
-        Ok(warm[warm.len() / 2])
+    let places: Vec<_> = (0..4).map(|sample| sample * (tokens.length - 1) / 3).collect();
+    let wanted: Vec<_> = places.iter().map(|&place| tokens.outputs(place)).collect();
+    let mut worst = 0.0;
+    for (index, output) in [o, dq, dk, dv].into_iter().enumerate() {
+        let values = context.download(output)?.to_f32();
+        let got = places.iter().flat_map(|place| &values[place * HEAD_SIZE..][..HEAD_SIZE]);
+        worst = relative_error(got, wanted.iter().flat_map(|rows| rows[index])).max(worst);
     }
+    let tensors = [q, k, v, d_o, o, lse, dq, dk, dv];
+    let bytes = tensors.map(|tensor| tensor.shape().iter().product::<usize>() * tensor.dtype().size());
+    Ok((calls, bytes.iter().sum::<usize>() + attention.plan().scratch_bytes as usize, worst))
 }
 
-fn four<T>(make: impl Fn(usize) -> Result<T>) -> Result<[T; 4]> {
-    Ok([make(0)?, make(1)?, make(2)?, make(3)?])
+/// One plan takes a prompt, and then each further token. Gives the error of every call's last row.
+fn decode(context: &Context, tokens: &Tokens) -> Result<f64> {
+    let prompt = tokens.length - DECODED_TOKENS;
+    let attention = Attention::new(context, &config(prompt, tokens.length))?;
+    let cache = || context.zeros(DTYPE, &[1, 1, tokens.length, HEAD_SIZE]);
+    let (k, v, lengths) = (&cache()?, &cache()?, &context.zeros(DType::I32, &[1])?);
+
+    let (mut got, mut wanted) = (Vec::new(), Vec::new());
+    for new in std::iter::once(0..prompt).chain((prompt..tokens.length).map(|place| place..place + 1)) {
+        // A model's own kernels would write these four on the GPU.
+        context.write_rows(k, new.start, &tokens.part(K, new.clone())?)?;
+        context.write_rows(v, new.start, &tokens.part(V, new.clone())?)?;
+        context.write(lengths, &HostTensor::from_i32(&[1], &[new.end as i32])?)?;
+        let q = &context.upload(&tokens.part(Q, new.clone())?)?;
+
+        let (o, lse) = (&context.zeros(DTYPE, q.shape())?, &context.zeros(DType::F32, &q.shape()[..3])?);
+        let tensors = AttentionTensors { q, k, v, lengths: Some(lengths), o, lse };
+        context.submit(|encoder| attention.record(encoder, &tensors))?;
+        got.extend(&context.download(o)?.to_f32()[(new.len() - 1) * HEAD_SIZE..][..HEAD_SIZE]);
+        wanted.extend(tokens.outputs(new.end - 1)[0]);
+    }
+    Ok(relative_error(&got, wanted))
 }
 
-/// Dense masked attention on the CPU, a row at a time. Rows count over all heads.
-struct Reference {
-    inputs: [Vec<f32>; 4],
-    stored: HashSet<[usize; 3]>,
-    block: usize,
+fn submit(context: &Context, calls: &[PreparedCall]) -> Result<()> {
+    context.submit(|encoder| {
+        calls.iter().for_each(|call| call.record(encoder));
+        Ok(())
+    })
+}
+
+/// The median wall time of a submission.
+fn time(context: &Context, calls: &[PreparedCall]) -> Result<Duration> {
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while started.elapsed() < 2 * WARM_UP {
+        let submitted = Instant::now();
+        submit(context, calls)?;
+        context.wait()?;
+        times.push(submitted.elapsed());
+    }
+    let mut warm = times.split_off(times.len() / 2);
+    warm.sort();
+    Ok(warm[warm.len() / 2])
+}
+
+/// Infinite for a result with NaN.
+fn relative_error<'a>(got: impl IntoIterator<Item = &'a f32>, wanted: impl IntoIterator<Item = f64>) -> f64 {
+    let (error, size) = got.into_iter().zip(wanted).fold((0.0, 0.0), |(error, size), (&got, wanted)| {
+        (error + (f64::from(got) - wanted).powi(2), size + wanted * wanted)
+    });
+    if error.is_nan() { f64::INFINITY } else { f64::sqrt(error / size) }
+}
+
+const Q: usize = 0;
+const K: usize = 1;
+const V: usize = 2;
+const D_O: usize = 3;
+const INPUT_HEADS: [usize; 4] = [HEADS, 1, 1, HEADS];
+
+/// Random inputs, and their attention on the CPU.
+struct Tokens {
     length: usize,
+    inputs: Vec<Vec<f32>>,
 }
 
-impl Reference {
-    fn row(&self, input: usize, row: usize) -> impl Iterator<Item = f64> {
-        self.inputs[input][row * HEAD_WIDTH..][..HEAD_WIDTH].iter().map(|&value| value.into())
+impl Tokens {
+    fn new(length: usize) -> Result<Self> {
+        let random =
+            |input| HostTensor::random(DTYPE, &[INPUT_HEADS[input] * length, HEAD_SIZE], input as u32, 1.0);
+        let inputs = [Q, K, V, D_O].into_iter().map(|input| Ok(random(input)?.to_f32()));
+        Ok(Self { length, inputs: inputs.collect::<Result<_>>()? })
     }
 
-    fn attends(&self, query: usize, key: usize) -> bool {
-        let [row, col] = [query, key].map(|index| index % self.length / self.block);
-        key <= query && self.stored.contains(&[query / self.length, row, col])
+    fn row(&self, input: usize, head: usize, place: usize) -> &[f32] {
+        &self.inputs[input][(head * self.length + place) * HEAD_SIZE..][..HEAD_SIZE]
     }
 
-    fn head_of(&self, row: usize) -> std::ops::Range<usize> {
-        row / self.length * self.length..(row / self.length + 1) * self.length
+    fn part(&self, input: usize, places: std::ops::Range<usize>) -> Result<HostTensor> {
+        let heads = INPUT_HEADS[input];
+        let rows = (0..heads).flat_map(|head| places.clone().map(move |place| self.row(input, head, place)));
+        HostTensor::from_f32(DTYPE, &[1, heads, places.len(), HEAD_SIZE], &rows.collect::<Vec<_>>().concat())
     }
 
-    /// Each key that a query sees, with its probability and the gradient of its score.
-    fn weights(&self, query: usize) -> Vec<(usize, f64, f64)> {
-        let dot = |left, right, key| {
-            self.row(left, query).zip(self.row(right, key)).map(|(a, b)| a * b).sum::<f64>()
+    /// Each key that a query sees, with its weight and the gradient of its product with the query.
+    fn weights(&self, head: usize, query: usize) -> Vec<(usize, f64, f64)> {
+        let dot = |own, other, key| {
+            let pairs = self.row(own, head, query).iter().zip(self.row(other, 0, key));
+            pairs.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>()
         };
-        let scale = (HEAD_WIDTH as f64).sqrt().recip();
-        let keys = self.head_of(query).step_by(self.block).filter(|&first| self.attends(query, first));
-        let keys = keys.flat_map(|first| first..(first + self.block).min(query + 1));
-        let terms: Vec<_> = keys.map(|key| (key, (scale * dot(0, 1, key)).exp(), dot(3, 2, key))).collect();
-        let sum: f64 = terms.iter().map(|(_, weight, _)| weight).sum();
-        let mean: f64 = terms.iter().map(|(_, weight, dp)| weight / sum * dp).sum();
+        let scale = (HEAD_SIZE as f64).sqrt().recip();
+        let keys = (query + 1).saturating_sub(WINDOW)..=query;
+        let terms: Vec<_> = keys.map(|key| (key, (scale * dot(Q, K, key)).exp(), dot(D_O, V, key))).collect();
+        let sum: f64 = terms.iter().map(|(_, power, _)| power).sum();
+        let mean: f64 = terms.iter().map(|(_, power, slope)| power / sum * slope).sum();
         terms
-            .into_iter()
-            .map(|(key, weight, dp)| (key, weight / sum, scale * weight / sum * (dp - mean)))
+            .iter()
+            .map(|&(key, power, slope)| (key, power / sum, scale * power / sum * (slope - mean)))
             .collect()
     }
 
-    /// One row of o, dq, dk and dv.
-    fn outputs(&self, row: usize) -> [[f64; HEAD_WIDTH]; 4] {
-        let mut outputs = [[0.0; HEAD_WIDTH]; 4];
-        let mut add = |output: usize, factor: f64, input, row| {
-            outputs[output]
-                .iter_mut()
-                .zip(self.row(input, row))
-                .for_each(|(sum, value)| *sum += factor * value);
+    /// The first head's row of o, dq, dk and dv.
+    fn outputs(&self, place: usize) -> [[f64; HEAD_SIZE]; 4] {
+        let mut outputs = [[0.0; HEAD_SIZE]; 4];
+        let mut add = |output: usize, factor: f64, row: &[f32]| {
+            outputs[output].iter_mut().zip(row).for_each(|(sum, &value)| *sum += factor * f64::from(value));
         };
-        for (key, p, ds) in self.weights(row) {
-            add(0, p, 2, key);
-            add(1, ds, 1, key);
+        for (key, weight, slope) in self.weights(0, place) {
+            add(0, weight, self.row(V, 0, key));
+            add(1, slope, self.row(K, 0, key));
         }
-        for query in self.head_of(row).filter(|&query| self.attends(query, row)) {
-            for (_, p, ds) in self.weights(query).into_iter().filter(|(key, ..)| *key == row) {
-                add(2, ds, 0, query);
-                add(3, p, 3, query);
+        for head in 0..HEADS {
+            for query in place..self.length.min(place + WINDOW) {
+                for (_, weight, slope) in self.weights(head, query).into_iter().filter(|term| term.0 == place)
+                {
+                    add(2, slope, self.row(Q, head, query));
+                    add(3, weight, self.row(D_O, head, query));
+                }
             }
         }
         outputs
     }
 }
 
-/// Runs attention once on random inputs. Gives it, and the relative errors of o, dq, dk and dv on `rows`.
-fn run(context: &Context, dtype: DType, layout: &Layout, rows: &[usize]) -> Result<(Attention, [f64; 4])> {
-    let (block, [heads, blocks, _]) = (layout.block(), layout.shape());
-    let length = blocks * block;
-    let inputs = four(|seed| HostTensor::random(dtype, &[1, heads, length, HEAD_WIDTH], seed as u32, 1.0))?;
-    let attention = Attention::new(context, layout, &inputs)?;
-    context.submit(|encoder| attention.record(encoder))?;
-
-    let reference = Reference {
-        inputs: inputs.map(|input| input.to_f32()),
-        stored: layout.positions().collect(),
-        block,
-        length,
-    };
-    let wanted: Vec<_> = rows.iter().map(|&row| reference.outputs(row)).collect();
-    let errors = four(|output| {
-        let got = context.download(&attention.outputs[output])?.to_f32();
-        let pairs = rows
-            .iter()
-            .zip(&wanted)
-            .flat_map(|(row, wanted)| got[row * HEAD_WIDTH..].iter().zip(wanted[output]));
-        let (error, size) = pairs.fold((0.0, 0.0), |(error, size), (&got, wanted)| {
-            (error + (f64::from(got) - wanted).powi(2), size + wanted * wanted)
-        });
-        Ok(f64::sqrt(error / size))
-    })?;
-    Ok((attention, errors))
-}
-
-/// The diagonal block of each row, and the `REACH` before it.
-fn causal_band(blocks: usize) -> Result<Layout> {
-    let mask: Vec<bool> =
-        (0..blocks).flat_map(|row| (0..blocks).map(move |col| col <= row && row <= col + REACH)).collect();
-    Layout::from_mask(BLOCK, [1, blocks, blocks], &mask)
-}
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut lengths = Vec::new();
     for argument in std::env::args().skip(1) {
-        let length = argument
-            .parse()
-            .ok()
-            .filter(|&length: &usize| (1..=1 << 20).contains(&length) && length.is_multiple_of(BLOCK));
-        lengths
-            .push(length.ok_or(format!("a length is a multiple of {BLOCK} up to 2^20, not `{argument}`"))?);
+        let length = argument.parse().ok().filter(|length: &usize| (16..=1 << 20).contains(length));
+        lengths.push(length.ok_or(format!("a length is a number from 16 to 2^20, not `{argument}`"))?);
     }
     if lengths.is_empty() {
-        lengths = vec![4096, 16_384, 65_536];
+        lengths = vec![8192, 32_768, 131_072];
     }
     let context = Context::new(&ContextOptions::with_software_fallback())?;
     println!(
-        "{}, {} tier: f16, one head of {HEAD_WIDTH}, forward and backward",
+        "{}, {} tier: {DTYPE}, {HEADS} heads of {HEAD_SIZE} over 1, a window of {WINDOW}",
         context.adapter_info().name,
         context.tier()
     );
     println!(
-        "{:>8} {:>8} {:>10} {:>10} {:>18} {:>10}",
-        "length", "blocks", "ms", "MB", "dense scores, MB", "error"
+        "{:>8} {:>26} {:>8} {:>16} {:>16}",
+        "length", "forward and backward, ms", "MB", "training error", "decoding error"
     );
     for length in lengths {
-        let layout = causal_band(length / BLOCK)?;
-        let rows: Vec<usize> = (0..16).map(|sample| sample * (length - 1) / 15).collect();
-        let (attention, errors) = run(&context, DType::F16, &layout, &rows)?;
-        if !errors.iter().all(|&error| error <= F16_BOUND) {
-            return Err(format!("at length {length}, o, dq, dk and dv are off by {errors:?}").into());
+        let tokens = Tokens::new(length)?;
+        let (calls, bytes, training_error) = train(&context, &tokens)?;
+        let decoding_error = decode(&context, &tokens)?;
+        if training_error.max(decoding_error) > BOUND {
+            return Err(format!(
+                "at length {length}, the errors are {training_error:e} and {decoding_error:e}"
+            )
+            .into());
         }
         println!(
-            "{length:>8} {:>8} {:>10.3} {:>10.1} {:>18.1} {:>10.1e}",
-            layout.stored_blocks(),
-            attention.time(&context)?.as_secs_f64() * 1e3,
-            attention.bytes() as f64 / 1e6,
-            (attention.sparse.len() * length * length * DType::F16.size()) as f64 / 1e6,
-            errors.into_iter().fold(0.0, f64::max),
+            "{length:>8} {:>26.3} {:>8.1} {training_error:>16.1e} {decoding_error:>16.1e}",
+            time(&context, &calls)?.as_secs_f64() * 1e3,
+            bytes as f64 / 1e6,
         );
     }
     Ok(())
 }
 
 #[test]
-fn equals_dense_masked_attention() -> Result<()> {
-    let context = Context::new(&ContextOptions::with_software_fallback())?;
-    // The heads differ, and have an empty block row and a block that the causal mask hides.
-    let mask = [1, 0, 1, 0, 0, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1].map(|stored| stored == 1);
-    let two_heads = Layout::from_mask(16, [2, 3, 3], &mask)?;
-    for (dtype, bound, layout, step) in
-        [(DType::F32, 5e-5, two_heads, 1), (DType::F16, F16_BOUND, causal_band(6)?, 29)]
-    {
-        let [heads, blocks, _] = layout.shape();
-        let rows: Vec<usize> = (0..heads * blocks * layout.block()).step_by(step).collect();
-        let (_, errors) = run(&context, dtype, &layout, &rows)?;
-        assert!(errors.iter().all(|&error| error <= bound), "{dtype}: {errors:?}");
-    }
+fn training_and_decoding_equal_plain_attention() -> Result<()> {
+    let (context, tokens) = (Context::new(&ContextOptions::with_software_fallback())?, Tokens::new(300)?);
+    let errors = [train(&context, &tokens)?.2, decode(&context, &tokens)?];
+    assert!(errors.iter().all(|&error| error <= BOUND), "{errors:?}");
     Ok(())
 }

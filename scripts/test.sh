@@ -61,8 +61,8 @@ for i in "${!manifests[@]}"; do
     note "testing on lavapipe with the ${tiers[i]} tier (${manifests[i]})"
     too_slow=()
     if [[ ${tiers[i]} == portable ]]; then
-        note "leaving out the direct_loaders_ tests, whose emulated kernels Mesa 22 takes many minutes to compile"
-        too_slow=(--skip direct_loaders_)
+        note "leaving out the direct_loaders_ and quad_layout:: tests, whose emulated kernels Mesa 22 takes many minutes to compile"
+        too_slow=(--skip direct_loaders_ --skip quad_layout::)
     fi
     on_driver "${manifests[i]}" "${tiers[i]}" "${run_tests[@]}" ${too_slow[@]+"${too_slow[@]}"}
 done

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`grouped_gemm`], [`moe`] | one product for each expert, and a whole mixture-of-experts layer |
 //! | [`blocksparse`], [`csr`], [`dense`] | products and softmax, the sparse ones with gradients |
+//! | [`attention`] | fused attention under a mask, from training to decoding |
 //! | [`ffn`] | a group-sparse SwiGLU block and a dense one, with gradients |
 //! | [`gelu_sparse`] | the sparse GELU gate of Gemma 3n |
 //! | [`sigma_schedule`] | a bit-exact diffusion schedule |

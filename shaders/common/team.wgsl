@@ -2,11 +2,12 @@
 //
 // For each (name, type) of `reductions`, the kernel defines join_NAME(a, b) and gets team_NAME(value, thread),
 // which joins the values of a team in a fixed order. Every thread of the workgroup must call it.
-// A kernel that sets `apart` joins only the lanes that are a multiple of it apart.
+// A kernel that sets `apart` joins only the lanes that are a multiple of it apart. One that joins structs, which no
+// shuffle takes, sets `joins_structs`.
 
 const LANES = {{ team.lanes }}u;
 const THREADS = {{ team.threads }}u;
-#set shuffled = [team.lanes, subgroup_min or 1] | min
+#set shuffled = 1 if joins_structs is defined else [team.lanes, subgroup_min or 1] | min
 #set nearest = apart | default(1)
 #set least_stride = [shuffled, nearest] | max
 

@@ -35,7 +35,8 @@ impl Request {
         let mut selected = Vec::new();
         let mut terms = BTreeSet::new();
         let suites: Vec<_> = suites.into_iter().filter(|suite| !self.variants_of(suite).is_empty()).collect();
-        let all_axes: Vec<_> = suites.iter().flat_map(|suite| (suite.dimensions)(preset)).collect();
+        let axes_of = |suite: &&Suite| [(suite.dimensions)(preset), (suite.grids)(preset).concat()].concat();
+        let all_axes: Vec<_> = suites.iter().flat_map(axes_of).collect();
         for suite in suites {
             let variants = self.variants_of(suite);
             let mut seen = HashSet::new();
@@ -51,7 +52,11 @@ impl Request {
                         continue;
                     }
                     match (suite.case)(&dimensions, seed) {
-                        Ok(_) => selected.push(Selected { suite, dimensions, variants: variants.clone() }),
+                        Ok(case) => {
+                            let variants =
+                                variants.iter().copied().filter(|variant| case.has_variant(variant));
+                            selected.push(Selected { suite, dimensions, variants: variants.collect() });
+                        }
                         Err(_) if is_optional => {}
                         Err(error) => {
                             return Err(Error::invalid(format!("{} {dimensions}: {error}", suite.name)));
@@ -60,6 +65,11 @@ impl Request {
                 }
             }
         }
+        if !selected.is_empty() && selected.iter().all(|case| case.variants.is_empty()) {
+            let variants = self.variants.join(" or ");
+            return Err(Error::invalid(format!("none of these cases has the variant {variants}")));
+        }
+        selected.retain(|case| !case.variants.is_empty());
         match self.cases.first() {
             Some(filter) if selected.is_empty() => {
                 let stray = split_terms(filter).find(|term| !terms.contains(*term)).unwrap_or(filter);
@@ -118,7 +128,8 @@ impl Request {
         } else {
             Vec::new()
         };
-        let asked: Vec<_> = further.iter().filter(|grid| is_given(grid[0].name)).collect();
+        let asked: Vec<_> =
+            further.iter().filter(|grid| is_given(grid[0].name) && !grid[0].is_exhaustive).collect();
         // Where several subjects are asked for, the first one's grids also take what the others need.
         let (asked, others): (Vec<_>, Vec<_>) =
             asked.iter().partition(|grid| grid[0].name == asked[0][0].name);
@@ -139,7 +150,7 @@ impl Request {
         }
         Ok([(usual.clone(), false)]
             .into_iter()
-            .chain(further.iter().map(|grid| (completed(grid), true)))
+            .chain(further.iter().map(|grid| (completed(grid), !grid[0].is_exhaustive)))
             .collect())
     }
 
@@ -174,8 +185,10 @@ impl Request {
             let extended = cases.iter().flat_map(|case| {
                 dimension.values.iter().map(|value| {
                     let mut case = case.clone();
-                    let absent_where = dimension.absent_where.as_ref();
-                    if absent_where.is_none_or(|(name, value)| case.0.get(*name) != Some(value)) {
+                    let is_absent = dimension.absent_where.as_ref().is_some_and(|(name, values)| {
+                        case.0.get(*name).is_some_and(|value| values.contains(value))
+                    });
+                    if !is_absent {
                         case.0.insert(dimension.name.into(), value.clone());
                     }
                     case

@@ -31,6 +31,7 @@ pub struct Suite {
     pub dimensions: fn(Preset) -> Vec<Dimension>,
     /// Further combinations, each of which replaces some of those dimensions. Its first is its subject: a flag
     /// for that keeps only such grids. Without the flag, their cases that other flags make invalid are left out.
+    /// Where the subject is exhaustive, the grids rank with `dimensions`, and the flag keeps those that list its value.
     pub grids: fn(Preset) -> Vec<Vec<Dimension>>,
     /// Validates a case and describes its inputs. It touches no GPU, and but for reading a user's matrix is
     /// quick at any size.
@@ -47,12 +48,12 @@ pub struct Dimension {
     pub implied: Option<String>,
     /// The flag that, where given, decides this dimension instead.
     pub yields_to: Option<&'static str>,
-    /// No other values exist, so a flag's value that only another suite lists is left to that suite.
+    /// No other values exist, so a flag's value that only another suite or grid lists is left to that one.
     pub is_exhaustive: bool,
     /// Its values are paths, which are kept as they were typed.
     pub is_path: bool,
-    /// An earlier dimension, and its value in the cases that lack this one.
-    pub absent_where: Option<(&'static str, String)>,
+    /// An earlier dimension, and its values in the cases that lack this one.
+    pub absent_where: Option<(&'static str, Vec<String>)>,
 }
 
 impl Dimension {
@@ -88,8 +89,8 @@ impl Dimension {
         Self { yields_to: Some(flag), ..self }
     }
 
-    pub fn absent_where(self, dimension: &'static str, value: impl Display) -> Self {
-        Self { absent_where: Some((dimension, value.to_string())), ..self }
+    pub fn absent_where<T: Display>(self, dimension: &'static str, values: &[T]) -> Self {
+        Self { absent_where: Some((dimension, values.iter().map(T::to_string).collect())), ..self }
     }
 }
 
@@ -137,6 +138,11 @@ pub struct Work {
 pub type Prepare = Box<dyn Fn(&Context, &str) -> Result<Trial> + Send + Sync>;
 
 pub trait Case {
+    /// Whether one of the suite's variants applies to this case.
+    fn has_variant(&self, _variant: &str) -> bool {
+        true
+    }
+
     /// Quick at any size. The other methods may be called only once it is known to fit.
     fn footprint(&self, variant: &str) -> Footprint;
 

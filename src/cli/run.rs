@@ -55,8 +55,9 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     let outputs = operation.run(&inputs, context.as_ref())?;
     write_tensors(output, &outputs.tensors)?;
 
-    if let Some(overflow) =
-        outputs.describe_non_finite().filter(|_| inputs.are_finite(operation.input_names()))
+    if let Some(overflow) = outputs
+        .describe_non_finite(operation.logarithm_names())
+        .filter(|_| inputs.are_finite(operation.input_names()))
     {
         let remedy = if dtype == Some(DType::F16) { "; --dtype bf16 or f32 has a wider range" } else { "" };
         say!("note: overflow: the inputs are finite, but {overflow} are infinite or NaN{remedy}");

@@ -239,6 +239,15 @@ impl Planner {
         option
     }
 
+    /// For kernels that the planned, largest call does not run. Stored choices apply to them, but `tune` and `check`
+    /// leave their decisions to a case that runs them.
+    pub fn for_other_calls<T>(&mut self, plan: impl FnOnce(&mut Self) -> T) -> T {
+        let known = self.plan.decisions.len();
+        let planned = plan(self);
+        self.plan.decisions.truncate(known);
+        planned
+    }
+
     /// Refuses work whose loops, counted together for one thread, the driver would cut short.
     pub fn check_loops(&self, iterations: usize, what: impl Display) -> Result<()> {
         match self.capabilities().loop_budget {

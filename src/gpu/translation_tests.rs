@@ -13,7 +13,8 @@ use crate::WeightFormat::{Fp8, Mxfp4, Q4K, Q5_1, Q6K, Q8_0};
 use crate::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use crate::reference::moe::Family;
 use crate::{
-    DType, Result, blocksparse, csr, dense, gelu_sparse, grouped_gemm, moe, sigma_schedule, testing,
+    DType, Result, attention, blocksparse, csr, dense, gelu_sparse, grouped_gemm, moe, sigma_schedule,
+    testing,
 };
 
 fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
@@ -54,6 +55,13 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     let softmax = blocksparse::SoftmaxConfig::new(dtype, &layout);
     let softmax = blocksparse::SoftmaxConfig { rel_width: Some(9), backward: true, ..softmax };
     blocksparse::Softmax::inspect(context, &softmax)?;
+
+    // Few tiles with long walks, so that those are sliced and joined.
+    let mut config = attention::AttentionConfig::new(dtype, [1, 4, 1024, 64], [2, 1024]);
+    config.backward = true;
+    attention::Attention::inspect(context, &config)?;
+    config.layout = Some(blocksparse::Layout::diagonal(16, 64)?);
+    attention::Attention::inspect(context, &config)?;
 
     // One long row, so that its segments are joined.
     let pattern = csr::Pattern::new(9000, &[0, 9000], &(0..9000).collect::<Vec<_>>())?;
@@ -99,7 +107,12 @@ fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     let programs: Vec<_> = lock(&context.shared.programs).values().cloned().collect();
 
     // These files give their entry point to the kernels that include them.
-    let shared = ["gemm/multiply.wgsl", "gemm/unstaged/multiply.wgsl", "swiglu/row_product.wgsl"];
+    let shared = [
+        "gemm/multiply.wgsl",
+        "gemm/unstaged/multiply.wgsl",
+        "swiglu/row_product.wgsl",
+        "attention/parts/main.wgsl",
+    ];
     let is_kernel = |text: &str| text.contains("@compute") || shared.iter().any(|path| text.contains(path));
     let kernels = super::shader::all_files().filter(|file| file.contents_utf8().is_some_and(is_kernel));
     let mut missing: BTreeSet<&str> = kernels.filter_map(|file| file.path().to_str()).collect();

@@ -1,5 +1,6 @@
 //! The operators. Each validates its configuration, plans its kernels, and records calls.
 
+pub mod attention;
 pub mod blocksparse;
 pub mod csr;
 pub mod dense;

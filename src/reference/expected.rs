@@ -86,6 +86,14 @@ impl Expected {
         self
     }
 
+    /// The same without scattered rows, where one of those could cost as much as all of `rows`.
+    pub(super) fn sampling_only_rows(mut self, rows: impl IntoIterator<Item = usize>) -> Self {
+        if !self.is_whole() {
+            self.rows = ascending(rows);
+        }
+        self
+    }
+
     /// Replaces the columns of a sampled check.
     pub fn sampling_cols(mut self, cols: impl IntoIterator<Item = usize>) -> Self {
         if !self.is_whole() {
@@ -162,7 +170,11 @@ impl Expected {
 /// `indices` and a few scattered others below `count`, ascending.
 fn with_scattered(indices: impl IntoIterator<Item = usize>, count: usize) -> Vec<usize> {
     let scattered = (0..SCATTERED).map(|draw| random::bits(count as u32, draw, 0) as usize % count);
-    let mut all: Vec<usize> = indices.into_iter().chain(scattered).collect();
+    ascending(indices.into_iter().chain(scattered))
+}
+
+fn ascending(indices: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut all: Vec<usize> = indices.into_iter().collect();
     all.sort_unstable();
     all.dedup();
     all

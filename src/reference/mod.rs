@@ -1,6 +1,7 @@
 //! The operators on the CPU in f64, and how far a GPU result may be from them.
 
 mod accuracy;
+pub mod attention;
 pub mod csr;
 pub mod dense;
 mod expected;

@@ -8,9 +8,9 @@ use super::dot;
 use crate::DType;
 
 pub(super) const NOISE_MARGIN: f64 = 4.0;
-const EPSILON: f64 = f32::EPSILON as f64;
+pub(super) const EPSILON: f64 = f32::EPSILON as f64;
 /// The relative error of a short formula in f32, with an exponential and a division.
-const FORMULA_ERROR: f64 = 16.0 * EPSILON;
+pub(super) const FORMULA_ERROR: f64 = 16.0 * EPSILON;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Noisy {
@@ -116,5 +116,28 @@ impl Sum {
     pub fn total(self, terms: usize) -> Noisy {
         let Noisy { value, noise } = Noisy::sum((self.value, self.size), terms);
         Noisy { value, noise: (noise * noise + self.squared_noise).sqrt() }
+    }
+}
+
+/// A sum whose terms may be equal, and so may all be rounded the same way.
+#[derive(Clone, Copy, Default)]
+pub(super) struct DriftingSum {
+    sum: Sum,
+    /// The error if every term grows by its noise.
+    drift: f64,
+}
+
+impl DriftingSum {
+    pub fn add(&mut self, term: Noisy, factor: f64) {
+        self.sum.add(term, factor);
+        self.drift += term.noise.copysign(term.value) * factor;
+    }
+
+    pub fn size(self) -> f64 {
+        self.sum.size
+    }
+
+    pub fn total(self, terms: usize) -> Noisy {
+        Sum { squared_noise: self.sum.squared_noise.max(self.drift.powi(2)), ..self.sum }.total(terms)
     }
 }

@@ -22,7 +22,7 @@ fn products() -> impl Iterator<Item = (MatmulConfig, [HostTensor; 3])> {
 
 /// Holds `gradient` against the slope of Σ f(x)·upstream along a random direction.
 #[track_caller]
-fn assert_gradient(
+pub(super) fn assert_gradient(
     x: &HostTensor,
     upstream: &HostTensor,
     gradient: &Expected,

@@ -16,8 +16,11 @@ use crate::bench::results::{Device, Results, Row, Status};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
 /// Runs of some suites alone, whose rows replace those suites' in `FILES`.
-const PARTIAL_RUNS: [[&str; 2]; 2] =
-    [["results/moe.json", "results/moe-peers.json"], ["results/sparse.json", "results/sparse-peers.json"]];
+const PARTIAL_RUNS: [[&str; 2]; 3] = [
+    ["results/moe.json", "results/moe-peers.json"],
+    ["results/sparse.json", "results/sparse-peers.json"],
+    ["results/attention.json", "results/attention-peers.json"],
+];
 const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
 const PLOT: &str = "docs/speed-up.svg";
 /// A table stands between `<!-- generated: RECIPE -->` and this.
@@ -33,6 +36,9 @@ const HEADLINES: &[(&str, &str)] = &[
     ("quantized MoE layer, 4096 tokens", "moe weights=q4_k,q8_0,mxfp4,fp8 tokens=4096"),
     ("sparse FFN, over the dense block", "ffn"),
     ("sparse GELU", "gelu-sparse"),
+    ("attention, forward", "attention batch=1 pass=forward"),
+    ("attention, forward and backward", "attention pass=forward-backward"),
+    ("attention, decoding", "attention queries=1"),
     ("block-sparse sdd", "blocksparse op=sdd"),
     ("block-sparse dsd", "blocksparse op=dsd"),
     ("block-sparse dds", "blocksparse op=dds"),
@@ -77,12 +83,19 @@ fn shown_value(row: &Row, key: &str) -> String {
     }
 }
 
+fn shown_time(row: &Row) -> Option<String> {
+    let timing = row.timed()?;
+    Some(time(timing.summary.median_ms) + if timing.settled { "" } else { " ±" })
+}
+
 fn peer_name(row: &Row) -> &str {
     match row.variant.as_str() {
         "grouped_mm" => "torch._grouped_mm",
         "compiled" => "torch.compile",
         "cublas" => "cuBLAS",
         "cusparse" => "cuSPARSE",
+        "flex" => "FlexAttention",
+        "sdpa" => "SDPA",
         "triton" => "Triton",
         "cpu-upload" => "CPU and copy",
         "dense" => "dense PyTorch",
@@ -95,28 +108,28 @@ struct Figures<'a> {
     peers: &'a Results,
     /// Of the variant that users run.
     speedups: Vec<Speedup<'a>>,
-    over_sparse_peers: Vec<Speedup<'a>>,
     of_every_variant: Vec<Speedup<'a>>,
 }
 
 impl<'a> Figures<'a> {
     fn new([(_, ours), (_, peers)]: &'a [(String, Results); 2]) -> Self {
         let [rows, peer_rows] = [ours, peers].map(|results| results.rows.iter().collect::<Vec<_>>());
-        let sparse_peers: Vec<_> = peers.rows.iter().filter(|row| row.variant != "dense").collect();
         Self {
             ours,
             peers,
             speedups: leading_over_fastest_peer(&rows, &peer_rows),
-            over_sparse_peers: leading_over_fastest_peer(&rows, &sparse_peers),
             of_every_variant: over_fastest_peer(&rows, &peer_rows),
         }
     }
 
-    /// `selection` is a suite, then `key=value,value` words, and at last `without dense` to leave out that peer.
+    /// `selection` is a suite, then `key=value,value` words, and at last `without VARIANT` to leave out that peer.
     fn select(&self, selection: &str) -> Vec<Speedup<'a>> {
-        let (selection, speedups) = match selection.strip_suffix(" without dense") {
-            Some(cases) => (cases, &self.over_sparse_peers),
-            None => (selection, &self.speedups),
+        let (selection, speedups) = match selection.split_once(" without ") {
+            Some((cases, variant)) => {
+                let peers: Vec<_> = self.peers.rows.iter().filter(|row| row.variant != variant).collect();
+                (cases, leading_over_fastest_peer(&Vec::from_iter(&self.ours.rows), &peers))
+            }
+            None => (selection, self.speedups.clone()),
         };
         let matches = |speedup: &Speedup| {
             selection.split(' ').all(|word| match word.split_once('=') {
@@ -124,7 +137,7 @@ impl<'a> Figures<'a> {
                 None => speedup.row.suite == word,
             })
         };
-        let selected: Vec<_> = speedups.iter().copied().filter(matches).collect();
+        let selected: Vec<_> = speedups.into_iter().filter(matches).collect();
         assert!(!selected.is_empty(), "no case is `{selection}`");
         selected
     }
@@ -139,6 +152,7 @@ impl<'a> Figures<'a> {
             ("peaks", _) => self.peaks(),
             ("cases", selection) => self.cases(selection),
             ("quantized", selection) => self.quantized(selection),
+            ("rivals", selection) => self.rivals(selection),
             ("stages", selection) => self.stages(selection),
             ("means", rest) => {
                 let (selection, keys) = rest.split_once(" by ").expect("means SELECTION by KEY KEY…");
@@ -198,14 +212,10 @@ impl<'a> Figures<'a> {
     }
 
     fn cases(&self, selection: &str) -> Grid {
-        let median = |row: &Row| {
-            let timing = row.timed()?;
-            Some(time(timing.summary.median_ms) + if timing.settled { "" } else { " ±" })
-        };
         let (rows, mut grid) = self.by_case(selection);
-        grid.numbers("ours", &rows, |speedup| median(speedup.row));
+        grid.numbers("ours", &rows, |speedup| shown_time(speedup.row));
         grid.text("fastest peer", &rows, |speedup| Some(peer_name(speedup.baseline).to_owned()));
-        grid.numbers("its time", &rows, |speedup| median(speedup.baseline));
+        grid.numbers("its time", &rows, |speedup| shown_time(speedup.baseline));
         grid.numbers("speed-up", &rows, |speedup| Some(factor(speedup.factor)));
         grid.numbers("Vulkan floor", &rows, |&Speedup { row, .. }| {
             let device = &self.ours.devices[row.device];
@@ -234,6 +244,26 @@ impl<'a> Figures<'a> {
         for (title, results) in [("over PyTorch's bf16", self.peers), ("over our bf16", self.ours)] {
             grid.numbers(title, &rows, |speedup| {
                 over(least(&results.rows, speedup.row, &is_plain), speedup.row)
+            });
+        }
+        grid
+    }
+
+    /// Each case beside every other variant, a peer's or our own.
+    fn rivals(&self, selection: &str) -> Grid {
+        let median = |row: &Row| Some(row.timed()?.summary.median_ms);
+        let rivals = |own: &'a Row| {
+            let all = self.peers.rows.iter().chain(&self.ours.rows);
+            all.filter(move |row| {
+                row.suite == own.suite && row.case == own.case && row.variant != own.variant
+            })
+        };
+        let (rows, mut grid) = self.by_case(selection);
+        grid.numbers("ours", &rows, |speedup| shown_time(speedup.row));
+        for name in distinct(rows.iter().flat_map(|speedup| rivals(speedup.row)).map(peer_name)) {
+            grid.numbers(name, &rows, |speedup| {
+                let other = rivals(speedup.row).find(|row| peer_name(row) == name)?;
+                Some(format!("{} ({})", shown_time(other)?, factor(median(other)? / median(speedup.row)?)))
             });
         }
         grid

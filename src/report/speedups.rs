@@ -10,7 +10,7 @@ use crate::bench::results::{Row, Summary};
 fn baselines(suite: &str) -> &'static [&'static str] {
     match suite {
         "grouped-gemm" => &["padded", "nopad"],
-        "gelu-sparse" => &["unfused"],
+        "gelu-sparse" | "attention" => &["unfused"],
         "blocksparse" | "ffn" => &["dense"],
         _ => &[],
     }

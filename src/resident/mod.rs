@@ -1,5 +1,6 @@
 //! Operators' tensors placed on the GPU, as `run`, the suites and the tests all need them.
 
+pub mod attention;
 pub mod ffn;
 pub mod moe;
 mod placed;

@@ -41,7 +41,7 @@ pub struct Softmax {
 }
 
 /// A layout of two dimensions is every head's; `heads` counts them, given one head's layout.
-fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) -> Result<Layout> {
+pub(super) fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) -> Result<Layout> {
     let mask = inputs.mask("layout")?;
     let stored: Vec<bool> = mask.to_i32().iter().map(|&entry| entry != 0).collect();
     let &[rows, cols] = mask.shape() else {

@@ -1,5 +1,6 @@
 //! `wgsparse run`: each operator on tensors from files, on the GPU or by its reference.
 
+mod attention;
 mod blocksparse;
 mod csr;
 mod ffn;
@@ -43,6 +44,8 @@ pub enum Operator {
     DenseFfn(ffn::DenseFlags),
     /// A mixture-of-experts layer: x with --model, or with w_gate, w_up, w_down and w_router or indices and weights
     Moe(moe::Flags),
+    /// Fused attention under a mask: q, k, v, layout?, lengths?, do? to o, lse, dq, dk, dv
+    Attention(attention::Flags),
 }
 
 impl Operator {
@@ -51,6 +54,7 @@ impl Operator {
             Operator::SparseFfn(flags) => flags,
             Operator::DenseFfn(flags) => flags,
             Operator::Moe(flags) => flags,
+            Operator::Attention(flags) => flags,
             Operator::GroupedGemm(flags) => flags,
             Operator::GeluSparse(flags) => flags,
             Operator::SigmaSchedule(flags) => flags,
@@ -72,6 +76,11 @@ pub trait Operation {
         &[]
     }
 
+    /// The outputs that are logarithms, in which an infinity is no overflow.
+    fn logarithm_names(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The files that it reads besides its inputs.
     fn other_files(&self) -> Result<Vec<std::path::PathBuf>> {
         Ok(Vec::new())
@@ -88,12 +97,13 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// How many values of which tensors are not finite, if any are.
-    pub fn describe_non_finite(&self) -> Option<String> {
-        let counts = self.tensors.iter().filter_map(|(name, tensor)| {
-            let count = tensor.dtype().count_non_finite(&tensor.bytes());
-            (count > 0).then(|| format!("{count} of the {} values of `{name}`", tensor.len()))
-        });
+    /// How many values of which tensors are not finite, if any are outside those that are `exempt`.
+    pub fn describe_non_finite(&self, exempt: &[&str]) -> Option<String> {
+        let counts =
+            self.tensors.iter().filter(|(name, _)| !exempt.contains(name)).filter_map(|(name, tensor)| {
+                let count = tensor.dtype().count_non_finite(&tensor.bytes());
+                (count > 0).then(|| format!("{count} of the {} values of `{name}`", tensor.len()))
+            });
         counts.reduce(|list, next| format!("{list} and {next}"))
     }
 

@@ -13,7 +13,10 @@ fn check_passes_for_every_suite() {
     let results = sandbox.read_json("check.json");
     let mut suites = column(&results, "suite");
     suites.dedup();
-    assert_eq!(suites, ["grouped-gemm", "gelu-sparse", "dense", "ffn", "sigma", "moe", "csr", "blocksparse"]);
+    assert_eq!(
+        suites,
+        ["grouped-gemm", "gelu-sparse", "dense", "ffn", "sigma", "moe", "attention", "csr", "blocksparse"]
+    );
     assert!(column(&results, "status").iter().all(|status| *status == "ok"));
     assert!(column(&results, "timing").iter().all(|timing| timing.is_null()));
 }
@@ -56,6 +59,7 @@ fn the_full_preset_lists_the_defined_workloads() {
         ("ffn", 4),
         ("sigma", 8),
         ("moe", 25),
+        ("attention", 13),
         ("csr", 40),
     ] {
         let listed = sandbox.exits(0, &format!("bench {suite} --preset full --list")).stdout;

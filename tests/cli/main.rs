@@ -1,5 +1,6 @@
 //! Tests of the `wgsparse` command, as one binary so that it links once.
 
+mod attention;
 mod bench;
 mod blocksparse;
 mod checkpoints;

@@ -28,6 +28,7 @@ fn a_case_beyond_any_memory_is_skipped_with_its_need() {
         "gelu-sparse --d 2147483647",
         "grouped-gemm --tokens 200000000",
         "blocksparse --size 2147483520",
+        "attention --keys 200000000 --d 256 --mask causal,none --batch 4",
         "csr --size 2147483647",
     ] {
         refuses(&sandbox, 1, &format!("check {case}"), "the case needs");

@@ -31,6 +31,12 @@ fn by_line(words: vec4<u32>) -> vec4<u32> {
 fn transposed_left_fragment(words: vec4<u32>) -> LeftFragment { return left_fragment(by_line(words)); }
 fn transposed_right_fragment(words: vec4<u32>) -> RightFragment { return right_fragment(by_line(words)); }
 
+fn truncated_left_fragment(floats: Values) -> LeftFragment {
+    let evens = bitcast<vec4<u32>>(vec4(floats[0].xz, floats[1].xz));
+    let odds = bitcast<vec4<u32>>(vec4(floats[0].yw, floats[1].yw));
+    return left_fragment((evens >> vec4(16u)) | (odds & vec4(0xffff0000u)));
+}
+
 #if is_packed and dtype == "bf16"
 fn truncated_fragment(floats: Values) -> RightFragment { return right_fragment(pack_weights(floats)); }
 
@@ -42,6 +48,7 @@ fn offered_by_quad(first: u32, word: u32) -> vec4<u32> {
 }
 
 fn pinned(value: u32, thread: Thread) -> u32 { return value; }
+fn sum_fragment(elements: Values) -> SumFragment { return elements; }
 fn sum_elements(sums: SumFragment) -> Values { return sums; }
 
 fn from_lane(words: vec4<u32>, lane: u32) -> vec4<u32> {

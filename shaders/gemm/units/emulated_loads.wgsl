@@ -28,10 +28,12 @@ fn load_left_fragment(at: u32, pitch: u32) -> LeftFragment {
     return LeftFragment(array(load_line(at, pitch, own_row(0u), IS_TRANSPOSED), load_line(at, pitch, own_row(1u), IS_TRANSPOSED)));
 }
 
-fn load_right_fragment(at: u32, pitch: u32) -> RightFragment {
+#for name, is_transposed in [["right", operands.right_transposed], ["transposed_right", true]]
+fn load_{{ name }}_fragment(at: u32, pitch: u32) -> RightFragment {
     var fragment: RightFragment;
     for (var which = 0u; which < 4u; which++) {
-        fragment.lines[which] = load_line(at, pitch, own_col(which), {{ operands.right_transposed | lower }});
+        fragment.lines[which] = load_line(at, pitch, own_col(which), {{ is_transposed | lower }});
     }
     return fragment;
 }
+#endfor

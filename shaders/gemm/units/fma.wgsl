@@ -1,5 +1,4 @@
-// Fragments in standard WGSL: four by four in one thread's registers. The threads form a grid, and each owns a
-// few neighbouring rows by eight columns.
+// The FMA loop's stage. The threads form a grid, and each owns a few neighbouring rows by eight columns.
 //
 // Operands are staged as f32, in quads of four along the direction that they have in memory. Quads are ordered
 // so that neighbouring threads read neighbouring ones, which leaves no bank conflicts and needs no padding.
@@ -11,10 +10,7 @@ const PAIR = 2u - DOWN % 2u;
 
 const_assert TILE_COLS == 8u * ACROSS && THREADS == DOWN * ACROSS;
 
-// Indexed by row and k, by k and column, and by row and column.
-alias LeftFragment = mat4x4<f32>;
-alias RightFragment = mat4x4<f32>;
-alias SumFragment = mat4x4<f32>;
+#include "gemm/units/fma_fragments.wgsl"
 
 var<workgroup> stage: array<vec4<f32>, STAGE_CHUNKS>;
 
@@ -94,17 +90,4 @@ fn read_right(panel: Panel, thread: Thread, buffer: u32, index: u32, k: u32) -> 
     let quads = read_quads(panel, right_owner(thread), buffer, index, k);
     if panel.is_transposed { return quads; }
     return transpose(quads);
-}
-
-fn add_row(left: vec4<f32>, right: RightFragment, sums: vec4<f32>) -> vec4<f32> {
-    return fma(left.wwww, right[3], fma(left.zzzz, right[2], fma(left.yyyy, right[1], fma(left.xxxx, right[0], sums))));
-}
-
-fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> SumFragment {
-    return SumFragment(
-        add_row(left[0], right, sums[0]),
-        add_row(left[1], right, sums[1]),
-        add_row(left[2], right, sums[2]),
-        add_row(left[3], right, sums[3]),
-    );
 }

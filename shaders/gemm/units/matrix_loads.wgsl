@@ -33,3 +33,9 @@ fn load_left_fragment(at: u32, pitch: u32) -> LeftFragment {
 fn load_right_fragment(at: u32, pitch: u32) -> RightFragment {
     return {{ "coopLoadT" if operands.right_transposed else "coopLoad" }}<RightFragment>(&stage[at * PER_STAGED], pitch * PER_STAGED);
 }
+#if operands.right_both_ways
+
+fn load_transposed_right_fragment(at: u32, pitch: u32) -> RightFragment {
+    return coopLoadT<RightFragment>(&stage[at * PER_STAGED], pitch * PER_STAGED);
+}
+#endif

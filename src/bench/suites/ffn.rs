@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::pass::Pass;
 use super::routed::{self, LastChoice};
 use crate::bench::footprint::Footprint;
 use crate::bench::results::Mode;
@@ -57,13 +58,6 @@ enum Skew {
     Skewed,
 }
 named_choices!(Skew, "routing", { Even => "even", Skewed => "skewed" });
-
-#[derive(Clone, Copy, PartialEq)]
-enum Pass {
-    Forward,
-    Both,
-}
-named_choices!(Pass, "pass", { Forward => "forward", Both => "forward-backward" });
 
 #[derive(Clone)]
 struct Workload {

@@ -1,5 +1,6 @@
 //! The suites, one file each.
 
+mod attention;
 mod blocksparse;
 mod csr;
 mod dense;
@@ -7,6 +8,7 @@ mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
 mod moe;
+mod pass;
 mod routed;
 mod sigma;
 
@@ -23,6 +25,7 @@ pub const SUITES: &[Suite] = &[
     ffn::SUITE,
     sigma::SUITE,
     moe::SUITE,
+    attention::SUITE,
     csr::SUITE,
     blocksparse::SUITE,
 ];

@@ -28,7 +28,7 @@ impl Access {
             "transposed_left_fragment" | "transposed_right_fragment" => {
                 Some(Self::MakeOperand { is_transposed: true })
             }
-            "truncated_fragment" => Some(Self::TruncateToOperand),
+            "truncated_fragment" | "truncated_left_fragment" => Some(Self::TruncateToOperand),
             "sum_fragment" => Some(Self::MakeSums),
             "sum_elements" => Some(Self::ReadSums),
             _ => None,

@@ -14,6 +14,7 @@ mod unstaged;
 
 pub(crate) use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
+pub(crate) use rules::longest_matrix_sum;
 pub(crate) use tiling::{Staging, Tiling};
 pub(crate) use unstaged::Workers;
 

@@ -242,7 +242,7 @@ impl Rules<'_> {
 
 /// On NVIDIA's matrix units a sum's error grows by 1.2e-9 of its value with each term.
 /// Longer sums than these would near the type's bound.
-fn longest_matrix_sum(dtype: DType) -> usize {
+pub(crate) fn longest_matrix_sum(dtype: DType) -> usize {
     if dtype == DType::F16 { 250_000 } else { 2_000_000 }
 }
 

@@ -46,7 +46,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("size", sizes).yielding_to(MATRIX),
         Dimension::exhaustive("op", Op::ALL),
         Dimension::new("dtype", dtypes),
-        Dimension::new("k", widths).absent_where("op", Op::Softmax),
+        Dimension::new("k", widths).absent_where("op", &[Op::Softmax]),
     ]
 }
 

@@ -1,0 +1,119 @@
+// What the forward and gradient kernels share. A kernel supplies `fn run(walk)`, and what steps.wgsl asks for.
+//
+// In each step a thread has the scores of LINES own lines with QUADS times four others. The unit (see ../units)
+// decides which those are, and supplies:
+//
+//   own_line(line)                                  the line's number in the tile
+//   quad_offset(quad) + QUAD_PLACES                 the four others' offsets in the step
+//   hold_NAME(walk) -> Held                         for each own operand of `scorings`
+//   score_NAME(held, feed, walk, step)              its products with the others
+//   add_to_NAME(sums, weights, feed, walk, step)    adds weighted others to the sums of one of the `results`
+//   scale_sums(sums, factors), finish_NAME(walk, sums, factors)
+//   any_thread(flag), largest_in_lines(values), total_in_lines(values), leads_lines()
+//
+// Its feed (see ../feeds) brings the others: first_feed, feed_before_walk, feed_before_step and feed_after_step.
+
+const THREADS = {{ threads }}u;
+const TILE_ROWS = {{ tiling.rows }}u;
+// The tiles of a workgroup. If there are several, each has one subgroup.
+const CROWD = {{ crowd }}u;
+const LINES = {{ lines }}u;
+const QUADS = {{ quads }}u;
+const ROW_CHUNKS = HEAD_SIZE / PER_CHUNK;
+
+// `subgroup` and `lane` are zero in the FMA loop.
+struct Thread { index: u32, subgroup: u32, lane: u32 }
+var<private> thread: Thread;
+
+alias PerLine = array<f32, LINES>;
+alias Scores = array<array<vec4<f32>, QUADS>, LINES>;
+
+#include "attention/parts/tile.wgsl"
+#include "attention/parts/weights.wgsl"
+#include "attention/parts/walk.wgsl"
+#for scoring in scorings
+{{ input(scoring.own) }}
+#endfor
+#for other in others
+{{ input(other) }}
+#endfor
+{{ output("work", "vec4<f32>") }}
+#for part in parts
+#include part ~ ".wgsl"
+
+#endfor
+#for result in results
+{{ output(result.name) }}
+
+fn store_partial_{{ result.name }}(walk: Walk, line: u32, col: u32, values: Values) {
+    let address = partial_address(walk.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
+    store_work(address, values[0]);
+    store_work(address + 1u, values[1]);
+}
+
+fn store_{{ result.name }}_values(walk: Walk, line: u32, col: u32, values: Values) {
+    if !has_line(walk.tile, line) || col >= HEAD_SIZE { return; }
+    if walk.slot == NO_SLOT {
+        write_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)), col, HEAD_SIZE, values);
+    } else {
+        store_partial_{{ result.name }}(walk, line, col, values);
+    }
+}
+#endfor
+
+fn in_every_line(value: f32) -> PerLine { return PerLine({{ (["value"] * lines) | join(", ") }}); }
+
+// Gives the scores the scale's factor, and replaces those that the rules hide.
+fn masked(products: Scores, walk: Walk, step: Step, in_whole_loop: bool) -> Scores {
+    var scores = products;
+    #for line in range(lines) if has_factor
+    #for quad in range(quads)
+    scores[{{ line }}][{{ quad }}] *= params.factor;
+    #endfor
+    #endfor
+    if !in_whole_loop && !is_whole(walk, step) {
+        #for line in range(lines)
+        let seen{{ line }} = seen_from(place_of(walk.tile, own_line({{ line }}u)), walk.length);
+        #endfor
+        #for quad in range(quads)
+        {
+            let offset = quad_offset({{ quad }}u);
+            let others = select(0x80000000u, other_place(step, offset), is_in_walk(walk, step, offset)) + QUAD_PLACES;
+            #for line in range(lines)
+            #set score, seen = "scores[" ~ line ~ "][" ~ quad ~ "]", "seen" ~ line
+            {{ score }} = select(vec4(HIDDEN), {{ score }}, others - {{ seen }}.first < vec4({{ seen }}.end - {{ seen }}.first));
+            #endfor
+        }
+        #endfor
+    }
+    return scores;
+}
+
+#include "attention/parts/steps.wgsl"
+
+// The builtins stay apart: in one struct, a browser's compiler would take them all as non-uniform.
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(local_invocation_index) index: u32,
+    #if fragment is defined
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) lane: u32,
+    #endif
+) {
+    if group_index(id) >= group_count() { return; }
+    #if fragment is defined
+    thread = Thread(index, subgroup, lane);
+    #elif emulated
+    thread = emulated_thread(index);
+    #else
+    thread = Thread(index, 0u, 0u);
+    #endif
+    let share = share_of(group_index(id));
+    #if crowd > 1
+    thread = Thread(lane, 0u, lane);
+    if share.y + subgroup < params.items { run(walk_of(share.x, share.y + subgroup)); }
+    #else
+    run(walk_of(share.x, share.y));
+    #endif
+}

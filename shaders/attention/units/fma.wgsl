@@ -1,0 +1,189 @@
+// The unit of standard WGSL. A thread has four own lines, and four of the step's others. Weights go through
+// workgroup memory to the threads that have the same lines, which share the result's columns and then the others.
+
+#set lanes = tiling.step // 4
+#set column_lanes = [column_units, lanes] | min
+#set turns = (head_size // 8 + column_lanes - 1) // column_lanes
+#set is_staged = tiling.rows > 8
+const LINE_LANES = STEP / 4u;
+const OWNERS = THREADS;
+const COLUMN_LANES = {{ column_lanes }}u;
+const SHARERS = LINE_LANES / COLUMN_LANES;
+const QUAD_PLACES = vec4(0u, 1u, 2u, 3u);
+#if is_staged
+// The operands of the scores pass through workgroup memory, SLAB columns at a time.
+const SLAB = {{ 16 if head_size % 16 == 0 else 8 }}u;
+const SLAB_LINES = TILE_ROWS + STEP;
+// Spreads the threads that store one line over the banks.
+const SLAB_PITCH = SLAB_LINES + 2u;
+
+var<workgroup> exchange: array<vec4<f32>, max(4u * THREADS, SLAB / 4u * SLAB_PITCH)>;
+#else
+var<workgroup> exchange: array<vec4<f32>, 4u * THREADS>;
+#endif
+
+// Nothing is kept from one step to the next.
+alias Held = u32;
+alias Feed = u32;
+
+fn first_feed(walk: Walk, step: Step) -> Feed { return Feed(); }
+fn feed_before_walk(feed: Feed) {}
+fn feed_before_step(walk: Walk, step: Step, next: Step) -> Feed { return Feed(); }
+fn feed_after_step(feed: Feed) {}
+#if by_keys
+fn fed_statistics(feed: Feed, walk: Walk, step: Step, offset: u32) -> vec4<f32> { return fetch_statistics(walk, step, offset); }
+#endif
+
+fn own_line(line: u32) -> u32 { return thread.index / LINE_LANES * 4u + line; }
+fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * 4u; }
+
+#if is_staged
+// A thread's four lines lie apart, so that neighbouring threads read neighbouring quads.
+fn staged_quads(first: u32, apart: u32) -> mat4x4<f32> {
+    return mat4x4(exchange[first], exchange[first + apart], exchange[first + 2u * apart], exchange[first + 3u * apart]);
+}
+
+fn stage_values(index: u32, first_line: u32, values: Values) {
+    let at = index % (SLAB / 8u) * 2u * SLAB_PITCH + first_line + index / (SLAB / 8u);
+    exchange[at] = values[0];
+    exchange[at + SLAB_PITCH] = values[1];
+}
+
+fn staged_line(index: u32, lines: u32) -> u32 {
+    let place = index / (SLAB / 8u);
+    return place % (lines / 4u) * 4u + place / (lines / 4u);
+}
+#endif
+
+#for scoring in scorings
+#set own, other = scoring.own, scoring.other
+fn hold_{{ own }}(walk: Walk) -> Held { return 0u; }
+
+fn score_{{ own }}(held: Held, feed: Feed, walk: Walk, step: Step) -> Scores {
+    var sums = SumFragment();
+    #if is_staged
+    #set slab_units = 2 if head_size % 16 == 0 else 1
+    #set loads = [[own, tiling.rows, 0, "row_of_own(walk, "], [other, tiling.step, tiling.rows, "row_of_other(walk, step, "]]
+    #for name, count, first_line, row in loads
+    #for turn in range((count * slab_units + threads - 1) // threads)
+    let {{ name }}_index{{ turn }} = thread.index + {{ turn * threads }}u;
+    let {{ name }}_row{{ turn }} = {{ name }}_row({{ row }}staged_line({{ name }}_index{{ turn }}, {{ count }}u)));
+    #endfor
+    #endfor
+    for (var first_col = 0u; first_col < HEAD_SIZE; first_col += SLAB) {
+        let col = first_col + thread.index % (SLAB / 8u) * 8u;
+        workgroupBarrier();
+        #for name, count, first_line, row in loads
+        #for turn in range((count * slab_units + threads - 1) // threads)
+        if {{ name }}_index{{ turn }} < {{ count * slab_units }}u || {{ ((turn + 1) * threads <= count * slab_units) | lower }} {
+            stage_values({{ name }}_index{{ turn }}, {{ first_line }}u, read_{{ name }}({{ name }}_row{{ turn }} + col / PER_CHUNK, 0u, 8u));
+        }
+        #endfor
+        #endfor
+        workgroupBarrier();
+        #for quad in range(2 * slab_units)
+        sums = multiply_add(
+            staged_quads({{ quad }}u * SLAB_PITCH + thread.index / LINE_LANES, TILE_ROWS / 4u),
+            transpose(staged_quads({{ quad }}u * SLAB_PITCH + TILE_ROWS + thread.index % LINE_LANES, LINE_LANES)),
+            sums,
+        );
+        #endfor
+    }
+    #else
+    #for line in range(4)
+    let own_row{{ line }} = {{ own }}_row(row_of_own(walk, own_line({{ line }}u)));
+    let other_row{{ line }} = {{ other }}_row(row_of_other(walk, step, quad_offset(0u) + {{ line }}u));
+    #endfor
+    for (var chunk = 0u; chunk < ROW_CHUNKS; chunk += 8u / PER_CHUNK) {
+        #for line in range(4)
+        let own{{ line }} = read_{{ own }}(own_row{{ line }} + chunk, 0u, 8u);
+        let other{{ line }} = read_{{ other }}(other_row{{ line }} + chunk, 0u, 8u);
+        #endfor
+        #for half in range(2)
+        sums = multiply_add(
+            mat4x4(own0[{{ half }}], own1[{{ half }}], own2[{{ half }}], own3[{{ half }}]),
+            transpose(mat4x4(other0[{{ half }}], other1[{{ half }}], other2[{{ half }}], other3[{{ half }}])),
+            sums,
+        );
+        #endfor
+    }
+    #endif
+    return Scores(array(sums[0]), array(sums[1]), array(sums[2]), array(sums[3]));
+}
+
+#endfor
+// Two fragments for each eight columns.
+alias Sums = array<SumFragment, {{ 2 * turns }}>;
+
+fn own_col(turn: u32) -> u32 { return (turn * COLUMN_LANES + thread.index % COLUMN_LANES) * 8u; }
+fn sharer() -> u32 { return thread.index % LINE_LANES / COLUMN_LANES; }
+
+fn scale_sums(sums: Sums, factors: PerLine) -> Sums {
+    return Sums(
+        #for index in range(2 * turns)
+        SumFragment({% for line in range(4) %}sums[{{ index }}][{{ line }}] * factors[{{ line }}], {% endfor %}),
+        #endfor
+    );
+}
+
+fn offer(quads: mat4x4<f32>) {
+    workgroupBarrier();
+    #for line in range(4)
+    exchange[{{ line }}u * THREADS + thread.index] = quads[{{ line }}];
+    #endfor
+    workgroupBarrier();
+}
+
+fn offered_by(owner: u32) -> mat4x4<f32> {
+    return mat4x4(exchange[owner], exchange[THREADS + owner], exchange[2u * THREADS + owner], exchange[3u * THREADS + owner]);
+}
+
+// Complete in the first sharer.
+fn total_of_sharers(sums: SumFragment) -> SumFragment {
+    if SHARERS == 1u { return sums; }
+    offer(sums);
+    var total = sums;
+    for (var next = sharer() + 1u; next < SHARERS; next++) { total += offered_by(thread.index + (next - sharer()) * COLUMN_LANES); }
+    return total;
+}
+
+#for result in results
+#set other = result.other
+fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
+    var sums = before;
+    offer(mat4x4(weights[0][0], weights[1][0], weights[2][0], weights[3][0]));
+    for (var turn = 0u; turn < COLUMN_LANES; turn++) {
+        let lane = turn * SHARERS + sharer();
+        let left = offered_by(thread.index / LINE_LANES * LINE_LANES + lane);
+        #for line in range(4)
+        let row{{ line }} = {{ other }}_row(row_of_other(walk, step, 4u * lane + {{ line }}u));
+        #endfor
+        #for turn in range(turns)
+        {
+            let chunk = min(own_col({{ turn }}u), HEAD_SIZE - 8u) / PER_CHUNK;
+            #for line in range(4)
+            let other{{ line }} = read_{{ other }}(row{{ line }} + chunk, 0u, 8u);
+            #endfor
+            #for half in range(2)
+            sums[{{ 2 * turn + half }}] = multiply_add(left, mat4x4(other0[{{ half }}], other1[{{ half }}], other2[{{ half }}], other3[{{ half }}]), sums[{{ 2 * turn + half }}]);
+            #endfor
+        }
+        #endfor
+    }
+    return sums;
+}
+
+fn finish_{{ result.name }}(walk: Walk, sums: Sums, factors: PerLine) {
+    #for turn in range(turns)
+    {
+        let low = total_of_sharers(sums[{{ 2 * turn }}]);
+        let high = total_of_sharers(sums[{{ 2 * turn + 1 }}]);
+        if sharer() == 0u {
+            #for line in range(4)
+            store_{{ result.name }}_values(walk, own_line({{ line }}u), own_col({{ turn }}u), Values(low[{{ line }}], high[{{ line }}]) * factors[{{ line }}]);
+            #endfor
+        }
+    }
+    #endfor
+}
+#endfor

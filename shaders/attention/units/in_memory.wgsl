@@ -1,0 +1,184 @@
+// Matrix units whose elements a thread cannot reach. A strip of all own lines by STEP columns goes through workgroup
+// memory, from sums to the threads and from the threads to operands. Two threads share a line, half a strip each.
+
+#set tall, across, strips = tiling.rows // tiling.subgroups // fragment, tiling.step // fragment, width // tiling.step
+const SUBGROUPS = {{ tiling.subgroups }}u;
+const LINE_LANES = 2u;
+// Any further threads repeat the work of these, and store nothing.
+const OWNERS = TILE_ROWS / LINES * LINE_LANES;
+const QUAD_PLACES = vec4(0u, 1u, 2u, 3u);
+const SUMS_PITCH = STEP / 4u + 1u;
+// The operand strip follows the feed's part of the stage.
+const STRIP_PITCH = STEP / 8u + 1u;
+
+var<workgroup> exchange: array<vec4<f32>, TILE_ROWS * SUMS_PITCH>;
+
+fn own_line(line: u32) -> u32 { return thread.index % OWNERS / LINE_LANES * LINES + line; }
+fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * (STEP / 2u) + 4u * quad; }
+
+// The workgroup is sized for the largest subgroup. If the driver picks a smaller one, the extra subgroups do not multiply.
+fn multiplies() -> bool { return {{ "thread.subgroup < SUBGROUPS" if subgroup_min < subgroup_max else "true" }}; }
+fn fragment_row(row: u32) -> u32 { return thread.subgroup % SUBGROUPS * (TILE_ROWS / SUBGROUPS) + row * SIDE; }
+fn sums_at(row: u32, col: u32) -> u32 { return fragment_row(row) * SUMS_PITCH + col * SIDE / 4u; }
+fn elements_at(line: u32, quad: u32) -> u32 { return own_line(line) * SUMS_PITCH + quad_offset(quad) / 4u; }
+
+#for name, type in [["LeftStrip", "LeftFragment"], ["SumStrip", "SumFragment"]]
+struct {{ name }} {
+    #for row in range(tall)
+    #for col in range(across)
+    at{{ row }}_{{ col }}: {{ type }},
+    #endfor
+    #endfor
+}
+
+#endfor
+#for name, type in [["Held", "LeftStrip"], ["Sums", "SumStrip"]]
+struct {{ name }} {
+    #for strip in range(strips)
+    strip{{ strip }}: {{ type }},
+    #endfor
+}
+
+#endfor
+// A thread's part of a strip of operands.
+alias Chunks = array<array<vec4<u32>, QUADS / 2u>, LINES>;
+
+fn left_strip(chunks: Chunks) -> LeftStrip {
+    workgroupBarrier();
+    if thread.index < OWNERS {
+        #for line in range(lines)
+        #for chunk in range(quads // 2)
+        stage_chunk(FEED_CHUNKS + own_line({{ line }}u) * STRIP_PITCH + quad_offset({{ 2 * chunk }}u) / 8u, chunks[{{ line }}][{{ chunk }}]);
+        #endfor
+        #endfor
+    }
+    workgroupBarrier();
+    return LeftStrip(
+        #for row in range(tall)
+        #for col in range(across)
+        load_left_fragment(FEED_CHUNKS + fragment_row({{ row }}u) * STRIP_PITCH + {{ col }}u * SIDE / 8u, STRIP_PITCH),
+        #endfor
+        #endfor
+    );
+}
+
+fn elements_of(sums: SumStrip) -> Scores {
+    workgroupBarrier();
+    if multiplies() {
+        #for row in range(tall)
+        #for col in range(across)
+        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[sums_at({{ row }}u, {{ col }}u)], SUMS_PITCH);
+        #endfor
+        #endfor
+    }
+    workgroupBarrier();
+    return Scores(
+        #for line in range(lines)
+        array({% for quad in range(quads) %}exchange[elements_at({{ line }}u, {{ quad }}u)], {% endfor %}),
+        #endfor
+    );
+}
+
+fn scaled(sums: SumStrip, factors: PerLine) -> SumStrip {
+    let elements = elements_of(sums);
+    workgroupBarrier();
+    if thread.index < OWNERS {
+        #for line in range(lines)
+        #for quad in range(quads)
+        exchange[elements_at({{ line }}u, {{ quad }}u)] = elements[{{ line }}][{{ quad }}] * factors[{{ line }}];
+        #endfor
+        #endfor
+    }
+    workgroupBarrier();
+    return SumStrip(
+        #for row in range(tall)
+        #for col in range(across)
+        coopLoadT<SumFragment>(&exchange[sums_at({{ row }}u, {{ col }}u)], SUMS_PITCH),
+        #endfor
+        #endfor
+    );
+}
+
+fn scale_sums(sums: Sums, factors: PerLine) -> Sums {
+    return Sums({% for strip in range(strips) %}scaled(sums.strip{{ strip }}, factors), {% endfor %});
+}
+
+#macro add_product(name, right)
+fn {{ name }}(before: SumStrip, left: LeftStrip, feed: Feed, strip: u32) -> SumStrip {
+    var sums = before;
+    if multiplies() {
+        #for k in range(across)
+        #for col in range(across)
+        #set other, column = [col, k] if "score" in right else [k, col]
+        {
+            let right = {{ right }}(feed, {{ other }}u * SIDE, strip * {{ across }}u + {{ column }}u);
+            #for row in range(tall)
+            sums.at{{ row }}_{{ col }} = multiply_add(left.at{{ row }}_{{ k }}, right, sums.at{{ row }}_{{ col }});
+            #endfor
+        }
+        #endfor
+        #endfor
+    }
+    return sums;
+}
+#endmacro
+#for scoring in scorings
+#set own = scoring.own
+fn {{ own }}_strip(walk: Walk, strip: u32) -> LeftStrip {
+    var chunks: Chunks;
+    #for line in range(lines)
+    #for chunk in range(quads // 2)
+    {
+        let chunk = (strip * STEP + quad_offset({{ 2 * chunk }}u)) / 8u;
+        let loaded = load_{{ own }}({{ own }}_row(row_of_own(walk, own_line({{ line }}u))) + min(chunk, ROW_CHUNKS - 1u));
+        chunks[{{ line }}][{{ chunk }}] = select(vec4(0u), loaded, chunk < ROW_CHUNKS);
+    }
+    #endfor
+    #endfor
+    return left_strip(chunks);
+}
+
+fn hold_{{ own }}(walk: Walk) -> Held { return Held({% for strip in range(strips) %}{{ own }}_strip(walk, {{ strip }}u), {% endfor %}); }
+
+{{ add_product("score_" ~ own ~ "_strip", scoring.other ~ "_to_score") }}
+fn score_{{ own }}(held: Held, feed: Feed, walk: Walk, step: Step) -> Scores {
+    var sums = SumStrip();
+    #for strip in range(strips)
+    sums = score_{{ own }}_strip(sums, held.strip{{ strip }}, feed, {{ strip }}u);
+    #endfor
+    return elements_of(sums);
+}
+
+#endfor
+#for result in results
+#set name = result.name
+{{ add_product("add_to_" ~ name ~ "_strip", result.other ~ "_to_weigh") }}
+fn add_to_{{ name }}(sums: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
+    let left = left_strip(Chunks(
+        #for line in range(lines)
+        array({% for quad in range(0, quads, 2) %}pack(Values(weights[{{ line }}][{{ quad }}], weights[{{ line }}][{{ quad + 1 }}])), {% endfor %}),
+        #endfor
+    ));
+    return Sums({% for strip in range(strips) %}add_to_{{ name }}_strip(sums.strip{{ strip }}, left, feed, {{ strip }}u), {% endfor %});
+}
+
+fn finish_{{ name }}(walk: Walk, sums: Sums, factors: PerLine) {
+    #for strip in range(strips)
+    {
+        let elements = elements_of(sums.strip{{ strip }});
+        if thread.index < OWNERS {
+            #for line in range(lines)
+            #for quad in range(0, quads, 2)
+            store_{{ name }}_values(
+                walk,
+                own_line({{ line }}u),
+                {{ strip }}u * STEP + quad_offset({{ quad }}u),
+                Values(elements[{{ line }}][{{ quad }}], elements[{{ line }}][{{ quad + 1 }}]) * factors[{{ line }}],
+            );
+            #endfor
+            #endfor
+        }
+    }
+    #endfor
+}
+#endfor
