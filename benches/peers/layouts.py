@@ -23,6 +23,17 @@ def random_bits(seed: int, row: torch.Tensor, column: torch.Tensor) -> torch.Ten
 
 
 @functools.cache
+def random_blocks(rows: int, columns: int, density: float, seed: int) -> torch.Tensor:
+    """`Layout::random`, on the CPU."""
+    # Halves round up, as in Rust.
+    count = max(1, math.floor(density * (rows * columns) + 0.5))
+    ranks = random_bits(seed, torch.arange(rows)[:, None], torch.arange(columns))
+    mask = torch.zeros(rows * columns, dtype=torch.bool)
+    mask[ranks.flatten().argsort(stable=True)[:count]] = True
+    return mask.view(rows, columns)
+
+
+@functools.cache
 def block_mask(layout: str, blocks: int, density: float, seed: int) -> torch.Tensor:
     """The stored ones of blocks × blocks, on the CPU."""
     column = torch.arange(blocks)
@@ -33,9 +44,4 @@ def block_mask(layout: str, blocks: int, density: float, seed: int) -> torch.Ten
         return row >= column
     if layout == "banded":
         return (row - column).abs() <= BAND_REACH
-    # Halves round up, as in Rust.
-    count = max(1, math.floor(density * (blocks * blocks) + 0.5))
-    smallest = random_bits(seed, row, column).flatten().argsort(stable=True)[:count]
-    mask = torch.zeros(blocks * blocks, dtype=torch.bool)
-    mask[smallest] = True
-    return mask.view(blocks, blocks)
+    return random_blocks(blocks, blocks, density, seed)

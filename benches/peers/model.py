@@ -109,11 +109,24 @@ class Suite:
     build: Callable[[Case, str, int], Workload]
     # Dimensions that the peer does not depend on: one measurement serves all their values.
     ignores: tuple[str, ...] = ()
+    # The sets of cases, each with other defaults for some dimensions. A flag for the first
+    # dimension keeps the grids that list its value, if they list any.
+    grids: tuple[dict[str, list[str]], ...] = ({},)
 
     def has_dimension(self, name: str) -> bool:
         return any(dimension.name == name for dimension in self.dimensions)
 
     def cases(self, chosen: dict[str, list[str]]) -> list[Case]:
+        first = self.dimensions[0].name
+        distinct = {
+            tuple(case.items()): case
+            for grid in self.grids
+            for case in self.combinations(grid | chosen)
+            if first not in grid or case[first] in grid[first]
+        }
+        return list(distinct.values())
+
+    def combinations(self, chosen: dict[str, list[str]]) -> list[Case]:
         """Every combination of the chosen values that it accepts, or else of the defaults."""
         cases: list[Case] = [{}]
         for dimension in self.dimensions:
