@@ -3,6 +3,8 @@
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/wgsparse
 conda_prefix=$cache/lavapipe
+wasm_target=wasm32-unknown-unknown
+wasm_prefix=$cache/wasm-rust
 model_file=$cache/SmolLM2-135M-Instruct.safetensors
 
 note() { printf 'wgsparse: %s\n' "$*" >&2; }
@@ -129,15 +131,54 @@ conda_client() {
     }
 }
 
+# conda_create PREFIX PACKAGE…: replaces whatever an interrupted installation left there.
+conda_create() {
+    local client
+    note "setting up ${*:2} in $1"
+    client=$(conda_client) || return 1
+    rm -rf "$1"
+    "$client" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
 # Lavapipe 26 has cooperative matrices, and only a recent spirv-val knows bf16.
 install_conda_lavapipe() {
-    local client
     if conda_lavapipe >/dev/null && [[ -x $conda_prefix/bin/spirv-val ]]; then return; fi
-    note "setting up lavapipe 26 and spirv-val in $conda_prefix"
-    client=$(conda_client) || return 1
-    rm -rf "$conda_prefix"
-    "$client" create --yes --quiet --prefix "$conda_prefix" --override-channels --channel conda-forge \
-        'mesa-lavapipe=26' 'spirv-tools>=2025.2' >&2
+    conda_create "$conda_prefix" 'mesa-lavapipe=26' 'spirv-tools>=2025.2'
+}
+
+has_own_wasm_library() { [[ -d $(rustc --print target-libdir --target "$wasm_target" 2>/dev/null) ]]; }
+
+# Where rustup cannot add the target, conda-forge has a second toolchain.
+install_wasm_rust() {
+    has_own_wasm_library && return
+    [[ -x $wasm_prefix/bin/cargo && -d $wasm_prefix/lib/rustlib/$wasm_target ]] && return
+    have rustup && rustup target add "$wasm_target" >&2 && return
+    conda_create "$wasm_prefix" rust=1.96.0 "rust-std-$wasm_target=1.96.0"
+}
+
+# Apart from the native build, since the toolchain may be another.
+wasm_directory() { printf '%s/wasm\n' "$(target_directory)"; }
+
+# wasm_cargo SUBCOMMAND ARGUMENT…
+wasm_cargo() {
+    local path=$PATH directory
+    directory=$(wasm_directory)
+    has_own_wasm_library || path=$wasm_prefix/bin:$PATH
+    PATH=$path cargo "$1" --target "$wasm_target" --target-dir "$directory" "${@:2}"
+}
+
+has_recent_node() {
+    have npm && node -e 'const [major, minor] = process.versions.node.split(".").map(Number);
+        process.exit(major > 22 || (major == 22 && minor >= 13) || (major == 20 && minor >= 19) ? 0 : 1)' 2>/dev/null
+}
+
+# Tint, the browser's driver and the linters. It may add to PATH.
+install_node_packages() {
+    if ! has_recent_node; then
+        [[ -x $cache/node/bin/npm ]] || conda_create "$cache/node" nodejs=24 || return 1
+        PATH=$cache/node/bin:$PATH
+    fi
+    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --no-audit --no-fund >&2
 }
 
 download_model() {

@@ -1,19 +1,32 @@
 //! The host's free memory, so that work too large for it is an error and not an abort.
 
-use std::fs::read_to_string;
-
 use crate::{Error, Result};
 
 /// Smaller allocations are not worth asking the system about.
 const LEAST_CHECKED_BYTES: usize = 256 << 20;
 
+/// Half of the address space: no one allocation may be larger, and a browser may give little more in all.
+#[cfg(target_family = "wasm")]
+pub(crate) fn available_bytes() -> Option<u64> {
+    Some(isize::MAX as u64)
+}
+
+/// All of the memory: these systems compress and page on demand, so what they call free says little.
+#[cfg(any(windows, target_os = "macos"))]
+pub(crate) fn available_bytes() -> Option<u64> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    Some(system.total_memory()).filter(|&bytes| bytes > 0)
+}
+
 /// The memory that Linux will still give this process, within its container's limit and its own.
+#[cfg(not(any(target_family = "wasm", windows, target_os = "macos")))]
 pub(crate) fn available_bytes() -> Option<u64> {
     let number_after =
         |text: &str, label| text.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok();
     let [machine, container, limits, status] =
         ["/proc/meminfo", "/sys/fs/cgroup/memory.max", "/proc/self/limits", "/proc/self/status"]
-            .map(|path| read_to_string(path).unwrap_or_default());
+            .map(|path| std::fs::read_to_string(path).unwrap_or_default());
     let left_of = |limit, used| {
         Some(number_after(&limits, limit)?.saturating_sub(number_after(&status, used).unwrap_or(0) * 1024))
     };

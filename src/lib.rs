@@ -14,6 +14,9 @@
 //! building anything. `record` then adds a call on [`Tensor`]s to your encoder; it never submits, waits,
 //! reads back or compiles. `prepare` validates such a call once, for a [`PreparedCall`] that is cheap to repeat.
 //!
+//! On wasm32 the crate runs on WebGPU. Nothing may block there, so use the `_async` forms of the calls that open,
+//! build, wait and download.
+//!
 //! The default feature `cli` is the `wgsparse` command. A library user turns it off, and may turn on
 //! `checkpoint`, whose module of that name loads MoE layers of published models.
 
@@ -37,9 +40,9 @@ mod signature;
 mod sparsity;
 mod weights;
 
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "suites"))]
 mod reference;
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "suites"))]
 mod resident;
 #[cfg(test)]
 mod testing;
@@ -49,19 +52,23 @@ pub mod checkpoint;
 #[cfg(feature = "checkpoint")]
 mod printable;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "suites")]
 mod bench;
+#[cfg(feature = "suites")]
+mod files;
+#[cfg(feature = "suites")]
+#[doc(hidden)]
+pub mod harness;
+#[cfg(feature = "suites")]
+mod messages;
+#[cfg(feature = "suites")]
+mod report;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
 mod devices;
-#[cfg(feature = "cli")]
-mod files;
-#[cfg(feature = "cli")]
-mod messages;
-#[cfg(feature = "cli")]
-mod report;
 #[cfg(feature = "cli")]
 mod run;
 

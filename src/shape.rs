@@ -7,10 +7,19 @@ pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     // An empty dimension must not hide an overflow among the others: rows are counted without it.
     let bound = shape
         .iter()
-        .try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)))
-        .filter(|&bytes| bytes <= isize::MAX as usize / 16)
+        .try_fold(dtype.size() as u64, |bytes, &size| bytes.checked_mul(size.max(1) as u64))
+        .filter(|&bytes| bytes <= i64::MAX as u64 / 16)
         .ok_or_else(|| Error::invalid(format!("the shape {shape:?} is too large")))?;
-    Ok(if shape.contains(&0) { 0 } else { bound })
+    let bound = isize::try_from(bound).map_err(|_| beyond_address_space(dtype, shape))?;
+    Ok(if shape.contains(&0) { 0 } else { bound as usize })
+}
+
+/// For a tensor that a 64-bit program could hold.
+pub(crate) fn beyond_address_space(dtype: DType, shape: &[usize]) -> Error {
+    Error::Unsupported(format!(
+        "a {dtype} tensor of shape {shape:?} is too large for a {}-bit program",
+        usize::BITS
+    ))
 }
 
 /// A tensor seen as a matrix: the last dimension is its columns, all others its rows.

@@ -115,7 +115,7 @@ pub fn random(dtype: DType, shape: &[usize], seed: u32) -> HostTensor {
 /// Fails unless `tensor` is within the bounds of `expected`.
 #[track_caller]
 pub fn assert_matches(context: &Context, tensor: &Tensor, expected: &Expected) {
-    if let Err(failure) = expected.verify(tensor, |rows| context.download_rows(tensor, rows)) {
+    if let Err(failure) = pollster::block_on(expected.verify_on(context, tensor)) {
         panic!("{context:?}: {failure:?}");
     }
 }

@@ -28,14 +28,14 @@ fn gated_chunk(gate_bits: vec4<u32>, up_bits: vec4<u32>, cutoff: f32) -> vec4<u3
 }
 
 @compute @workgroup_size(THREADS)
-fn main(place: Place) {
+fn main(@builtin(workgroup_id) id: vec3<u32>, place: Place) {
     #if tight
     // Constant pitches and an unfolded grid: the first load waits for no uniform.
-    let group = place.group.x;
+    let group = id.x;
     let row = group / PARTS * div_ceil(2u * width(), PER_CHUNK);
     let out = group / PARTS * chunks();
     #else
-    let group = group_index(place.group);
+    let group = group_index(id);
     if group >= group_count() { return; }
     let row = x_row(group / PARTS);
     let out = y_row(group / PARTS);

@@ -2,8 +2,8 @@
 
 const THREADS = {{ threads }}u;
 
+// Without the workgroup's id, which a browser's compiler would then take as non-uniform like the rest.
 struct Place {
-    @builtin(workgroup_id) group: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
     #if subgroup_min > 0
     @builtin(subgroup_id) subgroup: u32,
@@ -56,8 +56,9 @@ fn workgroup_sum(place: Place, terms: vec2<f32>) -> vec2<f32> {
         );
         partial_sums[place.thread] = {{ tree_sum("column", 0, threads // 16) }};
     }
-    workgroupBarrier();
-    return {{ tree_sum("partial_sums", 0, 16) }};
+    // Barriers follow a branch on the result, so the compiler must know that all threads have the same.
+    let partials = workgroupUniformLoad(&partial_sums);
+    return {{ tree_sum("partials", 0, 16) }};
 }
 #endif
 

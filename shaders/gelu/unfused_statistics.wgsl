@@ -9,8 +9,8 @@ fn width() -> u32 { return params.width; }
 {{ output("statistics", "vec4<f32>") }}
 
 @compute @workgroup_size(THREADS)
-fn main(place: Place) {
-    let group = group_index(place.group);
+fn main(@builtin(workgroup_id) id: vec3<u32>, place: Place) {
+    let group = group_index(id);
     if group >= group_count() { return; }
     let row = x_row(group);
     let found = statistics_from(place, row, means_about(place, row, 1.0, 0.0));

@@ -9,9 +9,9 @@ struct Params { turns: u32 }
 #set side = fragment
 const SIDE = {{ side }}u;
 const SUBGROUPS = {{ subgroups }}u;
-// As in gemm/units/matrix.wgsl.
-#set operand, per_chunk = ("f32", 1) if amended else ("f16", 2)
-var<workgroup> stage: array<vec4<{{ operand }}>, SIDE * SIDE / 2u * {{ per_chunk }}u>;
+// As in gemm/units/matrix_loads.wgsl.
+#set operand, element, per_chunk = ("f32", "vec4<f32>", 1) if amended else ("f16", "f16", 8)
+var<workgroup> stage: array<{{ element }}, SIDE * SIDE / 2u * {{ per_chunk }}u>;
 const PITCH = SIDE / 8u * {{ per_chunk }}u;
 
 @compute @workgroup_size({{ subgroups * subgroup_max }})
@@ -25,8 +25,10 @@ fn main(
         #if amended
         stage[thread] = bitcast<vec4<f32>>(chunk);
         #else
-        stage[2u * thread] = bitcast<vec4<f16>>(chunk.xy);
-        stage[2u * thread + 1u] = bitcast<vec4<f16>>(chunk.zw);
+        let halves = array(bitcast<vec4<f16>>(chunk.xy), bitcast<vec4<f16>>(chunk.zw));
+        #for i in range(8)
+        stage[8u * thread + {{ i }}u] = halves[{{ i // 4 }}][{{ i % 4 }}];
+        #endfor
         #endif
     }
     workgroupBarrier();

@@ -79,7 +79,7 @@ impl Coverage {
     }
 
     /// Gates the variant with each of its tilings, and lists them.
-    pub fn check(
+    pub async fn check(
         &self,
         context: &Context,
         selected: &Selected,
@@ -98,6 +98,7 @@ impl Coverage {
                 Err(Error::Unsupported(reason)) => say!("note: skipped {title}: {reason}"),
                 trial => {
                     gate::pass(context, &trial?)
+                        .await
                         .map_err(|failure| failure.within(format!("with {title}")))?;
                     checked.push(title);
                 }

@@ -93,7 +93,7 @@ impl Footprint {
 
     fn check_on(self, context: &Context) -> Result<()> {
         if context.capabilities().software {
-            return self.check_on_host();
+            self.check_on_host()?;
         }
         require_room("GPU", self.tensors, || context.capabilities().memory_bytes)?;
         require_room("host", self.checking + self.planning, host_memory::available_bytes)

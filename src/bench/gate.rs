@@ -6,27 +6,27 @@ use crate::reference::{Failure, Verdict};
 
 /// Fills the outputs and the float scratch with NaN, runs the trial once on the inputs that are timed, and judges
 /// the result. Index scratch keeps what the last call left, as it does between timed calls.
-pub fn pass(context: &Context, trial: &Trial) -> Verdict {
+pub async fn pass(context: &Context, trial: &Trial) -> Verdict {
     trial.outputs.iter().try_for_each(|output| context.poison(output))?;
     if let Job::Device(call) = &trial.job {
         call()?.written_floats().try_for_each(|written| context.poison(written))?;
     }
-    run_once(context, &trial.job)?;
-    (trial.verify)(context)
+    run_once(context, &trial.job).await?;
+    trial.verify.run(context).await
 }
 
 /// For a trial that has passed and run since. A kernel may be right only on fresh scratch.
-pub fn pass_again(context: &Context, trial: &Trial) -> Result<(), Failure> {
-    pass(context, trial).map(drop).map_err(|failure| failure.within("on a repeated call"))
+pub async fn pass_again(context: &Context, trial: &Trial) -> Result<(), Failure> {
+    pass(context, trial).await.map(drop).map_err(|failure| failure.within("on a repeated call"))
 }
 
 /// From the call to the finished result.
-pub fn run_once(context: &Context, job: &Job) -> crate::Result<()> {
+pub async fn run_once(context: &Context, job: &Job) -> crate::Result<()> {
     match job {
         Job::Device(call) => {
             context.submit(|encoder| call()?.record(encoder))?;
-            context.wait()
+            context.wait_async().await
         }
-        Job::Host(work) => work(),
+        Job::Host(work) => work.run(context).await,
     }
 }

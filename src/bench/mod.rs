@@ -1,5 +1,6 @@
 //! Checks and times the operators.
 
+mod coarse_clock;
 mod coverage;
 pub mod footprint;
 mod gate;
@@ -13,12 +14,5 @@ pub mod suite;
 pub mod suites;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cli")]
 pub mod tuner;
-
-use indicatif::{ProgressBar, ProgressStyle};
-
-/// A bar on stderr, drawn only on a terminal.
-fn progress_bar(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
-    ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))
-}

@@ -5,8 +5,9 @@ use super::results::{Device, Mode};
 use super::sampler::Sampler;
 use super::suite::Trial;
 use crate::gpu::{Call, Planner, Shader};
+use crate::messages::say;
 use crate::reference::{Bound, Exact, Expected, Failure, dot};
-use crate::{Context, DType, HostTensor, Result};
+use crate::{Context, DType, Error, HostTensor, Result};
 
 /// Thousands of f32 additions in a row lose about this much.
 const LONG_SUM_TOLERANCE: f64 = 1e-3;
@@ -14,23 +15,38 @@ const LONG_SUM_TOLERANCE: f64 = 1e-3;
 /// A trial, and the bytes it moves or the operations it does.
 type Peak = Result<(Trial, f64)>;
 
-pub fn measure(context: &Context, sampler: &mut Sampler, device: &mut Device) -> Result<(), Failure> {
-    let mut per_second = |(trial, amount): (Trial, f64)| {
-        gate::pass(context, &trial)?;
-        let median_ms = sampler.sample(&[&trial.job], Mode::Hot)?[0].summary.median_ms;
-        gate::pass_again(context, &trial)?;
-        Ok::<_, Failure>((median_ms > 0.0).then(|| amount / median_ms * 1e3))
+/// A probe that fails leaves its peak out, with a note. Only a lost device is an error.
+pub async fn measure(context: &Context, sampler: &mut Sampler, device: &mut Device) -> Result<()> {
+    let mut probe = async |what: &str, peak: Peak| {
+        let cause = match per_second(context, sampler, peak).await {
+            Ok(rate) => return Ok(rate),
+            Err(Failure::Error(loss @ Error::DeviceLost(_))) => return Err(loss),
+            Err(Failure::Error(error)) => error.to_string(),
+            Err(Failure::Wrong(element)) => format!("its result is wrong: {element}"),
+        };
+        let note = format!("the peak {what} was not measured: {cause}");
+        say!("note: {note}");
+        device.notes.push(note);
+        Ok(None)
     };
-    device.copy_gb_per_s = per_second(copy(context)?)?.map(|rate| rate / 1e9);
-    let fma_rate = per_second(fma(context)?)?;
+    device.copy_gb_per_s = probe("copy bandwidth", copy(context)).await?.map(|rate| rate / 1e9);
+    let fma_rate = probe("FMA rate", fma(context)).await?;
     for dtype in DType::FLOATS {
         let rate = match context.capabilities().fragment_for(dtype) {
-            Ok(side) => per_second(matrix(context, dtype, side)?)?,
+            Ok(side) => probe(&format!("{dtype} matrix rate"), matrix(context, dtype, side)).await?,
             Err(_) => fma_rate,
         };
         device.peak_tflop_per_s.extend(rate.map(|rate| (dtype.to_string(), rate / 1e12)));
     }
     Ok(())
+}
+
+async fn per_second(context: &Context, sampler: &mut Sampler, peak: Peak) -> Result<Option<f64>, Failure> {
+    let (trial, amount) = context.settle().await.and(peak)?;
+    gate::pass(context, &trial).await?;
+    let median_ms = sampler.sample(&[&trial.job], Mode::Hot).await?[0].summary.median_ms;
+    gate::pass_again(context, &trial).await?;
+    Ok((median_ms > 0.0).then(|| amount / median_ms * 1e3))
 }
 
 /// An f32 output whose elements are each within `LONG_SUM_TOLERANCE` of the size that `element` gives.
@@ -48,7 +64,8 @@ fn long_sums(
 
 fn copy(context: &Context) -> Peak {
     let capabilities = context.capabilities();
-    let memory = capabilities.memory_bytes.map_or(usize::MAX, |bytes| bytes as usize / 8);
+    let memory =
+        capabilities.memory_bytes.map_or(usize::MAX, |bytes| (bytes / 8).try_into().unwrap_or(usize::MAX));
     let bytes =
         if capabilities.software { 16 << 20 } else { capabilities.binding_bytes.min(memory).min(1 << 30) };
     let shape = [bytes / 4096, 1024];
@@ -101,7 +118,7 @@ fn fma(context: &Context) -> Peak {
             .add()?;
         Ok(call)
     });
-    Ok((trial, 2.0 * (shape[0] * shape[1] * steps) as f64))
+    Ok((trial, 2.0 * (shape[0] * shape[1]) as f64 * steps as f64))
 }
 
 fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
@@ -127,5 +144,5 @@ fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
         call.launch(&kernel, groups).bind("terms", &terms).bind("sums", &sums).param("turns", turns).add()?;
         Ok(call)
     });
-    Ok((trial, 2.0 * (shape[0] * lines * side * turns) as f64))
+    Ok((trial, 2.0 * (shape[0] * lines) as f64 * (side * turns) as f64))
 }

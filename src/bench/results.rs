@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+use super::suite::Dimensions;
 use crate::error::named_choices;
 pub use crate::reference::Accuracy;
 
@@ -27,6 +28,40 @@ pub struct Results {
     pub rows: Vec<Row>,
 }
 
+impl Results {
+    /// The start of a run of this build.
+    pub fn new(command: Vec<String>, seed: u32, preset: impl ToString) -> Self {
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            producer: "wgsparse".into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            command,
+            seed,
+            preset: preset.to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub fn has(&self, status: Status) -> bool {
+        self.rows.iter().any(|row| row.status == status)
+    }
+
+    /// The first wrong row, or else the first that failed, with its case and cause.
+    pub fn first_failure(&self) -> Option<(Status, String)> {
+        let first = |status| self.rows.iter().find(|row| row.status == status);
+        let row = first(Status::Wrong).or(first(Status::Error))?;
+        let (case, reason) = (Dimensions(row.case.clone()), row.reason.as_deref().unwrap_or_default());
+        Some((row.status, format!("{} {case}, variant {}: {reason}", row.suite, row.variant)))
+    }
+
+    /// The count of rows of each status, in words.
+    pub fn tally(&self) -> String {
+        let count = |status| self.rows.iter().filter(|row| row.status == status).count();
+        Status::ALL.iter().map(|&status| format!("{} {status}", count(status))).collect::<Vec<_>>().join(", ")
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {
@@ -42,6 +77,9 @@ pub struct Device {
     pub copy_gb_per_s: Option<f64>,
     /// Measured multiply-add rate of the best unit for each element type.
     pub peak_tflop_per_s: BTreeMap<String, f64>,
+    /// Why a tier was not used, or a peak not measured.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// A case's dimensions by flag name.

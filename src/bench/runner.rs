@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::time::Instant;
+use web_time::Instant;
 
 use super::coverage::Coverage;
 use super::footprint::check_fit;
@@ -10,7 +10,7 @@ use super::results::{Device, Mode, Results, Row, Status};
 use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
 use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
-use super::{gate, peaks, progress_bar};
+use super::{gate, peaks};
 use crate::gpu::describe_driver;
 use crate::messages::say;
 use crate::reference::Failure;
@@ -29,17 +29,15 @@ pub struct Runner<'a> {
     pub timed: Option<Timed>,
     /// Whether each case also runs with the tilings that other sizes would get.
     pub checks_all_tilings: bool,
+    /// Called with the count of cases that are done, and what comes next.
+    pub announce: &'a dyn Fn(usize, &str),
     /// Called after each case, so that an interrupted run keeps what it finished.
     pub save: &'a dyn Fn(&Results) -> Result<()>,
 }
 
 impl Runner<'_> {
-    pub fn has(&self, status: Status) -> bool {
-        self.results.rows.iter().any(|row| row.status == status)
-    }
-
     /// Runs the cases on one device. A timed run stops at the first wrong result.
-    pub fn run(&mut self, context: &Context, cases: &[Selected]) -> Result<(), Failure> {
+    pub async fn run(&mut self, context: &Context, cases: &[Selected]) -> Result<()> {
         let mut device = describe_device(context);
         let timed = self.timed.filter(|_| cases.iter().any(|selected| self.may_fit(context, selected)));
         let mut sampler = timed.map(|timed| Sampler::new(context, timed.sampling)).transpose()?;
@@ -47,32 +45,33 @@ impl Runner<'_> {
             if !context.capabilities().timestamps {
                 say!("note: {} has no timestamp queries, so every time is by the wall clock", device.name);
             }
-            peaks::measure(context, sampler, &mut device)?;
+            context.settle().await?;
+            (self.announce)(0, "measuring the device's peaks");
+            peaks::measure(context, sampler, &mut device).await?;
         }
         self.results.devices.push(device);
 
         let mut coverages = HashMap::new();
-        let progress = progress_bar(cases.len());
-        for selected in cases {
+        for (done, selected) in cases.iter().enumerate() {
             let coverage = coverages.entry(selected.suite.name).or_insert_with(|| {
-                progress.set_message(format!("{}: compiling", selected.suite.name));
+                (self.announce)(done, &format!("{}: compiling", selected.suite.name));
                 let covered = cases
                     .iter()
                     .filter(|case| self.checks_all_tilings && case.suite.name == selected.suite.name);
                 Coverage::plan(context, &covered.collect::<Vec<_>>(), self.results.seed)
             });
-            progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
+            (self.announce)(done, &selected.title());
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
             let mut rows: Vec<Row> =
                 selected.variants.iter().map(|variant| self.row(selected, variant)).collect();
             let loaded = OnceCell::new();
-            let trials = gate_variants(context, &*case, &loaded, &mut rows);
+            let trials = gate_variants(context, &*case, &loaded, &mut rows).await;
             let any_wrong = |rows: &[Row]| rows.iter().any(|row| row.status == Status::Wrong);
             if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, any_wrong(&rows)) {
-                time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows);
+                time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows).await;
             }
             if let Some(Ok(prepare)) = loaded.get() {
-                gate_again(context, selected, coverage, prepare, &trials, &mut rows);
+                gate_again(context, selected, coverage, prepare, &trials, &mut rows).await;
             }
             let wrong = any_wrong(&rows);
             self.results.rows.extend(rows);
@@ -86,27 +85,27 @@ impl Runner<'_> {
             }
             // wgpu frees a case's memory at the next poll, which also finds a lost device.
             drop((trials, loaded));
-            context.wait()?;
-            progress.inc(1);
+            context.wait_async().await?;
         }
-        progress.finish_and_clear();
         Ok(())
     }
 
     /// Without an adapter: times the CPU references, and marks the variants skipped.
-    pub fn run_references(&mut self, cases: &[Selected], why: &str) -> Result<()> {
+    pub async fn run_references(&mut self, cases: &[Selected], why: &str) -> Result<()> {
         let name = format!("CPU reference in f64, {} threads", rayon::current_num_threads());
         self.results.devices.push(Device { name, kind: "host".into(), ..Device::default() });
         let sampling = self.timed.map(|timed| timed.sampling).unwrap_or_default();
-        let progress = progress_bar(cases.len());
-        for selected in cases {
-            progress.set_message(format!("{} {}", selected.suite.name, selected.dimensions));
+        for (done, selected) in cases.iter().enumerate() {
+            (self.announce)(done, &selected.title());
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
             let last_variant = selected.suite.variants.last().copied().unwrap_or_default();
             let mut row = self.row(selected, "reference");
-            let round = |_| Ok(vec![Some(wall_ms(|| case.run_reference())?)]);
-            let sample = |()| sample_in_turn(1, Mode::Wall, sampling, Patience::CPU, round);
-            match case.footprint(last_variant).check_on_host().and_then(sample) {
+            let round = async |_| Ok(vec![Some(wall_ms(async { case.run_reference() }).await?)]);
+            let sampled = async {
+                case.footprint(last_variant).check_on_host()?;
+                sample_in_turn(1, Mode::Wall, sampling, Patience::CPU, round).await
+            };
+            match sampled.await {
                 Ok(mut timings) => {
                     row.timing = timings.pop();
                     describe_work(&*case, last_variant, &mut row);
@@ -120,9 +119,7 @@ impl Runner<'_> {
                 self.results.rows.push(row);
             }
             (self.save)(&self.results)?;
-            progress.inc(1);
         }
-        progress.finish_and_clear();
         Ok(())
     }
 
@@ -146,7 +143,7 @@ impl Runner<'_> {
 
 /// Builds and checks each row's variant. Gives those that passed, with their rows' places.
 /// The case is loaded for the first variant that fits.
-fn gate_variants(
+async fn gate_variants(
     context: &Context,
     case: &dyn Case,
     loaded: &OnceCell<Result<Prepare>>,
@@ -154,33 +151,39 @@ fn gate_variants(
 ) -> Vec<(usize, Trial)> {
     // Loading takes memory that the later variants' footprints count too.
     let fits: Vec<_> = rows.iter().map(|row| check_fit(case, &row.variant, context)).collect();
-    let gate_one = |index: usize, row: &mut Row| -> Result<Trial, Failure> {
+    let gate_one = async |index: usize, row: &mut Row| -> Result<Trial, Failure> {
         fits[index].clone()?;
-        let prepare = loaded.get_or_init(|| case.load(context));
+        if loaded.get().is_none() {
+            let prepare = case.load(context);
+            let prepare = context.settle().await.and(prepare);
+            loaded.get_or_init(|| prepare);
+        }
+        let prepare = loaded.get().expect("it was just loaded");
         let started = Instant::now();
-        let trial = prepare.as_ref().map_err(Error::clone)?(context, &row.variant)?;
+        let trial = prepare.as_ref().map_err(Error::clone)?(context, &row.variant);
+        let trial = context.settle().await.and(trial)?;
         row.compile_ms = Some(started.elapsed().as_secs_f64() * 1e3);
         describe_work(case, &row.variant.clone(), row);
         if let Some(plan) = &trial.plan {
             describe_plan(plan, row);
         }
         let started = Instant::now();
-        row.accuracy = Some(gate::pass(context, &trial)?);
+        row.accuracy = Some(gate::pass(context, &trial).await?);
         row.gate_ms = Some(started.elapsed().as_secs_f64() * 1e3);
         Ok(trial)
     };
-    let gated = rows.iter_mut().enumerate().filter_map(|(index, row)| match gate_one(index, row) {
-        Ok(trial) => Some((index, trial)),
-        Err(failure) => {
-            record_failure(row, failure);
-            None
+    let mut passed = Vec::new();
+    for (index, row) in rows.iter_mut().enumerate() {
+        match gate_one(index, row).await {
+            Ok(trial) => passed.push((index, trial)),
+            Err(failure) => record_failure(row, failure),
         }
-    });
-    gated.collect()
+    }
+    passed
 }
 
 /// Checks the variants that have passed once more, and then with their other tilings.
-fn gate_again(
+async fn gate_again(
     context: &Context,
     selected: &Selected,
     coverage: &Coverage,
@@ -189,33 +192,35 @@ fn gate_again(
     rows: &mut [Row],
 ) {
     for (index, trial) in trials {
-        let checked = gate::pass_again(context, trial)
-            .and_then(|()| coverage.check(context, selected, selected.variants[*index], prepare));
-        match checked {
+        let checked = async {
+            gate::pass_again(context, trial).await?;
+            coverage.check(context, selected, selected.variants[*index], prepare).await
+        };
+        match checked.await {
             Ok(tilings) => note_tilings(tilings, &mut rows[*index]),
             Err(failure) => record_failure(&mut rows[*index], failure),
         }
     }
 }
 
-fn time_variants(sampler: &mut Sampler, mode: Mode, trials: &[(usize, Trial)], rows: &mut [Row]) {
+async fn time_variants(sampler: &mut Sampler, mode: Mode, trials: &[(usize, Trial)], rows: &mut [Row]) {
     let jobs: Vec<&Job> = trials.iter().map(|(_, trial)| &trial.job).collect();
     if jobs.is_empty() {
         return;
     }
-    let timings = sampler.sample(&jobs, mode);
+    let timings = sampler.sample(&jobs, mode).await;
     for (place, (index, trial)) in trials.iter().enumerate() {
-        let timing = timings.as_ref().map_err(Error::clone).and_then(|timings| {
-            let mut timing = timings[place].clone();
+        let timing = async {
+            let mut timing = timings.as_ref().map_err(Error::clone)?[place].clone();
             if timing.samples_ms.is_empty() {
                 return Err(Error::Validation(
                     "every timestamp was zero or ran backwards; use `--mode wall`".into(),
                 ));
             }
-            timing.stages = sampler.stages(&trial.job, mode)?;
+            timing.stages = sampler.stages(&trial.job, mode).await?;
             Ok(timing)
-        });
-        match timing {
+        };
+        match timing.await {
             Ok(timing) => rows[*index].timing = Some(timing),
             Err(error) => record_failure(&mut rows[*index], error.into()),
         }
@@ -273,6 +278,7 @@ fn describe_device(context: &Context) -> Device {
         backend: info.backend.to_string(),
         tier: context.tier().to_string(),
         features,
+        notes: context.notes().to_vec(),
         ..Device::default()
     }
 }

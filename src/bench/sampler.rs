@@ -1,7 +1,9 @@
 //! Warms the GPU up and takes timing samples.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use web_time::Instant;
 
+use super::coarse_clock;
 use super::gate::run_once;
 use super::results::{Mode, Stage, Timing};
 use super::statistics::summarize;
@@ -84,12 +86,12 @@ impl Series {
 
 /// Calls `batch` until every variant has enough samples. It gets the most rounds that it may take,
 /// and gives whole rounds: a sample of each variant in turn, so that drift hits them alike.
-pub fn sample_in_turn(
+pub async fn sample_in_turn(
     variants: usize,
     mode: Mode,
     sampling: Sampling,
     patience: Patience,
-    mut batch: impl FnMut(usize) -> Result<Vec<Option<f64>>>,
+    mut batch: impl AsyncFnMut(usize) -> Result<Vec<Option<f64>>>,
 ) -> Result<Vec<Timing>> {
     let mut series = vec![Series::default(); variants];
     let started = Instant::now();
@@ -106,7 +108,7 @@ pub fn sample_in_turn(
             return Ok(series.into_iter().map(|series| series.into_timing(mode)).collect());
         }
         let room = sampling.samples.map_or(patience.least_samples, |wanted| wanted - attempts);
-        for (index, sample) in batch(room)?.into_iter().enumerate() {
+        for (index, sample) in batch(room).await?.into_iter().enumerate() {
             let series = &mut series[index % variants];
             series.samples_ms.extend(sample);
             series.dropped += u32::from(sample.is_none());
@@ -114,9 +116,9 @@ pub fn sample_in_turn(
     }
 }
 
-pub fn wall_ms(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+pub async fn wall_ms(work: impl Future<Output = Result<()>>) -> Result<f64> {
     let started = Instant::now();
-    work()?;
+    work.await?;
     Ok(started.elapsed().as_secs_f64() * 1e3)
 }
 
@@ -159,7 +161,7 @@ impl Sampler {
     }
 
     /// Times the variants of one case.
-    pub fn sample(&mut self, jobs: &[&Job], wanted: Mode) -> Result<Vec<Timing>> {
+    pub async fn sample(&mut self, jobs: &[&Job], wanted: Mode) -> Result<Vec<Timing>> {
         let mode = self.possible_mode(wanted, jobs);
         let software = self.context.capabilities().software;
         let patience = if software { Patience::CPU } else { Patience::GPU };
@@ -174,38 +176,50 @@ impl Sampler {
         let runs_of =
             |job: &&Job| matches!(job, Job::Device(_)).then(|| call_runs.next()).flatten().unwrap_or(1.0);
         let runs: Vec<f64> = jobs.iter().map(runs_of).collect();
-        self.warm_up(jobs)?;
+        self.warm_up(jobs).await?;
+        let sampling = self.sampling;
         let timings = if mode == Mode::Wall {
-            sample_in_turn(jobs.len(), mode, self.sampling, patience, |_| {
-                jobs.iter().zip(&runs).map(|(job, runs)| Ok(Some(self.wall_sample(job)? / runs))).collect()
-            })
-        } else {
-            let estimates: Vec<f64> = self
-                .device_rounds(&calls, &vec![1; calls.len()], 1, mode)?
-                .iter()
-                .zip(&runs)
-                .map(|(ms, runs)| ms.unwrap_or(1.0) * runs)
-                .collect();
-            let repeat = |ms: &f64| {
-                if mode == Mode::Hot {
-                    ((2.0 * HOT_SAMPLE_MS / ms) as usize).clamp(1, MOST_REPEATS)
-                } else {
-                    1
+            let round = async |_| {
+                let mut round = Vec::new();
+                for (job, runs) in jobs.iter().zip(&runs) {
+                    round.push(Some(self.wall_sample(job).await? / runs));
                 }
+                Ok(round)
             };
-            let repeats: Vec<usize> = estimates.iter().map(repeat).collect();
-            let round_ms: f64 =
-                estimates.iter().zip(&repeats).map(|(ms, &repeats)| ms * repeats as f64).sum();
-            let rounds = ((BATCH_MS / round_ms) as usize).clamp(1, MOST_BATCH_ROUNDS);
-            sample_in_turn(jobs.len(), mode, self.sampling, patience, |room| {
-                self.device_rounds(&calls, &repeats, rounds.min(room), mode)
-            })
+            sample_in_turn(jobs.len(), mode, sampling, patience, round).await
+        } else {
+            let (repeats, rounds) = self.size_batches(&calls, mode).await?;
+            let batch =
+                async |room: usize| self.device_rounds(&calls, &repeats, rounds.min(room), mode).await;
+            sample_in_turn(jobs.len(), mode, sampling, patience, batch).await
         };
         self.last_busy = Some(Instant::now());
         timings
     }
 
-    fn warm_up(&self, jobs: &[&Job]) -> Result<()> {
+    /// How often a sample repeats each call, and the rounds of samples in one submission.
+    async fn size_batches(&mut self, calls: &[Call], mode: Mode) -> Result<(Vec<usize>, usize)> {
+        if self.context.capabilities().has_coarse_clocks {
+            let mut repeats = Vec::new();
+            for call in calls {
+                let mut time = async |count| Ok(self.timed_passes([pass_of(call, count, mode)]).await?[0]);
+                repeats.push(match mode {
+                    Mode::Cold => coarse_clock::cold_passes(time(1).await?.unwrap_or(0.0)),
+                    _ => coarse_clock::repeats(time).await?,
+                });
+            }
+            return Ok((repeats, 1));
+        }
+        let estimates = self.timed_passes(calls.iter().map(|call| pass_of(call, 1, mode))).await?;
+        let estimates: Vec<f64> = estimates.iter().map(|ms| ms.unwrap_or(1.0)).collect();
+        let most = if mode == Mode::Hot { MOST_REPEATS } else { 1 };
+        let repeats: Vec<usize> =
+            estimates.iter().map(|ms| ((2.0 * HOT_SAMPLE_MS / ms) as usize).clamp(1, most)).collect();
+        let round_ms: f64 = estimates.iter().zip(&repeats).map(|(ms, &repeats)| ms * repeats as f64).sum();
+        Ok((repeats, ((BATCH_MS / round_ms) as usize).clamp(1, MOST_BATCH_ROUNDS)))
+    }
+
+    async fn warm_up(&self, jobs: &[&Job]) -> Result<()> {
         let software = self.context.capabilities().software;
         let short_pause = self.last_busy.map(|since| since.elapsed()).filter(|&pause| pause < LONG_PAUSE);
         let after_pause = short_pause.map_or(FULL_WARM_UP, |pause| pause.max(LEAST_WARM_UP));
@@ -214,28 +228,38 @@ impl Sampler {
         while started.elapsed() < length {
             for job in jobs {
                 // Long calls are their own warm-up, and so reach the power limit before they are timed.
-                if wall_ms(|| run_once(&self.context, job))? < 1.0 {
-                    self.keep_busy()?;
+                if wall_ms(run_once(&self.context, job)).await? < 1.0 {
+                    self.keep_busy().await?;
                 }
             }
         }
         Ok(())
     }
 
-    fn keep_busy(&self) -> Result<()> {
+    async fn keep_busy(&self) -> Result<()> {
         if self.context.capabilities().software {
             return Ok(());
         }
         self.context.submit(|encoder| (0..8).try_for_each(|_| self.flush.record(encoder)))?;
-        self.context.wait()
+        self.context.wait_async().await
     }
 
-    fn wall_sample(&self, job: &Job) -> Result<f64> {
-        self.keep_busy()?;
-        wall_ms(|| run_once(&self.context, job))
+    async fn wall_sample(&self, job: &Job) -> Result<f64> {
+        self.keep_busy().await?;
+        let least_ms =
+            if self.context.capabilities().has_coarse_clocks { coarse_clock::SAMPLE_MS } else { 0.0 };
+        let (started, mut calls) = (Instant::now(), 0.0);
+        loop {
+            run_once(&self.context, job).await?;
+            let ms = started.elapsed().as_secs_f64() * 1e3;
+            calls += 1.0;
+            if ms >= least_ms {
+                return Ok(ms / calls);
+            }
+        }
     }
 
-    fn device_rounds(
+    async fn device_rounds(
         &mut self,
         calls: &[Call],
         repeats: &[usize],
@@ -243,22 +267,25 @@ impl Sampler {
         mode: Mode,
     ) -> Result<Vec<Option<f64>>> {
         let turns = || calls.iter().zip(repeats).cycle().take(rounds * calls.len());
-        let times = self.timed_passes(turns().map(|(call, &repeats)| {
-            (mode == Mode::Cold, move |pass: &mut wgpu::ComputePass| {
-                (0..repeats).for_each(|_| call.encode(pass))
-            })
-        }))?;
-        Ok(times
-            .iter()
-            .zip(turns())
-            .map(|(ms, (call, &repeats))| ms.map(|ms| ms / (repeats * call.runs) as f64))
-            .collect())
+        // Hot repeats share a pass, and cold ones each have their own.
+        let split = |repeats: usize| if mode == Mode::Cold { (repeats, 1) } else { (1, repeats) };
+        let passes = turns().flat_map(|(call, &repeats)| {
+            let (passes, each) = split(repeats);
+            (0..passes).map(move |_| pass_of(call, each, mode))
+        });
+        let times = self.timed_passes(passes).await?;
+        let mut rest = &times[..];
+        let sample = |(call, &repeats): (&Call, &usize)| {
+            let (passes, each) = split(repeats);
+            Some(coarse_clock::mean(rest.split_off(..passes)?)? / (each * call.runs) as f64)
+        };
+        Ok(turns().map(sample).collect())
     }
 
     /// Submits a timed pass for each entry, after a flush where its flag is set.
-    fn timed_passes(
+    async fn timed_passes(
         &mut self,
-        passes: impl Iterator<Item = (bool, impl FnOnce(&mut wgpu::ComputePass))>,
+        passes: impl IntoIterator<Item = (bool, impl FnOnce(&mut wgpu::ComputePass))>,
     ) -> Result<Vec<Option<f64>>> {
         let Some(timestamps) = &mut self.timestamps else {
             return Ok(Vec::new());
@@ -273,11 +300,11 @@ impl Sampler {
             }
             Ok(())
         })?;
-        timestamps.read()
+        timestamps.read().await
     }
 
     /// The device time of each kernel of a call that has several.
-    pub fn stages(&mut self, job: &Job, mode: Mode) -> Result<Vec<Stage>> {
+    pub async fn stages(&mut self, job: &Job, mode: Mode) -> Result<Vec<Stage>> {
         let Job::Device(call) = job else {
             return Ok(Vec::new());
         };
@@ -285,15 +312,18 @@ impl Sampler {
         let names = call.kernel_names();
         let rounds = if self.context.capabilities().software { 1 } else { STAGE_ROUNDS };
         let rounds = rounds.min(Timestamps::CAPACITY / names.len().max(1));
-        if rounds == 0 || self.timestamps.is_none() || names.iter().all(|name| *name == names[0]) {
+        let can_tell = self.timestamps.is_some() && !self.context.capabilities().has_coarse_clocks;
+        if rounds == 0 || !can_tell || names.iter().all(|name| *name == names[0]) {
             return Ok(Vec::new());
         }
         let passes = (0..names.len()).cycle().take(rounds * names.len());
-        let times = self.timed_passes(passes.map(|index| {
-            (mode == Mode::Cold && index == 0, move |pass: &mut wgpu::ComputePass| {
-                call.encode_one(pass, index)
-            })
-        }))?;
+        let times = self
+            .timed_passes(passes.map(|index| {
+                (mode == Mode::Cold && index == 0, move |pass: &mut wgpu::ComputePass| {
+                    call.encode_one(pass, index)
+                })
+            }))
+            .await?;
         let mut stages: Vec<Stage> = Vec::new();
         for (index, name) in names.iter().enumerate() {
             let samples: Vec<f64> =
@@ -309,13 +339,21 @@ impl Sampler {
     }
 }
 
+/// An entry for [`Sampler::timed_passes`].
+fn pass_of(call: &Call, repeats: usize, mode: Mode) -> (bool, impl FnOnce(&mut wgpu::ComputePass)) {
+    (mode == Mode::Cold, move |pass| (0..repeats).for_each(|_| call.encode(pass)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn sample(samples: Option<usize>, mut next: impl FnMut() -> [Option<f64>; 2]) -> Vec<Timing> {
         let sampling = Sampling { samples, warm_up: None };
-        sample_in_turn(2, Mode::Hot, sampling, Patience::CPU, |_| Ok(next().to_vec())).unwrap()
+        pollster::block_on(sample_in_turn(2, Mode::Hot, sampling, Patience::CPU, async |_| {
+            Ok(next().to_vec())
+        }))
+        .unwrap()
     }
 
     #[test]

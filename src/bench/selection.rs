@@ -27,6 +27,12 @@ pub struct Selected {
     pub variants: Vec<&'static str>,
 }
 
+impl Selected {
+    pub fn title(&self) -> String {
+        format!("{} {}", self.suite.name, self.dimensions)
+    }
+}
+
 impl Request {
     /// Every error here is a usage error.
     pub fn select(&self, known: &'static [Suite], preset: Preset, seed: u32) -> Result<Vec<Selected>> {

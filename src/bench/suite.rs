@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::pin::Pin;
 use std::str::FromStr;
 
 use super::footprint::Footprint;
@@ -163,6 +164,17 @@ pub trait Case {
     fn load(&self, context: &Context) -> Result<Prepare>;
 }
 
+/// An async closure that can be boxed.
+pub trait Step<T>: Send {
+    fn run<'a>(&'a self, context: &'a Context) -> Pin<Box<dyn Future<Output = T> + 'a>>;
+}
+
+impl<T: 'static, F: AsyncFn(&Context) -> T + Send> Step<T> for F {
+    fn run<'a>(&'a self, context: &'a Context) -> Pin<Box<dyn Future<Output = T> + 'a>> {
+        Box::pin(self(context))
+    }
+}
+
 /// One variant, ready to run.
 pub struct Trial {
     /// Absent for a variant that runs no kernel.
@@ -171,14 +183,14 @@ pub struct Trial {
     /// Filled with NaN before the gate.
     pub outputs: Vec<Tensor>,
     /// Judges what the job has just produced.
-    pub verify: Box<dyn Fn(&Context) -> Verdict + Send>,
+    pub verify: Box<dyn Step<Verdict>>,
 }
 
 pub enum Job {
     /// Puts together one call, which the runner records as often as it needs.
     Device(Box<dyn Fn() -> Result<Call> + Send>),
     /// Does all the work, waits included. It can only be timed by the wall clock.
-    Host(Box<dyn Fn() -> Result<()> + Send>),
+    Host(Box<dyn Step<Result<()>>>),
 }
 
 impl Trial {
@@ -192,13 +204,15 @@ impl Trial {
             plan: Some(plan.clone()),
             job: Job::Device(Box::new(call)),
             outputs: outputs.iter().map(|(tensor, _)| tensor.clone()).collect(),
-            verify: Box::new(move |context| verify_all(context, &outputs)),
+            verify: Box::new(async move |context: &Context| verify_all(context, &outputs).await),
         }
     }
 }
 
-pub fn verify_all(context: &Context, outputs: &[(Tensor, Expected)]) -> Verdict {
-    outputs.iter().try_fold(Accuracy::default(), |so_far, (tensor, expected)| {
-        Ok(so_far.and(expected.verify(tensor, |rows| context.download_rows(tensor, rows))?))
-    })
+pub async fn verify_all(context: &Context, outputs: &[(Tensor, Expected)]) -> Verdict {
+    let mut accuracy = Accuracy::default();
+    for (tensor, expected) in outputs {
+        accuracy = accuracy.and(expected.verify_on(context, tensor).await?);
+    }
+    Ok(accuracy)
 }

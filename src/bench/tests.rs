@@ -1,6 +1,6 @@
 //! The gate catches kernels that are broken on purpose, and passes honest rounding.
 
-use super::results::{Results, Row, Status};
+use super::results::{Mode, Results, Row, Status};
 use super::runner::{Runner, Timed};
 use super::sampler::Sampling;
 use super::selection::{Request, Selected};
@@ -39,8 +39,8 @@ fn run(
     checks_all_tilings: bool,
 ) -> Vec<Row> {
     let results = Results { seed, ..Results::default() };
-    let mut runner = Runner { results, timed, checks_all_tilings, save: &|_| Ok(()) };
-    runner.run(context, &cases(words, seed)).unwrap();
+    let mut runner = Runner { results, timed, checks_all_tilings, announce: &|_, _| (), save: &|_| Ok(()) };
+    pollster::block_on(runner.run(context, &cases(words, seed))).unwrap();
     runner.results.rows
 }
 
@@ -82,7 +82,7 @@ fn a_kernel_that_is_right_only_once_fails_and_is_not_timed() {
 #[test]
 fn tuning_keeps_no_choice_that_is_right_only_once() {
     let mut tuner = Tuner::new(&without_counter_reset(), FEW_SAMPLES, &["grouped schedule".into()]).unwrap();
-    tuner.tune(&cases(&PERSISTENT.replace("persistent", "auto"), 0), 0, |_| Ok(())).unwrap();
+    tuner.tune(&cases(&PERSISTENT.replace("persistent", "auto"), 0), 0, |_, _| (), |_| Ok(())).unwrap();
     assert!(tuner.found_wrong);
     let ranked = tuner.classes.values().flat_map(|standings| standings.ranking());
     assert_eq!(ranked.map(|(name, ..)| name).collect::<Vec<_>>(), ["nopad"]);
@@ -194,5 +194,67 @@ fn check_runs_the_staged_tilings_of_a_case_that_is_unstaged() {
     assert_right(&rows);
     for words in [": unstaged 16x16x4", ": staged, blocksparse dds"] {
         assert!(rows[0].other_tilings.iter().any(|title| title.contains(words)), "{rows:?}");
+    }
+}
+
+#[test]
+fn a_peak_probe_that_fails_is_a_note_and_the_cases_still_run() {
+    let cases = cases("dense dense dtype=f32 size=9", 0);
+    for (wrong, cause) in
+        [("load_source(0u)", "its result is wrong"), ("no_such_function()", "no_such_function")]
+    {
+        let context = with_fault(&testing::context(), "load_source(index)", wrong);
+        let (results, timed) = (Results::default(), Some(Timed { mode: None, sampling: FEW_SAMPLES }));
+        let mut runner =
+            Runner { results, timed, checks_all_tilings: false, announce: &|_, _| (), save: &|_| Ok(()) };
+        pollster::block_on(runner.run(&context, &cases)).unwrap();
+        let Results { devices, rows, .. } = &runner.results;
+        assert!(rows[0].timed().is_some() && devices[0].peak_tflop_per_s.contains_key("f32"));
+        assert_eq!((devices[0].copy_gb_per_s, devices[0].notes.len()), (None, 1));
+        assert!(
+            ["copy bandwidth", cause].iter().all(|part| devices[0].notes[0].contains(part)),
+            "{devices:?}"
+        );
+    }
+}
+
+#[test]
+fn every_timing_mode_works_as_in_a_browser() {
+    let context = testing::context().with_capabilities(|capabilities| {
+        capabilities.has_coarse_clocks = true;
+        capabilities.destroys_dropped_buffers = true;
+    });
+    for &mode in Mode::ALL {
+        let timed = Timed { mode: Some(mode), sampling: FEW_SAMPLES };
+        let rows = run(&context, "gelu-sparse fused,unfused dtype=f32 tokens=3 d=40", 0, Some(timed), false);
+        assert_right(&rows);
+        for timing in rows.iter().map(|row| row.timed().unwrap()) {
+            assert_eq!((Some(timing.samples_ms.len()), timing.stages.len()), (FEW_SAMPLES.samples, 0));
+        }
+    }
+}
+
+#[test]
+fn tuning_tries_the_fma_loop_beside_matrix_units_and_a_plan_says_when_it_won() {
+    let context = testing::context();
+    for words in [
+        "dense dense dtype=f16 size=40",
+        "blocksparse blocksparse op=dsd dtype=f16 block=16 size=48",
+        "attention fused dtype=f16",
+    ] {
+        let selected = &cases(words, 0)[0];
+        let case = (selected.suite.case)(&selected.dimensions, 0).unwrap();
+        let (variant, prepare) = (selected.variants[0], case.load(&context).unwrap());
+        let decision = &case.plan(&context, variant).unwrap().unwrap().decisions[0];
+        let on_fma = decision
+            .candidates
+            .iter()
+            .rfind(|name| name.ends_with("threads") || name.starts_with("fma"))
+            .expect(words);
+        let trial = prepare(&context.with_choice(&decision.class, on_fma), variant).unwrap();
+        pollster::block_on(super::gate::pass(&context, &trial)).unwrap();
+        let notes = trial.plan.unwrap().notes.join("; ");
+        let reason = context.capabilities().fragment_for(crate::DType::F16).err();
+        assert!(notes.contains(reason.unwrap_or("tuning found it faster")), "{words}: {notes}");
     }
 }

@@ -1,14 +1,15 @@
 //! Tries every candidate of every decision that a case's plans make, and finds the winners.
 
+use pollster::block_on;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashSet};
 
 use super::footprint::check_fit;
+use super::gate;
 use super::results::Mode;
 use super::sampler::{Sampler, Sampling};
 use super::selection::Selected;
 use super::suite::{Job, Prepare, Trial};
-use super::{gate, progress_bar};
 use crate::gpu::Decision;
 use crate::messages::say;
 use crate::reference::Failure;
@@ -74,12 +75,12 @@ impl Tuner {
         &mut self,
         cases: &[Selected],
         seed: u32,
+        announce: impl Fn(usize, &str),
         mut save: impl FnMut(&Self) -> Result<()>,
     ) -> Result<()> {
-        let progress = progress_bar(cases.len());
-        for selected in cases {
-            let title = format!("{} {}", selected.suite.name, selected.dimensions);
-            progress.set_message(title.clone());
+        for (done, selected) in cases.iter().enumerate() {
+            let title = selected.title();
+            announce(done, &title);
             match self.tune_case(selected, seed) {
                 Err(error @ (Error::OutOfMemory(_) | Error::Unsupported(_))) => {
                     say!("note: skipped {title}: {error}")
@@ -88,9 +89,7 @@ impl Tuner {
             }
             save(self)?;
             self.context.wait()?;
-            progress.inc(1);
         }
-        progress.finish_and_clear();
         Ok(())
     }
 
@@ -157,7 +156,7 @@ impl Tuner {
             // The built-in choice runs in every batch, so drift between batches cancels.
             let jobs: Vec<&Job> =
                 [&built_in.job].into_iter().chain(passed.iter().map(|(_, trial)| &trial.job)).collect();
-            let timings = self.sampler.sample(&jobs, mode)?;
+            let timings = block_on(self.sampler.sample(&jobs, mode))?;
             built_in_ms = timings[0].summary.median_ms;
             for ((name, trial), timing) in passed.iter().zip(&timings[1..]) {
                 let title = format!("{}: {name}, on a repeated call", decision.class);
@@ -179,7 +178,7 @@ impl Tuner {
     }
 
     fn passes(&mut self, trial: &Trial, title: &str) -> Result<bool> {
-        match gate::pass(&self.context, trial) {
+        match block_on(gate::pass(&self.context, trial)) {
             Ok(_) => Ok(true),
             Err(Failure::Wrong(element)) => {
                 say!("wrong: {title}: {element}");

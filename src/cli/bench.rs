@@ -1,17 +1,17 @@
 //! `wgsparse check` and `wgsparse bench`.
 
 use clap::Args;
+use pollster::block_on;
 use std::path::PathBuf;
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print, print_table};
-use crate::bench::results::{FORMAT, Mode, Results, Status, VERSION};
+use super::{DeviceOptions, Outcome, complain, print, print_table, progress};
+use crate::bench::results::{Mode, Results, Status};
 use crate::bench::runner::{Runner, Timed};
 use crate::bench::selection::Selected;
 use crate::bench::suite::{Preset, Suite};
 use crate::files::{check_outputs, is_stream, write_bytes};
 use crate::messages::say;
-use crate::reference::Failure;
 use crate::report::{csv, markdown, store, table};
 use crate::{Context, Error, Result};
 
@@ -111,36 +111,30 @@ impl CheckArguments {
             self.outputs().into_iter().flatten(),
             self.selection.input_files().into_iter().chain(device.tuning_input()),
         )?;
-        let results = Results {
-            format: FORMAT.into(),
-            version: VERSION,
-            producer: "wgsparse".into(),
-            producer_version: env!("CARGO_PKG_VERSION").into(),
-            command: command_line(),
-            seed: self.selection.seed,
-            preset: preset.to_string(),
-            ..Results::default()
-        };
+        let mut results = Results::new(command_line(), self.selection.seed, preset);
         // A stream cannot be rewritten, so it gets only the final results.
         let rewritable = self.json.as_ref().filter(|path| !is_stream(path));
         let save = |results: &Results| rewritable.map_or(Ok(()), |path| store::save(path, results));
         let checks_all_tilings = timed.is_none() && preset == Preset::Check;
-        let mut runner = Runner { results, timed, checks_all_tilings, save: &save };
 
         let mut stop = None;
-        if contexts.is_empty() {
-            runner.run_references(cases, "no GPU adapter")?;
-        }
-        for context in contexts {
-            if timed.is_none() || !runner.has(Status::Wrong) {
-                stop = stop.or(runner.run(context, cases).err());
+        for context in contexts.iter().map(Some).chain(contexts.is_empty().then_some(None)) {
+            if timed.is_some() && results.has(Status::Wrong) {
+                break;
             }
+            let announce = &progress::bar(cases.len());
+            let mut runner = Runner { results, timed, checks_all_tilings, announce, save: &save };
+            match context {
+                Some(context) => stop = stop.or(block_on(runner.run(context, cases)).err()),
+                None => block_on(runner.run_references(cases, "no GPU adapter"))?,
+            }
+            results = runner.results;
         }
-        runner.results.complete = stop.is_none() && !(timed.is_some() && runner.has(Status::Wrong));
-        if !runner.results.rows.is_empty() {
-            self.publish(&runner.results)?;
+        results.complete = stop.is_none() && !(timed.is_some() && results.has(Status::Wrong));
+        if !results.rows.is_empty() {
+            self.publish(&results)?;
         }
-        Ok(conclude(&runner, stop))
+        Ok(conclude(&results, timed.is_some(), stop))
     }
 
     fn outputs(&self) -> [&Option<PathBuf>; 3] {
@@ -166,30 +160,17 @@ fn command_line() -> Vec<String> {
 }
 
 /// Sums the run up on stderr; a wrong result outranks an error.
-fn conclude(runner: &Runner, stop: Option<Failure>) -> Outcome {
-    let rows = &runner.results.rows;
-    let counts = Status::ALL
-        .iter()
-        .map(|&status| format!("{} {status}", rows.iter().filter(|row| row.status == status).count()));
-    say!("{}", counts.collect::<Vec<_>>().join(", "));
-    let stopped = match stop {
-        Some(Failure::Wrong(element)) => {
-            complain(&format!("a measurement of the device's peak is wrong: {element}"), Outcome::Wrong)
-        }
-        Some(Failure::Error(error)) => complain(&error, Outcome::Error),
-        None => Outcome::Done,
-    };
-    for (status, outcome) in [(Status::Wrong, Outcome::Wrong), (Status::Error, Outcome::Error)] {
-        if let Some(row) = rows.iter().find(|row| row.status == status) {
-            let case = crate::bench::suite::Dimensions(row.case.clone());
-            let reason = row.reason.as_deref().unwrap_or_default();
-            return complain(&format!("{} {case}, variant {}: {reason}", row.suite, row.variant), outcome);
-        }
+fn conclude(results: &Results, is_timed: bool, stop: Option<Error>) -> Outcome {
+    let rows = &results.rows;
+    say!("{}", results.tally());
+    let stopped = stop.map_or(Outcome::Done, |error| complain(&error, Outcome::Error));
+    if let Some((status, cause)) = results.first_failure() {
+        return complain(&cause, if status == Status::Wrong { Outcome::Wrong } else { Outcome::Error });
     }
-    if stopped == Outcome::Done && !runner.has(Status::Ok) {
+    if stopped == Outcome::Done && !results.has(Status::Ok) {
         let reason = rows.first().and_then(|row| row.reason.as_deref()).unwrap_or_default();
         let cause = format!("every case was skipped, the first for this reason: {reason}");
-        if runner.timed.is_none() {
+        if !is_timed {
             return complain(&format!("nothing was checked: {cause}"), Outcome::Error);
         }
         say!("warning: nothing was timed: {cause}");

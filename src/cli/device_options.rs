@@ -70,7 +70,7 @@ impl DeviceOptions {
         }
     }
 
-    fn context_options(&self) -> ContextOptions {
+    pub fn context_options(&self) -> ContextOptions {
         let tier = match self.tier {
             TierChoice::Auto => None,
             TierChoice::Matrix => Some(Tier::Matrix),
@@ -149,6 +149,7 @@ fn announce(context: &Context) {
     let info = context.adapter_info();
     let (name, driver) = (printable(&info.name), printable(&describe_driver(info)));
     say!("adapter: {name} ({driver}, {}), up to the {} tier", info.backend, context.tier());
+    context.notes().iter().for_each(|note| say!("note: {}", printable(note)));
     if context.capabilities().software {
         say!("note: this is a software adapter; the shaders run on the CPU");
     }

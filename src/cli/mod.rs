@@ -4,6 +4,7 @@ mod bench;
 mod compare;
 mod device_options;
 mod devices;
+mod progress;
 mod report;
 mod run;
 mod shaders;

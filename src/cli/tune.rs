@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print_table};
+use super::{DeviceOptions, Outcome, complain, print_table, progress};
 use crate::bench::suites::SUITES;
 use crate::bench::tuner::Tuner;
 use crate::files::{check_outputs, is_stream, make_directory, update_exclusively, write_bytes};
@@ -45,7 +45,7 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     // A stream cannot be rewritten, so it gets only the final choices.
     let is_rewritable = !is_stream(&path);
     let save = |tuner: &Tuner| if is_rewritable { store(&path, &context, tuner) } else { Ok(()) };
-    let finished = tuner.tune(&cases, arguments.selection.seed, save);
+    let finished = tuner.tune(&cases, arguments.selection.seed, progress::bar(cases.len()), save);
     if !is_rewritable {
         store(&path, &context, &tuner)?;
     }

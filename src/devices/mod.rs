@@ -7,16 +7,19 @@ mod tests;
 
 use wgpu::{Backend, Backends, DeviceType};
 
-use crate::DType;
 use crate::bench::runner::device_kind;
 use crate::files::printable;
 use crate::gpu::{Capabilities, describe_driver, list_adapters};
+use crate::{Context, ContextOptions, DType, Tier};
 use system::System;
 
-/// Describes the adapters of `backends`, in the order that `--adapter` counts them.
-pub fn report(backends: Backends) -> String {
+/// Describes the adapters of the back ends, in the order that `--adapter` counts them.
+/// Each is opened with `options`, to show what its probes find.
+pub fn report(options: &ContextOptions) -> String {
+    let backends = options.backends;
     let adapters = list_adapters(backends);
-    let mut sections: Vec<Vec<String>> = adapters.iter().enumerate().map(describe).collect();
+    let mut sections: Vec<Vec<String>> =
+        adapters.iter().enumerate().map(|(index, adapter)| describe(index, adapter, options)).collect();
     if adapters.is_empty() {
         sections.push(vec!["No adapter was found.".into()]);
     }
@@ -57,12 +60,33 @@ fn explain(all: &[wgpu::Adapter]) -> Vec<String> {
     lines
 }
 
-fn describe((index, adapter): (usize, &wgpu::Adapter)) -> Vec<String> {
-    let (info, capabilities) = (adapter.get_info(), Capabilities::of_adapter(adapter));
+/// What an adapter has once it is probed. A lower tier in `options` skips the probes, which may crash a driver.
+fn probed(adapter: &wgpu::Adapter, options: &ContextOptions) -> Capabilities {
+    let mut reported = Capabilities::of_adapter(adapter);
+    if reported.tier() < Tier::Matrix || options.tier.is_some_and(|tier| tier < Tier::Matrix) {
+        return reported;
+    }
+    match Context::from_adapter(adapter, &ContextOptions::default()) {
+        Ok(context) => return context.capabilities().clone(),
+        Err(error) => reported.caveats.push(error.to_string()),
+    }
+    reported
+}
+
+fn describe(index: usize, adapter: &wgpu::Adapter, options: &ContextOptions) -> Vec<String> {
+    describe_as(index, adapter, &probed(adapter, options))
+}
+
+fn describe_as(index: usize, adapter: &wgpu::Adapter, capabilities: &Capabilities) -> Vec<String> {
+    let info = adapter.get_info();
     let subgroups = match capabilities.subgroup_sizes.clone().map(|sizes| sizes.into_inner()) {
         Some((least, most)) if least == most => format!("{least} lanes"),
         Some((least, most)) => format!("{least} to {most} lanes"),
         None => "none".into(),
+    };
+    let subgroups = match capabilities.learned_lanes {
+        Some(lanes) => format!("{subgroups}; {lanes} in matrix kernels"),
+        None => subgroups,
     };
     let memory = match capabilities.memory_bytes {
         Some(bytes) if capabilities.software => format!("{} of the host's", size(bytes)),
@@ -86,7 +110,7 @@ fn describe((index, adapter): (usize, &wgpu::Adapter)) -> Vec<String> {
         ("back end", info.backend.to_string()),
         ("driver", describe_driver(&info)),
         ("tier", capabilities.tier().to_string()),
-        ("products", products(&capabilities)),
+        ("products", products(capabilities)),
         ("matrices", matrices(&adapter.cooperative_matrix_properties())),
         ("subgroups", subgroups),
         (
@@ -97,8 +121,10 @@ fn describe((index, adapter): (usize, &wgpu::Adapter)) -> Vec<String> {
         ("bindings", bindings),
         ("workgroups", workgroups),
     ];
-    let faults = known_faults(&info, &capabilities).into_iter().map(|fault| ("known fault", fault));
-    let lines = facts.into_iter().chain(faults).map(|(name, value)| format!("   {name:<12} {value}"));
+    let faults = known_faults(&info, capabilities).into_iter().map(|fault| ("known fault", fault));
+    let notes = capabilities.caveats.iter().map(|note| ("note", note.clone()));
+    let lines =
+        facts.into_iter().chain(notes).chain(faults).map(|(name, value)| format!("   {name:<12} {value}"));
     [format!("{index}: {}", info.name)].into_iter().chain(lines).collect()
 }
 

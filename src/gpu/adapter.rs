@@ -5,14 +5,27 @@ use wgpu::{Backend, DeviceType};
 use crate::{Error, Result};
 
 /// Every adapter of `backends`, best first: hardware before software, and OpenGL last.
-pub(crate) fn list_adapters(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+pub(super) async fn list_adapters_async(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
+    // In a browser without WebGPU, wgpu would fall to a back end that is not compiled in.
+    #[cfg(target_family = "wasm")]
+    if !(backends.contains(wgpu::Backends::BROWSER_WEBGPU) && wgpu::util::is_browser_webgpu_supported().await)
+    {
+        return Vec::new();
+    }
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
         // Debug builds would otherwise validate and label, and run different shaders from release builds.
         flags: wgpu::InstanceFlags::empty().with_env(),
         ..wgpu::InstanceDescriptor::new_without_display_handle()
     });
-    let mut adapters = pollster::block_on(instance.enumerate_adapters(backends));
+    let mut adapters = if cfg!(target_family = "wasm") {
+        // A browser shows one adapter, which on a laptop is the slow one unless the fast one is asked for.
+        let power_preference = wgpu::PowerPreference::HighPerformance;
+        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+        instance.request_adapter(&options).await.into_iter().collect()
+    } else {
+        instance.enumerate_adapters(backends).await
+    };
     adapters.retain(|adapter| {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
@@ -29,8 +42,14 @@ pub(crate) fn list_adapters(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
 }
 
 /// The adapter at an index or with part of a name; by default the best.
-pub(crate) fn choose_adapter(backends: wgpu::Backends, wanted: Option<&str>) -> Result<wgpu::Adapter> {
-    let mut adapters = list_adapters(backends);
+pub(super) async fn choose_adapter_async(
+    backends: wgpu::Backends,
+    wanted: Option<&str>,
+) -> Result<wgpu::Adapter> {
+    let mut adapters = list_adapters_async(backends).await;
+    if adapters.is_empty() && cfg!(target_family = "wasm") {
+        return Err(Error::NoAdapter("this browser offers no WebGPU adapter".into()));
+    }
     if adapters.is_empty() {
         let named: Vec<String> = backends.iter_names().map(|(name, _)| name.to_lowercase()).collect();
         let absence = match (wanted, &named[..]) {

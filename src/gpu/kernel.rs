@@ -30,6 +30,8 @@ pub(super) struct Program {
     pub threads: usize,
     pub workgroup_bytes: usize,
     compiled: OnceLock<Compiled>,
+    /// A browser refuses a pipeline only after it has handed it out.
+    refusal: Arc<OnceLock<Error>>,
 }
 
 pub(super) struct Compiled {
@@ -97,6 +99,7 @@ impl Program {
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
             compiled: OnceLock::new(),
+            refusal: Arc::default(),
         })
     }
 
@@ -107,16 +110,26 @@ impl Program {
     }
 
     pub fn compile(&self, context: &Context) -> Result<()> {
-        if self.compiled.get().is_none() {
-            let compiled = context.guarded(|| self.create_pipeline(context.device())).map_err(|error| match error {
-                Error::Validation(cause) => Error::Validation(format!(
-                    "compiling {}: {cause}\n`wgsparse shaders` and `KernelPlan::wgsl` give the rendered kernel",
-                    self.source.path
-                )),
-                other => other,
-            })?;
-            self.compiled.get_or_init(|| compiled);
+        if self.compiled.get().is_some() {
+            return self.refusal.get().cloned().map_or(Ok(()), Err);
         }
+        let (path, refusal) = (self.source.path, Arc::clone(&self.refusal));
+        let explain = move |error| match error {
+            Error::Validation(cause) => Error::Validation(format!(
+                "compiling {path}: {cause}\n`wgsparse shaders` and `KernelPlan::wgsl` give the rendered kernel"
+            )),
+            other => other,
+        };
+        let keep = move |error| match cfg!(target_family = "wasm") {
+            true => refusal.get_or_init(|| explain(error)).clone(),
+            false => explain(error),
+        };
+        let compiled =
+            context.guarded_as(keep, || self.create_pipeline(context.device()).map_err(explain))?;
+        if self.tier == Tier::Matrix {
+            context.check_lanes(path, compiled.pipeline.get_subgroup_size())?;
+        }
+        self.compiled.get_or_init(|| compiled);
         Ok(())
     }
 

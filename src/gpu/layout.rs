@@ -38,20 +38,21 @@ impl Layout {
 
 impl Context {
     /// The same device, with element access if the probe finds the quad layout in every type that it has.
-    pub(super) fn with_probed_layout(self) -> Self {
+    pub(super) async fn with_probed_layout(self) -> Self {
         let capabilities = self.capabilities();
-        let may_be_quad = capabilities.takes_spirv
+        let mut has_quad_layout = capabilities.takes_spirv
             && capabilities.fragment == Some(QUAD_SIDE)
             && capabilities.subgroup_sizes == Some(QUAD_LANES..=QUAD_LANES);
-        let mut dtypes = DType::FLOATS.into_iter().filter(|&dtype| capabilities.fragment_for(dtype).is_ok());
-        // A probe that fails leaves the layout unknown, and products staged.
-        let is_quad = |dtype| self.probe_layout(dtype, QUAD_SIDE).is_ok_and(|found| found == Layout::quad());
-        let has_quad_layout = may_be_quad && dtypes.all(is_quad);
+        for dtype in DType::FLOATS.into_iter().filter(|&dtype| capabilities.fragment_for(dtype).is_ok()) {
+            // A probe that fails leaves the layout unknown, and products staged.
+            has_quad_layout = has_quad_layout
+                && self.probe_layout(dtype, QUAD_SIDE).await.is_ok_and(|found| found == Layout::quad());
+        }
         self.with_capabilities(|capabilities| capabilities.has_quad_layout = has_quad_layout)
     }
 
     /// For a device whose subgroups have one lane for every eight elements of a fragment.
-    pub(super) fn probe_layout(&self, dtype: DType, side: usize) -> Result<Layout> {
+    pub(super) async fn probe_layout(&self, dtype: DType, side: usize) -> Result<Layout> {
         let count = side * side;
         let mut planner = Planner::new(self, dtype);
         let kernel = planner.kernel(layout_shader(side))?;
@@ -69,7 +70,7 @@ impl Context {
             .bind("numbers", &numbers)
             .add()?;
         self.submit(|encoder| call.record(encoder))?;
-        let found = self.download(&numbers)?.to_f32();
+        let found = self.download_async(&numbers).await?.to_f32();
         let [left, right, sums, read_back] =
             std::array::from_fn(|part| found[part * count..][..count].to_vec());
         Ok(Layout { left, right, sums, read_back })
@@ -109,7 +110,7 @@ mod tests {
         let required = std::env::var("WGSPARSE_TEST_TIER").is_ok_and(|tier| tier == "matrix");
         assert!(probed.is_some() || !required, "lavapipe's matrices must take the probe");
 
-        let layout = probed.map(|side| context.probe_layout(DType::F16, side).unwrap());
+        let layout = probed.map(|side| pollster::block_on(context.probe_layout(DType::F16, side)).unwrap());
         if let Some(Layout { left, right, sums, read_back }) = &layout {
             for numbers in [left, right, sums] {
                 let mut sorted = numbers.clone();

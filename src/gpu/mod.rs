@@ -4,19 +4,27 @@
 
 mod adapter;
 mod bind_groups;
+#[cfg(not(target_family = "wasm"))]
+mod blocking;
 mod call;
 mod capabilities;
 mod context;
 mod fixed;
 mod kernel;
+mod lanes;
 mod layout;
-#[cfg(feature = "cli")]
+#[cfg(feature = "suites")]
 mod mapping;
+mod matrix_trial;
+mod memory;
+mod opening;
 mod placement;
 mod plan;
 mod planner;
 mod prepared;
+mod reported;
 mod rounding;
+mod scopes;
 mod shader;
 mod source;
 mod spirv;
@@ -26,28 +34,40 @@ mod transfer;
 mod tuning;
 mod view;
 mod vulkan;
+mod waiting;
 mod weights;
 
+#[cfg(all(test, feature = "suites"))]
+mod compiler_tests;
+#[cfg(test)]
+mod opening_tests;
 #[cfg(test)]
 mod reuse_tests;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod translation_tests;
+#[cfg(all(test, feature = "suites"))]
+mod vendor_tests;
+#[cfg(test)]
+mod vendors;
 #[cfg(test)]
 mod view_tests;
 
-pub(crate) use adapter::{choose_adapter, describe_driver, list_adapters};
+pub(crate) use adapter::describe_driver;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use blocking::{choose_adapter, list_adapters};
 pub(crate) use call::{Call, Launch};
 pub(crate) use capabilities::Capabilities;
 pub use capabilities::Tier;
+pub use context::Context;
 pub(crate) use context::lock;
-pub use context::{Context, ContextOptions};
 pub(crate) use fixed::Number;
 pub(crate) use kernel::Kernel;
 pub(crate) use layout::{QUAD_LANES, QUAD_SIDE};
-#[cfg(feature = "cli")]
+#[cfg(feature = "suites")]
 pub(crate) use mapping::map_file;
+pub use opening::ContextOptions;
 pub(crate) use placement::Placement;
 pub(crate) use plan::{Decision, Reachable, STAGED};
 pub use plan::{KernelPlan, Plan};

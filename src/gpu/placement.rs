@@ -1,7 +1,7 @@
 //! Where a tensor's rows lie: their pitch, and their split over bindings.
 
 use super::Capabilities;
-use crate::shape::{byte_count, rows_and_cols};
+use crate::shape::{beyond_address_space, byte_count, rows_and_cols};
 use crate::{DType, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,9 @@ impl Placement {
             return Err(Error::Unsupported(format!(
                 "a {dtype} tensor of shape {shape:?} passes the limits of 2^31 rows and {limit} bytes a row"
             )));
+        }
+        if rows.checked_mul(pitch).is_none() {
+            return Err(beyond_address_space(dtype, shape));
         }
         let mut piece_rows = rows.max(1);
         if rows * pitch > limit {

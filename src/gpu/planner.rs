@@ -58,7 +58,7 @@ impl Planner {
             tier: Tier::Portable,
             kernels: Vec::new(),
             scratch_bytes: 0,
-            notes: context.capabilities().caveat.iter().cloned().collect(),
+            notes: context.notes().to_vec(),
             decisions: Vec::new(),
         };
         Self { context: context.clone(), dtype, programs: Vec::new(), scratch: Vec::new(), plan }
@@ -79,14 +79,18 @@ impl Planner {
     /// Assembles a shader and checks it against the device's limits.
     ///
     /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv`), and `subgroup_min` and
-    /// `subgroup_max`, which are 0 where subgroups are not available.
+    /// `subgroup_max`, which are 0 where subgroups are not available. A matrix kernel is one with a `fragment`.
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
         let capabilities = self.context.capabilities();
         if !shader.constants.contains_key("native_rounding") {
             shader = shader.with("native_rounding", dtype == DType::F16 && capabilities.rounds_f16_natively);
         }
-        let (least, most) = capabilities.subgroup_sizes.clone().unwrap_or(0..=0).into_inner();
+        let sizes = match shader.constants.contains_key("fragment") {
+            true => capabilities.matrix_lanes(),
+            false => capabilities.subgroup_sizes.clone(),
+        };
+        let (least, most) = sizes.unwrap_or(0..=0).into_inner();
         let shader = shader
             .with("subgroup_min", least)
             .with("subgroup_max", most)
@@ -282,6 +286,9 @@ impl Planner {
 impl Context {
     /// Compiles the kernels of many plans at once. One that fails does so again when its operator is built.
     pub(crate) fn compile_ahead(&self, plans: &[Plan]) {
+        if !self.compiles_in_parallel() {
+            return;
+        }
         let kernels = plans.iter().flat_map(|plan| &plan.kernels);
         let wanted: HashSet<_> = kernels.map(|kernel| Arc::as_ptr(&kernel.source)).collect();
         let mut programs: Vec<_> = lock(&self.shared.programs).values().cloned().collect();
@@ -297,8 +304,8 @@ impl Context {
         }
     }
 
-    /// OpenGL has one lock, which wgpu waits for only briefly.
+    /// OpenGL has one lock, which wgpu waits for only briefly, and a browser gives one thread.
     pub(crate) fn compiles_in_parallel(&self) -> bool {
-        self.adapter_info().backend != wgpu::Backend::Gl
+        !matches!(self.adapter_info().backend, wgpu::Backend::Gl | wgpu::Backend::BrowserWebGpu)
     }
 }

@@ -3,23 +3,31 @@
 //! No API promises that, and rounding with integer steps costs a dozen instructions an element.
 
 use super::{Call, Context, Planner, Shader};
-use crate::{DType, HostTensor, Result};
+use crate::{DType, Error, HostTensor, Result};
 
 impl Context {
     /// The same device, with its own conversion to f16 if that is exact. There is none to bf16: WGSL lacks it, and
     /// NVIDIA's driver would truncate.
-    pub(super) fn with_probed_rounding(self) -> Self {
+    pub(super) async fn with_probed_rounding(self) -> Self {
         let values = hard_cases(DType::F16);
-        let probe = || -> Result<bool> {
-            let rounded = self.round_on_device(DType::F16, &values, true)?;
-            Ok(same_values(&rounded, &HostTensor::from_f32(DType::F16, &[values.len()], &values)?))
+        let probe = async {
+            let rounded = self.round_on_device(DType::F16, &values, true).await?;
+            Ok::<_, Error>(same_values(
+                &rounded,
+                &HostTensor::from_f32(DType::F16, &[values.len()], &values)?,
+            ))
         };
         // Integer steps are right on any device, so a probe that fails costs only speed.
-        let is_exact = probe().unwrap_or(false);
+        let is_exact = probe.await.unwrap_or(false);
         self.with_capabilities(|capabilities| capabilities.rounds_f16_natively = is_exact)
     }
 
-    pub(super) fn round_on_device(&self, dtype: DType, values: &[f32], native: bool) -> Result<HostTensor> {
+    pub(super) async fn round_on_device(
+        &self,
+        dtype: DType,
+        values: &[f32],
+        native: bool,
+    ) -> Result<HostTensor> {
         let mut planner = Planner::new(self, dtype);
         let kernel =
             planner.kernel(Shader::new("round", "support/round.wgsl").with("native_rounding", native))?;
@@ -32,7 +40,7 @@ impl Context {
         let launch = call.launch(&kernel, values.len().div_ceil(8 * 64));
         launch.bind("wide", &wide).bind("narrow", &narrow).param("count", values.len()).add()?;
         self.submit(|encoder| call.record(encoder))?;
-        self.download(&narrow)
+        self.download_async(&narrow).await
     }
 }
 

@@ -19,7 +19,8 @@ static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/shaders");
 
 pub(super) const PARAMS_BINDING: u32 = 0;
 pub(super) const PLACEMENTS_BINDING: u32 = 1;
-const FIRST_TENSOR_BINDING: usize = 2;
+pub(super) const UNIFORM_BINDINGS: u32 = 2;
+const FIRST_TENSOR_BINDING: usize = UNIFORM_BINDINGS as usize;
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     let mut templates = Environment::new();

@@ -44,11 +44,14 @@ pub(super) struct Piece {
 struct Reservation {
     total: Arc<AtomicU64>,
     bytes: u64,
+    /// See `Capabilities::destroys_dropped_buffers`.
+    to_destroy: Vec<wgpu::Buffer>,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.to_destroy.iter().for_each(wgpu::Buffer::destroy);
     }
 }
 
@@ -56,8 +59,9 @@ impl Context {
     /// Allocates a tensor of zeros.
     pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let placement = Placement::new(self.capabilities(), dtype, shape, None)?;
-        let describe = || format!("a {dtype} tensor of shape {shape:?}");
-        let reservation = self.reserve(placement.bytes() as u64, describe)?;
+        let owned_shape = shape.to_vec();
+        let describe = move || format!("a {dtype} tensor of shape {owned_shape:?}");
+        let mut reservation = self.reserve(placement.bytes() as u64, &describe)?;
         self.check_alive()?;
         let allocate = |piece| {
             // A binding cannot be empty.
@@ -70,13 +74,17 @@ impl Context {
             });
             Piece { buffer, bytes: 0..size }
         };
-        let pieces = self.guarded(|| Ok((0..placement.pieces()).map(allocate).collect::<Vec<_>>()));
-        let pieces = pieces.map_err(|error| match error {
+        let explain = move |error| match error {
             Error::OutOfMemory(_) => {
                 Error::OutOfMemory(format!("the GPU refused {} bytes for {}", placement.bytes(), describe()))
             }
             other => other,
-        })?;
+        };
+        let pieces: Vec<Piece> =
+            self.guarded_as(explain, || Ok((0..placement.pieces()).map(allocate).collect()))?;
+        if self.capabilities().destroys_dropped_buffers {
+            reservation.to_destroy.extend(pieces.iter().map(|piece| piece.buffer.clone()));
+        }
         Ok(Tensor {
             dtype,
             shape: shape.to_vec(),
@@ -94,7 +102,7 @@ impl Context {
     fn reserve(&self, bytes: u64, describe: impl Fn() -> String) -> Result<Reservation> {
         let total = Arc::clone(&self.shared.allocated_bytes);
         let in_use = total.fetch_add(bytes, Ordering::Relaxed);
-        let reservation = Reservation { total, bytes };
+        let reservation = Reservation { total, bytes, to_destroy: Vec::new() };
         match self.capabilities().memory_bytes {
             Some(size) if in_use + bytes > size => Err(Error::OutOfMemory(format!(
                 "{} takes {bytes} bytes, but the GPU has {size}, of which {in_use} are in use",

@@ -41,7 +41,7 @@ fn integer_rounding_is_to_nearest_even() {
         // Only results of arithmetic are rounded, and their NaNs are quiet.
         let quiet = |bits: u32| if f32::from_bits(bits).is_nan() { bits | 1 << 22 } else { bits };
         values.extend((0..100_000).map(|i| f32::from_bits(quiet(crate::random::mix(i)))));
-        let rounded = context.round_on_device(dtype, &values, false).unwrap();
+        let rounded = pollster::block_on(context.round_on_device(dtype, &values, false)).unwrap();
         assert!(same_values(&rounded, &HostTensor::from_f32(dtype, &[values.len()], &values).unwrap()));
     }
 }

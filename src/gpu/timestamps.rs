@@ -60,7 +60,7 @@ impl Timestamps {
     }
 
     /// Waits for the submitted passes. Gives each one's milliseconds, or `None` where the clock misbehaved.
-    pub fn read(&mut self) -> Result<Vec<Option<f64>>> {
+    pub async fn read(&mut self) -> Result<Vec<Option<f64>>> {
         let count = 2 * std::mem::take(&mut self.passes);
         // Some drivers give zeros unless the passes, the resolve and the copy are submitted apart.
         self.context.submit(|encoder| {
@@ -71,24 +71,29 @@ impl Timestamps {
             encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, None);
             Ok(())
         })?;
-        let ticks: Vec<u64> = self.context.read_mapped(&self.readable, |bytes| {
-            bytemuck::pod_collect_to_vec(&bytes[..8 * count as usize])
-        })?;
+        let ticks: Vec<u64> = self
+            .context
+            .read_mapped(&self.readable, |bytes| bytemuck::pod_collect_to_vec(&bytes[..8 * count as usize]))
+            .await?;
         let tick_ms = f64::from(self.context.queue().get_timestamp_period()) * 1e-6;
-        Ok(ticks.chunks(2).map(|pair| elapsed_ms(pair[0], pair[1], tick_ms)).collect())
+        let is_coarse = self.context.capabilities().has_coarse_clocks;
+        Ok(ticks.chunks(2).map(|pair| elapsed_ms([pair[0], pair[1]], tick_ms, is_coarse)).collect())
     }
 }
 
-fn elapsed_ms(start: u64, end: u64, tick_ms: f64) -> Option<f64> {
-    (start > 0 && end > start).then(|| (end - start) as f64 * tick_ms)
+/// On a coarse clock, a short pass rightly takes no time.
+fn elapsed_ms([start, end]: [u64; 2], tick_ms: f64, is_coarse: bool) -> Option<f64> {
+    (start > 0 && (end > start || (is_coarse && end == start))).then(|| (end - start) as f64 * tick_ms)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn zero_and_backward_timestamps_are_dropped() {
-        let elapsed = [(4, 10), (0, 10), (10, 0), (10, 4), (4, 4)]
-            .map(|(start, end)| super::elapsed_ms(start, end, 0.5));
-        assert_eq!(elapsed, [Some(3.0), None, None, None, None]);
+        let elapsed = |is_coarse| {
+            [[4, 10], [0, 10], [10, 0], [10, 4], [4, 4]].map(|ticks| super::elapsed_ms(ticks, 0.5, is_coarse))
+        };
+        assert_eq!(elapsed(false), [Some(3.0), None, None, None, None]);
+        assert_eq!(elapsed(true), [Some(3.0), None, None, None, Some(0.0)]);
     }
 }

@@ -1,7 +1,7 @@
 //! Moves tensors between the host and the GPU.
 
+use futures_channel::oneshot;
 use std::ops::Range;
-use std::sync::mpsc;
 use wgpu::BufferUsages;
 
 use super::{Call, Context, Kernel, Planner, Shader, Tensor, row_segments};
@@ -15,7 +15,7 @@ const STAGING_BYTES: usize = 64 << 20;
 const THREADS: usize = 256;
 
 /// A kernel that writes every chunk of a tensor without reading anything.
-pub(crate) struct Filler(Kernel);
+pub(crate) struct Filler(pub(super) Kernel);
 
 impl Filler {
     pub fn constant(planner: &mut Planner) -> Result<Self> {
@@ -86,6 +86,8 @@ impl Context {
             staged += rows.len() * padded;
             if staged >= STAGING_BYTES / 2 {
                 self.submit(|_| Ok(()))?;
+                // A browser manages its own staging memory.
+                #[cfg(not(target_family = "wasm"))]
                 self.wait()?;
                 staged = 0;
             }
@@ -120,36 +122,38 @@ impl Context {
     }
 
     /// Waits for all submitted work, and copies a tensor to the host.
-    pub fn download(&self, tensor: &Tensor) -> Result<HostTensor> {
-        let bytes = self.read_rows(tensor, std::slice::from_ref(&(0..tensor.rows())))?;
+    pub async fn download_async(&self, tensor: &Tensor) -> Result<HostTensor> {
+        let bytes = self.read_rows(tensor, std::slice::from_ref(&(0..tensor.rows()))).await?;
         HostTensor::from_bytes(tensor.dtype(), tensor.shape(), bytes)
     }
 
     /// Downloads only these rows, as a matrix.
-    pub(crate) fn download_rows(&self, tensor: &Tensor, rows: &[usize]) -> Result<HostTensor> {
+    pub(crate) async fn download_rows(&self, tensor: &Tensor, rows: &[usize]) -> Result<HostTensor> {
         let runs = rows.chunk_by(|before, after| before + 1 == *after);
         let runs: Vec<_> = runs.map(|run| run[0]..run[0] + run.len()).collect();
-        HostTensor::from_bytes(tensor.dtype(), &[rows.len(), tensor.cols()], self.read_rows(tensor, &runs)?)
+        HostTensor::from_bytes(
+            tensor.dtype(),
+            &[rows.len(), tensor.cols()],
+            self.read_rows(tensor, &runs).await?,
+        )
     }
 
-    fn read_rows(&self, tensor: &Tensor, runs: &[Range<usize>]) -> Result<Vec<u8>> {
+    async fn read_rows(&self, tensor: &Tensor, runs: &[Range<usize>]) -> Result<Vec<u8>> {
         let tight = tensor.cols() * tensor.dtype().size();
         let mut bytes = zeroed_bytes(runs.iter().map(Range::len).sum::<usize>() * tight)?;
         if bytes.is_empty() {
-            return self.wait().map(|()| bytes);
+            return self.wait_async().await.map(|()| bytes);
         }
         if !tensor.pieces[0].buffer.usage().contains(BufferUsages::COPY_SRC) {
             return Err(Error::invalid("cannot download a tensor whose buffer lacks COPY_SRC usage"));
         }
         let pitch = tensor.row_pitch();
         let batch_rows = (STAGING_BYTES / pitch).max(1);
-        let mut copies = runs
-            .iter()
-            .flat_map(|run| {
-                let segments = row_segments(&[&tensor.row_range(run.clone())], batch_rows);
-                segments.into_iter().map(|rows| run.start + rows.start..run.start + rows.end)
-            })
-            .peekable();
+        let segments = |run: &Range<usize>| -> Vec<_> {
+            let segments = row_segments(&[&tensor.row_range(run.clone())], batch_rows);
+            segments.into_iter().map(|rows| run.start + rows.start..run.start + rows.end).collect()
+        };
+        let mut copies = runs.iter().flat_map(segments).collect::<Vec<_>>().into_iter().peekable();
         let mut destinations = bytes.chunks_mut(tight);
         while copies.peek().is_some() {
             let (mut batch, mut rows) = (Vec::new(), 0);
@@ -172,7 +176,10 @@ impl Context {
                 for (from, to) in mapped.chunks(pitch).zip(&mut destinations) {
                     to.copy_from_slice(&from[..tight]);
                 }
-            })?;
+            })
+            .await?;
+            // A browser would keep it until it collects garbage.
+            staging.destroy();
         }
         Ok(bytes)
     }
@@ -190,14 +197,21 @@ impl Context {
     }
 
     /// Waits for all submitted work, and shows `read` the buffer's bytes.
-    pub(crate) fn read_mapped<T>(&self, buffer: &wgpu::Buffer, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    pub(crate) async fn read_mapped<T>(
+        &self,
+        buffer: &wgpu::Buffer,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
         let lost = || Error::DeviceLost("a result could not be read back".into());
+        let (sender, receiver) = oneshot::channel();
         self.guarded(|| {
-            let (sender, receiver) = mpsc::channel();
             buffer.map_async(wgpu::MapMode::Read, .., move |mapped| drop(sender.send(mapped)));
-            self.wait()?;
-            // Another thread's poll may be the one that runs the callback.
-            receiver.recv().map_err(|_| lost())?.map_err(|_| lost())?;
+            Ok(())
+        })?;
+        self.wait_async().await?;
+        // Another thread's poll may be the one that runs the callback.
+        receiver.await.map_err(|_| lost())?.map_err(|_| lost())?;
+        self.guarded(|| {
             let value = read(&buffer.get_mapped_range(..).map_err(|_| lost())?);
             buffer.unmap();
             Ok(value)

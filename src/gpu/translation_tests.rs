@@ -17,7 +17,7 @@ use crate::{
     testing,
 };
 
-fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
+pub(super) fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     use grouped_gemm::{GroupedGemm, Layout, Schedule};
     for (layout, schedule) in
         [(Layout::Nt, Schedule::Padded), (Layout::Nn, Schedule::Persistent), (Layout::Tt, Schedule::Auto)]
@@ -26,7 +26,9 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
         GroupedGemm::inspect(context, &grouped_gemm::Config { layout, schedule, ..config })?;
     }
     // Weights of several bindings.
-    GroupedGemm::inspect(context, &grouped_gemm::Config::new(dtype, 4096, 64, 4096, 7168))?;
+    let spanning_experts = |bytes_each: usize| 2 * context.capabilities().binding_bytes / bytes_each;
+    let experts = spanning_experts(4096 * 7168 * dtype.size());
+    GroupedGemm::inspect(context, &grouped_gemm::Config::new(dtype, 4096, experts, 4096, 7168))?;
     dense::Dense::inspect(context, &dense::Config::new(dtype, 4096, 4096, 4096))?;
     gelu_sparse::GeluSparse::inspect(context, &gelu_sparse::Config::new(dtype, 64, 4096))?;
     sigma_schedule::SigmaSchedule::inspect(context, &sigma_schedule::Config::new(5000))?;
@@ -38,8 +40,8 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
         let family = if formats.gate == Q4K { Family::DeepseekV3 } else { Family::GptOss };
         moe::Moe::inspect(context, &family.configure(config))?;
     }
-    let quantized =
-        grouped_gemm::Config { format: Q4K, ..grouped_gemm::Config::new(dtype, 4096, 256, 4096, 7168) };
+    let quantized = grouped_gemm::Config::new(dtype, 4096, spanning_experts(4096 * 7168 / 2), 4096, 7168);
+    let quantized = grouped_gemm::Config { format: Q4K, ..quantized };
     GroupedGemm::inspect(context, &quantized)?;
     SparseFfn::inspect(context, &SparseFfnConfig::new(dtype, 8, 64, 512))?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
@@ -74,7 +76,7 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
 }
 
 /// The shaders of the benchmarks and of the GPU layer itself.
-fn plan_support(context: &Context, dtype: DType) -> Result<()> {
+pub(super) fn plan_support(context: &Context, dtype: DType) -> Result<()> {
     let shader = |path| Shader::new("support", path).with("threads", 256);
     let mut shaders = vec![
         shader("gelu/unfused_statistics.wgsl"),
@@ -94,7 +96,7 @@ fn plan_support(context: &Context, dtype: DType) -> Result<()> {
 }
 
 /// What a large GPU of this tier would compile, having checked that no kernel file is left out.
-fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
+pub(super) fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Program>> {
     let context = testing::hopper_planning_context().with_tier(tier).unwrap();
     let context = context.with_capabilities(|capabilities| {
         capabilities.takes_spirv = amended;

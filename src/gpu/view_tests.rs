@@ -65,7 +65,8 @@ fn an_application_finds_a_views_rows_in_its_bindings() {
                 Ok(())
             };
             context.submit(copy).unwrap();
-            let found: f32 = context.read_mapped(&staging, bytemuck::pod_read_unaligned).unwrap();
+            let found: f32 =
+                pollster::block_on(context.read_mapped(&staging, bytemuck::pod_read_unaligned)).unwrap();
             assert_eq!(f64::from(found), source.at(13 + row, 0));
         }
     }

@@ -1,19 +1,20 @@
 //! What wgpu does not expose of Vulkan: bfloat16 matrices, the SPIR-V version and the memory's size.
 
-/// What the Vulkan driver says about an adapter; the default elsewhere.
-#[derive(Clone, Copy, Debug, Default)]
+/// What the Vulkan driver says about an adapter.
+#[derive(Clone, Debug)]
 pub(super) struct Extras {
     pub spirv_1_6: bool,
-    pub bf16: bool,
-    pub memory_bytes: Option<u64>,
+    /// The sides of its square bf16-into-f32 fragments.
+    pub bf16_sides: Vec<usize>,
+    pub memory_bytes: u64,
 }
 
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 pub(super) use native::{open_with_bf16, query};
 
 #[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
-pub(super) fn query(_: &wgpu::Adapter) -> Extras {
-    Extras::default()
+pub(super) fn query(_: &wgpu::Adapter) -> Option<Extras> {
+    None
 }
 
 #[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
@@ -26,6 +27,7 @@ pub(super) fn open_with_bf16(
 
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 mod native {
+    use ash::khr::cooperative_matrix;
     use ash::vk;
     use std::ffi::{CStr, c_void};
     use wgpu::hal::api::Vulkan;
@@ -33,6 +35,7 @@ mod native {
     use super::Extras;
 
     const BF16_EXTENSION: &CStr = c"VK_KHR_shader_bfloat16";
+    const BF16_COMPONENT: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
 
     /// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`, which ash 0.38 lacks.
     #[repr(C)]
@@ -61,11 +64,9 @@ mod native {
         }
     }
 
-    pub fn query(adapter: &wgpu::Adapter) -> Extras {
+    pub fn query(adapter: &wgpu::Adapter) -> Option<Extras> {
         // SAFETY: the handles are only read, and not kept.
-        let Some(hal) = (unsafe { adapter.as_hal::<Vulkan>() }) else {
-            return Extras::default();
-        };
+        let hal = unsafe { adapter.as_hal::<Vulkan>() }?;
         let instance = hal.shared_instance().raw_instance();
         let physical = hal.raw_physical_device();
 
@@ -83,11 +84,29 @@ mod native {
         let discrete = adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
         let heaps = memory.memory_heaps_as_slice().iter();
         let usable = heaps.filter(|heap| !discrete || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-        Extras {
+        let has_bf16 = bf16.scalar_type == vk::TRUE
+            && bf16.cooperative_matrix == vk::TRUE
+            && capabilities.supports_extension(cooperative_matrix::NAME);
+        let matrices = has_bf16.then(|| {
+            let functions = cooperative_matrix::Instance::new(hal.shared_instance().entry(), instance);
+            // SAFETY: the device belongs to the instance, and supports the extension.
+            let matrices = unsafe { functions.get_physical_device_cooperative_matrix_properties(physical) };
+            matrices.unwrap_or_default().iter().filter_map(bf16_side).collect()
+        });
+        Some(Extras {
             spirv_1_6,
-            bf16: bf16.scalar_type == vk::TRUE && bf16.cooperative_matrix == vk::TRUE,
-            memory_bytes: Some(usable.map(|heap| heap.size).sum()),
-        }
+            bf16_sides: matrices.unwrap_or_default(),
+            memory_bytes: usable.map(|heap| heap.size).sum(),
+        })
+    }
+
+    fn bf16_side(matrix: &vk::CooperativeMatrixPropertiesKHR) -> Option<usize> {
+        let is_usable = [matrix.n_size, matrix.k_size] == [matrix.m_size; 2]
+            && [matrix.a_type, matrix.b_type] == [BF16_COMPONENT; 2]
+            && [matrix.c_type, matrix.result_type] == [vk::ComponentTypeKHR::FLOAT32; 2]
+            && matrix.scope == vk::ScopeKHR::SUBGROUP
+            && matrix.saturating_accumulation == vk::FALSE;
+        is_usable.then_some(matrix.m_size as usize)
     }
 
     /// Opens a device on an adapter for which `query` reports bf16.

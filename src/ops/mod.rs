@@ -31,6 +31,14 @@ macro_rules! operator {
                 Ok(operator)
             }
 
+            /// Like [`new`](Self::new), and waits for a browser's compile and allocation errors, which `new` leaves
+            /// to a later call.
+            #[allow(dead_code, reason = "some operators are private")]
+            pub async fn new_async(context: &$crate::Context, config: &$config) -> $crate::Result<Self> {
+                let operator = Self::new(context, config);
+                context.settle().await.and(operator)
+            }
+
             /// What [`new`](Self::new) would build, without compiling or allocating it.
             pub fn inspect(context: &$crate::Context, config: &$config) -> $crate::Result<$crate::Plan> {
                 Ok(Self::design(&mut Self::planner(context, config)?, config)?.plan)

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Bound, Exact, Failure, ReadFailure, Verdict, compare};
 use crate::host_memory::zeroed_bytes;
 use crate::shape::{Shaped, byte_count, rows_and_cols};
-use crate::{DType, HostTensor, Result, random};
+use crate::{Context, DType, HostTensor, Result, Tensor, random};
 
 /// An output is checked whole when that takes at most this many multiply-adds.
 const WHOLE_CHECK_WORK: usize = 1 << 28;
@@ -131,6 +131,13 @@ impl Expected {
         });
         self.reads.check()?;
         HostTensor::from_bytes(self.dtype, &self.shape, bytes)
+    }
+
+    /// Checks a tensor on the GPU.
+    pub(crate) async fn verify_on(&self, context: &Context, result: &Tensor) -> Verdict {
+        result.require(self.name, self.dtype, &self.shape)?;
+        let fetched = context.download_rows(result, &self.rows).await;
+        self.verify(result, |_| fetched)
     }
 
     /// Checks a result. `fetch` gives the rows that are asked for, as a matrix.

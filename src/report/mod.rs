@@ -15,7 +15,7 @@ mod run;
 mod side_by_side;
 mod speedups;
 pub mod store;
-mod suite_tables;
+pub mod suite_tables;
 pub mod table;
 #[cfg(test)]
 mod tests;

@@ -40,8 +40,7 @@ struct Suite {
 impl Page {
     /// Each file is a name and its contents. `baseline` names the run or peer that speed-ups are over.
     pub fn new(files: &[(String, Results)], baseline: Option<&str>) -> Result<Self> {
-        let runs = files.iter().flat_map(|(name, results)| Run::split(name, results));
-        let runs: Vec<Run> = runs.collect();
+        let runs = runs_of(files);
         let key = Key::new(&runs);
         let speedups = Speedups::new(&runs, &key, baseline)?;
         let rows = runs.iter().flat_map(|run| &run.rows);
@@ -106,6 +105,22 @@ impl Suite {
             details,
         })
     }
+}
+
+fn runs_of(files: &[(String, Results)]) -> Vec<Run<'_>> {
+    files.iter().flat_map(|(name, results)| Run::split(name, results)).collect()
+}
+
+/// Only the speed-ups over the first file: the overview, and then those of each of `suites`.
+pub fn speedup_plots(files: &[(String, Results)], suites: &[&str]) -> Result<Vec<Plot>> {
+    let runs = runs_of(files);
+    let key = Key::new(&runs);
+    let speedups = Speedups::new(&runs, &key, None)?;
+    let mut plots = Vec::from_iter(speedups.overview()?);
+    for suite in suites {
+        plots.extend(speedups.of_suite(suite)?);
+    }
+    Ok(plots)
 }
 
 /// Each run against the first before it that shares a row with it. A peer is always the baseline.

@@ -60,11 +60,7 @@ fn load() -> [(String, Results); 2] {
         let mut all = store::load(&path(FILES[side])).unwrap();
         for run in PARTIAL_RUNS.map(|names| store::load(&path(names[side])).unwrap()) {
             assert_eq!(all.devices[0].name, run.devices[0].name, "the pages name one GPU");
-            all.complete &= run.complete;
-            let is_replaced = |row: &Row| run.rows.iter().any(|own| own.suite == row.suite);
-            let first = all.rows.iter().position(is_replaced).unwrap_or(all.rows.len());
-            all.rows.retain(|row| !is_replaced(row));
-            all.rows.splice(first..first, run.rows);
+            store::replace_suites(&mut all, run);
         }
         (FILES[side].to_owned(), all)
     })
@@ -365,4 +361,10 @@ fn the_headlines_hold_every_case_of_whole_runs_once() {
     let cases = |rows: Vec<&Row>| distinct(rows.into_iter().map(|row| (&row.suite, &row.case))).len();
     assert_eq!(cases(shown.iter().map(|speedup| speedup.row).collect()), shown.len());
     assert_eq!(cases(figures.ours.rows.iter().collect()), shown.len());
+}
+
+#[test]
+fn the_web_page_compares_with_the_published_run() {
+    let [(_, published), _] = load();
+    assert!(crate::harness::stored_run().unwrap() == published);
 }

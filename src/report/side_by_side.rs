@@ -32,6 +32,7 @@ const PROPERTIES: &[Property] = &[
         let peaks = peaks.map(|(dtype, &peak)| format!("{dtype} {}", numbers::significant(peak)));
         join_present(peaks, ", ")
     }),
+    ("notes", |run| run.device.notes.join("; ")),
     ("program", |run| format!("{} {}", run.results.producer, run.results.producer_version)),
     ("command", |run| run.results.command.join(" ")),
     ("preset and seed", |run| format!("{}, {}", run.results.preset, run.results.seed)),

@@ -31,6 +31,15 @@ pub fn merge(files: impl Iterator<Item = Results>) -> Results {
     merged
 }
 
+/// Puts the rows of a later run on the same device in place of those of its suites.
+pub fn replace_suites(all: &mut Results, later: Results) {
+    all.complete &= later.complete;
+    let is_replaced = |row: &Row| later.rows.iter().any(|own| own.suite == row.suite);
+    let first = all.rows.iter().position(is_replaced).unwrap_or(all.rows.len());
+    all.rows.retain(|row| !is_replaced(row));
+    all.rows.splice(first..first, later.rows);
+}
+
 /// Looks at the start first, so that a model's weights given by mistake are not read whole.
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let cannot_read = |error| format!("cannot read: {error}");
@@ -55,7 +64,7 @@ fn foreign(why: &str) -> String {
     format!("not a wgsparse result file: {why}")
 }
 
-fn parse(text: &[u8]) -> Result<Results, String> {
+pub fn parse(text: &[u8]) -> Result<Results, String> {
     if !text.trim_ascii_start().starts_with(b"{") {
         return Err(foreign("it is not a JSON object"));
     }

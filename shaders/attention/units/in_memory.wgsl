@@ -11,7 +11,16 @@ const SUMS_PITCH = STEP / 4u + 1u;
 // The operand strip follows the feed's part of the stage.
 const STRIP_PITCH = STEP / 8u + 1u;
 
-var<workgroup> exchange: array<vec4<f32>, TILE_ROWS * SUMS_PITCH>;
+// Of scalars, for Metal: see gemm/units/matrix_loads.wgsl. Places and pitches count quads.
+var<workgroup> exchange: array<f32, 4u * TILE_ROWS * SUMS_PITCH>;
+
+fn exchanged(at: u32) -> vec4<f32> { return vec4({% for i in range(4) %}exchange[4u * at + {{ i }}u], {% endfor %}); }
+
+fn put_in_exchange(at: u32, values: vec4<f32>) {
+    #for i in range(4)
+    exchange[4u * at + {{ i }}u] = values[{{ i }}];
+    #endfor
+}
 
 fn own_line(line: u32) -> u32 { return thread.index % OWNERS / LINE_LANES * LINES + line; }
 fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * (STEP / 2u) + 4u * quad; }
@@ -67,14 +76,14 @@ fn elements_of(sums: SumStrip) -> Scores {
     if multiplies() {
         #for row in range(tall)
         #for col in range(across)
-        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[sums_at({{ row }}u, {{ col }}u)], SUMS_PITCH);
+        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[4u * sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH);
         #endfor
         #endfor
     }
     workgroupBarrier();
     return Scores(
         #for line in range(lines)
-        array({% for quad in range(quads) %}exchange[elements_at({{ line }}u, {{ quad }}u)], {% endfor %}),
+        array({% for quad in range(quads) %}exchanged(elements_at({{ line }}u, {{ quad }}u)), {% endfor %}),
         #endfor
     );
 }
@@ -85,7 +94,7 @@ fn scaled(sums: SumStrip, factors: PerLine) -> SumStrip {
     if thread.index < OWNERS {
         #for line in range(lines)
         #for quad in range(quads)
-        exchange[elements_at({{ line }}u, {{ quad }}u)] = elements[{{ line }}][{{ quad }}] * factors[{{ line }}];
+        put_in_exchange(elements_at({{ line }}u, {{ quad }}u), elements[{{ line }}][{{ quad }}] * factors[{{ line }}]);
         #endfor
         #endfor
     }
@@ -93,7 +102,7 @@ fn scaled(sums: SumStrip, factors: PerLine) -> SumStrip {
     return SumStrip(
         #for row in range(tall)
         #for col in range(across)
-        coopLoadT<SumFragment>(&exchange[sums_at({{ row }}u, {{ col }}u)], SUMS_PITCH),
+        coopLoadT<SumFragment>(&exchange[4u * sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH),
         #endfor
         #endfor
     );

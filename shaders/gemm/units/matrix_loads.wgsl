@@ -11,19 +11,23 @@ fn stage_word(at: u32, word: u32, value: u32) { stage[at][word] = bitcast<f32>(v
 fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &stage[at], pitch); }
 fn take_sums(at: u32) -> vec4<f32> { return stage[at]; }
 #else
-// naga takes a fragment's scalar from the pointer, so operands and sums each need an array of their own.
-const PER_STAGED = 2u;
-var<workgroup> stage: array<vec4<f16>, STAGE_CHUNKS * PER_STAGED>;
-var<workgroup> handover: array<vec4<f32>, {{ handover.chunks }}u>;
+// naga takes a fragment's scalar from the pointer, so operands and sums each need an array of their own. The arrays
+// are of scalars, since it passes Metal the pointer and the stride as they are.
+const PER_STAGED = 8u;
+var<workgroup> stage: array<f16, STAGE_CHUNKS * PER_STAGED>;
+var<workgroup> handover: array<f32, {{ 4 * handover.chunks }}u>;
 
 fn stage_chunk(at: u32, chunk: vec4<u32>) {
-    stage[2u * at] = bitcast<vec4<f16>>(chunk.xy);
-    stage[2u * at + 1u] = bitcast<vec4<f16>>(chunk.zw);
+    let halves = array(bitcast<vec4<f16>>(chunk.xy), bitcast<vec4<f16>>(chunk.zw));
+    #for i in range(8)
+    stage[8u * at + {{ i }}u] = halves[{{ i // 4 }}][{{ i % 4 }}];
+    #endfor
 }
 
-fn staged_chunk(at: u32) -> vec4<u32> { return vec4(bitcast<vec2<u32>>(stage[2u * at]), bitcast<vec2<u32>>(stage[2u * at + 1u])); }
-fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &handover[at], pitch); }
-fn take_sums(at: u32) -> vec4<f32> { return handover[at]; }
+fn staged_pairs(at: u32) -> vec2<u32> { return bitcast<vec2<u32>>(vec4(stage[at], stage[at + 1u], stage[at + 2u], stage[at + 3u])); }
+fn staged_chunk(at: u32) -> vec4<u32> { return vec4(staged_pairs(8u * at), staged_pairs(8u * at + 4u)); }
+fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &handover[4u * at], 4u * pitch); }
+fn take_sums(at: u32) -> vec4<f32> { return vec4({% for i in range(4) %}handover[4u * at + {{ i }}u], {% endfor %}); }
 #endif
 
 fn load_left_fragment(at: u32, pitch: u32) -> LeftFragment {

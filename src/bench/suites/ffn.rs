@@ -214,11 +214,11 @@ impl Loaded {
             plan: Some(ffn.plan().clone()),
             job: Job::Device(Box::new(move || resident::dense_call(&ffn, &placed))),
             outputs: outputs.clone(),
-            verify: Box::new(move |context| {
+            verify: Box::new(async move |context: &Context| {
                 let expected = self
                     .dense_expected
                     .get_or_init(|| reference::ffn::dense(&self.workload.block, self.workload.dy.as_ref()));
-                verify_all(context, &outputs.iter().cloned().zip(expected.clone()?).collect::<Vec<_>>())
+                verify_all(context, &outputs.iter().cloned().zip(expected.clone()?).collect::<Vec<_>>()).await
             }),
         })
     }
@@ -232,26 +232,29 @@ impl Loaded {
             plan: Some(ffn.plan().clone()),
             job: Job::Device(Box::new(move || routing.call(&ffn, &placed))),
             outputs: [outputs.clone(), vec![indices.clone()]].concat(),
-            verify: Box::new(move |context| self.verify_sparse(context, &outputs, &indices)),
+            verify: Box::new(async move |context: &Context| {
+                self.verify_sparse(context, &outputs, &indices).await
+            }),
         })
     }
 
-    fn verify_sparse(&self, context: &Context, outputs: &[Tensor], indices: &Tensor) -> Verdict {
+    async fn verify_sparse(&self, context: &Context, outputs: &[Tensor], indices: &Tensor) -> Verdict {
         let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.routing.bias.as_ref());
-        let expected = self.sparse_expected.expected(context.download(indices)?.to_i32(), |indices| {
-            top_k::verify(
-                indices,
-                config.active_groups,
-                config.groups(),
-                reference::ffn::scorer(config, block, bias),
-            )?;
-            Ok([
-                reference::ffn::sparse(config, block, indices, dy.as_ref())?,
-                reference::ffn::balancing(config, indices, bias, None),
-            ]
-            .concat())
-        })?;
-        verify_all(context, &outputs.iter().cloned().zip(expected).collect::<Vec<_>>())
+        let expected =
+            self.sparse_expected.expected(context.download_async(indices).await?.to_i32(), |indices| {
+                top_k::verify(
+                    indices,
+                    config.active_groups,
+                    config.groups(),
+                    reference::ffn::scorer(config, block, bias),
+                )?;
+                Ok([
+                    reference::ffn::sparse(config, block, indices, dy.as_ref())?,
+                    reference::ffn::balancing(config, indices, bias, None),
+                ]
+                .concat())
+            })?;
+        verify_all(context, &outputs.iter().cloned().zip(expected).collect::<Vec<_>>()).await
     }
 }
 

@@ -208,16 +208,16 @@ impl Case for Workload {
                         .iter()
                         .try_fold(call(&timed[0])?, |so_far: Call, copy| Ok(so_far.and_again(call(copy)?)))
                 })),
-                verify: Box::new(move |context| {
+                verify: Box::new(async move |context: &Context| {
                     let ((layer, last), mut outputs) = (&*judge, Vec::new());
                     for copy in checked.iter() {
-                        let chosen = context.download(&copy.indices)?.to_i32();
+                        let chosen = context.download_async(&copy.indices).await?.to_i32();
                         let expected = last.expected(chosen, |chosen| {
                             layer.verify_choice(chosen).map(|()| vec![layer.y(chosen)])
                         })?;
                         outputs.extend([copy.y.clone()].into_iter().zip(expected));
                     }
-                    verify_all(context, &outputs)
+                    verify_all(context, &outputs).await
                 }),
             })
         }))

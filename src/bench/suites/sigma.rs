@@ -78,11 +78,11 @@ impl Sigma {
     fn on_host(self, reference: Arc<Schedule>) -> Trial {
         let built = Arc::new(Mutex::new(HostSchedule::default()));
         let result = Arc::clone(&built);
-        let build = move || {
+        let build = async move |_: &Context| {
             lock(&built).build(&self.grid);
             Ok(())
         };
-        let verify = move |_: &Context| {
+        let verify = async move |_: &Context| {
             let HostSchedule { sigmas, timesteps, .. } = &*lock(&result);
             reference.verify(sigmas.len(), sigmas, timesteps)
         };
@@ -90,21 +90,21 @@ impl Sigma {
     }
 
     fn uploaded(self, context: &Context, reference: Arc<Schedule>) -> Result<Trial> {
-        let (built, context) = (Mutex::new(HostSchedule::default()), context.clone());
-        let [outputs @ .., _] = outputs(&context, reference.sigmas.len())?;
-        Ok(device_trial(outputs, reference, move |[sigmas, timesteps]| {
-            let mut built = lock(&built);
-            built.build(&self.grid);
-            context.guarded(|| {
+        let built = Mutex::new(HostSchedule::default());
+        let [outputs @ .., _] = outputs(context, reference.sigmas.len())?;
+        Ok(device_trial(outputs, reference, async move |context, [sigmas, timesteps]| {
+            let length = context.guarded(|| {
+                let mut built = lock(&built);
+                built.build(&self.grid);
                 for (tensor, values) in [(sigmas, &built.sigmas), (timesteps, &built.timesteps)] {
                     let (buffer, offset) = tensor.locate(0);
                     context.queue().write_buffer(buffer, offset, bytemuck::cast_slice(values));
                 }
                 context.queue().submit([]);
-                Ok(())
+                Ok(built.sigmas.len())
             })?;
-            context.wait()?;
-            Ok(built.sigmas.len())
+            context.wait_async().await?;
+            Ok(length)
         }))
     }
 
@@ -112,8 +112,10 @@ impl Sigma {
         let steps = self.grid.steps;
         let schedule = SigmaSchedule::new(context, &Config::new(steps))?;
         let (plan, [outputs @ .., evals]) = (schedule.plan().clone(), outputs(context, steps)?);
-        let trial = device_trial(outputs, reference, move |[sigmas, timesteps]| {
-            schedule.run(&Tensors { sigmas, timesteps, num_model_evals: &evals }, steps, self.shift)
+        let trial = device_trial(outputs, reference, async move |_, [sigmas, timesteps]| {
+            schedule
+                .run_async(&Tensors { sigmas, timesteps, num_model_evals: &evals }, steps, self.shift)
+                .await
         });
         Ok(Trial { plan: Some(plan), ..trial })
     }
@@ -129,18 +131,21 @@ fn outputs(mut context: &Context, length: usize) -> Result<[Tensor; 3]> {
 fn device_trial(
     outputs: [Tensor; 2],
     reference: Arc<Schedule>,
-    build: impl Fn(&[Tensor; 2]) -> Result<usize> + Send + 'static,
+    build: impl AsyncFn(&Context, &[Tensor; 2]) -> Result<usize> + Send + 'static,
 ) -> Trial {
     let length = Arc::new(AtomicUsize::new(0));
     let (found, [sigmas, timesteps]) = (Arc::clone(&length), outputs.clone());
-    let verify = move |context: &Context| -> Verdict {
-        let (sigmas, timesteps) = (context.download(&sigmas)?, context.download(&timesteps)?);
+    let verify = async move |context: &Context| -> Verdict {
+        let (sigmas, timesteps) =
+            (context.download_async(&sigmas).await?, context.download_async(&timesteps).await?);
         reference.verify(found.load(Ordering::Relaxed), &sigmas.to_f32(), &timesteps.to_f32())
     };
     Trial {
         plan: None,
         outputs: outputs.to_vec(),
-        job: Job::Host(Box::new(move || build(&outputs).map(|found| length.store(found, Ordering::Relaxed)))),
+        job: Job::Host(Box::new(async move |context: &Context| {
+            build(context, &outputs).await.map(|found| length.store(found, Ordering::Relaxed))
+        })),
         verify: Box::new(verify),
     }
 }

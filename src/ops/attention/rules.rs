@@ -42,7 +42,6 @@ pub(super) fn choose_family(planner: &mut Planner, config: &AttentionConfig) -> 
             )
         }
         Ok(side) => return Family::InMemory(side),
-        Err(_) if capabilities.fragment.is_none() => return Family::Fma,
         Err(reason) => reason.into(),
     };
     planner.note(format!("{dtype} attention takes the FMA loop: {reason}"));
@@ -89,12 +88,16 @@ impl Problem {
         let choices = others.into_iter().filter_map(best).collect();
         let reachable = Reachable { family: format!("{kernel} {}", self.dtype), choices };
         let class = format!("{kernel} rows<={}{}", self.rows, if self.is_crowded { " crowded" } else { "" });
-        Ok(planner.choose_by_rules(
-            class,
-            default,
-            reachable,
-            self.candidates(default).into_iter().filter(fits),
-        ))
+        // On some GPUs the matrix units are no faster.
+        let on_fma = best(Self { family: Family::Fma, ..self });
+        let candidates = self.candidates(default).into_iter().filter(fits).chain(on_fma);
+        let chosen = planner.choose_by_rules(class, default, reachable, candidates);
+        if chosen.unit == Unit::Fma && self.family != Family::Fma {
+            let reason =
+                if default.unit == Unit::Fma { "no matrix tile fits" } else { "tuning found it faster" };
+            planner.note(format!("an attention kernel takes the FMA loop: {reason}"));
+        }
+        Ok(chosen)
     }
 
     /// The class of the head size.

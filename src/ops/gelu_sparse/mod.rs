@@ -23,7 +23,7 @@
 mod split;
 #[cfg(test)]
 mod tests;
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "suites"))]
 pub(crate) mod unfused;
 
 use super::{check_rows, checked_call, operator};

@@ -27,6 +27,14 @@ use geometry::Geometry;
 /// Row tiles that run together, to share the right operand in the cache.
 pub(crate) const BAND: usize = 16;
 
+/// Says why the plan's products use no matrix units, if the device has none for its type.
+pub(crate) fn note_missing_matrices(planner: &mut Planner) {
+    let dtype = planner.dtype();
+    if let Err(reason) = planner.capabilities().fragment_for(dtype) {
+        planner.note(format!("{dtype} products take the FMA loop: {reason}"));
+    }
+}
+
 /// A kernel on the main loop.
 pub(crate) struct Product {
     pub kernel: Kernel,
@@ -56,9 +64,7 @@ impl Product {
         let geometry = Geometry::new(tiling, capabilities, dtype, operands)
             .ok_or_else(|| Error::Unsupported(format!("the tiling {tiling} does not fit this device")))?;
         let shader = geometry.complete(shader, capabilities).with("band", BAND).detail(tiling);
-        if let (Some(_), Err(reason)) = (capabilities.fragment, capabilities.fragment_for(dtype)) {
-            planner.note(format!("{dtype} products take the FMA loop: {reason}"));
-        }
+        note_missing_matrices(planner);
         Ok(Self { kernel: planner.kernel(shader)?, tiling })
     }
 

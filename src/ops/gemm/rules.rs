@@ -67,7 +67,11 @@ impl Tiling {
         reachable.push(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
         let (reachable, candidates) = (rules.reachable(reachable), rules.candidates(built_in));
-        Ok(planner.choose_by_rules(class, built_in, reachable, candidates))
+        let on_fma = rules.without_matrices(|rules| match rules.capabilities.software {
+            true => Some(rules.for_software(32)),
+            false => rules.cheapest().ok(),
+        });
+        Ok(built_in.unless_tuned(planner, class, reachable, candidates.into_iter().chain(on_fma)))
     }
 
     /// For a kernel with rules of its own, which gave `preferred` and at other sizes give one of `possible`.
@@ -88,7 +92,22 @@ impl Tiling {
         let mut candidates: Vec<_> =
             rules.arrangements(preferred).take(if rules.capabilities.software { 1 } else { 3 }).collect();
         candidates.extend(others.into_iter().filter_map(|tile| rules.arrangements(tile).next()));
-        Ok(planner.choose_by_rules(class, built_in, reachable, candidates))
+        candidates.extend(rules.without_matrices(|rules| rules.fitted(preferred).ok()));
+        Ok(built_in.unless_tuned(planner, class, reachable, candidates))
+    }
+
+    fn unless_tuned(
+        self,
+        planner: &mut Planner,
+        class: impl Display,
+        reachable: Reachable<Self>,
+        candidates: impl IntoIterator<Item = Self>,
+    ) -> Self {
+        let chosen = planner.choose_by_rules(class, self, reachable, candidates);
+        if self.fragment.is_some() && chosen.fragment.is_none() {
+            planner.note("a product takes the FMA loop: tuning found it faster");
+        }
+        chosen
     }
 }
 
@@ -103,6 +122,12 @@ struct Rules<'a> {
 impl Rules<'_> {
     fn fragment(&self) -> Option<usize> {
         self.capabilities.fragment_for(self.dtype).ok()
+    }
+
+    /// What `choose` gives without the matrix units, if they are used. On some GPUs they are no faster.
+    fn without_matrices(&self, choose: impl FnOnce(Rules) -> Option<Tiling>) -> Option<Tiling> {
+        self.fragment()?;
+        choose(Rules { capabilities: &Capabilities { fragment: None, ..self.capabilities.clone() }, ..*self })
     }
 
     fn geometry(&self, tiling: Tiling) -> Option<Geometry> {

@@ -196,6 +196,9 @@ impl Moe {
             Kernels::Idle(Filler::constant(planner)?)
         } else {
             let few_tokens = config.few_tokens().min(chunk_tokens);
+            if chunk_tokens <= few_tokens {
+                planner.note("so few tokens take the FMA loop: reading the weights is all of their time");
+            }
             let router = Router::plan(planner, config, chunk_tokens)?;
             Kernels::Active(Box::new(Paths {
                 many: (chunk_tokens > few_tokens)

@@ -20,7 +20,7 @@
 //! # Ok::<(), wgsparse::Error>(())
 //! ```
 
-#[cfg(any(test, feature = "cli"))]
+#[cfg(any(test, feature = "suites"))]
 pub(crate) mod host;
 #[cfg(test)]
 mod tests;
@@ -147,19 +147,25 @@ impl SigmaSchedule {
     }
 
     /// Submits one call, waits for it, and returns M. `num_model_evals` needs `COPY_SRC` usage.
+    #[cfg(not(target_family = "wasm"))]
     pub fn run(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<usize> {
+        pollster::block_on(self.run_async(tensors, steps, shift))
+    }
+
+    /// [`run`](Self::run), for a browser too.
+    pub async fn run_async(&self, tensors: &Tensors<'_>, steps: usize, shift: f64) -> Result<usize> {
         let call = self.call(tensors, steps, shift)?;
-        let mut kept = lock(&self.read_back);
+        let kept = lock(&self.read_back).take();
         // After a failure the buffer may still be mapped, so it goes back only after a success.
-        let read_back = kept.take().map_or_else(|| self.context.readable_buffer(4), Ok)?;
+        let read_back = kept.map_or_else(|| self.context.readable_buffer(4), Ok)?;
         self.context.submit(|encoder| {
             call.record(encoder)?;
             let (buffer, offset) = tensors.num_model_evals.locate(0);
             encoder.copy_buffer_to_buffer(buffer, offset, &read_back, 0, 4);
             Ok(())
         })?;
-        let evals: u32 = self.context.read_mapped(&read_back, bytemuck::pod_read_unaligned)?;
-        *kept = Some(read_back);
+        let evals: u32 = self.context.read_mapped(&read_back, bytemuck::pod_read_unaligned).await?;
+        *lock(&self.read_back) = Some(read_back);
         Ok(evals as usize + 1)
     }
 

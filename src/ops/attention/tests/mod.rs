@@ -16,7 +16,7 @@ fn check_with(context: &Context, attention: &Attention, case: &Case) -> Placed {
     let placed = resident::place(&mut guards, &case.config, &case.inputs(), case.d_o()).unwrap();
     context.submit(|encoder| resident::call(attention, &placed)?.record(encoder)).unwrap();
     for ((_, output), expected) in placed.outputs().into_iter().zip(case.expected()) {
-        if let Err(failure) = expected.verify(output, |rows| context.download_rows(output, rows)) {
+        if let Err(failure) = pollster::block_on(expected.verify_on(context, output)) {
             panic!("{:?} with lengths {:?}: {failure:?}\n{}", case.config, case.lengths, attention.plan());
         }
     }

@@ -59,6 +59,7 @@ impl Unstaged {
             .with("sparse_left", mode == Mode::Dsd)
             .with("is_batched", config.batch * sparsity.heads > 1);
         let shader = workers.complete(shader, planner.capabilities(), config.dtype, operands);
+        crate::ops::gemm::note_missing_matrices(planner);
         Ok(Some(Self { kernel: planner.kernel(shader)?, table, grid }))
     }
 

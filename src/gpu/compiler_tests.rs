@@ -1,0 +1,140 @@
+//! Gives the shaders to compilers that are not naga: Tint, and clang in place of Metal's.
+
+use naga::back::msl;
+use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::Tier;
+use super::context::lock;
+use super::kernel::Program;
+use super::source::parse;
+use super::translation_tests::{plan_operators, programs};
+use super::vendor_tests::PLANNED;
+use super::vendors::Vendor;
+use crate::DType;
+
+fn helper(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compilers").join(name)
+}
+
+/// Its standard output, or all that it said if it failed.
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stdout) + &text(&output.stderr))
+    }
+}
+
+/// Each distinct text, with its template's path.
+fn texts(programs: &[Arc<Program>]) -> Vec<(&str, &str)> {
+    let by_text: BTreeMap<_, _> =
+        programs.iter().map(|program| (&*program.source.wgsl, program.source.path)).collect();
+    by_text.into_iter().map(|(wgsl, path)| (path, wgsl)).collect()
+}
+
+fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
+    let directory = tempfile::tempdir().unwrap();
+    for (number, (path, wgsl)) in shaders.iter().enumerate() {
+        std::fs::write(directory.path().join(format!("{number}-{}", path.replace('/', "-"))), wgsl).unwrap();
+    }
+    run(Command::new("node").arg(helper("tint.js")).arg(directory.path()))
+}
+
+#[test]
+#[ignore = "needs the Node.js packages that scripts/test.sh installs"]
+fn needs_tint_to_accept_every_portable_shader() {
+    let [.., webgpu] = &*PLANNED;
+    let mut all = webgpu.programs.clone();
+    all.extend(DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype, false)));
+    let shaders = texts(&all);
+    let accepted = |part: &[_]| tint(part).unwrap_or_else(|refusals| panic!("{refusals}"));
+    let counts = shaders.par_chunks(100).map(|part| accepted(part).trim().parse::<usize>().unwrap());
+    assert_eq!(counts.sum::<usize>(), shaders.len());
+
+    let (path, gelu) = shaders.iter().find(|(path, _)| *path == "gelu/fused.wgsl").unwrap();
+    let careless = gelu.replace("workgroupUniformLoad(&partial_sums)", "partial_sums");
+    assert!(tint(&[(path, &careless)]).unwrap_err().contains("uniform control flow"));
+}
+
+/// As wgpu's Metal back end writes a trusted module.
+fn to_msl(path: &str, wgsl: &str) -> String {
+    let (module, info) = parse(path, wgsl).unwrap();
+    let unchecked = BoundsCheckPolicy::Unchecked;
+    let options = msl::Options {
+        lang_version: (3, 0),
+        bounds_check_policies: BoundsCheckPolicies {
+            index: unchecked,
+            buffer: unchecked,
+            ..Default::default()
+        },
+        zero_initialize_workgroup_memory: false,
+        force_loop_bounding: false,
+        emit_int_div_checks: false,
+        ..Default::default()
+    };
+    msl::write_string(&module, &info, &options, &Default::default()).unwrap().0
+}
+
+fn clang(path: &str, wgsl: &str, flags: &[&str]) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, to_msl(path, wgsl)).unwrap();
+    let mut command = Command::new("clang");
+    command.args([
+        "-x",
+        "c++",
+        "-std=c++17",
+        "-nostdinc",
+        "-fdeclspec",
+        "-Wno-unknown-attributes",
+        "-ferror-limit=3",
+        "-I",
+    ]);
+    run(command.arg(helper("metal")).args(flags).arg(file.path()))
+}
+
+fn apple_programs() -> Vec<Arc<Program>> {
+    let context = Vendor::apple_m().planning_context();
+    DType::FLOATS.into_iter().for_each(|dtype| plan_operators(&context, dtype).unwrap());
+    lock(&context.shared.programs).values().cloned().collect()
+}
+
+#[test]
+#[ignore = "needs the clang that scripts/test.sh installs"]
+fn needs_clang_to_type_check_the_msl_of_an_apple_gpu() {
+    let all = [&PLANNED[0].programs[..], &apple_programs()].concat();
+    let shaders = texts(&all);
+    assert!(shaders.iter().filter(|(_, wgsl)| wgsl.contains("coopLoad")).count() > 30);
+    shaders.par_iter().for_each(|(path, wgsl)| {
+        clang(path, wgsl, &["-fsyntax-only"]).unwrap_or_else(|errors| panic!("{path}: {errors}"));
+    });
+
+    let (path, peak) = shaders.iter().find(|(path, _)| *path == "support/peak_matrix.wgsl").unwrap();
+    let from_vectors =
+        peak.replace("(&stage[", "(&vectors[") + "var<workgroup> vectors: array<vec4<f16>, 999>;";
+    assert!(clang(path, &from_vectors, &["-fsyntax-only"]).unwrap_err().contains("NagaCooperativeLoad"));
+}
+
+#[test]
+#[ignore = "needs the clang that scripts/test.sh installs"]
+fn needs_clang_to_find_no_constant_infinity_in_a_softmax() {
+    let has_infinity = |path: &str, wgsl: &str| {
+        let code = clang(path, wgsl, &["-O1", "-S", "-emit-llvm", "-o", "-"]).unwrap();
+        // LLVM prints a float's infinities as those of a double.
+        code.contains("FF0000000000000")
+    };
+    let all = apple_programs();
+    let mut shaders = texts(&all);
+    shaders.retain(|(path, wgsl)| path.contains("softmax") && wgsl.matches("minus_infinity()").count() > 1);
+    assert!(shaders.len() >= 9);
+    for (path, wgsl) in shaders {
+        assert!(!has_infinity(path, wgsl), "{path}");
+        assert!(has_infinity(path, &wgsl.replace(" | hidden_zero()", "")), "{path}");
+    }
+}

@@ -1,0 +1,63 @@
+// The form: the adapter, the sizes, and the suites with how much of each fits.
+
+/** @import { Adapter, Choices, Fit } from "./messages" */
+
+import { find, make } from "./dom.js";
+
+export const form = find("choices", HTMLFormElement);
+
+/** @type {Map<string, { box: HTMLInputElement, fit: HTMLElement }>} */
+const suites = new Map();
+
+/** @returns {Choices} */
+export function read() {
+  const values = new FormData(form);
+  const products = [/Firefox\/\d+/, /Edg\/\d+/, /Chrome\/\d+/, /Version\/.*Safari/];
+  return {
+    preset: String(values.get("preset")),
+    memoryBytes: Number(values.get("memory")) * 2 ** 30,
+    browser: products.map((product) => navigator.userAgent.match(product)?.[0]).find(Boolean) ?? "",
+  };
+}
+
+export function chosenSuites() {
+  return [...suites].filter(([, { box }]) => box.checked && !box.disabled).map(([name]) => name);
+}
+
+/** @param {boolean} isLocked */
+export function lock(isLocked) {
+  for (const group of form.querySelectorAll("fieldset")) group.disabled = isLocked;
+}
+
+/** @param {Adapter} adapter */
+export function showAdapter(adapter) {
+  const sentences = [
+    `Adapter: ${adapter.name}.`,
+    adapter.isSoftware ? "It runs on the CPU; turn on hardware acceleration to measure the GPU." : "",
+    adapter.hasTimestamps ? "" : "It has no timestamps, so times are by the wall clock.",
+  ];
+  find("adapter", HTMLElement).textContent = sentences.join(" ").trim();
+  for (const name of adapter.suites.filter((name) => !suites.has(name))) {
+    const parts = { box: make("input", { type: "checkbox", value: name, checked: true }), fit: make("small") };
+    find("suites", HTMLElement).append(make("label", {}, parts.box, make("span", {}, `${name} `, parts.fit)));
+    suites.set(name, parts);
+  }
+}
+
+export function forgetFits() {
+  for (const { box, fit } of suites.values()) {
+    box.disabled = false;
+    fit.textContent = "";
+  }
+}
+
+/**
+ * @param {string} suite
+ * @param {Fit} fit
+ */
+export function showFit(suite, { cases, fitting, obstacle }) {
+  const parts = suites.get(suite);
+  if (!parts) return;
+  parts.box.disabled = fitting === 0;
+  parts.fit.textContent = obstacle ? `${fitting} of ${cases} cases fit (${obstacle})` : `${cases} cases`;
+}

@@ -1,0 +1,59 @@
+// What the page and its worker say to each other. `web/src/lib.rs` is the other side.
+
+export interface Choices {
+  preset: string;
+  memoryBytes: number;
+  browser: string;
+}
+
+export type Job =
+  | { kind: "survey"; choices: Choices }
+  | { kind: "run"; choices: Choices; suites: string[] }
+  | { kind: "plot"; file: string };
+
+export interface Adapter {
+  name: string;
+  isSoftware: boolean;
+  hasTimestamps: boolean;
+  suites: string[];
+}
+
+export interface Fit {
+  cases: number;
+  fitting: number;
+  obstacle: string | null;
+}
+
+export interface Column {
+  title: string;
+  is_numeric: boolean;
+  cells: string[];
+}
+
+export interface Snapshot {
+  file: string;
+  tally: string;
+  failure: string | null;
+  notes: string[];
+  suite: string;
+  blocks: { lines?: string[]; table?: { columns: Column[] } }[];
+}
+
+export interface Plot {
+  name: string;
+  svg: string;
+}
+
+export interface Failure {
+  cause: string;
+  advice: string;
+}
+
+export type News =
+  | ({ kind: "adapter" } & Adapter)
+  | { kind: "fit"; suite: string; fit: Fit }
+  | { kind: "progress"; done: number; cases: number; title: string }
+  | { kind: "snapshot"; snapshot: Snapshot }
+  | { kind: "plots"; plots: Plot[] };
+
+export type Ending = { kind: "done" } | { kind: "stopped" } | ({ kind: "failed" } & Failure);
