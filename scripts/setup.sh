@@ -6,6 +6,9 @@ conda_prefix=$cache/lavapipe
 wasm_target=wasm32-unknown-unknown
 wasm_prefix=$cache/wasm-rust
 model_file=$cache/SmolLM2-135M-Instruct.safetensors
+# One selection for every step: another would change naga's features and rebuild wgpu.
+# shellcheck disable=SC2034
+test_targets=(--locked --lib --bins --tests --examples)
 
 note() { printf 'wgsparse: %s\n' "$*" >&2; }
 
@@ -179,6 +182,10 @@ install_node_packages() {
         PATH=$cache/node/bin:$PATH
     fi
     [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --no-audit --no-fund >&2
+}
+
+find_chromium() {
+    type -P chromium || type -P google-chrome || type -P chromium-browser || { apt_install chromium && type -P chromium; }
 }
 
 download_model() {

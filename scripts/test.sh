@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests on two versions of lavapipe and on the machine's GPU if it has one, then checks the
-# OpenGL back end. With CI=true, anything that cannot be set up is an error instead of a skip.
+# OpenGL back end and the web page. With CI=true, anything that cannot be set up is an error instead of a skip.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
@@ -9,8 +9,6 @@ source scripts/setup.sh
 
 skipped=()
 test_flags=(--include-ignored)
-# One selection for every step: another would change naga's features and rebuild wgpu.
-targets=(--locked --lib --bins --tests --examples)
 
 # skip WHAT CAUSE
 skip() {
@@ -55,8 +53,28 @@ else
     test_flags+=(--skip needs_model)
 fi
 
-cargo test "${targets[@]}" --no-run
-run_tests=(cargo test "${targets[@]}" --no-fail-fast -- "${test_flags[@]}")
+# These give the same on every driver, so they run once.
+compiler_tests=()
+has_node=true
+if install_node_packages; then
+    compiler_tests+=(needs_tint)
+else
+    skip "the needs_tint tests" "Node.js or its packages could not be installed"
+    has_node=false
+fi
+if have clang || apt_install clang; then
+    compiler_tests+=(needs_clang)
+else
+    skip "the needs_clang tests" "clang could not be installed"
+fi
+test_flags+=(--skip compiler_tests:: --skip vendor_tests::)
+
+cargo test "${test_targets[@]}" --no-run
+note "planning for other vendors' devices, and giving the shaders to other compilers"
+on_driver "${manifests[0]}" "${tiers[0]}" \
+    cargo test "${test_targets[@]}" -- --include-ignored vendor_tests:: ${compiler_tests[@]+"${compiler_tests[@]}"}
+
+run_tests=(cargo test "${test_targets[@]}" --no-fail-fast -- "${test_flags[@]}")
 for i in "${!manifests[@]}"; do
     note "testing on lavapipe with the ${tiers[i]} tier (${manifests[i]})"
     too_slow=()
@@ -77,6 +95,15 @@ on_driver "${manifests[0]}" "${tiers[0]}" cargo test --locked --doc
 if $has_egl; then
     note "checking the OpenGL back end"
     "$(target_directory)/debug/wgsparse" check --backend gl
+fi
+
+if ! install_wasm_rust; then
+    skip "the web page" "Rust's $wasm_target library could not be installed"
+elif ! $has_node || ! find_chromium >/dev/null; then
+    skip "the web page" "Node.js or Chromium could not be installed"
+else
+    note "testing the web page in Chromium"
+    scripts/test-web.sh
 fi
 
 for what in "${skipped[@]}"; do note "skipped $what"; done

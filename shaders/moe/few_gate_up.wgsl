@@ -87,8 +87,10 @@ fn main(
         sums = shared_sums(walk, thread % LANES);
         #endif
     } else {
+        // Apart from `walk`, all of which a browser's compiler takes as non-uniform.
+        var group = params.first_group;
         // A negative index wraps past every window.
-        if routers == 0u { walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1)); }
+        if routers == 0u { group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1)); }
         #if router
         if routers > 0u {
             let seat = seat_in_subgroup(thread, subgroup, lane, lanes);
@@ -97,10 +99,11 @@ fn main(
                 if seat.leads { store_routing(token, seat); }
                 return;
             }
-            walk.group = workgroupUniformLoad(&chosen[slot]);
+            group = workgroupUniformLoad(&chosen[slot]);
         }
         #endif
-        if walk.group < params.first_group || walk.group >= params.end_group { return; }
+        if group < params.first_group || group >= params.end_group { return; }
+        walk.group = group;
         sums = routed_sums(walk, thread % LANES);
     }
     put_shares(sums, thread / LANES, thread % LANES);

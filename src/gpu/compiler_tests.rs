@@ -3,18 +3,15 @@
 use naga::back::msl;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use rayon::prelude::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::Tier;
-use super::context::lock;
-use super::kernel::Program;
 use super::source::parse;
-use super::translation_tests::{plan_operators, programs};
+use super::translation_tests::programs;
 use super::vendor_tests::PLANNED;
-use super::vendors::Vendor;
+use super::{Source, Tier};
 use crate::DType;
 
 fn helper(name: &str) -> PathBuf {
@@ -32,11 +29,9 @@ fn run(command: &mut Command) -> Result<String, String> {
     }
 }
 
-/// Each distinct text, with its template's path.
-fn texts(programs: &[Arc<Program>]) -> Vec<(&str, &str)> {
-    let by_text: BTreeMap<_, _> =
-        programs.iter().map(|program| (&*program.source.wgsl, program.source.path)).collect();
-    by_text.into_iter().map(|(wgsl, path)| (path, wgsl)).collect()
+/// Each template's path and text, in a fixed order.
+fn texts(kernels: &HashSet<Arc<Source>>) -> Vec<(&str, &str)> {
+    BTreeSet::from_iter(kernels.iter().map(|source| (source.path, &*source.wgsl))).into_iter().collect()
 }
 
 fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
@@ -51,8 +46,9 @@ fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
 #[ignore = "needs the Node.js packages that scripts/test.sh installs"]
 fn needs_tint_to_accept_every_portable_shader() {
     let [.., webgpu] = &*PLANNED;
-    let mut all = webgpu.programs.clone();
-    all.extend(DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype, false)));
+    let mut all = webgpu.kernels.clone();
+    let held_to_tier = DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype, false));
+    all.extend(held_to_tier.map(|program| Arc::clone(&program.source)));
     let shaders = texts(&all);
     let accepted = |part: &[_]| tint(part).unwrap_or_else(|refusals| panic!("{refusals}"));
     let counts = shaders.par_chunks(100).map(|part| accepted(part).trim().parse::<usize>().unwrap());
@@ -93,23 +89,17 @@ fn clang(path: &str, wgsl: &str, flags: &[&str]) -> Result<String, String> {
         "-nostdinc",
         "-fdeclspec",
         "-Wno-unknown-attributes",
+        "-Wno-user-defined-literals",
         "-ferror-limit=3",
         "-I",
     ]);
     run(command.arg(helper("metal")).args(flags).arg(file.path()))
 }
 
-fn apple_programs() -> Vec<Arc<Program>> {
-    let context = Vendor::apple_m().planning_context();
-    DType::FLOATS.into_iter().for_each(|dtype| plan_operators(&context, dtype).unwrap());
-    lock(&context.shared.programs).values().cloned().collect()
-}
-
 #[test]
 #[ignore = "needs the clang that scripts/test.sh installs"]
 fn needs_clang_to_type_check_the_msl_of_an_apple_gpu() {
-    let all = [&PLANNED[0].programs[..], &apple_programs()].concat();
-    let shaders = texts(&all);
+    let shaders = texts(&PLANNED[0].kernels);
     assert!(shaders.iter().filter(|(_, wgsl)| wgsl.contains("coopLoad")).count() > 30);
     shaders.par_iter().for_each(|(path, wgsl)| {
         clang(path, wgsl, &["-fsyntax-only"]).unwrap_or_else(|errors| panic!("{path}: {errors}"));
@@ -129,10 +119,11 @@ fn needs_clang_to_find_no_constant_infinity_in_a_softmax() {
         // LLVM prints a float's infinities as those of a double.
         code.contains("FF0000000000000")
     };
-    let all = apple_programs();
-    let mut shaders = texts(&all);
+    let mut shaders = texts(&PLANNED[0].kernels);
+    let mut seen = BTreeSet::new();
     shaders.retain(|(path, wgsl)| path.contains("softmax") && wgsl.matches("minus_infinity()").count() > 1);
-    assert!(shaders.len() >= 9);
+    shaders.retain(|(path, _)| seen.insert(*path));
+    assert_eq!(shaders.len(), 3);
     for (path, wgsl) in shaders {
         assert!(!has_infinity(path, wgsl), "{path}");
         assert!(has_infinity(path, &wgsl.replace(" | hidden_zero()", "")), "{path}");

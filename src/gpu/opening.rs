@@ -94,14 +94,14 @@ impl Context {
         check_extra_features(adapter, options.extra_features)?;
         let mut capabilities = Capabilities::of_adapter(adapter);
         loop {
-            let mut context = before_probes(Self::open(adapter, options, capabilities.clone()).await?);
+            let mut context = Self::open(adapter, options, capabilities.clone()).await?;
             // A lower tier is the way around a driver that crashes on matrices, so it must not probe them.
             if let Some(tier) = options.tier {
                 context = context.with_tier(tier)?;
             }
             let tries_matrices = context.tier() == Tier::Matrix;
-            let context = context.probed().await;
-            match context.check_reported_loss() {
+            let context = before_probes(context).probed().await;
+            match context.wait_async().await {
                 Ok(()) => return context.with_tier(options.tier.unwrap_or(context.tier())),
                 Err(loss) if tries_matrices => capabilities.fail_matrix_trial(loss),
                 Err(loss) => return Err(loss),
@@ -154,7 +154,10 @@ impl Context {
 
     async fn probed(self) -> Self {
         let context = self.with_probed_rounding().await.with_probed_lanes();
-        context.with_probed_layout().await.with_tried_matrices().await
+        let context = context.with_probed_layout().await.with_tried_matrices().await;
+        // What a failed probe has yet to report is no error of the application's.
+        let _ = context.settle().await;
+        context
     }
 }
 

@@ -89,7 +89,7 @@ pub(super) fn plan_support(context: &Context, dtype: DType) -> Result<()> {
     ];
     if let Ok(side) = context.capabilities().fragment_for(dtype) {
         shaders.push(shader("support/peak_matrix.wgsl").with("fragment", side).with("subgroups", 4));
-        shaders.extend(context.capabilities().takes_spirv.then(|| layout_shader(side)));
+        shaders.extend(context.capabilities().has_quad_layout.then(|| layout_shader(side)));
     }
     let mut planner = Planner::new(context, dtype);
     shaders.into_iter().try_for_each(|shader| planner.kernel(shader).map(drop))

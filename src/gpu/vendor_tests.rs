@@ -2,25 +2,25 @@
 
 use naga::valid::{Capabilities as Language, ValidationFlags, Validator};
 use naga::{AddressSpace, ArraySize, TypeInner};
-use std::collections::BTreeSet;
+use rayon::prelude::*;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, LazyLock};
 use wgpu::Features;
 
 use super::context::lock;
-use super::kernel::Program;
 use super::source::parse;
-use super::translation_tests::plan_support;
+use super::translation_tests::{plan_operators, plan_support};
 use super::vendors::Vendor;
-use super::{Context, Tier};
+use super::{Source, Tier};
 use crate::bench::selection::Request;
 use crate::bench::suite::Preset;
 use crate::bench::suites::SUITES;
-use crate::{DType, Error};
+use crate::{DType, Error, Plan};
 
 /// What the suites come to on one device.
 pub(super) struct Planned {
     vendor: Vendor,
-    pub programs: Vec<Arc<Program>>,
+    pub kernels: HashSet<Arc<Source>>,
     /// The suites that use matrix units.
     on_matrices: BTreeSet<&'static str>,
     /// The cases that were refused, each with the cause.
@@ -33,7 +33,7 @@ pub(super) static PLANNED: LazyLock<[Planned; 4]> = LazyLock::new(|| {
     let contexts = vendors.each_ref().map(Vendor::planning_context);
     let mut all = vendors.map(|vendor| Planned {
         vendor,
-        programs: Vec::new(),
+        kernels: HashSet::new(),
         on_matrices: BTreeSet::new(),
         refusals: Vec::new(),
     });
@@ -43,41 +43,46 @@ pub(super) static PLANNED: LazyLock<[Planned; 4]> = LazyLock::new(|| {
             for variant in &selected.variants {
                 let title = format!("{}, {} {variant}", planned.vendor.info.name, selected.title());
                 match case.plan(context, variant) {
-                    Ok(Some(plan)) if plan.tier == Tier::Matrix => _ = planned.on_matrices.insert(suite),
-                    Ok(Some(plan)) if multiplies(&selected.title()) => {
-                        assert!(
-                            plan.notes.iter().any(|note| note.contains("the FMA loop: ")),
-                            "{title}: {plan}"
-                        );
-                    }
-                    Ok(_) => {}
+                    Ok(plan) => plan.into_iter().for_each(|plan| planned.add(suite, &title, &plan)),
                     Err(Error::Unsupported(cause)) => planned.refusals.push(format!("{title}: {cause}")),
                     Err(error) => panic!("{title}: {error}"),
                 }
             }
         }
     }
-    for (planned, context) in all.iter_mut().zip(&contexts) {
-        planned.programs = with_support(context);
-    }
+    all.iter_mut().for_each(Planned::add_every_kernel);
     all
 });
 
-/// Whether a case has dense products, and so could use matrix units.
-fn multiplies(title: &str) -> bool {
-    !["gelu-sparse", "sigma", "csr", "op=softmax"].iter().any(|word| title.contains(word))
-}
+impl Planned {
+    fn add(&mut self, suite: &'static str, title: &str, plan: &Plan) {
+        let has_products =
+            !["gelu-sparse", "sigma", "csr", "op=softmax"].iter().any(|word| title.contains(word));
+        if plan.tier == Tier::Matrix {
+            self.on_matrices.insert(suite);
+        } else if has_products {
+            assert!(plan.notes.iter().any(|note| note.contains("the FMA loop: ")), "{title}: {plan}");
+        }
+        self.kernels.extend(plan.kernels.iter().map(|kernel| Arc::clone(&kernel.source)));
+    }
 
-fn with_support(context: &Context) -> Vec<Arc<Program>> {
-    DType::FLOATS.into_iter().for_each(|dtype| plan_support(context, dtype).unwrap());
-    lock(&context.shared.programs).values().cloned().collect()
+    /// In every type: the full workloads are mostly bf16, which few devices have matrices for.
+    fn add_every_kernel(&mut self) {
+        let context = self.vendor.planning_context();
+        for dtype in DType::FLOATS {
+            plan_operators(&context, dtype).unwrap();
+            plan_support(&context, dtype).unwrap();
+        }
+        self.kernels
+            .extend(lock(&context.shared.programs).values().map(|program| Arc::clone(&program.source)));
+    }
 }
 
 /// Reads the kernel's needs from its text and the limits from wgpu's types, so that it shares nothing with the planner.
-fn assert_within_limits(vendor: &Vendor, program: &Program) {
+fn assert_within_limits(vendor: &Vendor, source: &Source) {
     let Vendor { info, features, limits, shapes, .. } = vendor;
-    let title = format!("{}, {}", info.name, program.source.path);
-    let (module, _) = parse(program.source.path, &program.source.wgsl).unwrap();
+    let title = format!("{}, {}", info.name, source.path);
+    let (module, _) = parse(source.path, &source.wgsl).unwrap();
     let has = |feature, language| if features.contains(feature) { language } else { Language::empty() };
     let language = has(Features::SUBGROUP, Language::SUBGROUP)
         | has(Features::SHADER_F16, Language::SHADER_FLOAT16)
@@ -116,8 +121,8 @@ fn assert_within_limits(vendor: &Vendor, program: &Program) {
 #[test]
 fn every_kernel_of_the_full_workloads_keeps_to_each_vendors_limits() {
     for planned in PLANNED.iter() {
-        assert!(planned.programs.len() > 200, "{}", planned.vendor.info.name);
-        planned.programs.iter().for_each(|program| assert_within_limits(&planned.vendor, program));
+        assert!(planned.kernels.len() > 200, "{}", planned.vendor.info.name);
+        planned.kernels.par_iter().for_each(|source| assert_within_limits(&planned.vendor, source));
     }
 }
 
@@ -138,7 +143,7 @@ fn only_default_webgpu_refuses_workloads_and_only_for_its_bindings() {
 fn apple_and_amd_multiply_on_matrix_units_and_the_others_say_why_not() {
     let [apple, amd, intel, webgpu] = &*PLANNED;
     for planned in [apple, amd] {
-        assert!(planned.on_matrices.contains("grouped-gemm"), "{:?}", planned.on_matrices);
+        assert!(planned.on_matrices.contains("blocksparse"), "{:?}", planned.on_matrices);
     }
     for (planned, reason) in [(intel, "8x8x8 or 16x16x16"), (webgpu, "offers no cooperative matrices")] {
         assert!(planned.on_matrices.is_empty());

@@ -1,4 +1,5 @@
-// Joins a value over the LINE_LANES neighbouring threads that share their lines, through the unit's `exchange`.
+// Joins a value over the LINE_LANES neighbouring threads that share their lines, through the unit's `exchanged` and
+// `put_in_exchange`.
 
 fn leads_lines() -> bool { return thread.index % LINE_LANES == 0u && thread.index < OWNERS; }
 
@@ -6,13 +7,13 @@ fn leads_lines() -> bool { return thread.index % LINE_LANES == 0u && thread.inde
 fn {{ name }}_in_lines(values: PerLine) -> PerLine {
     workgroupBarrier();
     if thread.index < OWNERS {
-        exchange[thread.index] = vec4({% for line in range(4) %}values[{{ line % lines }}], {% endfor %});
+        put_in_exchange(thread.index, vec4({% for line in range(4) %}values[{{ line % lines }}], {% endfor %}));
     }
     workgroupBarrier();
     let first = thread.index % OWNERS / LINE_LANES * LINE_LANES;
-    var joined = exchange[first];
+    var joined = exchanged(first);
     for (var lane = 1u; lane < LINE_LANES; lane++) {
-        let next = exchange[first + lane];
+        let next = exchanged(first + lane);
         joined = {{ join }};
     }
     return PerLine({% for line in range(lines) %}joined[{{ line }}], {% endfor %});

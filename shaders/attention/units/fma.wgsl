@@ -22,6 +22,9 @@ var<workgroup> exchange: array<vec4<f32>, max(4u * THREADS, SLAB / 4u * SLAB_PIT
 var<workgroup> exchange: array<vec4<f32>, 4u * THREADS>;
 #endif
 
+fn exchanged(at: u32) -> vec4<f32> { return exchange[at]; }
+fn put_in_exchange(at: u32, values: vec4<f32>) { exchange[at] = values; }
+
 // Nothing is kept from one step to the next.
 alias Held = u32;
 alias Feed = u32;

@@ -11,7 +11,7 @@ const SUMS_PITCH = STEP / 4u + 1u;
 // The operand strip follows the feed's part of the stage.
 const STRIP_PITCH = STEP / 8u + 1u;
 
-// Of scalars, for Metal: see gemm/units/matrix_loads.wgsl. Places and pitches count quads.
+// Of scalars, for Metal: see gemm/units/matrix_loads.wgsl. All places but `sums_at` count quads.
 var<workgroup> exchange: array<f32, 4u * TILE_ROWS * SUMS_PITCH>;
 
 fn exchanged(at: u32) -> vec4<f32> { return vec4({% for i in range(4) %}exchange[4u * at + {{ i }}u], {% endfor %}); }
@@ -28,7 +28,7 @@ fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * (STEP / 2u
 // The workgroup is sized for the largest subgroup. If the driver picks a smaller one, the extra subgroups do not multiply.
 fn multiplies() -> bool { return {{ "thread.subgroup < SUBGROUPS" if subgroup_min < subgroup_max else "true" }}; }
 fn fragment_row(row: u32) -> u32 { return thread.subgroup % SUBGROUPS * (TILE_ROWS / SUBGROUPS) + row * SIDE; }
-fn sums_at(row: u32, col: u32) -> u32 { return fragment_row(row) * SUMS_PITCH + col * SIDE / 4u; }
+fn sums_at(row: u32, col: u32) -> u32 { return 4u * fragment_row(row) * SUMS_PITCH + col * SIDE; }
 fn elements_at(line: u32, quad: u32) -> u32 { return own_line(line) * SUMS_PITCH + quad_offset(quad) / 4u; }
 
 #for name, type in [["LeftStrip", "LeftFragment"], ["SumStrip", "SumFragment"]]
@@ -76,7 +76,7 @@ fn elements_of(sums: SumStrip) -> Scores {
     if multiplies() {
         #for row in range(tall)
         #for col in range(across)
-        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[4u * sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH);
+        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH);
         #endfor
         #endfor
     }
@@ -102,7 +102,7 @@ fn scaled(sums: SumStrip, factors: PerLine) -> SumStrip {
     return SumStrip(
         #for row in range(tall)
         #for col in range(across)
-        coopLoadT<SumFragment>(&exchange[4u * sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH),
+        coopLoadT<SumFragment>(&exchange[sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH),
         #endfor
         #endfor
     );

@@ -26,7 +26,14 @@ fn stage_chunk(at: u32, chunk: vec4<u32>) {
 
 fn staged_pairs(at: u32) -> vec2<u32> { return bitcast<vec2<u32>>(vec4(stage[at], stage[at + 1u], stage[at + 2u], stage[at + 3u])); }
 fn staged_chunk(at: u32) -> vec4<u32> { return vec4(staged_pairs(8u * at), staged_pairs(8u * at + 4u)); }
-fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &handover[4u * at], 4u * pitch); }
+
+fn put_sums(sums: SumFragment, at: u32, pitch: u32) {
+    // naga evaluates the arguments of a store only after it.
+    let start = 4u * at;
+    let stride = 4u * pitch;
+    coopStoreT(sums, &handover[start], stride);
+}
+
 fn take_sums(at: u32) -> vec4<f32> { return vec4({% for i in range(4) %}handover[4u * at + {{ i }}u], {% endfor %}); }
 #endif
 

@@ -1,0 +1,159 @@
+// Uses the page as a visitor would, on SwiftShader.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { choose, download, ending, visit } from "./browser.js";
+
+const MINUTE = 60_000;
+
+test("every suite's check passes, and the command reads the file", () =>
+  visit({}, async (page) => {
+    await choose(page, "check");
+    assert.match(await page.textContent("#adapter"), /swiftshader.*runs on the CPU/);
+    await page.click("#start");
+    const status = await ending(page, 30 * MINUTE);
+    assert.equal(await page.textContent("#problem"), "");
+    assert.match(status, /^Finished: \d+ ok, 0 skipped, 0 error, 0 wrong/);
+
+    const { results, report } = await download(page);
+    assert.ok(results.complete && results.rows.every((row) => row.accuracy));
+    assert.equal(new Set(results.rows.map((row) => row.suite)).size, await page.getByRole("checkbox").count());
+    assert.equal(await page.locator("tbody tr").count(), results.rows.length);
+    assert.match(report, /swiftshader/);
+  }));
+
+test("a benchmark runs by keyboard at a phone's width, and is plotted beside the H200", () =>
+  visit({ width: 360 }, async (page) => {
+    const press = async (...keys) => {
+      for (const key of keys) await page.keyboard.press(key);
+    };
+    await page.locator("#start:enabled").waitFor();
+    await press("Tab", "ArrowDown", "ArrowDown", "Tab");
+    for (const box of await page.getByRole("checkbox").all()) {
+      await press("Tab");
+      if ((await box.getAttribute("value")) !== "sigma") await press("Space");
+    }
+    await press("Tab", "Enter");
+    assert.match(await ending(page), /^Finished: 24 ok/);
+
+    const plot = page.getByRole("img", { name: "speed-up", exact: true });
+    assert.match(decodeURIComponent(await plot.getAttribute("src")), /over A: NVIDIA H200/);
+    assert.ok(await plot.evaluate((image) => image.naturalWidth > 0));
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+
+    const { results, comparison } = await download(page, () => press("Tab", "Enter"));
+    assert.ok(results.devices[0].copy_gb_per_s > 0);
+    // The quickest call takes far less than a tick of the browser's clock.
+    assert.ok(results.rows.every((row) => row.timing.min_ms > 0));
+    assert.ok(results.rows.some((row) => row.timing.median_ms < 0.02));
+    assert.match(comparison, /sigma/);
+  }));
+
+test("a run shows rows as they come, works off the page's thread, and keeps them when stopped", () =>
+  visit({}, async (page) => {
+    await choose(page, "quick", ["grouped-gemm", "blocksparse"]);
+    await page.click("#start");
+    await page.locator("tbody tr").first().waitFor();
+    assert.match(await page.textContent("#step"), /^\d+ of \d+: /);
+    assert.equal(page.workers().length, 1);
+    await page.getByRole("button", { name: "Stop" }).click();
+    assert.match(await ending(page), /^Stopped: [1-9]\d* ok/);
+    assert.match(await page.textContent("#plots"), /No case of this run matches/);
+
+    const { results } = await download(page);
+    assert.ok(!results.complete && results.rows.every((row) => row.timing.median_ms > 0));
+  }));
+
+test("the full sizes are planned on 32 bits, and more memory fits more of them", () =>
+  visit({}, async (page) => {
+    const fitting = async (memory) => {
+      await page.selectOption("[name=memory]", memory);
+      await page.locator("label", { hasText: /^blocksparse \d/ }).waitFor();
+      const text = await page.locator("label", { hasText: /^moe \d/ }).textContent();
+      return Number(text.match(/\d+/)[0]);
+    };
+    await choose(page, "full");
+    const [few, more] = [await fitting("0.5"), await fitting("16")];
+    assert.ok(few < more, `${few} and ${more}`);
+    assert.equal(await page.textContent("#problem"), "");
+  }));
+
+test("without WebGPU the page says what to do", async () => {
+  const absent = () => delete WorkerNavigator.prototype.gpu;
+  const withoutAdapter = () => (navigator.gpu.requestAdapter = async () => null);
+  for (const prelude of [absent, withoutAdapter]) {
+    await visit({ prelude }, async (page) => {
+      await page.locator("#problem", { hasText: /no WebGPU adapter.*Use a current Chrome/ }).waitFor();
+      assert.ok(await page.isDisabled("#start"));
+    });
+  }
+});
+
+const BREAKAGES = [
+  {
+    name: "a lost device",
+    preset: "check",
+    message: /device was lost.*Choose smaller sizes/,
+    prelude: () => {
+      const { createCommandEncoder } = GPUDevice.prototype;
+      let calls = 0;
+      GPUDevice.prototype.createCommandEncoder = function (...given) {
+        if (++calls === 40) this.destroy();
+        return createCommandEncoder.apply(this, given);
+      };
+    },
+  },
+  {
+    name: "too little memory",
+    preset: "quick",
+    message: /Out of memory: the GPU refused \d+ bytes.*Close other tabs/,
+    prelude: () => {
+      const { createBuffer, popErrorScope } = GPUDevice.prototype;
+      let isRefused = false;
+      GPUDevice.prototype.createBuffer = function (descriptor) {
+        isRefused = descriptor.size > 1e6;
+        return createBuffer.call(this, descriptor);
+      };
+      GPUDevice.prototype.popErrorScope = function () {
+        const popped = popErrorScope.call(this);
+        if (!isRefused) return popped;
+        isRefused = false;
+        return Promise.resolve(new GPUOutOfMemoryError("refused"));
+      };
+    },
+  },
+  {
+    name: "a wrong result",
+    preset: "quick",
+    message: /variant fused: `y`.*Download the results/,
+    prelude: () => {
+      const { createShaderModule } = GPUDevice.prototype;
+      GPUDevice.prototype.createShaderModule = function (descriptor) {
+        return createShaderModule.call(this, { code: descriptor.code.replace("gate - cutoff", "gate + cutoff") });
+      };
+    },
+  },
+  {
+    name: "a shader that the browser refuses",
+    preset: "check",
+    message: /compiling gelu\/fused.wgsl: .*no_such_name/s,
+    prelude: () => {
+      const { createShaderModule } = GPUDevice.prototype;
+      GPUDevice.prototype.createShaderModule = function (descriptor) {
+        return createShaderModule.call(this, { code: descriptor.code.replace("gate - cutoff", "no_such_name") });
+      };
+    },
+  },
+];
+
+for (const { name, preset, message, prelude } of BREAKAGES) {
+  test(`${name} is explained, and the page can run again`, () =>
+    visit({ prelude }, async (page) => {
+      await choose(page, preset, ["gelu-sparse"]);
+      await page.click("#start");
+      await ending(page);
+      assert.match(await page.textContent("#problem"), message);
+      assert.ok(await page.getByRole("button", { name: "Run" }).isEnabled());
+    }));
+}
