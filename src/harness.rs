@@ -21,6 +21,8 @@ pub struct Harness {
     context: Context,
     identity: Identity,
     preset: Preset,
+    /// As the command's `--case`.
+    filters: Vec<String>,
 }
 
 /// What a browser does not tell wgpu.
@@ -45,21 +47,30 @@ pub fn suite_names() -> Vec<&'static str> {
 }
 
 impl Harness {
-    /// The `check` preset is not timed, and the others are.
-    pub fn new(context: &Context, identity: Identity, preset: &str) -> Result<Self> {
+    /// The `check` preset is not timed, and the others are. `filter` may be empty.
+    pub fn new(context: &Context, identity: Identity, preset: &str, filter: &str) -> Result<Self> {
         let context = context.with_capabilities(|capabilities| {
             capabilities.memory_bytes = Some(identity.memory_bytes);
             capabilities.destroys_dropped_buffers = true;
         });
-        Ok(Self { context, identity, preset: preset.parse()? })
+        let filters = Some(filter.trim()).filter(|filter| !filter.is_empty()).map(String::from);
+        Ok(Self { context, identity, preset: preset.parse()?, filters: filters.into_iter().collect() })
     }
 
     fn select(&self, suites: &[String]) -> Result<Vec<Selected>> {
-        Request { suites: suites.to_vec(), ..Request::default() }.select(SUITES, self.preset, SEED)
+        Request { suites: suites.to_vec(), cases: self.filters.clone(), ..Request::default() }.select(
+            SUITES,
+            self.preset,
+            SEED,
+        )
     }
 
     pub fn fit(&self, suite: &str) -> Result<Fit> {
-        let cases = self.select(&[suite.into()])?;
+        let cases = match self.select(&[suite.into()]) {
+            // The filter is meant for another suite.
+            Err(_) if !self.filters.is_empty() => Vec::new(),
+            cases => cases?,
+        };
         let mut obstacles = Vec::new();
         for selected in &cases {
             let case = (selected.suite.case)(&selected.dimensions, SEED)?;
@@ -82,7 +93,8 @@ impl Harness {
         let timed =
             (self.preset != Preset::Check).then_some(Timed { mode: None, sampling: Sampling::default() });
         let words = ["wgsparse-web", if timed.is_some() { "bench" } else { "check" }].map(String::from);
-        let command = [&words, suites, &[format!("--preset={}", self.preset)]].concat();
+        let mut command = [&words, suites, &[format!("--preset={}", self.preset)]].concat();
+        command.extend(self.filters.iter().map(|filter| format!("--case={filter}")));
         let save = |results: &Results| {
             let mut results = results.clone();
             for device in &mut results.devices {

@@ -31,6 +31,11 @@ fn cases(words: &str, seed: u32) -> Vec<Selected> {
     request.select(SUITES, Preset::Check, seed).unwrap()
 }
 
+fn runner(seed: u32, timed: Option<Timed>, checks_all_tilings: bool) -> Runner<'static> {
+    let results = Results { seed, ..Results::default() };
+    Runner { results, timed, checks_all_tilings, announce: &|_, _| (), save: &|_| Ok(()) }
+}
+
 fn run(
     context: &Context,
     words: &str,
@@ -38,8 +43,7 @@ fn run(
     timed: Option<Timed>,
     checks_all_tilings: bool,
 ) -> Vec<Row> {
-    let results = Results { seed, ..Results::default() };
-    let mut runner = Runner { results, timed, checks_all_tilings, announce: &|_, _| (), save: &|_| Ok(()) };
+    let mut runner = runner(seed, timed, checks_all_tilings);
     pollster::block_on(runner.run(context, &cases(words, seed))).unwrap();
     runner.results.rows
 }
@@ -204,9 +208,7 @@ fn a_peak_probe_that_fails_is_a_note_and_the_cases_still_run() {
         [("load_source(0u)", "its result is wrong"), ("no_such_function()", "no_such_function")]
     {
         let context = with_fault(&testing::context(), "load_source(index)", wrong);
-        let (results, timed) = (Results::default(), Some(Timed { mode: None, sampling: FEW_SAMPLES }));
-        let mut runner =
-            Runner { results, timed, checks_all_tilings: false, announce: &|_, _| (), save: &|_| Ok(()) };
+        let mut runner = runner(0, Some(Timed { mode: None, sampling: FEW_SAMPLES }), false);
         pollster::block_on(runner.run(&context, &cases)).unwrap();
         let Results { devices, rows, .. } = &runner.results;
         assert!(rows[0].timed().is_some() && devices[0].peak_tflop_per_s.contains_key("f32"));
@@ -257,4 +259,25 @@ fn tuning_tries_the_fma_loop_beside_matrix_units_and_a_plan_says_when_it_won() {
         let reason = context.capabilities().fragment_for(crate::DType::F16).err();
         assert!(notes.contains(reason.unwrap_or("tuning found it faster")), "{words}: {notes}");
     }
+}
+
+/// As on Metal, and on a borrowed device without passthrough shaders.
+#[test]
+fn every_kind_of_matrix_kernel_runs_as_plain_wgsl() {
+    let context = testing::context().with_capabilities(|capabilities| {
+        (capabilities.takes_spirv, capabilities.bf16, capabilities.has_quad_layout) = (false, false, false);
+    });
+    let timed = Some(Timed { mode: None, sampling: FEW_SAMPLES });
+    let mut runner = runner(0, timed, false);
+    for words in [
+        "attention fused dtype=f16 pass=forward-backward d=24",
+        "grouped-gemm nopad dtype=f16 layout=nt,tn tokens=9 n=20 k=20",
+        "blocksparse blocksparse op=sdd,dsd dtype=f16 block=16 size=48",
+    ] {
+        pollster::block_on(runner.run(&context, &cases(words, 0)[..2])).unwrap();
+    }
+    assert_right(&runner.results.rows);
+    assert_eq!(runner.results.devices[0].notes, [""; 0]);
+    let on_matrices = |row: &Row| row.tier.as_deref() == Some("matrix");
+    assert_eq!(runner.results.rows.iter().all(on_matrices), context.tier() == crate::Tier::Matrix);
 }

@@ -179,3 +179,16 @@ fn sizes_take_the_largest_unit() {
     let sizes = [0, 48 << 10, 3 << 19, (1 << 31) - 16, 1 << 42].map(super::size);
     assert_eq!(sizes, ["0 bytes", "48 KiB", "1.5 MiB", "2 GiB", "4096 GiB"]);
 }
+
+#[test]
+fn a_failed_trial_is_shown_with_the_tier_that_is_left() {
+    let adapter = crate::gpu::list_adapters(wgpu::Backends::all()).swap_remove(0);
+    let mut capabilities = crate::testing::hopper_planning_context().capabilities().clone();
+    capabilities.fail_matrix_trial("row 0 is wrong");
+    let text = super::describe_as(0, &adapter, &capabilities).join("\n");
+    for part in
+        ["tier         subgroup", "f16 by FMA", "note         matrix units are not used", "row 0 is wrong"]
+    {
+        assert!(text.contains(part), "{text}");
+    }
+}

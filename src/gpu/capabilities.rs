@@ -103,7 +103,7 @@ impl Capabilities {
         self.has_quad_layout = false;
     }
 
-    pub(super) fn fail_matrix_trial(&mut self, cause: impl Display) {
+    pub fn fail_matrix_trial(&mut self, cause: impl Display) {
         self.drop_matrices("the matrix units failed their trial");
         self.bf16 = false;
         self.caveats

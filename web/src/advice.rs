@@ -20,6 +20,7 @@ pub fn advise(error: &Error) -> &'static str {
             "Close other tabs and programs that use the GPU, or choose smaller sizes, and run again."
         }
         Error::Unsupported(_) => "Choose smaller sizes, or try another browser.",
+        Error::InvalidArgument(_) => "Change or clear the case filter, and run again.",
         _ => FOR_A_BUG,
     }
 }

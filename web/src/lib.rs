@@ -25,6 +25,7 @@ enum Job {
 #[serde(rename_all = "camelCase")]
 struct Choices {
     preset: String,
+    filter: String,
     memory_bytes: u64,
     browser: String,
 }
@@ -74,7 +75,7 @@ async fn perform(job: &str) -> Result<()> {
     Ok(())
 }
 
-async fn open(Choices { preset, memory_bytes, browser }: Choices) -> Result<Harness> {
+async fn open(Choices { preset, filter, memory_bytes, browser }: Choices) -> Result<Harness> {
     let context = Context::new_async(&ContextOptions::with_software_fallback()).await?;
     let name = adapter_name(context.device());
     reply(json!({
@@ -84,7 +85,7 @@ async fn open(Choices { preset, memory_bytes, browser }: Choices) -> Result<Harn
         "hasTimestamps": context.device().features().contains(wgpu::Features::TIMESTAMP_QUERY),
         "suites": harness::suite_names(),
     }));
-    Harness::new(&context, Identity { name, driver: browser, memory_bytes }, &preset)
+    Harness::new(&context, Identity { name, driver: browser, memory_bytes }, &preset, &filter)
 }
 
 /// wgpu passes on only the description, which most browsers leave empty.

@@ -15,6 +15,7 @@ export function read() {
   const products = [/Firefox\/\d+/, /Edg\/\d+/, /Chrome\/\d+/, /Version\/.*Safari/];
   return {
     preset: String(values.get("preset")),
+    filter: String(values.get("filter")),
     memoryBytes: Number(values.get("memory")) * 2 ** 30,
     browser: products.map((product) => navigator.userAgent.match(product)?.[0]).find(Boolean) ?? "",
   };

@@ -2,6 +2,7 @@
 
 export interface Choices {
   preset: string;
+  filter: string;
   memoryBytes: number;
   browser: string;
 }

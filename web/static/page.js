@@ -22,8 +22,7 @@ let latest;
 
 /** @param {Failure} failure */
 function complain({ cause, advice }) {
-  const sentence = `${cause.charAt(0).toUpperCase()}${cause.slice(1)}.`;
-  problem.append(make("p", {}, make("strong", {}, sentence), ` ${advice}`));
+  problem.append(make("p", {}, make("strong", {}, `Problem: ${cause}`), make("br"), advice));
 }
 
 async function survey() {

@@ -29,7 +29,7 @@ test("a benchmark runs by keyboard at a phone's width, and is plotted beside the
       for (const key of keys) await page.keyboard.press(key);
     };
     await page.locator("#start:enabled").waitFor();
-    await press("Tab", "ArrowDown", "ArrowDown", "Tab");
+    await press("Tab", "ArrowDown", "ArrowDown", "Tab", "Tab");
     for (const box of await page.getByRole("checkbox").all()) {
       await press("Tab");
       if ((await box.getAttribute("value")) !== "sigma") await press("Space");
@@ -79,6 +79,26 @@ test("the full sizes are planned on 32 bits, and more memory fits more of them",
     assert.equal(await page.textContent("#problem"), "");
   }));
 
+test("tensors above 128 MiB span bindings within WebGPU's default limits", () => {
+  const prelude = () => {
+    const { requestDevice } = GPUAdapter.prototype;
+    const defaults = { maxStorageBufferBindingSize: 2 ** 27, maxBufferSize: 2 ** 28, maxStorageBuffersPerShaderStage: 8 };
+    for (const [name, value] of Object.entries(defaults)) {
+      Object.defineProperty(GPUSupportedLimits.prototype, name, { value });
+    }
+    GPUAdapter.prototype.requestDevice = function ({ requiredFeatures }) {
+      return requestDevice.call(this, { requiredFeatures });
+    };
+  };
+  return visit({ prelude }, async (page) => {
+    await choose(page, "full", ["moe"]);
+    // Each of the three weights takes 204 MiB.
+    await page.getByLabel("Only cases with").fill("weights=q8_0 tokens=1");
+    await page.click("#start");
+    assert.match(await ending(page, 10 * MINUTE), /^Finished: 1 ok, 0 skipped/);
+  });
+});
+
 test("without WebGPU the page says what to do", async () => {
   const absent = () => delete WorkerNavigator.prototype.gpu;
   const withoutAdapter = () => (navigator.gpu.requestAdapter = async () => null);
@@ -107,7 +127,7 @@ const BREAKAGES = [
   {
     name: "too little memory",
     preset: "quick",
-    message: /Out of memory: the GPU refused \d+ bytes.*Close other tabs/,
+    message: /out of memory: the GPU refused \d+ bytes.*Close other tabs/,
     prelude: () => {
       const { createBuffer, popErrorScope } = GPUDevice.prototype;
       let isRefused = false;
