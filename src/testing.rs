@@ -24,7 +24,7 @@ pub fn context() -> Context {
         if let Ok(tier) = std::env::var("WGSPARSE_TEST_TIER") {
             context.with_tier(tier.parse().unwrap()).expect("the required tier");
         }
-        context
+        as_strict_as_a_browser(&context)
     });
     CONTEXT.clone()
 }
@@ -35,9 +35,13 @@ pub fn default_limits_context() -> Context {
         let adapter =
             list_adapters(wgpu::Backends::all()).into_iter().next().expect("the tests need a GPU driver");
         let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
-        Context::from_device(&adapter, &device, &queue)
+        as_strict_as_a_browser(&Context::from_device(&adapter, &device, &queue))
     });
     CONTEXT.clone()
+}
+
+fn as_strict_as_a_browser(context: &Context) -> Context {
+    context.with_capabilities(|capabilities| capabilities.forbids_aliased_writes = true)
 }
 
 /// The tests' device, with caches and a memory count that no other test touches.

@@ -228,9 +228,13 @@ impl<'a> Launch<'a> {
         for slot in &program.slots {
             let tensor = self.find(&self.tensors, &slot.name)?;
             placements.extend(self.placement_words(slot, tensor)?);
-            // Bindings that a shorter tensor leaves over repeat its last piece, and are never read.
-            let pieces = tensor.pieces.iter().chain(tensor.pieces.last().into_iter().cycle());
-            let pieces = pieces.take(slot.pieces).cloned();
+            // Bindings that a shorter tensor leaves over are never touched. They repeat its last piece if they may.
+            let piece = |place: usize| match tensor.pieces.get(place) {
+                Some(piece) => Ok(piece.clone()),
+                None if slot.writable => context.spare_piece(slot.first_binding as usize + place),
+                None => Ok(tensor.pieces[tensor.pieces.len() - 1].clone()),
+            };
+            let pieces = (0..slot.pieces).map(piece).collect::<Result<Vec<_>>>()?.into_iter();
             if slot.is_array {
                 in_arrays.extend(pieces.map(|piece| (slot.first_binding, piece)));
             } else {
@@ -267,6 +271,7 @@ impl<'a> Launch<'a> {
 
     fn create_bind_group(&self, bound: &Bound) -> Result<wgpu::BindGroup> {
         self.check_buffer_uses()?;
+        self.check_aliased_writes(bound)?;
         let context = &self.call.context;
         context.guarded(|| {
             let uniforms = [
@@ -300,6 +305,29 @@ impl<'a> Launch<'a> {
                     self.kernel.name
                 );
                 return Err(Error::tensor(self.name_of(written, one), problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_aliased_writes(&self, bound: &Bound) -> Result<()> {
+        if !self.call.context.capabilities().forbids_aliased_writes {
+            return Ok(());
+        }
+        let slots = self.kernel.program.slots.iter().filter(|slot| !slot.is_array);
+        let slots = slots.flat_map(|slot| std::iter::repeat_n(slot, slot.pieces));
+        let written: Vec<_> = slots.zip(&bound.storage).filter(|(slot, _)| slot.writable).collect();
+        for (place, (slot, (_, piece))) in written.iter().enumerate() {
+            if let Some((other, _)) = written[..place].iter().find(|(_, (_, other))| piece.overlaps(other)) {
+                let name = |slot: &Slot| {
+                    self.find(&self.tensors, &slot.name).map(|found| self.name_of(slot, found).to_owned())
+                };
+                let problem = format!(
+                    "shares a binding with `{}`, which the kernel `{}` writes too; WebGPU forbids that",
+                    name(other)?,
+                    self.kernel.name
+                );
+                return Err(Error::tensor(&name(slot)?, problem));
             }
         }
         Ok(())

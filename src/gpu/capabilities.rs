@@ -58,6 +58,8 @@ pub(crate) struct Capabilities {
     /// Whether a dropped tensor's buffers are destroyed. A browser would keep them until it collects garbage.
     /// It is unsound for an application, whose encoder may hold a call that is not yet submitted.
     pub destroys_dropped_buffers: bool,
+    /// Whether two writable bindings of a dispatch must not overlap. WebGPU says so, and only browsers check.
+    pub forbids_aliased_writes: bool,
     pub software: bool,
     pub workgroup_bytes: usize,
     pub workgroup_threads: usize,

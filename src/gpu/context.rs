@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use super::bind_groups::{BindGroups, MOST_KEPT};
 use super::kernel::Program;
 use super::scopes::Unsettled;
+use super::tensor::Piece;
 use super::{Capabilities, Tier};
 use crate::{Error, Result};
 
@@ -27,6 +28,7 @@ pub(super) struct Shared {
     /// Set by the device-lost callback, which on a borrowed device belongs to the application.
     loss: Option<Arc<OnceLock<String>>>,
     uniforms: Mutex<LruCache<Vec<u32>, wgpu::Buffer>>,
+    spares: Mutex<Vec<wgpu::Buffer>>,
     /// The uniform buffers and the probes of [`Context::check_alive`] so far.
     #[cfg(test)]
     pub filled_buffers: AtomicU64,
@@ -50,6 +52,7 @@ impl Context {
             queue,
             loss,
             uniforms: Mutex::new(LruCache::new(MOST_KEPT)),
+            spares: Mutex::default(),
             #[cfg(test)]
             filled_buffers: AtomicU64::new(0),
             unsettled: Unsettled::default(),
@@ -145,6 +148,15 @@ impl Context {
         let buffer = self.filled_buffer(words, wgpu::BufferUsages::UNIFORM)?;
         cache.insert(words.to_vec(), buffer.clone());
         Ok(buffer)
+    }
+
+    /// What to bind where a kernel has a writable binding that it will not touch. Each number has its own.
+    pub(super) fn spare_piece(&self, number: usize) -> Result<Piece> {
+        let mut spares = lock(&self.shared.spares);
+        while spares.len() <= number {
+            spares.push(self.guarded(|| self.filled_buffer(&[0; 4], wgpu::BufferUsages::STORAGE))?);
+        }
+        Ok(Piece { buffer: spares[number].clone(), bytes: 0..16 })
     }
 
     fn filled_buffer(&self, words: &[u32], usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {

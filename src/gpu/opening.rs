@@ -114,9 +114,11 @@ impl Context {
         options: &ContextOptions,
         capabilities: Capabilities,
     ) -> Result<Self> {
+        let mut useful = adapter.features() & Self::USEFUL_FEATURES;
+        useful.set(Features::SUBGROUP, capabilities.subgroup_sizes.is_some());
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("wgsparse"),
-            required_features: (adapter.features() & Self::USEFUL_FEATURES) | options.extra_features,
+            required_features: useful | options.extra_features,
             required_limits: adapter.limits(),
             // SAFETY: the only experimental feature asked for is cooperative matrices, and the shaders use only
             // shapes that the adapter reports.

@@ -60,6 +60,7 @@ impl Capabilities {
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             has_coarse_clocks: in_browser,
             destroys_dropped_buffers: false,
+            forbids_aliased_writes: in_browser,
             software: info.device_type == wgpu::DeviceType::Cpu,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             workgroup_threads: limits

@@ -161,3 +161,21 @@ fn tokens_may_be_a_view_across_bindings() {
     let weights = Weights { up: &inside(&context, 30, &block.w_up), ..tensors.weights };
     assert_error(ffn.prepare(&DenseFfnTensors { weights, ..tensors }), &["`w_up`", "must start"]);
 }
+
+#[test]
+fn two_outputs_of_a_kernel_may_share_a_binding_except_in_a_browser() {
+    use crate::sigma_schedule::{Config, SigmaSchedule, Tensors};
+    let strict = testing::context();
+    let lenient = strict.with_capabilities(|capabilities| capabilities.forbids_aliased_writes = false);
+    let run = |context: &crate::Context| {
+        let (both, evals) = (context.zeros(DType::F32, &[2, 4])?, context.zeros(DType::I32, &[1])?);
+        let (buffer, _) = both.locate(0);
+        let sigmas = both.view_rows(1..2)?.view_as(&[4])?;
+        let timesteps = context.wrap(buffer, 0, 16, DType::F32, &[3])?;
+        let tensors = Tensors { sigmas: &sigmas, timesteps: &timesteps, num_model_evals: &evals };
+        SigmaSchedule::new(context, &Config::new(4))?.run(&tensors, 3, 1.0)?;
+        Ok(context.download(&both)?.to_f32())
+    };
+    assert_eq!(run(&lenient).unwrap(), [0.0, 0.5, 0.0, 0.0, 1.0, 0.5, 0.0, 0.0]);
+    testing::assert_error(run(&strict), &["`sigmas`", "`timesteps`", "WebGPU forbids"]);
+}

@@ -7,21 +7,30 @@ import { choose, download, ending, visit } from "./browser.js";
 
 const MINUTE = 60_000;
 
-test("every suite's check passes, and the command reads the file", () =>
-  visit({}, async (page) => {
-    await choose(page, "check");
-    assert.match(await page.textContent("#adapter"), /swiftshader.*runs on the CPU/);
-    await page.click("#start");
-    const status = await ending(page, 30 * MINUTE);
-    assert.equal(await page.textContent("#problem"), "");
-    assert.match(status, /^Finished: \d+ ok, 0 skipped, 0 error, 0 wrong/);
+async function assertChecks(page, isChosen) {
+  await choose(page, "check");
+  const names = await page.getByRole("checkbox").evaluateAll((boxes) => boxes.map((box) => box.value));
+  const suites = names.filter(isChosen);
+  await choose(page, "check", suites);
+  assert.match(await page.textContent("#adapter"), /swiftshader.*runs on the CPU/);
+  await page.click("#start");
+  const status = await ending(page, 30 * MINUTE);
+  assert.equal(await page.textContent("#problem"), "");
+  assert.match(status, /^Finished: \d+ ok, 0 skipped, 0 error, 0 wrong/);
 
-    const { results, report } = await download(page);
-    assert.ok(results.complete && results.rows.every((row) => row.accuracy));
-    assert.equal(new Set(results.rows.map((row) => row.suite)).size, await page.getByRole("checkbox").count());
-    assert.equal(await page.locator("tbody tr").count(), results.rows.length);
-    assert.match(report, /swiftshader/);
-  }));
+  const { results, report } = await download(page);
+  assert.ok(results.complete && results.rows.every((row) => row.accuracy));
+  assert.deepEqual([...new Set(results.rows.map((row) => row.suite))], suites);
+  assert.equal(await page.locator("tbody tr").count(), results.rows.length);
+  assert.match(report, /swiftshader/);
+}
+
+// In two browsers, since each compiles on one core.
+test("every suite's check passes, and the command reads the file", () => {
+  const slow = ["attention", "blocksparse"];
+  const half = (isSlow) => visit({}, (page) => assertChecks(page, (name) => slow.includes(name) === isSlow));
+  return Promise.all([half(true), half(false)]);
+});
 
 test("a benchmark runs by keyboard at a phone's width, and is plotted beside the H200", () =>
   visit({ width: 360 }, async (page) => {

@@ -17,6 +17,8 @@ pub(crate) struct Sort {
     place: Kernel,
     counts: Scratch,
     sizes: Scratch,
+    /// Takes the tally of a call that wants none.
+    spare_tally: Scratch,
     /// Each group's rows in `order`.
     pub spans: Spans,
     /// The pair at each sorted row.
@@ -54,6 +56,7 @@ impl Sort {
             counts: planner.scratch("counts", DType::I32, &[max_pairs.div_ceil(BLOCK), groups])?,
             ranks: planner.scratch("ranks", DType::I32, &[max_pairs])?,
             sizes: planner.scratch("sizes", DType::I32, &[groups])?,
+            spare_tally: planner.scratch("tally", DType::I32, &[groups])?,
             order: planner.scratch("order", DType::I32, &[max_pairs])?,
         })
     }
@@ -78,7 +81,7 @@ impl Sort {
             return over_pairs(call, few, (pairs + groups + 1).div_ceil(FEW_THREADS));
         }
         over_pairs(call, &self.count, blocks)?;
-        let (tally, continues) = load.unwrap_or((&self.sizes, false));
+        let (tally, continues) = load.unwrap_or((&self.spare_tally, false));
         let launch = call
             .launch(&self.total, groups)
             .bind("counts", &self.counts)

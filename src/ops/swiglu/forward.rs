@@ -25,6 +25,8 @@ pub(crate) struct Forward {
     /// For groups that do not start on a chunk's edge: the kernel that copies `w_down`, and the copy.
     padding: Option<(Kernel, Scratch)>,
     pub(super) hidden: Scratch,
+    /// Stands for the activations in a call that saves none, if others may.
+    unsaved: Option<Scratch>,
     gate_up: (Product, Windows),
     down: (Product, Windows),
     pub(super) combine: Option<Combine>,
@@ -77,7 +79,8 @@ impl Forward {
 
         let combine = |sort: &Sort| Combine::plan(planner, shape, options, chunk_tokens, sort.ranks.clone());
         let combine = rows.sort.as_ref().map(combine).transpose()?;
-        Ok(Self { rows, padding, hidden, gate_up, down, combine })
+        let unsaved = shape.training.then(|| planner.scratch("activations", dtype, &[1])).transpose()?;
+        Ok(Self { rows, padding, hidden, unsaved, gate_up, down, combine })
     }
 
     /// The bindings of the `w_down` that [`Forward::prepare`] gives.
@@ -115,7 +118,7 @@ impl Forward {
                 .bind_optional("gate_bias", extras.biases[0])
                 .bind_optional("up_bias", extras.biases[1])
                 .bind("hidden", &self.hidden)
-                .bind("activations", chunk.activations.as_ref().unwrap_or(&self.hidden))
+                .bind_optional("activations", chunk.activations.as_ref().or(self.unsaved.as_deref()))
                 .param("saves", chunk.activations.is_some())
                 .add()?;
         }
