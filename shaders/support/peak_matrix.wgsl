@@ -10,7 +10,7 @@ struct Params { turns: u32 }
 const SIDE = {{ side }}u;
 const SUBGROUPS = {{ subgroups }}u;
 // As in gemm/units/matrix_loads.wgsl.
-#set operand, element, per_chunk = ("f32", "vec4<f32>", 1) if amended else ("f16", "f16", 8)
+#set operand, element, per_chunk = ("f32", "vec4<f32>", 1) if amended else (("f16", "f16", 8) if loads_scalars else ("f16", "vec4<f16>", 2))
 var<workgroup> stage: array<{{ element }}, SIDE * SIDE / 2u * {{ per_chunk }}u>;
 const PITCH = SIDE / 8u * {{ per_chunk }}u;
 
@@ -24,6 +24,9 @@ fn main(
         let chunk = load_terms(thread);
         #if amended
         stage[thread] = bitcast<vec4<f32>>(chunk);
+        #elif not loads_scalars
+        stage[2u * thread] = bitcast<vec4<f16>>(chunk.xy);
+        stage[2u * thread + 1u] = bitcast<vec4<f16>>(chunk.zw);
         #else
         let halves = array(bitcast<vec4<f16>>(chunk.xy), bitcast<vec4<f16>>(chunk.zw));
         #for i in range(8)

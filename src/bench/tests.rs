@@ -261,21 +261,34 @@ fn tuning_tries_the_fma_loop_beside_matrix_units_and_a_plan_says_when_it_won() {
     }
 }
 
-/// As on Metal, and on a borrowed device without passthrough shaders.
+/// As on Metal.
 #[test]
-fn every_kind_of_matrix_kernel_runs_as_plain_wgsl() {
+fn every_kind_of_matrix_kernel_runs_as_plain_wgsl_on_arrays_of_scalars() {
+    assert_plain_wgsl_runs(true);
+}
+
+/// As on a borrowed Vulkan device without passthrough shaders.
+#[test]
+fn every_kind_of_matrix_kernel_runs_as_plain_wgsl_on_arrays_of_vectors() {
+    assert_plain_wgsl_runs(false);
+}
+
+fn assert_plain_wgsl_runs(loads_scalars: bool) {
     let context = testing::context().with_capabilities(|capabilities| {
         (capabilities.takes_spirv, capabilities.bf16, capabilities.has_quad_layout) = (false, false, false);
+        // A GPU takes only its own form.
+        if capabilities.software {
+            capabilities.loads_scalars = loads_scalars;
+        }
     });
-    let timed = Some(Timed { mode: None, sampling: FEW_SAMPLES });
-    let mut runner = runner(0, timed, false);
-    for words in [
+    let cases = [
         "attention fused dtype=f16 pass=forward-backward d=24",
-        "grouped-gemm nopad dtype=f16 layout=nt,tn tokens=9 n=20 k=20",
-        "blocksparse blocksparse op=sdd,dsd dtype=f16 block=16 size=48",
-    ] {
-        pollster::block_on(runner.run(&context, &cases(words, 0)[..2])).unwrap();
-    }
+        "grouped-gemm persistent dtype=f16 layout=nt tokens=9 n=20 k=20",
+        "blocksparse blocksparse op=dds dtype=f16 block=16 size=48",
+    ]
+    .map(|words| cases(words, 0).swap_remove(0));
+    let mut runner = runner(0, Some(Timed { mode: None, sampling: FEW_SAMPLES }), false);
+    pollster::block_on(runner.run(&context, &cases)).unwrap();
     assert_right(&runner.results.rows);
     assert_eq!(runner.results.devices[0].notes, [""; 0]);
     let on_matrices = |row: &Row| row.tier.as_deref() == Some("matrix");

@@ -37,6 +37,9 @@ pub(crate) struct Capabilities {
     pub matrices_absent: &'static str,
     /// The size of a matrix kernel's subgroups, where wgpu tells a pipeline's.
     pub learned_lanes: Option<usize>,
+    /// Whether matrices are loaded from arrays of scalars. naga hands Metal the pointer and the stride as they are,
+    /// so vectors do not compile there. Vulkan needs vectors, since it wants the pointer aligned to 16 bytes.
+    pub loads_scalars: bool,
     /// Whether the driver may be given SPIR-V 1.6 directly.
     pub takes_spirv: bool,
     /// Whether shaders may be retyped to bfloat16.

@@ -78,8 +78,8 @@ impl Planner {
 
     /// Assembles a shader and checks it against the device's limits.
     ///
-    /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv`), and `subgroup_min` and
-    /// `subgroup_max`, which are 0 where subgroups are not available. A matrix kernel is one with a `fragment`.
+    /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv`), `loads_scalars`, and `subgroup_min`
+    /// and `subgroup_max`, which are 0 where subgroups are not available. A matrix kernel is one with a `fragment`.
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
         let capabilities = self.context.capabilities();
@@ -94,6 +94,7 @@ impl Planner {
         let shader = shader
             .with("subgroup_min", least)
             .with("subgroup_max", most)
+            .with("loads_scalars", capabilities.loads_scalars)
             .with("amended", capabilities.takes_spirv);
         // Before assembling too, which would take long for thousands of bindings.
         self.check_bindings(&shader, shader.pieces.values().copied().fold(0, usize::max))?;

@@ -49,6 +49,7 @@ impl Capabilities {
                 }
             },
             learned_lanes: None,
+            loads_scalars: info.backend == wgpu::Backend::Metal,
             takes_spirv: false,
             bf16: false,
             has_quad_layout: false,

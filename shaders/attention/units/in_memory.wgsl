@@ -11,9 +11,11 @@ const SUMS_PITCH = STEP / 4u + 1u;
 // The operand strip follows the feed's part of the stage.
 const STRIP_PITCH = STEP / 8u + 1u;
 
-// Of scalars, for Metal: see gemm/units/matrix_loads.wgsl. All places but `sums_at` count quads.
-var<workgroup> exchange: array<f32, 4u * TILE_ROWS * SUMS_PITCH>;
+// All places in it but `sums_at` count quads.
+const PER_QUAD = {{ 4 if loads_scalars else 1 }}u;
+var<workgroup> exchange: array<{{ "f32" if loads_scalars else "vec4<f32>" }}, PER_QUAD * TILE_ROWS * SUMS_PITCH>;
 
+#if loads_scalars
 fn exchanged(at: u32) -> vec4<f32> { return vec4({% for i in range(4) %}exchange[4u * at + {{ i }}u], {% endfor %}); }
 
 fn put_in_exchange(at: u32, values: vec4<f32>) {
@@ -21,6 +23,10 @@ fn put_in_exchange(at: u32, values: vec4<f32>) {
     exchange[4u * at + {{ i }}u] = values[{{ i }}];
     #endfor
 }
+#else
+fn exchanged(at: u32) -> vec4<f32> { return exchange[at]; }
+fn put_in_exchange(at: u32, values: vec4<f32>) { exchange[at] = values; }
+#endif
 
 fn own_line(line: u32) -> u32 { return thread.index % OWNERS / LINE_LANES * LINES + line; }
 fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * (STEP / 2u) + 4u * quad; }
@@ -28,7 +34,7 @@ fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * (STEP / 2u
 // The workgroup is sized for the largest subgroup. If the driver picks a smaller one, the extra subgroups do not multiply.
 fn multiplies() -> bool { return {{ "thread.subgroup < SUBGROUPS" if subgroup_min < subgroup_max else "true" }}; }
 fn fragment_row(row: u32) -> u32 { return thread.subgroup % SUBGROUPS * (TILE_ROWS / SUBGROUPS) + row * SIDE; }
-fn sums_at(row: u32, col: u32) -> u32 { return 4u * fragment_row(row) * SUMS_PITCH + col * SIDE; }
+fn sums_at(row: u32, col: u32) -> u32 { return PER_QUAD * (fragment_row(row) * SUMS_PITCH + col * SIDE / 4u); }
 fn elements_at(line: u32, quad: u32) -> u32 { return own_line(line) * SUMS_PITCH + quad_offset(quad) / 4u; }
 
 #for name, type in [["LeftStrip", "LeftFragment"], ["SumStrip", "SumFragment"]]
@@ -76,7 +82,7 @@ fn elements_of(sums: SumStrip) -> Scores {
     if multiplies() {
         #for row in range(tall)
         #for col in range(across)
-        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH);
+        coopStoreT(sums.at{{ row }}_{{ col }}, &exchange[sums_at({{ row }}u, {{ col }}u)], PER_QUAD * SUMS_PITCH);
         #endfor
         #endfor
     }
@@ -102,7 +108,7 @@ fn scaled(sums: SumStrip, factors: PerLine) -> SumStrip {
     return SumStrip(
         #for row in range(tall)
         #for col in range(across)
-        coopLoadT<SumFragment>(&exchange[sums_at({{ row }}u, {{ col }}u)], 4u * SUMS_PITCH),
+        coopLoadT<SumFragment>(&exchange[sums_at({{ row }}u, {{ col }}u)], PER_QUAD * SUMS_PITCH),
         #endfor
         #endfor
     );

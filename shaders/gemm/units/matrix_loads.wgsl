@@ -10,9 +10,22 @@ fn staged_chunk(at: u32) -> vec4<u32> { return bitcast<vec4<u32>>(stage[at]); }
 fn stage_word(at: u32, word: u32, value: u32) { stage[at][word] = bitcast<f32>(value); }
 fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &stage[at], pitch); }
 fn take_sums(at: u32) -> vec4<f32> { return stage[at]; }
+#elif not loads_scalars
+// naga takes a fragment's scalar from the pointer, so operands and sums each need an array of their own.
+const PER_STAGED = 2u;
+var<workgroup> stage: array<vec4<f16>, STAGE_CHUNKS * PER_STAGED>;
+var<workgroup> handover: array<vec4<f32>, {{ handover.chunks }}u>;
+
+fn stage_chunk(at: u32, chunk: vec4<u32>) {
+    stage[2u * at] = bitcast<vec4<f16>>(chunk.xy);
+    stage[2u * at + 1u] = bitcast<vec4<f16>>(chunk.zw);
+}
+
+fn staged_chunk(at: u32) -> vec4<u32> { return vec4(bitcast<vec2<u32>>(stage[2u * at]), bitcast<vec2<u32>>(stage[2u * at + 1u])); }
+fn put_sums(sums: SumFragment, at: u32, pitch: u32) { coopStoreT(sums, &handover[at], pitch); }
+fn take_sums(at: u32) -> vec4<f32> { return handover[at]; }
 #else
-// naga takes a fragment's scalar from the pointer, so operands and sums each need an array of their own. The arrays
-// are of scalars, since it passes Metal the pointer and the stride as they are.
+// The same two arrays, of scalars: on Metal, a pointer to a vector does not compile.
 const PER_STAGED = 8u;
 var<workgroup> stage: array<f16, STAGE_CHUNKS * PER_STAGED>;
 var<workgroup> handover: array<f32, {{ 4 * handover.chunks }}u>;
