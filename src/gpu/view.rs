@@ -12,6 +12,7 @@ impl Tensor {
     ///
     /// A view serves wherever a tensor does, and keeps the whole tensor alive. The outputs of a call may be
     /// disjoint views of one tensor, but an input and an output may not: they would share a buffer.
+    /// A browser also refuses two views of one tensor that one kernel writes.
     pub fn view_rows(&self, rows: Range<usize>) -> Result<Tensor> {
         if rows.start > rows.end || rows.end > self.rows() {
             return Err(Error::invalid(format!(

@@ -113,8 +113,9 @@ fn outputs_may_be_views_of_one_tensor_unless_their_rows_meet() {
 }
 
 #[test]
-fn one_dispatch_writes_two_ranges_of_one_binding() {
-    for context in testing::contexts() {
+fn one_dispatch_writes_two_ranges_of_one_binding_except_in_a_browser() {
+    for strict in testing::contexts() {
+        let context = strict.with_capabilities(|capabilities| capabilities.forbids_aliased_writes = false);
         // Rows of three and of two floats have one pitch.
         let sigmas = context.zeros(DType::F32, &[2, 3]).unwrap();
         let timesteps = context.wrap(sigmas.locate(0).0, 0, 16, DType::F32, &[2, 2]).unwrap();
@@ -124,7 +125,10 @@ fn one_dispatch_writes_two_ranges_of_one_binding() {
             timesteps: &row(&timesteps, 0),
             num_model_evals: &context.zeros(DType::I32, &[1]).unwrap(),
         };
-        SigmaSchedule::new(&context, &sigma_schedule::Config::new(3)).unwrap().run(&tensors, 3, 3.0).unwrap();
+        let run =
+            |context| SigmaSchedule::new(context, &sigma_schedule::Config::new(3))?.run(&tensors, 3, 3.0);
+        testing::assert_error(run(&strict), &["`sigmas`", "`timesteps`", "WebGPU forbids"]);
+        run(&context).unwrap();
         assert_eq!(context.download(tensors.sigmas).unwrap().to_f32(), [1.0, 0.75, 0.0]);
         assert_eq!(context.download(tensors.timesteps).unwrap().to_f32(), [0.0, 0.25]);
     }
@@ -160,22 +164,4 @@ fn tokens_may_be_a_view_across_bindings() {
     assert_matches(&context, y, &reference::ffn::dense(&block, None).unwrap()[0]);
     let weights = Weights { up: &inside(&context, 30, &block.w_up), ..tensors.weights };
     assert_error(ffn.prepare(&DenseFfnTensors { weights, ..tensors }), &["`w_up`", "must start"]);
-}
-
-#[test]
-fn two_outputs_of_a_kernel_may_share_a_binding_except_in_a_browser() {
-    use crate::sigma_schedule::{Config, SigmaSchedule, Tensors};
-    let strict = testing::context();
-    let lenient = strict.with_capabilities(|capabilities| capabilities.forbids_aliased_writes = false);
-    let run = |context: &crate::Context| {
-        let (both, evals) = (context.zeros(DType::F32, &[2, 4])?, context.zeros(DType::I32, &[1])?);
-        let (buffer, _) = both.locate(0);
-        let sigmas = both.view_rows(1..2)?.view_as(&[4])?;
-        let timesteps = context.wrap(buffer, 0, 16, DType::F32, &[3])?;
-        let tensors = Tensors { sigmas: &sigmas, timesteps: &timesteps, num_model_evals: &evals };
-        SigmaSchedule::new(context, &Config::new(4))?.run(&tensors, 3, 1.0)?;
-        Ok(context.download(&both)?.to_f32())
-    };
-    assert_eq!(run(&lenient).unwrap(), [0.0, 0.5, 0.0, 0.0, 1.0, 0.5, 0.0, 0.0]);
-    testing::assert_error(run(&strict), &["`sigmas`", "`timesteps`", "WebGPU forbids"]);
 }

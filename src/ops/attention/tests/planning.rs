@@ -19,7 +19,8 @@ fn training(heads: usize, length: usize, head_size: usize) -> AttentionConfig {
 
 #[test]
 fn a_long_window_needs_under_five_percent_more_memory() {
-    for context in large_gpus() {
+    // The portable tier's own bindings are too small for the largest of these.
+    for context in large_gpus().map(|context| crate::testing::with_binding_limit(&context, 1 << 30)) {
         for (heads, head_size, backward) in [(1, 64, false), (1, 64, true), (16, 128, true)] {
             let config =
                 AttentionConfig { window: Some(4096), backward, ..training(heads, 131_072, head_size) };
