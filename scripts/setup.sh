@@ -5,6 +5,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/wgsparse
 conda_prefix=$cache/lavapipe
 wasm_target=wasm32-unknown-unknown
 wasm_prefix=$cache/wasm-rust
+python_prefix=$cache/linters
+dxc_file=$cache/libdxcompiler.so
 model_file=$cache/SmolLM2-135M-Instruct.safetensors
 # One selection for every step: another would change naga's features and rebuild wgpu.
 # shellcheck disable=SC2034
@@ -182,6 +184,26 @@ install_node_packages() {
         PATH=$cache/node/bin:$PATH
     fi
     [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --no-audit --no-fund >&2
+}
+
+# python_tools PACKAGE…: a virtual environment in $python_prefix, with these.
+python_tools() {
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv || return 1
+    "$python_prefix/bin/python" -m pip --version >/dev/null 2>&1 || python3 -m venv --clear "$python_prefix" || return 1
+    (($# == 0)) || "$python_prefix/bin/python" -m pip install --quiet "$@"
+}
+
+# Neither Debian nor conda-forge has Microsoft's HLSL compiler. This source archive bundles its Linux builds.
+install_dxc() {
+    [[ -f $dxc_file ]] && return
+    local name=compushady-0.17.5
+    python_tools || return 1
+    echo "${name/-/==} --hash=sha256:5052caf9e955d8e7a48e22f536e82b44b72e83af46e824a9e99157c7809de691" >"$cache/dxc.txt"
+    "$python_prefix/bin/python" -m pip download --quiet --no-deps --no-binary "${name%-*}" --dest "$cache" \
+        --requirement "$cache/dxc.txt" >&2 &&
+        tar --extract --to-stdout --file "$cache/$name.tar.gz" \
+            "$name/compushady/backends/libdxcompiler_$(uname -m).so.3.7" >"$dxc_file.part" &&
+        mv "$dxc_file.part" "$dxc_file" && rm "$cache/$name.tar.gz" "$cache/dxc.txt"
 }
 
 find_chromium() {

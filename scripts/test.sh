@@ -67,6 +67,12 @@ if have clang || apt_install clang; then
 else
     skip "the needs_clang tests" "clang could not be installed"
 fi
+if install_dxc; then
+    export WGSPARSE_TEST_DXC=$dxc_file
+    compiler_tests+=(needs_dxc)
+else
+    skip "the needs_dxc tests" "DXC could not be installed"
+fi
 test_flags+=(--skip compiler_tests:: --skip vendor_tests::)
 
 cargo test "${test_targets[@]}" --no-run

@@ -74,7 +74,10 @@ impl Harness {
         let mut obstacles = Vec::new();
         for selected in &cases {
             let case = (selected.suite.case)(&selected.dimensions, SEED)?;
-            let fits = selected.variants.iter().map(|variant| check_fit(&*case, variant, &self.context));
+            let fits = selected.variants.iter().map(|variant| {
+                check_fit(&*case, variant, &self.context)?;
+                case.plan(&self.context, variant).map(drop)
+            });
             obstacles.extend(fits.reduce(Result::or).and_then(Result::err));
         }
         let obstacle = obstacles.first().map(Error::to_string);

@@ -1,6 +1,6 @@
-//! Gives the shaders to compilers that are not naga: Tint, and clang in place of Metal's.
+//! Gives the shaders to compilers that are not naga: Tint, DXC, and clang in place of Metal's.
 
-use naga::back::msl;
+use naga::back::{hlsl, msl};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use rayon::prelude::*;
 use std::collections::{BTreeSet, HashSet};
@@ -128,4 +128,40 @@ fn needs_clang_to_find_no_constant_infinity_in_a_softmax() {
         assert!(!has_infinity(path, wgsl), "{path}");
         assert!(has_infinity(path, &wgsl.replace(" | hidden_zero()", "")), "{path}");
     }
+}
+
+/// With the arguments of wgpu's Direct3D 12 back end, but for optimising, which takes most of the time.
+fn dxc(path: &str, wgsl: &str) -> Result<(), String> {
+    let (module, info) = parse(path, wgsl).unwrap();
+    let options = hlsl::Options {
+        shader_model: hlsl::ShaderModel::V6_0,
+        zero_initialize_workgroup_memory: false,
+        force_loop_bounding: false,
+        restrict_indexing: false,
+        ..Default::default()
+    };
+    let mut text = String::new();
+    hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None).unwrap();
+
+    let file = std::env::var_os("WGSPARSE_TEST_DXC").expect("WGSPARSE_TEST_DXC names DXC's library");
+    let dxc = hassle_rs::Dxc::new(Some(file.into())).unwrap();
+    let (compiler, library) = (dxc.create_compiler().unwrap(), dxc.create_library().unwrap());
+    let source = library.create_blob_with_encoding_from_str(&text).unwrap();
+    let arguments = ["-HV", "2018", "-no-warnings", "-Ges", "-Od"];
+    let compiled = compiler.compile(&source, path, "main", "cs_6_0", &arguments, None, &[]);
+    compiled.map(drop).map_err(|(result, _)| {
+        library.get_blob_as_string(&result.get_error_buffer().unwrap().into()).unwrap()
+    })
+}
+
+#[test]
+#[ignore = "needs the DXC that scripts/test.sh installs"]
+fn needs_dxc_to_compile_the_hlsl_of_every_kernel() {
+    let plans = [(Tier::Portable, DType::F32), (Tier::Subgroup, DType::F16), (Tier::Subgroup, DType::Bf16)];
+    let all = plans.into_iter().flat_map(|(tier, dtype)| programs(tier, dtype, false));
+    let all = all.map(|program| Arc::clone(&program.source)).collect();
+    let refuse = |(path, wgsl): &(&str, &str)| Some(format!("{path}: {}", dxc(path, wgsl).err()?));
+    let refusals: Vec<String> = texts(&all).par_iter().filter_map(refuse).collect();
+    assert!(refusals.is_empty(), "{}", refusals.join("\n"));
+    assert!(dxc("too wide", "@compute @workgroup_size(2048) fn main() {}").unwrap_err().contains("2048"));
 }

@@ -101,6 +101,8 @@ pub(super) fn programs(tier: Tier, dtype: DType, amended: bool) -> Vec<Arc<Progr
     let context = context.with_capabilities(|capabilities| {
         capabilities.takes_spirv = amended;
         capabilities.has_quad_layout = amended;
+        // Only Vulkan has them.
+        capabilities.array_bindings *= usize::from(tier == Tier::Matrix);
     });
     // The probes of the real device are not what this tier would compile.
     lock(&context.shared.programs).clear();

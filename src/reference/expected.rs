@@ -55,7 +55,7 @@ impl Expected {
         block: impl Fn(&[usize], &[usize]) -> Vec<Exact> + Send + Sync + 'static,
     ) -> Self {
         let (rows, cols) = if shape.contains(&0) { (0, 0) } else { rows_and_cols(shape) };
-        let whole = (rows * cols).saturating_mul(terms + ELEMENT_WORK) <= WHOLE_CHECK_WORK;
+        let whole = (rows * cols).saturating_mul(terms.saturating_add(ELEMENT_WORK)) <= WHOLE_CHECK_WORK;
         let pick = |count: usize, tile: usize| match whole {
             true => (0..count).collect(),
             false => with_scattered(tile_edges(0..count, tile), count),

@@ -182,7 +182,7 @@ impl Routed {
         });
         let (f, d, dtype) = (self.block.w_gate.rows(), dy.cols(), dy.dtype());
         let shared = Arc::new(WeightGradients::new(self, dy)?);
-        let terms = 2 * dy.rows() * self.k * self.width / f.max(1);
+        let terms = dy.rows().saturating_mul(2 * self.k * self.width) / f.max(1);
         let edges = || {
             (0..f)
                 .step_by(self.width.max(1))

@@ -38,7 +38,7 @@ test("a benchmark runs by keyboard at a phone's width, and is plotted beside the
       for (const key of keys) await page.keyboard.press(key);
     };
     await page.locator("#start:enabled").waitFor();
-    await press("Tab", "ArrowDown", "ArrowDown", "Tab", "Tab");
+    await press("Tab", "ArrowDown", "Tab", "Tab");
     for (const box of await page.getByRole("checkbox").all()) {
       await press("Tab");
       if ((await box.getAttribute("value")) !== "sigma") await press("Space");
@@ -74,19 +74,22 @@ test("a run shows rows as they come, works off the page's thread, and keeps them
     assert.ok(!results.complete && results.rows.every((row) => row.timing.median_ms > 0));
   }));
 
-test("the full sizes are planned on 32 bits, and more memory fits more of them", () =>
-  visit({}, async (page) => {
-    const fitting = async (memory) => {
+test("every size is planned for a real GPU on 32 bits, and more memory fits more cases", () => {
+  const prelude = () => Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+  return visit({ prelude }, async (page) => {
+    const fitting = async (preset, memory) => {
+      await choose(page, preset);
       await page.selectOption("[name=memory]", memory);
-      await page.locator("label", { hasText: /^blocksparse \d/ }).waitFor();
+      await page.locator("label", { hasText: /^blocksparse \d/ }).or(page.locator("#problem p")).waitFor();
+      assert.equal(await page.textContent("#problem"), "");
       const text = await page.locator("label", { hasText: /^moe \d/ }).textContent();
       return Number(text.match(/\d+/)[0]);
     };
-    await choose(page, "full");
-    const [few, more] = [await fitting("0.5"), await fitting("16")];
-    assert.ok(few < more, `${few} and ${more}`);
-    assert.equal(await page.textContent("#problem"), "");
-  }));
+    assert.ok((await fitting("check", "1")) > 0 && (await fitting("quick", "2")) > 0);
+    assert.ok((await fitting("full", "0.5")) < (await fitting("full", "16")));
+    assert.doesNotMatch(await page.textContent("#adapter"), /on the CPU/);
+  });
+});
 
 test("tensors above 128 MiB span bindings within WebGPU's default limits", () => {
   const prelude = () => {

@@ -86,7 +86,7 @@ impl Pass {
         if listed.is_none() && config.max_queries > 1 && schedule.longest >= 2 * SHORTEST_SLICE {
             let rows =
                 config.batch * (config.heads * config.max_queries + config.key_heads * config.max_keys);
-            let spare_bytes = 2 * rows * head_size * dtype.size() / SPARE_SHARE;
+            let spare_bytes = rows.saturating_mul(2 * head_size * dtype.size()) / SPARE_SHARE;
             room = room.max((spare_bytes / (16 * line_quads)).min(fill * tiling.rows));
         }
         let iterations = (schedule.longest / tiling.step + 2) * tiling.step_iterations(head_size);

@@ -112,8 +112,8 @@ impl Tiles {
     pub fn even_schedule(&self, fill: usize, room: usize) -> Schedule {
         let walks = [0, self.head_tiles / 2, self.head_tiles.saturating_sub(1)];
         let [first, middle, last] = walks.map(|tile| self.seen(tile).len() * self.other_sharing);
-        let (longest, total) = (first.max(middle).max(last), middle * self.head_tiles);
-        let wanted = longest * fill / (total * self.matrices).max(longest).max(1);
+        let (longest, total) = (first.max(middle).max(last), middle.saturating_mul(self.head_tiles));
+        let wanted = longest.saturating_mul(fill) / total.saturating_mul(self.matrices).max(longest).max(1);
         let allowed = room / (self.matrices * self.head_tiles * self.lines()).max(1);
         let slices = wanted.min(longest / SHORTEST_SLICE).min(allowed).max(1);
         let (items, joins) = (self.head_tiles * slices, if slices > 1 { self.head_tiles } else { 0 });

@@ -110,7 +110,7 @@ fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize;
     let mut shapes: Vec<_> = shapes(sparsity.block).filter(|&[rows, _]| rows <= tallest).collect();
     shapes.sort_by_cached_key(|&shape| {
         let (patch, parts) = cover(sparsity.block, shape);
-        count_patches(sparsity, patch) * parts * tile_cost(shape, on_matrices)
+        (count_patches(sparsity, patch) * parts) as u64 * tile_cost(shape, on_matrices) as u64
     });
     shapes.into_iter().take(4).flat_map(|shape| at_depths(shape, k, on_matrices)).collect()
 }

@@ -49,7 +49,7 @@ pub(super) fn plan(planner: &mut Planner, pattern: &Pattern, batch: usize) -> Re
     let (mut ordered, mut classes) = (Vec::new(), Vec::new());
     while let Some(longest) = rest.iter().map(words).max() {
         let spared = |&limit: &usize| {
-            batch * rest.iter().filter(|span| words(span) <= limit).count() * (longest - limit)
+            (batch * rest.iter().filter(|span| words(span) <= limit).count()).saturating_mul(longest - limit)
         };
         let limit = [longest.next_power_of_two() / 4, longest.next_power_of_two() / 8]
             .into_iter()

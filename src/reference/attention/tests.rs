@@ -142,7 +142,7 @@ fn the_mask_follows_the_definition_by_query_and_by_key() {
             let queries = (0..seen.len()).filter(|&query| seen[query].contains(&key));
             assert!(visibility.queries_of(key).into_iter().flatten().eq(queries), "{:?}", case.config);
         }
-        assert_eq!(visibility.visible_pairs(), seen.concat().len());
+        assert_eq!(visibility.visible_pairs(), seen.concat().len() as u64);
         assert_eq!(visibility.visible_keys(), distinct(seen.concat()).len());
     }
 }

@@ -22,8 +22,8 @@ impl Visibility {
     }
 
     /// The pairs of a query and a key that it sees.
-    pub fn visible_pairs(&self) -> usize {
-        let seen = |query| self.keys_of(query).into_iter().map(|run| run.len()).sum::<usize>();
+    pub fn visible_pairs(&self) -> u64 {
+        let seen = |query| self.keys_of(query).into_iter().map(|run| run.len() as u64).sum::<u64>();
         (0..self.config.batch * self.config.heads * self.queries).into_par_iter().map(seen).sum()
     }
 

@@ -76,7 +76,7 @@ impl Work {
         let slices = if self.terms == 1024 && self.elements < 1 << 15 { 64 } else { 32 };
         (
             self.sliced([4, cols, depth], slices),
-            self.elements * self.terms <= if cols == 16 { 1 << 28 } else { 1 << 27 },
+            self.elements.saturating_mul(self.terms) <= if cols == 16 { 1 << 28 } else { 1 << 27 },
         )
     }
 
