@@ -76,7 +76,7 @@ type KeyRows = fn(&Problem, &[usize], &HostTensor, &dyn Fn(usize) -> Summary) ->
 
 struct Outputs {
     problem: Arc<Problem>,
-    visible_pairs: usize,
+    visible_pairs: u64,
 }
 
 impl Outputs {
@@ -93,7 +93,11 @@ impl Outputs {
 
     /// The visible pairs in a mean row of `tensor`.
     fn terms(&self, tensor: &HostTensor) -> usize {
-        self.visible_pairs / tensor.rows().max(1)
+        self.pairs_for_each(tensor.rows())
+    }
+
+    fn pairs_for_each(&self, count: usize) -> usize {
+        usize::try_from(self.visible_pairs / count.max(1) as u64).unwrap_or(usize::MAX)
     }
 
     fn by_query(
@@ -117,8 +121,15 @@ impl Outputs {
                 heads.iter().flat_map(|head| rows.iter().map(move |m| head * queries + m)).collect();
             in_batches(&wanted, &[0], |batch| problem.lse(batch))
         };
-        Expected::new("lse", DType::F32, &q.shape()[..3], Bound::Chain, self.terms(q) * q.cols(), block)
-            .sampling_cols(spread(queries, SAMPLED_ROWS / heads.max(1)))
+        Expected::new(
+            "lse",
+            DType::F32,
+            &q.shape()[..3],
+            Bound::Chain,
+            self.terms(q).saturating_mul(q.cols()),
+            block,
+        )
+        .sampling_cols(spread(queries, SAMPLED_ROWS / heads.max(1)))
     }
 
     /// `known` holds the summaries of each batch of queries.
@@ -153,7 +164,7 @@ impl Outputs {
     fn sampled_keys(&self) -> Vec<usize> {
         let Problem { visibility, k, .. } = &*self.problem;
         let heads = k.rows().checked_div(visibility.keys).unwrap_or(0);
-        let work_of_head = (self.visible_pairs / heads.max(1)).saturating_mul(k.cols());
+        let work_of_head = self.pairs_for_each(heads).saturating_mul(k.cols());
         let count = (SAMPLED_HEADS_WORK / work_of_head.max(1)).clamp(1, SAMPLED_ROWS).min(heads);
         let last_key = |head: usize| {
             head * visibility.keys + visibility.length(head / visibility.config.key_heads).saturating_sub(1)
