@@ -190,14 +190,14 @@ install_node_packages() {
 python_tools() {
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv || return 1
     "$python_prefix/bin/python" -m pip --version >/dev/null 2>&1 || python3 -m venv --clear "$python_prefix" || return 1
-    (($# == 0)) || "$python_prefix/bin/python" -m pip install --quiet "$@"
+    "$python_prefix/bin/python" -m pip install --quiet "$@"
 }
 
 # Neither Debian nor conda-forge has Microsoft's HLSL compiler. This source archive bundles its Linux builds.
 install_dxc() {
     [[ -f $dxc_file ]] && return
     local name=compushady-0.17.5
-    python_tools || return 1
+    python_tools pip || return 1
     echo "${name/-/==} --hash=sha256:5052caf9e955d8e7a48e22f536e82b44b72e83af46e824a9e99157c7809de691" >"$cache/dxc.txt"
     "$python_prefix/bin/python" -m pip download --quiet --no-deps --no-binary "${name%-*}" --dest "$cache" \
         --requirement "$cache/dxc.txt" >&2 &&

@@ -41,7 +41,7 @@ fn join_parts(one: Part, other: Part) -> Part { return Part(one.values + other.v
 #endif
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let tile_lines = params.pack_heads * params.span;
     let line = team_index(invocation) % tile_lines;

@@ -29,7 +29,7 @@ fn offset_of(head: u32, place: u32) -> f32 {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let pair = team_index(invocation);
     let head_pairs = div_ceil(params.queries, 2u);

@@ -81,7 +81,7 @@ fn emit(unit: Unit, values: Values) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let lane = thread % LANES;
     let row = find_row(team_index(invocation));

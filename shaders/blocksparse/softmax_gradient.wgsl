@@ -34,7 +34,7 @@ fn emit(entries: Entries, mean: f32) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let lane = thread % LANES;
     let row = find_row(team_index(invocation));

@@ -22,6 +22,9 @@ struct Invocation {
     #endif
 }
 
+// naga's HLSL has subgroup built-ins only if one of them is an argument by itself.
+#set team_arguments = "invocation: Invocation" ~ (", @builtin(num_subgroups) unused: u32" if shuffled > 1 else "")
+
 // Numbered by subgroup where lanes are shuffled, so that neighbours share one whatever its size.
 fn thread_index(invocation: Invocation) -> u32 {
     return {{ "invocation.subgroup * invocation.width + invocation.place" if shuffled > 1 else "invocation.thread" }};

@@ -49,7 +49,7 @@ fn add_terms(sum: f32, left: Values, right: vec4<u32>) -> f32 {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let team = min(team_index(invocation), params.teams - 1u);
     let z = {{ "team / params.units" if is_batched else "0u" }};

@@ -39,7 +39,7 @@ fn join_sums(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> { return left + rig
 #include "common/team.wgsl"
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let team = min(team_index(invocation), params.teams - 1u);
     let z = {{ "team / params.segments" if is_batched else "0u" }};

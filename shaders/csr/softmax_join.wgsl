@@ -21,7 +21,7 @@ fn join_parts(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> {
 #include "common/team.wgsl"
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let team = min(team_index(invocation), params.teams - 1u);
     let before = sums_row(team / params.segments);

@@ -77,7 +77,7 @@ fn emit(z: u32, line: u32, chunk: u32, own: Values, thread: u32, exists: bool) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let team = min(team_index(invocation), params.teams - 1u);
     let strip = team / params.segments;

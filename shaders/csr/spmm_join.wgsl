@@ -15,7 +15,7 @@ fn join_high(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + rig
 #include "common/team.wgsl"
 
 @compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let team = min(team_index(invocation), params.teams - 1u);
     let units = div_ceil(params.k, 8u);

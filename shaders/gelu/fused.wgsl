@@ -28,7 +28,7 @@ fn gated_chunk(gate_bits: vec4<u32>, up_bits: vec4<u32>, cutoff: f32) -> vec4<u3
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, place: Place) {
+fn main(@builtin(workgroup_id) id: vec3<u32>, {{ place_arguments }}) {
     #if tight
     // Constant pitches and an unfolded grid: the first load waits for no uniform.
     let group = id.x;

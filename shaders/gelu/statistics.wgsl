@@ -9,9 +9,11 @@ struct Place {
     @builtin(subgroup_id) subgroup: u32,
     @builtin(num_subgroups) subgroups: u32,
     @builtin(subgroup_invocation_id) lane: u32,
-    @builtin(subgroup_size) lanes: u32,
     #endif
 }
+
+// naga's HLSL has subgroup built-ins only if one of them is an argument by itself.
+#set place_arguments = "place: Place" ~ (", @builtin(subgroup_size) unused: u32" if subgroup_min > 0 else "")
 
 #macro tree_sum(name, first, count)
 {%- if count == 1 -%}
@@ -36,8 +38,9 @@ fn workgroup_sum(place: Place, terms: vec2<f32>) -> vec2<f32> {
     #elif subgroup_min == subgroup_max and most_subgroups <= subgroup_min
     return subgroupAdd(select(vec2(0.0), partial_sums[min(place.lane, {{ most_subgroups - 1 }}u)], place.lane < {{ most_subgroups }}u));
     #else
+    let lanes = subgroupAdd(1u);
     var sum = vec2(0.0);
-    for (var index = place.lane; index < place.subgroups; index += place.lanes) { sum += partial_sums[index]; }
+    for (var index = place.lane; index < place.subgroups; index += lanes) { sum += partial_sums[index]; }
     return subgroupAdd(sum);
     #endif
 }

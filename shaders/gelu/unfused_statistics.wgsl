@@ -9,7 +9,7 @@ fn width() -> u32 { return params.width; }
 {{ output("statistics", "vec4<f32>") }}
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, place: Place) {
+fn main(@builtin(workgroup_id) id: vec3<u32>, {{ place_arguments }}) {
     let group = group_index(id);
     if group >= group_count() { return; }
     let row = x_row(group);

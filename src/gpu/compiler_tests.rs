@@ -34,12 +34,26 @@ fn texts(kernels: &HashSet<Arc<Source>>) -> Vec<(&str, &str)> {
     BTreeSet::from_iter(kernels.iter().map(|source| (source.path, &*source.wgsl))).into_iter().collect()
 }
 
-fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
+/// Gives the shaders as a directory of files to a script, which prints how many it compiled.
+fn compile(interpreter: &str, script: &str, shaders: &[(&str, impl AsRef<[u8]>)]) -> Result<String, String> {
     let directory = tempfile::tempdir().unwrap();
-    for (number, (path, wgsl)) in shaders.iter().enumerate() {
-        std::fs::write(directory.path().join(format!("{number}-{}", path.replace('/', "-"))), wgsl).unwrap();
+    for (number, (path, text)) in shaders.iter().enumerate() {
+        std::fs::write(directory.path().join(format!("{number}-{}", path.replace('/', "-"))), text).unwrap();
     }
-    run(Command::new("node").arg(helper("tint.js")).arg(directory.path()))
+    run(Command::new(interpreter).arg(helper(script)).arg(directory.path()))
+}
+
+fn assert_compiles(
+    compiler: impl Sync + Fn(&[(&str, &str)]) -> Result<String, String>,
+    shaders: &[(&str, &str)],
+) {
+    let accepted = |part: &[_]| compiler(part).unwrap_or_else(|refusals| panic!("{refusals}"));
+    let counts = shaders.par_chunks(25).map(|part| accepted(part).trim().parse::<usize>().unwrap());
+    assert_eq!(counts.sum::<usize>(), shaders.len());
+}
+
+fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
+    compile("node", "tint.js", shaders)
 }
 
 #[test]
@@ -50,9 +64,7 @@ fn needs_tint_to_accept_every_portable_shader() {
     let held_to_tier = DType::FLOATS.into_iter().flat_map(|dtype| programs(Tier::Portable, dtype, false));
     all.extend(held_to_tier.map(|program| Arc::clone(&program.source)));
     let shaders = texts(&all);
-    let accepted = |part: &[_]| tint(part).unwrap_or_else(|refusals| panic!("{refusals}"));
-    let counts = shaders.par_chunks(100).map(|part| accepted(part).trim().parse::<usize>().unwrap());
-    assert_eq!(counts.sum::<usize>(), shaders.len());
+    assert_compiles(tint, &shaders);
 
     let (path, gelu) = shaders.iter().find(|(path, _)| *path == "gelu/fused.wgsl").unwrap();
     let careless = gelu.replace("workgroupUniformLoad(&partial_sums)", "partial_sums");
@@ -130,8 +142,7 @@ fn needs_clang_to_find_no_constant_infinity_in_a_softmax() {
     }
 }
 
-/// With the arguments of wgpu's Direct3D 12 back end, but for optimising, which takes most of the time.
-fn dxc(path: &str, wgsl: &str) -> Result<(), String> {
+fn to_hlsl(path: &str, wgsl: &str) -> String {
     let (module, info) = parse(path, wgsl).unwrap();
     let options = hlsl::Options {
         shader_model: hlsl::ShaderModel::V6_0,
@@ -142,16 +153,12 @@ fn dxc(path: &str, wgsl: &str) -> Result<(), String> {
     };
     let mut text = String::new();
     hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None).unwrap();
+    text
+}
 
-    let file = std::env::var_os("WGSPARSE_TEST_DXC").expect("WGSPARSE_TEST_DXC names DXC's library");
-    let dxc = hassle_rs::Dxc::new(Some(file.into())).unwrap();
-    let (compiler, library) = (dxc.create_compiler().unwrap(), dxc.create_library().unwrap());
-    let source = library.create_blob_with_encoding_from_str(&text).unwrap();
-    let arguments = ["-HV", "2018", "-no-warnings", "-Ges", "-Od"];
-    let compiled = compiler.compile(&source, path, "main", "cs_6_0", &arguments, None, &[]);
-    compiled.map(drop).map_err(|(result, _)| {
-        library.get_blob_as_string(&result.get_error_buffer().unwrap().into()).unwrap()
-    })
+fn dxc(shaders: &[(&str, &str)]) -> Result<String, String> {
+    let translated: Vec<_> = shaders.iter().map(|(path, wgsl)| (*path, to_hlsl(path, wgsl))).collect();
+    compile("python3", "dxc.py", &translated)
 }
 
 #[test]
@@ -160,8 +167,8 @@ fn needs_dxc_to_compile_the_hlsl_of_every_kernel() {
     let plans = [(Tier::Portable, DType::F32), (Tier::Subgroup, DType::F16), (Tier::Subgroup, DType::Bf16)];
     let all = plans.into_iter().flat_map(|(tier, dtype)| programs(tier, dtype, false));
     let all = all.map(|program| Arc::clone(&program.source)).collect();
-    let refuse = |(path, wgsl): &(&str, &str)| Some(format!("{path}: {}", dxc(path, wgsl).err()?));
-    let refusals: Vec<String> = texts(&all).par_iter().filter_map(refuse).collect();
-    assert!(refusals.is_empty(), "{}", refusals.join("\n"));
-    assert!(dxc("too wide", "@compute @workgroup_size(2048) fn main() {}").unwrap_err().contains("2048"));
+    assert_compiles(dxc, &texts(&all));
+    assert!(
+        dxc(&[("too wide", "@compute @workgroup_size(2048) fn main() {}")]).unwrap_err().contains("2048")
+    );
 }

@@ -27,7 +27,8 @@ fn assert_multiplies(context: &Context) -> Dense {
 /// A device without matrix units has no trial to fail, and must open as usual.
 #[test]
 fn matrix_units_that_fail_their_trial_give_way_to_the_next_tier() {
-    let faults: [(fn(Context) -> Context, &str); 3] = [
+    type Fault = fn(Context) -> Context;
+    let faults: [(Fault, &str); 3] = [
         (|context| with_fault(&context, "coopStoreT(", "coopStore("), "row 0, column"),
         (|context| with_fault(&context, "coopMultiplyAdd(", "no_such_function("), "no_such_function"),
         (
