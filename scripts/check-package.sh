@@ -13,8 +13,8 @@ target=$(target_directory)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# install_as NAME SOURCE…: the debug profile and the checkout's target directory reuse built dependencies.
-install_as() { cargo install --locked --debug --target-dir "$target" --root "$scratch/$1" "${@:2}"; }
+# install_as NAME SOURCE…: in the checkout's target directory, the dependencies are built once.
+install_as() { cargo install "${quickly[@]}" --target-dir "$target" --root "$scratch/$1" "${@:2}"; }
 
 rm -f "$target"/package/wgsparse-*.crate
 cargo package --locked --allow-dirty --no-verify

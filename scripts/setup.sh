@@ -11,6 +11,8 @@ model_file=$cache/SmolLM2-135M-Instruct.safetensors
 # One selection for every step: another would change naga's features and rebuild wgpu.
 # shellcheck disable=SC2034
 test_targets=(--locked --lib --bins --tests --examples)
+# shellcheck disable=SC2034
+quickly=(--locked --profile unoptimised)
 
 note() { printf 'wgsparse: %s\n' "$*" >&2; }
 
