@@ -85,8 +85,8 @@ for i in "${!manifests[@]}"; do
     note "testing on lavapipe with the ${tiers[i]} tier (${manifests[i]})"
     too_slow=()
     if [[ ${tiers[i]} == portable ]]; then
-        note "leaving out the direct_loaders_ and quad_layout:: tests, whose emulated kernels Mesa 22 takes many minutes to compile"
-        too_slow=(--skip direct_loaders_ --skip quad_layout::)
+        note "leaving out the direct_load and quad_layout:: tests, whose emulated kernels Mesa 22 takes many minutes to compile"
+        too_slow=(--skip direct_load --skip quad_layout::)
     fi
     on_driver "${manifests[i]}" "${tiers[i]}" "${run_tests[@]}" ${too_slow[@]+"${too_slow[@]}"}
 done
@@ -99,8 +99,10 @@ note "testing the documentation's examples"
 on_driver "${manifests[0]}" "${tiers[0]}" cargo test --locked --doc
 
 if $has_egl; then
-    note "checking the OpenGL back end"
-    "$(target_directory)/debug/wgsparse" check --backend gl
+    note "checking the OpenGL back end, beside the page's tests, since it compiles on one core"
+    "$(target_directory)/debug/wgsparse" check --backend gl &
+    gl_check=$!
+    trap 'kill "$gl_check" 2>/dev/null || true' EXIT
 fi
 
 if ! install_wasm_rust; then
@@ -110,6 +112,11 @@ elif ! $has_node || ! find_chromium >/dev/null; then
 else
     note "testing the web page in Chromium"
     scripts/test-web.sh
+fi
+
+if $has_egl; then
+    trap - EXIT
+    wait "$gl_check" || fail "the OpenGL check has failed"
 fi
 
 for what in "${skipped[@]}"; do note "skipped $what"; done
