@@ -45,10 +45,11 @@ export function showAdapter(adapter) {
   }
 }
 
+// The old text keeps its room. A click on Run ends the typing of a filter, and is lost if the button then moves.
 export function forgetFits() {
   for (const { box, fit } of suites.values()) {
     box.disabled = false;
-    fit.textContent = "";
+    fit.style.visibility = "hidden";
   }
 }
 
@@ -60,5 +61,6 @@ export function showFit(suite, { cases, fitting, obstacle }) {
   const parts = suites.get(suite);
   if (!parts) return;
   parts.box.disabled = fitting === 0;
+  parts.fit.style.visibility = "";
   parts.fit.textContent = obstacle ? `${fitting} of ${cases} cases fit (${obstacle})` : `${cases} cases`;
 }

@@ -29,6 +29,7 @@ async function survey() {
   surveying.abort();
   surveying = new AbortController();
   choices.forgetFits();
+  problem.replaceChildren();
   const ending = await perform(
     { kind: "survey", choices: choices.read() },
     (news) => {
@@ -40,7 +41,6 @@ async function survey() {
   );
   if (ending.kind !== "failed") return;
   if (start.disabled) find("adapter", HTMLElement).textContent = "No adapter could be opened.";
-  problem.replaceChildren();
   complain(ending);
 }
 
@@ -48,7 +48,9 @@ async function survey() {
 async function run(signal) {
   const job = /** @type {const} */ ({ kind: "run", choices: choices.read(), suites: choices.chosenSuites() });
   problem.replaceChildren();
-  if (job.suites.length === 0) return complain({ cause: "no suite is chosen", advice: "Tick at least one." });
+  if (job.suites.length === 0) {
+    return complain({ cause: "there is no case to run", advice: "Tick a suite, or change the sizes or the filter." });
+  }
 
   // A survey would compete for the CPU.
   surveying.abort();

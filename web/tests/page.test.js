@@ -7,6 +7,10 @@ import { choose, download, ending, visit } from "./browser.js";
 
 const MINUTE = 60_000;
 
+function surveyed(page) {
+  return page.locator("[value=blocksparse] + span small:visible, #problem p").waitFor();
+}
+
 async function assertChecks(page, isChosen) {
   await choose(page, "check");
   const names = await page.getByRole("checkbox").evaluateAll((boxes) => boxes.map((box) => box.value));
@@ -80,7 +84,7 @@ test("every size is planned for a real GPU on 32 bits, and more memory fits more
     const fitting = async (preset, memory) => {
       await choose(page, preset);
       await page.selectOption("[name=memory]", memory);
-      await page.locator("label", { hasText: /^blocksparse \d/ }).or(page.locator("#problem p")).waitFor();
+      await surveyed(page);
       assert.equal(await page.textContent("#problem"), "");
       const text = await page.locator("label", { hasText: /^moe \d/ }).textContent();
       return Number(text.match(/\d+/)[0]);
@@ -90,6 +94,26 @@ test("every size is planned for a real GPU on 32 bits, and more memory fits more
     assert.doesNotMatch(await page.textContent("#adapter"), /on the CPU/);
   });
 });
+
+test("a filter without cases is explained, and one click runs the one that was just typed", () =>
+  visit({}, async (page) => {
+    const filter = page.getByLabel("Only cases with");
+    await choose(page, "quick", ["dense"]);
+    await filter.fill("colour=red");
+    await filter.blur();
+    await surveyed(page);
+    await page.click("#start");
+    assert.match(await page.textContent("#problem"), /no case to run.*filter/);
+
+    await filter.fill("");
+    await choose(page, "full");
+    await surveyed(page);
+    assert.equal(await page.textContent("#problem"), "");
+    await choose(page, "full", ["sigma"]);
+    await filter.fill("steps=25");
+    await page.click("#start");
+    assert.match(await ending(page), /^Finished: [1-9]\d* ok/);
+  }));
 
 test("tensors above 128 MiB span bindings within WebGPU's default limits", () => {
   const prelude = () => {
@@ -105,7 +129,7 @@ test("tensors above 128 MiB span bindings within WebGPU's default limits", () =>
   return visit({ prelude }, async (page) => {
     await choose(page, "full", ["moe"]);
     // Each of the three weights takes 204 MiB.
-    await page.getByLabel("Only cases with").fill("weights=q8_0 tokens=1");
+    await page.getByLabel("Only cases with").fill("weights=q8_0 tokens=8");
     await page.click("#start");
     assert.match(await ending(page, 10 * MINUTE), /^Finished: 1 ok, 0 skipped/);
   });
