@@ -65,9 +65,9 @@ export async function visit({ prelude, width = 1200 }, use) {
 export async function choose(page, preset, suites) {
   await page.locator("#start:enabled").waitFor();
   await page.check(`[name=preset][value=${preset}]`);
-  for (const box of suites ? await page.getByRole("checkbox").all() : []) {
-    await box.setChecked(suites.includes(await box.getAttribute("value")));
-  }
+  // Not by clicks: the survey may disable a box at any moment.
+  const tick = (boxes, names) => boxes.forEach((box) => (box.checked = names.includes(box.value)));
+  if (suites) await page.getByRole("checkbox").evaluateAll(tick, suites);
 }
 
 /** The status line, once the run has ended. */
