@@ -14,7 +14,7 @@ pub(crate) fn available_bytes() -> Option<u64> {
 /// All of the memory: these systems compress and page on demand, so what they call free says little.
 #[cfg(any(windows, target_os = "macos"))]
 pub(crate) fn available_bytes() -> Option<u64> {
-    let mut system = sysinfo::System::new();
+    let mut system = sysinfo::System::new().ok()?;
     system.refresh_memory();
     Some(system.total_memory()).filter(|&bytes| bytes > 0)
 }
