@@ -101,7 +101,8 @@ fn print_table(table: &str, files: &[&Option<PathBuf>]) -> Result<()> {
 
 /// Writes results to stdout. A reader that has left, as `head` does, is no error.
 fn print(text: &str) -> Result<()> {
-    match std::io::stdout().lock().write_all(text.as_bytes()) {
+    let mut stdout = crate::files::Patient(std::io::stdout().lock());
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(crate::Error::file("stdout", error))
         }

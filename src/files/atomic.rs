@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use super::Patient;
 use super::target::{Target, directory_of, is_same_file, is_stream};
 use super::temporary::Temporary;
 use crate::{Error, Result};
@@ -11,12 +12,15 @@ use crate::{Error, Result};
 /// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
 ///
 /// A symbolic link is followed and stays a link. A device or a pipe is written in place.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut Patient<&File>) -> io::Result<()>,
+) -> Result<()> {
     let attempt = || match Target::of(path)? {
-        Target::Stream => write(&mut open_stream(path)?),
+        Target::Stream => write(&mut Patient(&open_stream(path)?)),
         Target::File(target) => {
-            let mut temporary = Temporary::beside(&target)?;
-            write(&mut temporary.file)?;
+            let temporary = Temporary::beside(&target)?;
+            write(&mut Patient(&temporary.file))?;
             temporary.rename_to(&target)
         }
     };
@@ -96,7 +100,7 @@ fn open_stream(path: &Path) -> io::Result<File> {
     if super::is_stdout(path) {
         // Opened anew, a redirected stdout would get a second position and overwrite itself.
         let descriptor = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
-        io::stdout().flush()?;
+        Patient(io::stdout()).flush()?;
         return Ok(descriptor.into());
     }
     File::options().append(true).open(path)

@@ -8,6 +8,7 @@ mod inputs;
 mod matrix;
 mod numpy;
 mod outputs;
+mod patient;
 mod safetensors;
 mod sparse_inputs;
 mod target;
@@ -22,4 +23,5 @@ pub use atomic::{
 pub use inputs::Inputs;
 pub use matrix::SparseMatrix;
 pub use outputs::{check_format, write_tensors};
+pub use patient::Patient;
 pub use target::{is_stdout, is_stream};

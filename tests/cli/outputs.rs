@@ -1,7 +1,10 @@
 //! Nothing is lost: not an input, not another output, and not the work when a stream or the process ends early.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use wgsparse::DType;
@@ -130,5 +133,26 @@ fn two_tunings_at_once_both_store_their_choices() {
     for output in outputs {
         let listing = String::from_utf8(output.stdout).unwrap();
         assert!(output.status.success() && choices.keys().any(|class| listing.contains(class)), "{listing}");
+    }
+}
+
+#[test]
+fn a_full_stdout_that_does_not_block_is_waited_for() {
+    for (flags, expected) in [("", "same bits"), ("--json /dev/stdout", "\"complete\":true")] {
+        let (mut reader, mut writer) = UnixStream::pair().unwrap();
+        writer.set_nonblocking(true).unwrap();
+        while writer.write(&[b' '; 1024]).is_ok() {}
+        let sandbox = Sandbox::new();
+        let mut child = sandbox
+            .command(&format!("check {SMALL} {flags}"))
+            .stdout(OwnedFd::from(writer))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        // Long enough for the command to meet the full stream.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        let mut text = String::new();
+        reader.read_to_string(&mut text).unwrap();
+        assert!(child.wait().unwrap().success() && text.contains(expected), "{}", text.trim());
     }
 }
