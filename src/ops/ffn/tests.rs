@@ -145,6 +145,35 @@ fn all_tokens_in_the_same_groups_give_the_same_bits_twice() {
     assert_eq!(first, second);
 }
 
+mod quad_layout {
+    use super::*;
+
+    #[test]
+    fn many_rows_of_narrow_groups_take_the_narrow_loop() {
+        let context = testing::quad_layout_context();
+        for config in
+            [training(DType::Bf16, [800, 139], [3, 19, 2]), training(DType::F16, [520, 40], [2, 32, 2])]
+        {
+            let plan = SparseFfn::inspect(&context, &config).unwrap();
+            assert!(plan.to_string().contains("subgroups narrow"), "{plan}");
+            Inputs::new(config).check(&context);
+        }
+    }
+
+    #[test]
+    fn narrow_groups_take_the_shallow_loop() {
+        let context = testing::quad_layout_context();
+        for (dtype, sizes, groups) in
+            [(DType::Bf16, [300, 75], [3, 19, 2]), (DType::F16, [21, 530], [3, 40, 2])]
+        {
+            let config = training(dtype, sizes, groups);
+            let plan = SparseFfn::inspect(&context, &config).unwrap();
+            assert_eq!(plan.to_string().matches("shallow").count(), 2, "{plan}");
+            Inputs::new(config).check(&context);
+        }
+    }
+}
+
 #[test]
 fn tokens_run_in_chunks_and_tensors_span_bindings() {
     let context = testing::with_binding_limit(&testing::context(), 8192);

@@ -9,6 +9,7 @@ mod rules;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod thin;
 mod tiling;
 mod unstaged;
 
@@ -61,9 +62,13 @@ impl Product {
         tiling: Tiling,
     ) -> Result<Self> {
         let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
-        let geometry = Geometry::new(tiling, capabilities, dtype, operands)
-            .ok_or_else(|| Error::Unsupported(format!("the tiling {tiling} does not fit this device")))?;
-        let shader = geometry.complete(shader, capabilities).with("band", BAND).detail(tiling);
+        let shader = match tiling.staging {
+            Staging::Shallow | Staging::Narrow => thin::complete(shader, tiling, capabilities, operands),
+            _ => Geometry::new(tiling, capabilities, dtype, operands)
+                .ok_or_else(|| Error::Unsupported(format!("the tiling {tiling} does not fit this device")))?
+                .complete(shader, capabilities),
+        };
+        let shader = shader.with("band", BAND).detail(tiling);
         note_missing_matrices(planner);
         Ok(Self { kernel: planner.kernel(shader)?, tiling })
     }

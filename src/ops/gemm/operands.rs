@@ -34,6 +34,8 @@ pub(crate) struct Operands {
     pub has_remainder: bool,
     /// The product takes the FMA loop, whatever the device has.
     pub avoids_matrices: bool,
+    /// No `tile.depth` is above this. A short enough sum takes the shallow loop.
+    pub most_depth: Option<usize>,
     /// Workgroup memory that the kernel itself takes.
     pub reserved_bytes: usize,
 }
@@ -55,6 +57,17 @@ impl Operands {
         let has_branches = self.two_depths || self.skips || self.right_branches() > 1;
         let legs_differ = self.two_results && self.packings[0].is_some() != self.packings[1].is_some();
         !(self.left_transposed || self.right_transposed || self.looked_up || has_branches || legs_differ)
+    }
+
+    /// Whether they are plain, the left one runs along k, and the result is only stored.
+    pub(super) fn allow_shallow_loop(&self) -> bool {
+        let has_extras = self.two_results || self.result_inputs || self.looked_up || self.skips;
+        !(has_extras || self.left_transposed || self.is_packed())
+    }
+
+    /// Whether there are two plain right ones, each in one binding, and all run along k.
+    pub(super) fn allow_narrow_loop(&self) -> bool {
+        self.two_results && self.allow_direct_loads() && !self.is_packed() && self.right_pieces <= 1
     }
 
     pub(super) fn is_packed(&self) -> bool {

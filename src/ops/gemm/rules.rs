@@ -5,6 +5,7 @@
 use std::fmt::Display;
 
 use super::geometry::Geometry;
+use super::thin::Thin;
 use super::{Operands, Problem, Staging, Tiling, cost};
 use crate::gpu::{Capabilities, Planner, Reachable};
 use crate::{DType, Error, Result};
@@ -28,6 +29,9 @@ const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [
 /// Quantized weights are decoded once for each tile. Where this one fills the GPU, it beats the menu's other tile
 /// of 64 rows, whose lanes fetch only half a run; the cost model knows nothing of that.
 const WIDE_PACKED: ([usize; 3], [usize; 2], Staging) = ([64, 256, 128], [1, 8], Staging::Direct);
+/// For gate and up. Of groups with about 32 rows, half need more than 32 and hardly any more than 48.
+const SNUG: ([usize; 3], [usize; 2], Staging) = ([48, 128, 64], [1, 4], Staging::Direct);
+const SNUG_MEAN_ROWS: usize = 32;
 /// Tiles, with the rows of a thread.
 const FMA_MENU: [([usize; 3], usize); 4] =
     [([64, 64, 32], 4), ([64, 64, 16], 4), ([32, 32, 32], 2), ([32, 32, 16], 4)];
@@ -54,6 +58,7 @@ impl Tiling {
         if operands.avoids_matrices {
             capabilities.fragment = None;
         }
+        let thin = Thin::new(&capabilities, planner.dtype(), operands, problem);
         let shrinking_to = problem.ragged_to;
         let problem = problem.coarse();
         let problem = Problem { ragged_to: shrinking_to.filter(|_| problem.rows < MANY_ROWS), ..problem };
@@ -64,9 +69,11 @@ impl Tiling {
             let menu_for = |ragged_to| Rules { problem: Problem { ragged_to, ..problem }, ..rules }.menu();
             (rules.cheapest()?, [menu_for(None), menu_for(shrinking_to)].concat())
         };
-        reachable.push(built_in);
+        let candidates = [&thin.suitable[..], &rules.candidates(built_in)].concat();
+        reachable.extend([built_in].into_iter().chain(thin.reachable));
+        let built_in = thin.suitable.first().copied().unwrap_or(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
-        let (reachable, candidates) = (rules.reachable(reachable), rules.candidates(built_in));
+        let reachable = rules.reachable(reachable);
         let on_fma = rules.without_matrices(|rules| match rules.capabilities.software {
             true => Some(rules.for_software(32)),
             false => rules.cheapest().ok(),
@@ -143,10 +150,13 @@ impl Rules<'_> {
     /// What fits of the menu; on a device too small for all of it, one tile that does.
     fn menu(&self) -> Vec<Tiling> {
         let shared = |[rows, width, depth]: [usize; 3]| [rows, width / self.operands.results(), depth];
+        let may_be_snug =
+            self.operands.two_results && !self.operands.is_packed() && self.problem.ragged_to.is_some();
         let listed: Vec<Tiling> = match self.fragment() {
             Some(side) => MATRIX_MENU
                 .into_iter()
                 .chain(self.operands.is_packed().then_some(WIDE_PACKED))
+                .chain(may_be_snug.then_some(SNUG))
                 .map(|(tile, grid, staging)| Tiling::matrix(side, shared(tile), grid).staged(staging))
                 .collect(),
             None => FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows)).into(),
@@ -163,23 +173,30 @@ impl Rules<'_> {
     }
 
     fn cheapest(&self) -> Result<Tiling> {
-        let is_wide = |tiling: &Tiling| {
-            tiling.staging == Staging::Direct
-                && [tiling.rows, tiling.depth] == [WIDE_PACKED.0[0], WIDE_PACKED.0[2]]
+        let is = |([rows, _, depth], _, staging): ([usize; 3], [usize; 2], Staging), tiling: &Tiling| {
+            (tiling.rows, tiling.depth, tiling.staging) == (rows, depth, staging)
         };
-        let (wide, ranked): (Vec<_>, Vec<_>) = self.menu().into_iter().partition(is_wide);
+        let (unranked, ranked): (Vec<_>, Vec<_>) =
+            self.menu().into_iter().partition(|tiling| is(WIDE_PACKED, tiling) || is(SNUG, tiling));
         let costs = ranked.into_iter().filter_map(|tiling| self.geometry(tiling)).map(|geometry| {
             (cost::cycles(&geometry, self.problem, self.capabilities.workgroup_bytes), geometry.tiling)
         });
         let (_, cheapest) =
             costs.min_by(|(one, _), (other, _)| one.total_cmp(other)).ok_or_else(no_tile_fits)?;
-        let is_better =
-            |wide: &Tiling| wide.rows == cheapest.rows && self.problem.tiles(*wide) >= 2 * cost::CORES;
-        Ok(wide.into_iter().find(is_better).unwrap_or(cheapest))
+        let is_better = |tiling: &Tiling| match is(SNUG, tiling) {
+            true => {
+                self.problem.rows == SNUG_MEAN_ROWS && (cheapest.rows, cheapest.cols) == (64, tiling.cols)
+            }
+            false => tiling.rows == cheapest.rows && self.problem.tiles(*tiling) >= 2 * cost::CORES,
+        };
+        Ok(unranked.into_iter().find(is_better).unwrap_or(cheapest))
     }
 
     fn reachable(&self, choices: Vec<Tiling>) -> Reachable<Tiling> {
-        Reachable { family: format!("{} {:?}", self.dtype, self.operands), choices }
+        Reachable {
+            family: format!("{} {:?}", self.dtype, Operands { most_depth: None, ..self.operands }),
+            choices,
+        }
     }
 
     fn fitted(&self, [mut rows, mut cols, mut depth]: [usize; 3]) -> Result<Tiling> {
@@ -273,4 +290,40 @@ pub(crate) fn longest_matrix_sum(dtype: DType) -> usize {
 
 fn no_tile_fits() -> Error {
     Error::Unsupported("no tile fits this device's limits".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn the_rules_choose_every_tiling_of_the_menus_somewhere() {
+        let capabilities = testing::hopper_planning_context().capabilities().clone();
+        let sizes = [16, 32, 64, 128, 512, 1024, 2048, 4096, 16384];
+        let mut problems = Vec::new();
+        for (rows, cols) in sizes.into_iter().flat_map(|rows| sizes.map(|cols| (rows, cols))) {
+            for (depth, count) in [(32, 128), (512, 1), (512, 128), (4096, 1), (4096, 8), (8192, 128)] {
+                let problem = Problem::new([rows, cols, depth], count);
+                problems.extend([problem, problem.ragged_to(0)]);
+            }
+        }
+        let mut chosen = Vec::new();
+        for dtype in [DType::Bf16, DType::F32] {
+            for (left_transposed, right_transposed) in
+                [(false, false), (false, true), (true, false), (true, true)]
+            {
+                let operands = Operands { left_transposed, right_transposed, ..Operands::default() };
+                for &problem in &problems {
+                    let tiling =
+                        Rules { capabilities: &capabilities, dtype, operands, problem }.cheapest().unwrap();
+                    chosen.push(Tiling { least_rows: tiling.rows, ..tiling });
+                }
+            }
+        }
+        let matrix = MATRIX_MENU.map(|(tile, grid, staging)| Tiling::matrix(16, tile, grid).staged(staging));
+        let fma = FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(tile, thread_rows));
+        let unused: Vec<_> = matrix.iter().chain(&fma).filter(|tiling| !chosen.contains(tiling)).collect();
+        assert!(unused.is_empty(), "{unused:?}");
+    }
 }

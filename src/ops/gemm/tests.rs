@@ -1,5 +1,6 @@
 use super::*;
 use crate::dense::{self, Dense};
+use crate::ffn::{SparseFfn, SparseFfnConfig};
 use crate::gpu::Call;
 use crate::grouped_gemm::{self, GroupedGemm};
 use crate::testing::{self, Guards, assert_matches, random};
@@ -113,6 +114,14 @@ fn no_size_gets_a_tiling_that_a_small_one_cannot_reach() {
             blocksparse::Matmul::inspect(&context.with_choice(&first.class, crate::gpu::STAGED), &config)
                 .unwrap()
         };
+        let ffn = |size, group_size| {
+            let config = SparseFfnConfig::new(DType::Bf16, size, size, 8 * group_size);
+            SparseFfn::inspect(&context, &SparseFfnConfig { group_size, backward: true, ..config }).unwrap()
+        };
+        for group_size in [8, 64, 72] {
+            assert_reached(&ffn(100, 24), &ffn(1000, group_size));
+        }
+        assert_reached(&ffn(100, 24), &ffn(4000, 32));
         for size in [1, 30, 200, 1000, 4000] {
             assert_reached(&moe(100, 100), &moe(9 * size, size));
             for mode in [blocksparse::Mode::Sdd, blocksparse::Mode::Dsd, blocksparse::Mode::Dds] {
@@ -152,4 +161,14 @@ fn the_documented_kernel_is_what_is_rendered() {
     }
     let documented = std::fs::read_to_string(path).unwrap();
     assert!(documented == plan.kernels[0].wgsl(), "rerun with WGSPARSE_UPDATE_DOCS=1 to rewrite {path}");
+}
+
+#[test]
+fn experts_of_about_32_rows_get_the_tile_of_48() {
+    let tile = |tokens| {
+        let config = moe::Config::new(DType::Bf16, tokens, 128, 2048, 768);
+        let plan = moe::Moe::inspect(&testing::hopper_planning_context(), &config).unwrap();
+        plan.kernels.into_iter().find(|kernel| kernel.name == "gate and up").unwrap().tile
+    };
+    assert_eq!([128, 512, 2048].map(|tokens| tile(tokens).starts_with("48x")), [false, true, false]);
 }

@@ -29,6 +29,10 @@ pub(crate) enum Staging {
     Holding,
     /// The right operand goes from memory straight into fragments. Short tiles take steps of twice the depth.
     Direct,
+    /// Both operands go straight into fragments, and the sum is one step.
+    Shallow,
+    /// The left operand goes straight into fragments, and the two right ones are staged.
+    Narrow,
 }
 
 impl Tiling {
@@ -72,6 +76,8 @@ impl fmt::Display for Tiling {
         let options = [
             (self.staging == Staging::Holding, "holding".into()),
             (self.staging == Staging::Direct, "direct".into()),
+            (self.staging == Staging::Shallow, "shallow".into()),
+            (self.staging == Staging::Narrow, "narrow".into()),
             (self.least_rows < self.rows, format!("down to {} rows", self.least_rows)),
         ];
         options.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, words)| write!(f, " {words}"))

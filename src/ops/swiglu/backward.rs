@@ -66,7 +66,7 @@ impl Backward {
                 planner,
                 rows.class(shader.name()),
                 shader,
-                Operands { two_depths: true, ..operands },
+                Operands { two_depths: true, most_depth: rows.group_depth(), ..operands },
                 [d, width],
             )?,
             windows,

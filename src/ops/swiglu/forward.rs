@@ -75,7 +75,8 @@ impl Forward {
         )?;
         let shader = options.declare(rows.partial_shader(planner, names[1], "swiglu/down.wgsl"));
         let (shader, class) = (windows.declare(shader, &["w_down"]), windows.class(rows.class(names[1])));
-        let down = (rows.plan_product(planner, class, shader, windows.operands(), [d, width])?, windows);
+        let operands = Operands { most_depth: rows.group_depth(), ..windows.operands() };
+        let down = (rows.plan_product(planner, class, shader, operands, [d, width])?, windows);
 
         let combine = |sort: &Sort| Combine::plan(planner, shape, options, chunk_tokens, sort.ranks.clone());
         let combine = rows.sort.as_ref().map(combine).transpose()?;

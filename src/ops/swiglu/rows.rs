@@ -51,6 +51,11 @@ impl Rows {
         self.shader(name, path).with("wide_partial", is_wide)
     }
 
+    /// The terms of a sum over one group's neurons, if rows are routed to groups. Experts are never narrow.
+    pub fn group_depth(&self) -> Option<usize> {
+        (self.sort.is_some() && !self.shape.experts).then_some(self.shape.width)
+    }
+
     /// The name of a kernel's tuning class.
     pub fn class(&self, kernel: &str) -> String {
         format!("{} {kernel}", if self.sort.is_some() { "routed" } else { "dense" })
@@ -73,13 +78,9 @@ impl Rows {
         let product = Product::plan(planner, class, shader, operands, problem)?;
         product.check_depth(planner, depth * operands.sum_parts())?;
         if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
-            self.tile_maps.push(TileMap::plan(
-                planner,
-                &sort.spans,
-                self.max_rows,
-                product.tiling.rows,
-                !self.options.allows_absent,
-            )?);
+            let (tile_rows, all_rows_grouped) = (product.tiling.rows, !self.options.allows_absent);
+            let map = TileMap::plan(planner, &sort.spans, self.max_rows, tile_rows, all_rows_grouped)?;
+            self.tile_maps.push(map);
         }
         Ok(product)
     }
