@@ -9,6 +9,11 @@ fn width() -> u32 { return {{ width }}u; }
 #include "gelu/row.wgsl"
 #include "gelu/formula.wgsl"
 #include "gelu/statistics.wgsl"
+// The largest workgroups are faster without the quick rounding.
+#set is_quick = dtype == "bf16" and not streams and threads <= 512
+#if is_quick
+#include "gelu/quick.wgsl"
+#endif
 {{ output("y") }}
 
 const PARTS = {{ parts }}u;
@@ -74,17 +79,26 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, {{ place_arguments }}) {
     #endif
     let cutoff = cutoff_from(statistics_from(place, row, raw), {{ multiplier }}f);
 
-    #if streams
-    for (var index = first; index < end; index += THREADS) {
-        store_y(out + index, gated_chunk(load_x(row + index), up_chunk(row, index), cutoff));
-    }
-    #else
+    #if not streams
     #for turn in own_turns if not prefetch
     let up{{ turn }} = up_chunk(row, index{{ turn }});
     #endfor
+    #if is_quick
+    var witness = vec4(cutoff);
+    #endif
     #for turn in own_turns
     #set spare = parts * part_chunks > chunks or (turn + 1) * threads > part_chunks
-    {{ "if first + %du < end " | format(turn * threads) if spare else "" }}{ store_y(out + index{{ turn }}, gated_chunk(own{{ turn }}, up{{ turn }}, cutoff)); }
+    #set gated = ("gated_quickly(own%d, up%d, cutoff, &witness)" if is_quick else "gated_chunk(own%d, up%d, cutoff)") | format(turn, turn)
+    {{ "if first + %du < end " | format(turn * threads) if spare else "" }}{ store_y(out + index{{ turn }}, {{ gated }}); }
     #endfor
+    #endif
+    #if is_quick
+    if is_finite((witness.x + witness.y) + (witness.z + witness.w)) { return; }
+    #endif
+    #if streams or is_quick
+    // A stride that the compiler cannot know keeps this loop rolled.
+    for (var index = first; index < end; index += THREADS{{ " + hidden_zero()" if is_quick else "" }}) {
+        store_y(out + index, gated_chunk(load_x(row + index), up_chunk(row, index), cutoff));
+    }
     #endif
 }

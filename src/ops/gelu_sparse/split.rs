@@ -40,7 +40,8 @@ impl Split {
     /// by memory: each thread keeps several loads in flight, and shares one reduction among them.
     pub fn built_in(capabilities: &Capabilities, rows: usize, chunks: usize) -> Self {
         let (rows, chunks) = (rows.next_power_of_two(), chunks.next_power_of_two());
-        let parts = (FILLING_GROUPS / rows).min(chunks / 128).max(1);
+        let wanted = if rows == FILLING_GROUPS && chunks >= 1024 { 2 } else { FILLING_GROUPS / rows };
+        let parts = wanted.min(chunks / 128).max(1);
         let threads = match rows {
             ..=128 if parts > 1 => (chunks / 4).clamp(128, 512).max(chunks / 8),
             ..=128 => (chunks / 4).max(256),

@@ -129,6 +129,24 @@ fn hard_gates_keep_their_promises() {
 }
 
 #[test]
+fn bf16_rounds_ties_to_even_at_every_size_of_u() {
+    const D: usize = 256;
+    // A symmetric gate and no multiplier put the cutoff at zero, and from 8 on gelu(z) is z.
+    let gate = |col: usize| (8.0 + (col / 2) as f32 / 16.0) * if col.is_multiple_of(2) { 1.0 } else { -1.0 };
+    let ups = [1.5, -1.25, 1.0078125, 1.5 * 2f32.powi(-100), 1.5 * 2f32.powi(115), -(2f32.powi(125))];
+    let values = ups.iter().flat_map(|&up| (0..D).map(gate).chain([up; D]));
+    let x = HostTensor::from_f32(DType::Bf16, &[ups.len(), 2 * D], &values.collect::<Vec<_>>()).unwrap();
+    let products = ups.iter().flat_map(|up| (0..D).map(move |col| gate(col).max(0.0) * up));
+    let expected: Vec<f32> = products.map(|product| half::bf16::from_f32(product).to_f32()).collect();
+    for context in contexts() {
+        let gate = GeluSparse::new(&context, &Config { std_multiplier: 0.0, ..config_for(&x) }).unwrap();
+        let (x, y) = (context.upload(&x).unwrap(), context.zeros(DType::Bf16, &[ups.len(), D]).unwrap());
+        context.submit(|encoder| gate.record(encoder, &Tensors { x: &x, y: &y })).unwrap();
+        assert_eq!(context.download(&y).unwrap().to_f32(), expected);
+    }
+}
+
+#[test]
 fn both_forms_are_accurate_over_their_whole_range() {
     // A symmetric gate and no multiplier put the cutoff at zero, so z is the gate itself.
     let gate = (0..4096).flat_map(|step| [step as f32 / 512.0, step as f32 / -512.0]);
