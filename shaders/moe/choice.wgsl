@@ -13,7 +13,7 @@ var<workgroup> shared_normalizer: vec2<f32>;
 #endif
 fn put_keys(token: u32, seat: Seat) {
     #if by_scores and router.routing == "softmax"
-    if seat.leads {
+    if leads(seat) {
         let found = normalizer(token, seat);
         if seat.lane == 0u { shared_normalizer = found; }
     }
@@ -67,15 +67,15 @@ fn choose(token: u32, seat: Seat, count: u32) {
     #endif
     #if subgroup_min
     // Each round takes the best key that is left, and of its holders the lowest.
-    for (var slot = 0u; slot < count && seat.leads; slot++) {
+    for (var slot = 0u; slot < count && leads(seat); slot++) {
         var best = vec2(0u);
         for (var first = 4u * seat.lane; first < params.experts; first += 4u * seat.lanes) {
             #for turn in range(4)
             best = select(best, vec2(keys[first + {{ turn }}u], first + {{ turn }}u), keys[first + {{ turn }}u] > best.x);
             #endfor
         }
-        let key = leaders_max(best.x);
-        let expert = ~leaders_max(select(0u, ~best.y, best.x == key));
+        let key = leaders_max(seat, best.x);
+        let expert = ~leaders_max(seat, select(0u, ~best.y, best.x == key));
         if best.x == key && best.y == expert {
             keys[expert] = 0u;
             chosen[slot] = expert;

@@ -96,7 +96,7 @@ fn main(
             let seat = seat_in_subgroup(thread, subgroup, lane, lanes);
             choose(token, seat, select(slot + 1u, CHOICES, is_router));
             if is_router {
-                if seat.leads { store_routing(token, seat); }
+                if leads(seat) { store_routing(token, seat); }
                 return;
             }
             group = workgroupUniformLoad(&chosen[slot]);

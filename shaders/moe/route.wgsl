@@ -27,9 +27,10 @@ fn main(
 ) {
     let token = group_index(id);
     if token >= group_count() { return; }
-    let seat = {{ "seat_in_subgroup(thread, subgroup, lane, lanes)" if subgroup_min else "Seat(thread, thread == 0u, 0u, 1u)" }};
+    // A stride that the compiler cannot know keeps the loops rolled.
+    let seat = {{ "seat_in_subgroup(thread, subgroup, lane, lanes)" if subgroup_min else "Seat(thread, 0u, thread, ROUTING_THREADS + hidden_zero())" }};
     #if router.ranks
     choose(token, seat, params.k);
     #endif
-    if seat.leads { store_routing(token, seat); }
+    if leads(seat) { store_routing(token, seat); }
 }

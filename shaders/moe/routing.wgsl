@@ -26,20 +26,50 @@
 #endif
 {{ output("choice_weights", "f32") }}
 
-// The leaders are the first subgroup, or without subgroups the first thread. They join values with no barrier.
-struct Seat { thread: u32, leads: bool, lane: u32, lanes: u32 }
+// The leaders are the first subgroup, or without subgroups all threads.
+struct Seat { thread: u32, subgroup: u32, lane: u32, lanes: u32 }
 
 #if subgroup_min
 // It runs from a cold instruction cache. A stride that the compiler cannot know keeps its loops rolled.
 fn seat_in_subgroup(thread: u32, subgroup: u32, lane: u32, lanes: u32) -> Seat {
-    return Seat(thread, subgroup == 0u, lane, lanes + hidden_zero());
+    return Seat(thread, subgroup, lane, lanes + hidden_zero());
 }
 
-fn leaders_sum(value: f32) -> f32 { return subgroupAdd(value); }
-fn leaders_max(value: u32) -> u32 { return subgroupMax(value); }
+fn leads(seat: Seat) -> bool { return seat.subgroup == 0u; }
+fn leaders_sum(seat: Seat, value: f32) -> f32 { return subgroupAdd(value); }
+fn leaders_max(seat: Seat, value: u32) -> u32 { return subgroupMax(value); }
 #else
-fn leaders_sum(value: f32) -> f32 { return value; }
-fn leaders_max(value: u32) -> u32 { return value; }
+const_assert ROUTING_THREADS == 128u;
+
+fn leads(seat: Seat) -> bool { return true; }
+#for name, type, join in [["sum", "f32", "%s + %s"], ["max", "u32", "max(%s, %s)"]]
+
+var<workgroup> {{ name }}_terms: array<{{ type }}, ROUTING_THREADS>;
+
+fn leaders_{{ name }}(seat: Seat, value: {{ type }}) -> {{ type }} {
+    // The last call's terms have been read.
+    workgroupBarrier();
+    {{ name }}_terms[seat.thread] = value;
+    workgroupBarrier();
+    // Eight terms, then sixteen of those: short code, since it runs from a cold instruction cache.
+    var own = {{ name }}_terms[seat.thread % 16u];
+    #for index in range(1, 8)
+    own = {{ join | format("own", name ~ "_terms[seat.thread % 16u + " ~ 16 * index ~ "u]") }};
+    #endfor
+    workgroupBarrier();
+    {{ name }}_terms[seat.thread] = own;
+    workgroupBarrier();
+    var four = vec4({% for index in range(4) %}{{ name }}_terms[{{ index }}u], {% endfor %});
+    #for first in [4, 8, 12]
+    {
+        let terms = vec4({% for index in range(4) %}{{ name }}_terms[{{ first + index }}u], {% endfor %});
+        four = {{ join | format("four", "terms") }};
+    }
+    #endfor
+    let two = {{ join | format("four.xy", "four.zw") }};
+    return {{ join | format("two.x", "two.y") }};
+}
+#endfor
 #endif
 #if router.routing != "given"
 
@@ -52,10 +82,10 @@ fn logit(token: u32, expert: u32) -> f32 {
 fn normalizer(token: u32, seat: Seat) -> vec2<f32> {
     var own = 0u;
     for (var expert = seat.lane; expert < params.experts; expert += seat.lanes) { own = max(own, key_of(logit(token, expert))); }
-    let largest = score_of(leaders_max(own));
+    let largest = score_of(leaders_max(seat, own));
     var share = 0.0;
     for (var expert = seat.lane; expert < params.experts; expert += seat.lanes) { share += exp(logit(token, expert) - largest); }
-    return vec2(largest, leaders_sum(share));
+    return vec2(largest, leaders_sum(seat, share));
 }
 
 fn score(token: u32, expert: u32, by: vec2<f32>) -> f32 { return exp(logit(token, expert) - by.x) / by.y; }
@@ -79,7 +109,7 @@ fn store_routing(token: u32, seat: Seat) {
     for (var col = 8u * seat.lane; col < params.d; col += 8u * seat.lanes) {
         gate += dot_values(read_x(x_row(token), col, params.d), read_w_shared_router(w_shared_router_row(0u), col, params.d));
     }
-    gate = leaders_sum(gate);
+    gate = leaders_sum(seat, gate);
     if seat.lane == 0u { store_choice_weights(row + params.k, sigmoid(vec4(gate)).x); }
     #endif
     #if router.routing == "given"
@@ -90,7 +120,7 @@ fn store_routing(token: u32, seat: Seat) {
     if params.renormalize != 0u {
         var share = 0.0;
         for (var slot = seat.lane; slot < params.k; slot += seat.lanes) { share += score(token, chosen_expert(token, slot), by); }
-        factor /= leaders_sum(share) + 1e-20;
+        factor /= leaders_sum(seat, share) + 1e-20;
     }
     for (var slot = seat.lane; slot < params.k; slot += seat.lanes) {
         store_choice_weights(row + slot, score(token, chosen_expert(token, slot), by) * factor);

@@ -5,6 +5,8 @@
 #set column_lanes = [column_units, lanes] | min
 #set turns = (head_size // 8 + column_lanes - 1) // column_lanes
 #set is_staged = tiling.rows > 8
+// Few rows wait for memory, so a turn of their loops fetches for two. More would cost too many registers.
+#set batch = 2 if not is_staged and dtype != "f32" and head_size % 16 == 0 else 1
 const LINE_LANES = STEP / 4u;
 const OWNERS = THREADS;
 const COLUMN_LANES = {{ column_lanes }}u;
@@ -97,17 +99,23 @@ fn score_{{ own }}(held: Held, feed: Feed, walk: Walk, step: Step) -> Scores {
     let own_row{{ line }} = {{ own }}_row(row_of_own(walk, own_line({{ line }}u)));
     let other_row{{ line }} = {{ other }}_row(row_of_other(walk, step, quad_offset(0u) + {{ line }}u));
     #endfor
-    for (var chunk = 0u; chunk < ROW_CHUNKS; chunk += 8u / PER_CHUNK) {
+    for (var chunk = 0u; chunk < ROW_CHUNKS; chunk += {{ 8 * batch }}u / PER_CHUNK) {
         #for line in range(4)
-        let own{{ line }} = read_{{ own }}(own_row{{ line }} + chunk, 0u, 8u);
-        let other{{ line }} = read_{{ other }}(other_row{{ line }} + chunk, 0u, 8u);
+        #for part in range(batch)
+        let other{{ part }}_{{ line }}_ = read_{{ other }}(other_row{{ line }} + chunk + {{ part }}u, 0u, 8u);
+        #endfor
+        #endfor
+        #for part in range(batch)
+        #for line in range(4)
+        let own{{ part }}_{{ line }}_ = read_{{ own }}(own_row{{ line }} + chunk + {{ part }}u, 0u, 8u);
         #endfor
         #for half in range(2)
         sums = multiply_add(
-            mat4x4(own0[{{ half }}], own1[{{ half }}], own2[{{ half }}], own3[{{ half }}]),
-            transpose(mat4x4(other0[{{ half }}], other1[{{ half }}], other2[{{ half }}], other3[{{ half }}])),
+            mat4x4({% for line in range(4) %}own{{ part }}_{{ line }}_[{{ half }}], {% endfor %}),
+            transpose(mat4x4({% for line in range(4) %}other{{ part }}_{{ line }}_[{{ half }}], {% endfor %})),
             sums,
         );
+        #endfor
         #endfor
     }
     #endif
@@ -155,20 +163,27 @@ fn total_of_sharers(sums: SumFragment) -> SumFragment {
 fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
     var sums = before;
     offer(mat4x4(weights[0][0], weights[1][0], weights[2][0], weights[3][0]));
-    for (var turn = 0u; turn < COLUMN_LANES; turn++) {
-        let lane = turn * SHARERS + sharer();
-        let left = offered_by(thread.index / LINE_LANES * LINE_LANES + lane);
+    const_assert COLUMN_LANES % {{ batch }}u == 0u;
+    for (var first = 0u; first < COLUMN_LANES; first += {{ batch }}u) {
+        #for part in range(batch)
+        let lane{{ part }} = (first + {{ part }}u) * SHARERS + sharer();
         #for line in range(4)
-        let row{{ line }} = {{ other }}_row(row_of_other(walk, step, 4u * lane + {{ line }}u));
+        let row{{ part }}_{{ line }}_ = {{ other }}_row(row_of_other(walk, step, 4u * lane{{ part }} + {{ line }}u));
+        #endfor
         #endfor
         #for turn in range(turns)
         {
             let chunk = min(own_col({{ turn }}u), HEAD_SIZE - 8u) / PER_CHUNK;
+            #for part in range(batch)
             #for line in range(4)
-            let other{{ line }} = read_{{ other }}(row{{ line }} + chunk, 0u, 8u);
+            let other{{ part }}_{{ line }}_ = read_{{ other }}(row{{ part }}_{{ line }}_ + chunk, 0u, 8u);
             #endfor
+            #endfor
+            #for part in range(batch)
+            let left{{ part }} = offered_by(thread.index / LINE_LANES * LINE_LANES + lane{{ part }});
             #for half in range(2)
-            sums[{{ 2 * turn + half }}] = multiply_add(left, mat4x4(other0[{{ half }}], other1[{{ half }}], other2[{{ half }}], other3[{{ half }}]), sums[{{ 2 * turn + half }}]);
+            sums[{{ 2 * turn + half }}] = multiply_add(left{{ part }}, mat4x4({% for line in range(4) %}other{{ part }}_{{ line }}_[{{ half }}], {% endfor %}), sums[{{ 2 * turn + half }}]);
+            #endfor
             #endfor
         }
         #endfor

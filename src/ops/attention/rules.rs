@@ -110,6 +110,10 @@ impl Problem {
         let rows = self.rows;
         match self.family {
             Family::Fma if capabilities.software => vec![Tiling::fma(if rows > 8 { 16 } else { 4 }, 32)],
+            // Decoding: more slices only add to the join.
+            Family::Fma if rows <= 8 && self.role == Role::Forward => {
+                [128, 64].map(|step| Tiling { waves: 1, ..Tiling::fma(rows, step) }).into()
+            }
             Family::Fma if rows <= 8 => vec![Tiling::fma(rows, 128), Tiling::fma(rows, 64)],
             Family::Fma => vec![Tiling::fma(rows.min(32), 64)],
             Family::InMemory(side) if capabilities.software => vec![Tiling::in_memory(16, 16 / side, 16)],
