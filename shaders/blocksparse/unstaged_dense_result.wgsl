@@ -3,6 +3,8 @@
 // The sparse operand is [Z, nnz, BLOCK, BLOCK], and the others are [Z, H, rows, columns]. A tile is a block row of
 // c (dsd) or a block column (dds), or part of one, by a strip of the free dimension. The workers of a workgroup
 // walk their lines in the same direction, so what one fetches of the dense operand, others find in the core's cache.
+//
+// With `overlaps`, the free dimension is not whole bands of strips. The last strip then starts early enough to fit.
 
 #set sparse, dense = (left, right) if sparse_left else (right, left)
 const BLOCK = {{ block }}u;
@@ -29,6 +31,8 @@ struct Tile {
     // Where it starts: within its block line, and along the free dimension.
     within: u32,
     along: u32,
+    // The lines at its start that belong to the strip before.
+    overlap: u32,
 }
 
 fn find_tile(workgroup: vec3<u32>, worker: u32, slice: u32) -> Tile {
@@ -43,7 +47,14 @@ fn find_tile(workgroup: vec3<u32>, worker: u32, slice: u32) -> Tile {
     let z = 0u;
     #endif
     let list = (matrix_index - z * params.heads) * params.first_steps + part / (BLOCK / PART) * SLICES + slice;
-    return Tile(load_steps(FIRST_STEPS_START + list), z, matrix_index, part * PART % BLOCK, corner.{{ "y" if sparse_left else "x" }} * STRIP);
+    let along = corner.{{ "y" if sparse_left else "x" }} * STRIP;
+    var tile = Tile(load_steps(FIRST_STEPS_START + list), z, matrix_index, part * PART % BLOCK, along, 0u);
+    #if overlaps
+    tile.along = min(along, params.size - STRIP);
+    tile.overlap = along - tile.along;
+    if along >= params.size { tile.first = Step(0u, 0u, 0u, NO_LINE); }
+    #endif
+    return tile;
 }
 
 fn first_step(tile: Tile, slice: u32) -> Step { return tile.first; }
@@ -69,6 +80,7 @@ fn {{ name }}_step(step: Step) -> u32 { return step.x / {{ RUN }}; }
 #endif
 
 fn has_result(tile: Tile, row: u32) -> bool { return tile.first.w != NO_LINE; }
+fn is_own(tile: Tile, row: u32, col: u32) -> bool { return {{ "col" if sparse_left else "row" }} >= tile.overlap; }
 
 fn result_at(tile: Tile, row: u32, col: u32) -> u32 {
     let across = tile.first.w * BLOCK + tile.within;

@@ -11,6 +11,7 @@
 //   fn left_step(step) -> u32                    address left_line(tile, line) + left_step(step)
 //   the same two for `right`
 //   fn has_result(tile, row) -> bool             if row 0 has none, no row has
+//   fn is_own(tile, row, col) -> bool            only with `overlaps`: false where another tile stores that run
 //   fn result_at(tile, row, col) -> u32
 //
 // Addresses count loads of LEFT_RUN and RIGHT_RUN elements, and stores of RESULT_RUN.
@@ -59,7 +60,8 @@ fn goes_on(has_step: bool) -> bool {
 fn counts(has_step: bool) -> bool { return has_step; }
 #else
 fn goes_on(has_step: bool) -> bool { return has_step; }
-fn counts(has_step: bool) -> bool { return true; }
+// The test is needless. With it, NVIDIA's compiler makes a faster FMA loop and a slower matrix loop.
+fn counts(has_step: bool) -> bool { return {{ "true" if fragment is defined else "has_step" }}; }
 #endif
 
 fn sum_slice(tile: Tile, slice: u32, lane: u32) -> Sums {
@@ -109,6 +111,9 @@ fn sum_slice(tile: Tile, slice: u32, lane: u32) -> Sums {
 fn store_run(tile: Tile, lane: u32, index: u32, values: Values) {
     let first = run_place(lane, index / 4u * 4u);
     let address = result_at(tile, first.x, first.y) + run_place(0u, index % 4u).x * c_pitch();
+    #if overlaps
+    if !is_own(tile, first.x + run_place(0u, index % 4u).x, first.y) { return; }
+    #endif
     if has_result(tile, first.x) { store_c(address, pack(values){{ result.swizzle }}); }
 }
 #if workers.slices > 1

@@ -152,10 +152,10 @@ struct RelativeGradient {
 
 operator!(Softmax, SoftmaxConfig);
 
-/// The built-in team for rows of `units`: one subgroup while four units a lane cover the row.
+/// The built-in team for rows of `units`: two units a lane in one or two subgroups, and four in more.
 fn default_team(units: usize, least_threads: usize) -> Team {
-    let Team { lanes, .. } =
-        Team::covering(units, units.div_ceil(4).clamp(Team::SUBGROUP_LANES, Team::MOST_LANES));
+    let wanted = units.div_ceil(4).max(units.div_ceil(2).min(2 * Team::SUBGROUP_LANES));
+    let Team { lanes, .. } = Team::covering(units, wanted.clamp(Team::SUBGROUP_LANES, Team::MOST_LANES));
     Team {
         lanes,
         threads: if lanes < Team::SUBGROUP_LANES { least_threads.max(64) } else { Team::MOST_LANES },

@@ -73,6 +73,25 @@ fn the_workers_of_large_products_are_right() {
 }
 
 #[test]
+fn the_last_strip_overlaps_where_the_free_dimension_is_not_whole_strips() {
+    for (dtype, mode, block, words) in [
+        (DType::F16, Mode::Dsd, 32, &["32x64x32", "shuffling"][..]),
+        (DType::Bf16, Mode::Dds, 32, &["64x32x32", "shuffling"]),
+        (DType::F16, Mode::Dds, 16, &["32x16x16", "slices"]),
+        (DType::F32, Mode::Dsd, 32, &["16x128x4"]),
+        (DType::F32, Mode::Dds, 32, &["16x32x4"]),
+    ] {
+        for transposes in [false, true] {
+            let config = MatmulConfig::new(dtype, mode, &with_empty_lines(block), 264);
+            let config = MatmulConfig { batch: 2, trans_a: transposes, ..config };
+            let context = forcing(&large_gpu(dtype), &config, words);
+            assert!(is_unstaged(&context, &config));
+            check(&context, &config);
+        }
+    }
+}
+
+#[test]
 fn loads_past_the_last_step_reach_no_result() {
     // They read the first rows of b, which no stored block meets.
     let layout = Layout::from_mask(16, [1, 3, 2], &[false, true, false, false, false, true]).unwrap();

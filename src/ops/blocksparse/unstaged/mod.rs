@@ -57,6 +57,7 @@ impl Unstaged {
             .fold(shader(path), |shader, (name, value)| shader.param(name, value))
             .with("block", block)
             .with("sparse_left", mode == Mode::Dsd)
+            .with("overlaps", product.overlaps(workers))
             .with("is_batched", config.batch * sparsity.heads > 1);
         let shader = workers.complete(shader, planner.capabilities(), config.dtype, operands);
         crate::ops::gemm::note_missing_matrices(planner);

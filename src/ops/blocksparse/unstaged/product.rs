@@ -14,6 +14,8 @@ use crate::sparsity::{Lines, Sparsity};
 const CLUSTER_ROWS: usize = 256;
 const CLUSTER_FILL: f64 = 0.4;
 const TABLE_ENTRY_BYTES: usize = 16;
+/// A strip starts where every load and store of it is aligned.
+const STRIP_ALIGNMENT: usize = 8;
 
 /// A gradient's has another mode than its operator.
 #[derive(Clone, Copy)]
@@ -119,20 +121,30 @@ impl Product<'_> {
         }
     }
 
-    /// With no more tiles side by side than divide the free dimension.
+    /// With no more tiles side by side than fit the free dimension.
     fn narrowed(&self, workers: Workers) -> Workers {
         if self.mode == Mode::Sdd {
             return Workers { band: 1, grid: [workers.grid[0] * workers.grid[1], 1], ..workers };
         }
         let ([_, strip], [parts, strips]) =
             (self.oriented([workers.rows, workers.cols]), self.oriented(workers.grid));
-        let most = ((1 << self.config.size.trailing_zeros()) / strip).max(1);
+        let most = 1 << (self.config.size / strip.max(1)).max(1).ilog2();
         let fewer = strips.min(most);
         Workers {
             grid: self.oriented([parts * strips / fewer, fewer]),
             band: workers.band.min(most / fewer),
             ..workers
         }
+    }
+
+    /// What one band of workgroups covers of the free dimension.
+    fn band_size(&self, workers: Workers) -> usize {
+        self.oriented([workers.rows * workers.grid[0], workers.cols * workers.grid[1]])[1] * workers.band
+    }
+
+    /// Whether the last band reaches past the free dimension.
+    pub fn overlaps(&self, workers: Workers) -> bool {
+        self.mode != Mode::Sdd && !self.config.size.is_multiple_of(self.band_size(workers))
     }
 
     /// The workgroups in x, y and z, if these workers can take the product.
@@ -149,11 +161,14 @@ impl Product<'_> {
             let is_whole = cols <= block && size.is_multiple_of(depth);
             ([tiles.div_ceil(down * across), 1, batch], is_whole, stacks * rows.div_ceil(block), size / depth)
         } else {
-            let ([part, strip], [parts, strips]) = (self.oriented([rows, cols]), self.oriented(workers.grid));
+            let ([part, strip], [parts, _]) = (self.oriented([rows, cols]), self.oriented(workers.grid));
             let breadth = self.lines().count() / sparsity.heads * block;
-            let band = strip * strips * workers.band;
-            let grid = [breadth.div_ceil(part * parts) * workers.band, size / band, batch * sparsity.heads];
-            let is_whole = part <= block && depth <= block && size.is_multiple_of(band);
+            let bands = size.div_ceil(self.band_size(workers));
+            let grid = [breadth.div_ceil(part * parts) * workers.band, bands, batch * sparsity.heads];
+            let is_whole = part <= block
+                && depth <= block
+                && strip <= size
+                && size.is_multiple_of(STRIP_ALIGNMENT.min(strip));
             let firsts = (self.lines().count() + sparsity.heads * parts) * slices;
             (
                 grid,

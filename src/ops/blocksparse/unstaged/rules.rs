@@ -54,7 +54,9 @@ impl Work {
         let rows = (area / cols).min(self.column_rows).min(64);
         let subgroups = if rows == 64 && cols == 32 { DEVICE_SUBGROUPS / 2 } else { DEVICE_SUBGROUPS };
         let slices = (subgroups * rows * cols / self.elements).min(16);
-        let depth = if self.terms <= 256 || (rows == 64 && cols == 16) { 32 } else { 64 }.min(self.terms);
+        let has_long_slices = self.terms >= 2048 && slices == 16 && cols == 32 && rows <= 32;
+        let takes_short_steps = self.terms <= 256 || (rows == 64 && cols == 16) || has_long_slices;
+        let depth = if takes_short_steps { 32 } else { 64 }.min(self.terms);
         if slices > 1 {
             let workers = self.sliced([rows, cols, depth], slices);
             return (
