@@ -1,4 +1,4 @@
-//! Runs `check`'s small cases with the tilings that other sizes would get.
+//! Compiles a suite's kernels ahead, and runs `check`'s small cases with the tilings that other sizes would get.
 
 use rayon::prelude::*;
 use std::collections::HashMap;
@@ -7,10 +7,10 @@ use super::footprint::check_fit;
 use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
-use crate::gpu::{Reachable, STAGED};
+use crate::gpu::{CompileTimes, Reachable, STAGED};
 use crate::messages::say;
 use crate::reference::Failure;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Plan, Result};
 
 /// Classes of decision, and the choice to force on each.
 type Forced = Vec<(String, String)>;
@@ -26,15 +26,27 @@ fn force(context: &Context, forced: &Forced) -> Context {
 pub struct Coverage {
     /// By the case's dimensions and the variant.
     tilings: HashMap<(String, &'static str), Vec<Forced>>,
+    pub compile_times: CompileTimes,
+}
+
+fn plan_case(context: &Context, selected: &Selected, variant: &str, seed: u32) -> Option<Plan> {
+    let case = (selected.suite.case)(&selected.dimensions, seed).ok()?;
+    check_fit(&*case, variant, context).and_then(|()| case.plan(context, variant)).ok().flatten()
 }
 
 impl Coverage {
+    /// No tilings but the cases' own, which it compiles on all cores.
+    pub fn of_own_tilings(context: &Context, cases: &[&Selected], seed: u32) -> Self {
+        let plans = cases.iter().filter(|_| context.compiles_in_parallel()).flat_map(|case| {
+            case.variants.iter().filter_map(move |variant| plan_case(context, case, variant, seed))
+        });
+        Self { compile_times: context.compile_ahead(&plans.collect::<Vec<_>>()), ..Self::default() }
+    }
+
     /// Also compiles every kernel, on all cores. What fails here fails again in its case, which reports it.
     pub fn plan(context: &Context, cases: &[&Selected], seed: u32) -> Self {
-        let plan = |context: &Context, selected: &Selected, variant| {
-            let case = (selected.suite.case)(&selected.dimensions, seed).ok()?;
-            check_fit(&*case, variant, context).and_then(|()| case.plan(context, variant)).ok().flatten()
-        };
+        let plan =
+            |context: &Context, selected: &Selected, variant| plan_case(context, selected, variant, seed);
         let mut owners = HashMap::new();
         let (mut wanted, mut plans) = (Vec::new(), Vec::new());
         for (selected, &variant) in
@@ -69,9 +81,8 @@ impl Coverage {
             .par_iter()
             .filter_map(|(selected, variant, forced)| plan(&force(context, forced), selected, variant));
         plans.par_extend(forced);
-        context.compile_ahead(&plans);
 
-        let mut coverage = Self::default();
+        let mut coverage = Self { compile_times: context.compile_ahead(&plans), ..Self::default() };
         for (selected, variant, forced) in wanted {
             coverage.tilings.entry((selected.dimensions.to_string(), variant)).or_default().push(forced);
         }

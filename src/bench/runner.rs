@@ -11,7 +11,7 @@ use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
 use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
 use super::{gate, peaks};
-use crate::gpu::describe_driver;
+use crate::gpu::{CompileTimes, describe_driver};
 use crate::messages::say;
 use crate::reference::Failure;
 use crate::{Context, Error, Plan, Result};
@@ -55,17 +55,16 @@ impl Runner<'_> {
         for (done, selected) in cases.iter().enumerate() {
             let coverage = coverages.entry(selected.suite.name).or_insert_with(|| {
                 (self.announce)(done, &format!("{}: compiling", selected.suite.name));
-                let covered = cases
-                    .iter()
-                    .filter(|case| self.checks_all_tilings && case.suite.name == selected.suite.name);
-                Coverage::plan(context, &covered.collect::<Vec<_>>(), self.results.seed)
+                let covered = cases.iter().filter(|case| case.suite.name == selected.suite.name);
+                let plan = if self.checks_all_tilings { Coverage::plan } else { Coverage::of_own_tilings };
+                plan(context, &covered.collect::<Vec<_>>(), self.results.seed)
             });
             (self.announce)(done, &selected.title());
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;
             let mut rows: Vec<Row> =
                 selected.variants.iter().map(|variant| self.row(selected, variant)).collect();
             let loaded = OnceCell::new();
-            let trials = gate_variants(context, &*case, &loaded, &mut rows).await;
+            let trials = gate_variants(context, &*case, &loaded, &coverage.compile_times, &mut rows).await;
             let any_wrong = |rows: &[Row]| rows.iter().any(|row| row.status == Status::Wrong);
             if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, any_wrong(&rows)) {
                 time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows).await;
@@ -147,6 +146,7 @@ async fn gate_variants(
     context: &Context,
     case: &dyn Case,
     loaded: &OnceCell<Result<Prepare>>,
+    compile_times: &CompileTimes,
     rows: &mut [Row],
 ) -> Vec<(usize, Trial)> {
     // Loading takes memory that the later variants' footprints count too.
@@ -162,7 +162,8 @@ async fn gate_variants(
         let started = Instant::now();
         let trial = prepare.as_ref().map_err(Error::clone)?(context, &row.variant);
         let trial = context.settle().await.and(trial)?;
-        row.compile_ms = Some(started.elapsed().as_secs_f64() * 1e3);
+        let ahead = trial.plan.as_ref().map(|plan| compile_times.claim(plan)).unwrap_or_default();
+        row.compile_ms = Some((started.elapsed() + ahead).as_secs_f64() * 1e3);
         describe_work(case, &row.variant.clone(), row);
         if let Some(plan) = &trial.plan {
             describe_plan(plan, row);

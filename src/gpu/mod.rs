@@ -71,7 +71,7 @@ pub use opening::ContextOptions;
 pub(crate) use placement::Placement;
 pub(crate) use plan::{Decision, Reachable, STAGED};
 pub use plan::{KernelPlan, Plan};
-pub(crate) use planner::{Planner, Scratch, Tables};
+pub(crate) use planner::{CompileTimes, Planner, Scratch, Tables};
 pub use prepared::PreparedCall;
 pub(crate) use shader::Shader;
 pub(crate) use source::Source;

@@ -1,13 +1,16 @@
 //! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
 
 use rayon::prelude::*;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+use web_time::Instant;
 
 use super::context::{Shared, lock};
 use super::fixed::Fixed;
 use super::kernel::Program;
+use super::source::Source;
 use super::{
     Capabilities, Context, Decision, Kernel, KernelPlan, Placement, Plan, Reachable, Shader, Tensor, Tier,
     describe_driver,
@@ -284,17 +287,33 @@ impl Planner {
     }
 }
 
+/// How long each kernel took that was compiled ahead.
+#[derive(Default)]
+pub(crate) struct CompileTimes(Mutex<HashMap<Arc<Source>, Duration>>);
+
+impl CompileTimes {
+    /// The time of the plan's kernels, except those that an earlier plan has claimed.
+    pub fn claim(&self, plan: &Plan) -> Duration {
+        let mut times = lock(&self.0);
+        plan.kernels.iter().filter_map(|kernel| times.remove(&kernel.source)).sum()
+    }
+}
+
 impl Context {
     /// Compiles the kernels of many plans at once. One that fails does so again when its operator is built.
-    pub(crate) fn compile_ahead(&self, plans: &[Plan]) {
+    pub(crate) fn compile_ahead(&self, plans: &[Plan]) -> CompileTimes {
         if !self.compiles_in_parallel() {
-            return;
+            return CompileTimes::default();
         }
         let kernels = plans.iter().flat_map(|plan| &plan.kernels);
         let wanted: HashSet<_> = kernels.map(|kernel| Arc::as_ptr(&kernel.source)).collect();
         let mut programs: Vec<_> = lock(&self.shared.programs).values().cloned().collect();
         programs.retain(|program| wanted.contains(&Arc::as_ptr(&program.source)));
-        self.compile(&programs);
+        let timed = programs.par_iter().with_max_len(1).filter_map(|program| {
+            let started = Instant::now();
+            program.compile(self).ok().map(|()| (Arc::clone(&program.source), started.elapsed()))
+        });
+        CompileTimes(Mutex::new(timed.collect()))
     }
 
     fn compile(&self, programs: &[Arc<Program>]) -> Vec<Result<()>> {
