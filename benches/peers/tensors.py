@@ -34,14 +34,19 @@ def configure() -> None:
 
 
 @functools.cache
-def as_variant(function: Callable[..., Any], variant: str) -> Any:  # noqa: ANN401
-    """The function itself, or for the variant `compiled` its compilation for static shapes."""
-    if variant != "compiled":
-        return function
+def compiled(function: Callable[..., Any], **more_options: bool) -> Callable[..., Any]:
+    """Its compilation for static shapes."""
     # The compiling workers share the GPU, so the winners of their autotuning are not kept.
-    options: dict[str, Any] = {"autotune_local_cache": False}
+    options: dict[str, Any] = {"autotune_local_cache": False, **more_options}
     # With `fullgraph`, whatever would fall back to eager is an error.
-    return torch.compile(function, dynamic=False, fullgraph=True, options=options)
+    result: Callable[..., Any] = torch.compile(
+        function, dynamic=False, fullgraph=True, options=options
+    )
+    return result
+
+
+def as_variant(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
+    return compiled(function) if variant == "compiled" else function
 
 
 class Inputs:

@@ -26,6 +26,13 @@ SUITE = Suite(
     (
         Variant("eager", peer_of=("moe",), ignores=("weights",)),
         Variant("compiled", peer_of=("moe",), compiles=True, ignores=("weights",)),
+        Variant(
+            "gathered",
+            peer_of=("moe",),
+            compiles=True,
+            ignores=("weights",),
+            covers=pytorch.suits_gathering,
+        ),
         Variant("ggml", peer_of=("moe",), covers=lambda case: case.get("weights") in FORMATS),
     ),
     build,

@@ -1,15 +1,17 @@
-"""The layer on `torch._grouped_mm`, eager and under `torch.compile`."""
+"""The layer on `torch._grouped_mm`, eager and compiled, and for few tokens on `torch.bmm`."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 import timing
 from accuracy import CHAIN_BOUNDS
-from model import Case, Workload
+from model import Case, Workload, integers
 from suites.moe.layer import TURNS_FACT, Layer, Sizes, check, layers_in_turn, route
-from tensors import DEVICE, Inputs, as_variant
+from tensors import DEVICE, Inputs, compiled
 
 
 def moe(
@@ -31,6 +33,32 @@ def moe(
     return outputs.index_select(0, place).unflatten(0, (-1, top_k)).sum(dim=1), indices
 
 
+def moe_by_gathering(
+    x: torch.Tensor, layer: Layer, _expert_ids: torch.Tensor, top_k: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same with no sort: each pair of token and expert is a product of one row."""
+    weights, indices = route(x, layer, top_k)
+    experts = indices.flatten()
+    rows = x.repeat_interleave(top_k, dim=0)[:, None]
+    gate, up = torch.bmm(rows, layer.gate_up[experts].mT).chunk(2, dim=-1)
+    hidden = functional.silu(gate) * up * weights.reshape(-1, 1, 1).to(x.dtype)
+    outputs = torch.bmm(hidden, layer.down[experts].mT)
+    return outputs.reshape(len(x), top_k, -1).sum(dim=1), indices
+
+
+def suits_gathering(case: Case) -> bool:
+    """Gathering reads an expert again for each of its tokens."""
+    tokens, top_k, experts = integers(case, "tokens", "top-k", "experts")
+    return tokens * top_k <= 2 * experts
+
+
+def layer_function(variant: str) -> Callable[..., Any]:
+    if variant == "gathered":
+        # Only this option makes Inductor fuse the gather into the product, and so copy no weights.
+        return compiled(moe_by_gathering, coordinate_descent_tuning=True)
+    return compiled(moe) if variant == "compiled" else moe
+
+
 def build(case: Case, variant: str, seed: int) -> Workload:
     tokens, experts, top_k, d, width = sizes = Sizes.of(case)
     inputs = Inputs(case["dtype"], seed)
@@ -45,7 +73,7 @@ def build(case: Case, variant: str, seed: int) -> Workload:
     traffic = sizes.bytes(x.element_size(), 3 * used * width * d * x.element_size())
     turns = layers_in_turn(traffic)
     layers = [layer, *(Layer(*map(torch.clone, layer)) for _ in range(turns - 1))]
-    function = as_variant(moe, variant)
+    function = layer_function(variant)
     return Workload(
         call=lambda: [function(x, copy, expert_ids, top_k) for copy in layers][-1],
         check=lambda outputs: check(outputs[0], outputs[1], x, layer, CHAIN_BOUNDS[x.dtype]),
