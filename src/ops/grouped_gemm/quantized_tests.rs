@@ -26,7 +26,17 @@ fn check_weights(context: &Context, config: &Config, b: &HostWeights) -> Vec<f32
         &reference::grouped_gemm::product(config, &a, b, &[0..35, 35..35, 35..42]),
     );
     guards.assert_intact();
-    context.download(tensors.c).unwrap().to_f32()
+    let result = context.download(tensors.c).unwrap();
+
+    let c = context.zeros(config.dtype, &[ROWS, config.n]).unwrap();
+    let prepared = gemm.prepare_quantized(&QuantizedTensors { c: &c, ..tensors }).unwrap();
+    let record = |encoder: &mut _| {
+        prepared.record(encoder);
+        Ok(())
+    };
+    context.submit(record).unwrap();
+    assert_eq!(context.download(&c).unwrap().bytes(), result.bytes());
+    result.to_f32()
 }
 
 fn check(context: &Context, config: &Config) {
