@@ -92,7 +92,9 @@ for i in "${!manifests[@]}"; do
 done
 if has_gpu_device || has_chosen_vulkan_driver; then
     note "testing on this machine's own driver"
-    "${run_tests[@]}"
+    "${run_tests[@]}" --skip gpu::
+    # These open and close devices, and on NVIDIA's driver they have hung when run side by side.
+    "${run_tests[@]}" --test-threads 1 gpu::
 fi
 
 note "testing the documentation's examples"

@@ -53,7 +53,8 @@ impl Sandbox {
             .chain(arguments.split_whitespace());
         let mut command = std::process::Command::new(words.next().unwrap());
         command.args(words).current_dir(self.directory.path());
-        // The user's own tuning file stays out of the tests.
+        // The user's own tuning file stays out of the tests, but Mesa's compiled shaders are kept.
+        command.envs(mesa_cache().map(|directory| ("MESA_SHADER_CACHE_DIR", directory)));
         command.env("XDG_CACHE_HOME", self.path("cache")).envs(self.variables.iter().copied());
         command
     }
@@ -115,6 +116,14 @@ impl Sandbox {
         }
         outputs
     }
+}
+
+/// Where Mesa keeps its cache outside a sandbox.
+fn mesa_cache() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    variable("MESA_SHADER_CACHE_DIR")
+        .or_else(|| variable("XDG_CACHE_HOME"))
+        .or_else(|| Some(variable("HOME")?.join(".cache")))
 }
 
 pub fn random(dtype: DType, shape: &[usize], seed: u32) -> HostTensor {

@@ -11,11 +11,12 @@ function surveyed(page) {
   return page.locator("[value=blocksparse] + span small:visible, #problem p").waitFor();
 }
 
-async function assertChecks(page, isChosen) {
+async function assertChecks(page, filter, isChosen) {
   await choose(page, "check");
   const names = await page.getByRole("checkbox").evaluateAll((boxes) => boxes.map((box) => box.value));
   const suites = names.filter(isChosen);
   await choose(page, "check", suites);
+  await page.getByLabel("Only cases with").fill(filter);
   assert.match(await page.textContent("#adapter"), /swiftshader.*runs on the CPU/);
   await page.click("#start");
   const status = await ending(page, 30 * MINUTE);
@@ -29,11 +30,13 @@ async function assertChecks(page, isChosen) {
   assert.match(report, /swiftshader/);
 }
 
-// In two browsers, since each compiles on one core.
+// SwiftShader compiles slowly, on one core for each browser, and keeps nothing. So each suite runs in one type.
 test("every suite's check passes, and the command reads the file", () => {
-  const slow = ["attention", "blocksparse"];
-  const half = (isSlow) => visit({}, (page) => assertChecks(page, (name) => slow.includes(name) === isSlow));
-  return Promise.all([half(true), half(false)]);
+  const otherwise = "dtype=bf16";
+  const filters = { moe: "dtype=f16", "grouped-gemm": "dtype=f32", csr: "dtype=f32", dense: "dtype=f32", sigma: "" };
+  const check = (filter) =>
+    visit({}, (page) => assertChecks(page, filter, (suite) => (filters[suite] ?? otherwise) === filter));
+  return Promise.all([...new Set([otherwise, ...Object.values(filters)])].map(check));
 });
 
 test("a benchmark runs by keyboard at a phone's width, and is plotted beside the H200", () =>
@@ -186,7 +189,7 @@ const BREAKAGES = [
     prelude: () => {
       const { createShaderModule } = GPUDevice.prototype;
       GPUDevice.prototype.createShaderModule = function (descriptor) {
-        return createShaderModule.call(this, { code: descriptor.code.replace("gate - cutoff", "gate + cutoff") });
+        return createShaderModule.call(this, { code: descriptor.code.replace(/(max\(gate\S*) - cutoff/g, "$1 + cutoff") });
       };
     },
   },
