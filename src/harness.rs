@@ -149,24 +149,11 @@ impl Snapshot {
     }
 }
 
-/// The published run on an H200.
-pub(crate) fn stored_run() -> Result<Results> {
-    let parse = |text: &str| store::parse(text.as_bytes()).map_err(Error::invalid);
-    let mut run = parse(include_str!("../results/h200.json"))?;
-    for later in [
-        include_str!("../results/moe.json"),
-        include_str!("../results/sparse.json"),
-        include_str!("../results/attention.json"),
-    ] {
-        store::replace_suites(&mut run, parse(later)?);
-    }
-    Ok(run)
-}
-
 /// The speed-ups of a result file over the published run, each with a name and an SVG. None if no case matches.
 pub fn speedup_plots(file: &str) -> Result<serde_json::Value> {
-    let results = store::parse(file.as_bytes()).map_err(Error::invalid)?;
-    let files = [("h200.json".to_owned(), stored_run()?), ("this run".to_owned(), results)];
+    let parse = |text: &str| store::parse(text.as_bytes()).map_err(Error::invalid);
+    let published = parse(include_str!("../results/h200.json"))?;
+    let files = [("h200.json".to_owned(), published), ("this run".to_owned(), parse(file)?)];
     let suites = distinct(files[1].1.rows.iter().map(|row| row.suite.as_str()));
     Ok(serde_json::json!(page::speedup_plots(&files, &suites)?))
 }

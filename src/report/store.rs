@@ -31,15 +31,6 @@ pub fn merge(files: impl Iterator<Item = Results>) -> Results {
     merged
 }
 
-/// Puts the rows of a later run on the same device in place of those of its suites.
-pub fn replace_suites(all: &mut Results, later: Results) {
-    all.complete &= later.complete;
-    let is_replaced = |row: &Row| later.rows.iter().any(|own| own.suite == row.suite);
-    let first = all.rows.iter().position(is_replaced).unwrap_or(all.rows.len());
-    all.rows.retain(|row| !is_replaced(row));
-    all.rows.splice(first..first, later.rows);
-}
-
 /// Looks at the start first, so that a model's weights given by mistake are not read whole.
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let cannot_read = |error| format!("cannot read: {error}");

@@ -1,33 +1,15 @@
-//! The figures of the README and the performance page, which must be those of the files in `results/`.
-//!
-//! `WGSPARSE_UPDATE_DOCS=1 cargo test --lib published` rewrites them.
+//! The tables that come from the full run and its peers.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
 
-use super::baseline::{Speedup, Tally, leading_over_fastest_peer, over_fastest_peer};
-use super::cases::{Dimensions, distinct, group_by, join_present};
-use super::document::{Block, Grid};
-use super::numbers::{factor, significant, time};
-use super::page::Page;
-use super::{markdown, store};
-use crate::bench::results::{Device, Results, Row, Status};
-
-const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
-/// Runs of some suites alone, whose rows replace those suites' in `FILES`.
-const PARTIAL_RUNS: [[&str; 2]; 3] = [
-    ["results/moe.json", "results/moe-peers.json"],
-    ["results/sparse.json", "results/sparse-peers.json"],
-    ["results/attention.json", "results/attention-peers.json"],
-];
-const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
-const PLOT: &str = "docs/speed-up.svg";
-/// A table stands between `<!-- generated: RECIPE -->` and this.
-const END: &str = "<!-- end -->";
+use crate::bench::results::{Device, Results, Row};
+use crate::report::baseline::{Speedup, Tally, leading_over_fastest_peer, over_fastest_peer};
+use crate::report::cases::{Dimensions, distinct, group_by, join_present};
+use crate::report::document::Grid;
+use crate::report::numbers::{factor, significant, time};
 
 /// Each row's title and its cases. Together they hold every case once.
-const HEADLINES: &[(&str, &str)] = &[
+pub const HEADLINES: &[(&str, &str)] = &[
     ("grouped GEMM, decode (512 tokens)", "grouped-gemm tokens=512"),
     ("grouped GEMM, prefill (4096 tokens)", "grouped-gemm tokens=4096"),
     ("MoE layer in bf16, 1 to 512 tokens", "moe weights=plain tokens=1,8,32,512"),
@@ -51,24 +33,22 @@ const HEADLINES: &[(&str, &str)] = &[
     ("sigma schedule, 1,000,000 steps", "sigma steps=1000000"),
 ];
 
-fn path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+/// A case leaves out plain weights, and the family of a plain layer.
+fn value_of<'a>(row: &'a Row, key: &str) -> &'a str {
+    row.case.get(key).map_or("plain", String::as_str)
 }
 
-fn load() -> [(String, Results); 2] {
-    [0, 1].map(|side| {
-        let mut all = store::load(&path(FILES[side])).unwrap();
-        for run in PARTIAL_RUNS.map(|names| store::load(&path(names[side])).unwrap()) {
-            assert_eq!(all.devices[0].name, run.devices[0].name, "the pages name one GPU");
-            store::replace_suites(&mut all, run);
-        }
-        (FILES[side].to_owned(), all)
+/// `selection` is a suite, then `key=value,value` words.
+pub fn is_among(row: &Row, selection: &str) -> bool {
+    selection.split(' ').all(|word| match word.split_once('=') {
+        Some((key, values)) => values.split(',').any(|value| value_of(row, key) == value),
+        None => row.suite == word,
     })
 }
 
-/// A case leaves out plain weights.
-fn value_of<'a>(row: &'a Row, key: &str) -> &'a str {
-    row.case.get(key).map_or("plain", String::as_str)
+/// The share of the row's time that the device's measured peaks account for.
+pub fn share_of_floor(row: &Row, device: &Device) -> Option<f64> {
+    [row.share_of_copy(device), row.share_of_multiply_add(device)].into_iter().flatten().reduce(f64::max)
 }
 
 fn shown_value(row: &Row, key: &str) -> String {
@@ -79,7 +59,7 @@ fn shown_value(row: &Row, key: &str) -> String {
     }
 }
 
-fn shown_time(row: &Row) -> Option<String> {
+pub fn shown_time(row: &Row) -> Option<String> {
     let timing = row.timed()?;
     Some(time(timing.summary.median_ms) + if timing.settled { "" } else { " ±" })
 }
@@ -88,6 +68,7 @@ fn peer_name(row: &Row) -> &str {
     match row.variant.as_str() {
         "grouped_mm" => "torch._grouped_mm",
         "compiled" => "torch.compile",
+        "gathered" => "compiled gather and bmm",
         "cublas" => "cuBLAS",
         "cusparse" => "cuSPARSE",
         "flex" => "FlexAttention",
@@ -99,8 +80,8 @@ fn peer_name(row: &Row) -> &str {
     }
 }
 
-struct Figures<'a> {
-    ours: &'a Results,
+pub struct Figures<'a> {
+    pub ours: &'a Results,
     peers: &'a Results,
     /// Of the variant that users run.
     speedups: Vec<Speedup<'a>>,
@@ -108,7 +89,7 @@ struct Figures<'a> {
 }
 
 impl<'a> Figures<'a> {
-    fn new([(_, ours), (_, peers)]: &'a [(String, Results); 2]) -> Self {
+    pub fn new([(_, ours), (_, peers)]: &'a [(String, Results); 2]) -> Self {
         let [rows, peer_rows] = [ours, peers].map(|results| results.rows.iter().collect::<Vec<_>>());
         Self {
             ours,
@@ -118,8 +99,8 @@ impl<'a> Figures<'a> {
         }
     }
 
-    /// `selection` is a suite, then `key=value,value` words, and at last `without VARIANT` to leave out that peer.
-    fn select(&self, selection: &str) -> Vec<Speedup<'a>> {
+    /// `selection` is as for [`is_among`], and may end in `without VARIANT` to leave out that peer.
+    pub fn select(&self, selection: &str) -> Vec<Speedup<'a>> {
         let (selection, speedups) = match selection.split_once(" without ") {
             Some((cases, variant)) => {
                 let peers: Vec<_> = self.peers.rows.iter().filter(|row| row.variant != variant).collect();
@@ -127,19 +108,14 @@ impl<'a> Figures<'a> {
             }
             None => (selection, self.speedups.clone()),
         };
-        let matches = |speedup: &Speedup| {
-            selection.split(' ').all(|word| match word.split_once('=') {
-                Some((key, values)) => values.split(',').any(|value| value_of(speedup.row, key) == value),
-                None => speedup.row.suite == word,
-            })
-        };
-        let selected: Vec<_> = speedups.into_iter().filter(matches).collect();
+        let selected: Vec<_> =
+            speedups.into_iter().filter(|speedup| is_among(speedup.row, selection)).collect();
         assert!(!selected.is_empty(), "no case is `{selection}`");
         selected
     }
 
-    fn table(&self, recipe: &str) -> String {
-        let grid = match recipe.split_once(' ').unwrap_or((recipe, "")) {
+    pub fn table(&self, recipe: &str) -> Grid {
+        match recipe.split_once(' ').unwrap_or((recipe, "")) {
             ("headlines", _) => self.tallies(HEADLINES),
             ("tallies", selections) => {
                 self.tallies(&selections.split("; ").map(|cases| (cases, cases)).collect::<Vec<_>>())
@@ -155,8 +131,7 @@ impl<'a> Figures<'a> {
                 self.means(selection, &keys.split(' ').collect::<Vec<_>>())
             }
             _ => panic!("`{recipe}` is no recipe"),
-        };
-        markdown::render_blocks(&[Block::Table(grid)])
+        }
     }
 
     fn tallies(&self, selections: &[(&str, &str)]) -> Grid {
@@ -214,9 +189,7 @@ impl<'a> Figures<'a> {
         grid.numbers("its time", &rows, |speedup| shown_time(speedup.baseline));
         grid.numbers("speed-up", &rows, |speedup| Some(factor(speedup.factor)));
         grid.numbers("Vulkan floor", &rows, |&Speedup { row, .. }| {
-            let device = &self.ours.devices[row.device];
-            let shares = [row.share_of_copy(device), row.share_of_multiply_add(device)];
-            Some(time(row.timed()?.summary.median_ms * shares.into_iter().flatten().reduce(f64::max)?))
+            Some(time(row.timed()?.summary.median_ms * share_of_floor(row, &self.ours.devices[row.device])?))
         });
         grid
     }
@@ -302,69 +275,4 @@ impl<'a> Figures<'a> {
         }
         grid
     }
-
-    /// `page` with every table made anew.
-    fn fill(&self, page: &str) -> String {
-        const START: &str = "<!-- generated: ";
-        let mut parts = page.split(START);
-        let opening = parts.next().unwrap().to_owned();
-        parts.fold(opening, |text, part| {
-            let (recipe, rest) = part.split_once(" -->").unwrap();
-            format!(
-                "{text}{START}{recipe} -->\n\n{}\n{END}{}",
-                self.table(recipe),
-                rest.split_once(END).unwrap().1
-            )
-        })
-    }
-}
-
-fn assert_current(name: &str, make: impl FnOnce(&str) -> String) {
-    let stored = fs::read_to_string(path(name)).unwrap_or_default().replace("\r\n", "\n");
-    let current = make(&stored);
-    if std::env::var_os("WGSPARSE_UPDATE_DOCS").is_some() {
-        return fs::write(path(name), current).unwrap();
-    }
-    let difference = stored.lines().zip(current.lines()).find(|(stored, current)| stored != current);
-    assert!(
-        stored == current,
-        "{name} disagrees with results/ at {difference:?}; WGSPARSE_UPDATE_DOCS=1 rewrites it"
-    );
-}
-
-#[test]
-fn the_tables_are_those_of_the_stored_results() {
-    let files = load();
-    for page in PAGES {
-        assert_current(page, |text| {
-            assert!(text.contains("<!-- generated: headlines -->"), "{page} has no headlines");
-            Figures::new(&files).fill(text)
-        });
-    }
-}
-
-#[test]
-fn the_plot_is_that_of_the_stored_results() {
-    let page = Page::new(&load(), None).unwrap();
-    let (_, svg) = page.svg_files().into_iter().find(|(name, _)| name == "speed-up.svg").unwrap();
-    assert_current(PLOT, |_| svg.to_owned());
-}
-
-#[test]
-fn the_headlines_hold_every_case_of_whole_runs_once() {
-    let files = load();
-    for (name, results) in &files {
-        assert!(results.complete && results.rows.iter().all(|row| row.status == Status::Ok), "{name}");
-    }
-    let figures = Figures::new(&files);
-    let shown: Vec<_> = HEADLINES.iter().flat_map(|(_, cases)| figures.select(cases)).collect();
-    let cases = |rows: Vec<&Row>| distinct(rows.into_iter().map(|row| (&row.suite, &row.case))).len();
-    assert_eq!(cases(shown.iter().map(|speedup| speedup.row).collect()), shown.len());
-    assert_eq!(cases(figures.ours.rows.iter().collect()), shown.len());
-}
-
-#[test]
-fn the_web_page_compares_with_the_published_run() {
-    let [(_, published), _] = load();
-    assert!(crate::harness::stored_run().unwrap() == published);
 }
