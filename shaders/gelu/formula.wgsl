@@ -10,14 +10,15 @@ fn cutoff_from(statistics: vec2<f32>, multiplier: f32) -> f32 {
 fn gelu(z: vec4<f32>) -> vec4<f32> {
     // From here on the tail is too small to show in f32.
     let t = min(z, vec4(6.0));
-    #set is_tanh = approximate is undefined or approximate == "tanh"
-    #if is_tanh and dtype != "f32"
-    // Fewer steps, whose larger error does not show in 16 bits.
-    return z / (1.0 + exp2(t * (-2.3022082 - 0.10294324 * (t * t))));
-    #elif is_tanh
+    #if approximate is undefined or approximate == "tanh"
     // ½(1 − tanh w) = e / (1 + e) with e = exp(−2w).
     let e = exp2(t * (-2.3022082 - 0.10294324 * (t * t)));
+    #if dtype == "f32"
     return z * (1.0 - e / (1.0 + e));
+    #else
+    // Fewer steps, whose larger error does not show in 16 bits.
+    return z / (1.0 + e);
+    #endif
     #else
     // A minimax fit of log2 ½erfc(t/√2), which gives the tail to within 1.4e-8.
     var exponent = vec4(-2.8350455e-6);

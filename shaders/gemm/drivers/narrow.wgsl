@@ -28,16 +28,13 @@ fn lane_row(thread: Thread, turn: u32) -> u32 { return thread.subgroup * (TILE_R
 // The lines are dealt out so that each lane's sums are eight neighbours in a row.
 fn own_line(thread: Thread, turn: u32) -> u32 { return thread.lane / 8u * 8u + 2u * turn + thread.lane / 4u % 2u; }
 
-fn within_sum(tile: Tile, k: u32) -> u32 { return min(k, (tile.depth - 1u) / PER_CHUNK * PER_CHUNK); }
-fn terms_from(tile: Tile, k: u32) -> u32 { return tile.depth - min(tile.depth, k); }
-
 // The start of the step that is taken after `taken` others. Past the end it repeats the one before.
 fn later_start(taken: u32, steps: u32) -> u32 { return (min(taken, max(steps - 1u, 1u)) - 1u) * DEPTH; }
 
 #macro fetch_staged(keyword, start)
 #for name in rights
 #for turn in turns
-    {{ keyword }}{{ name }}{{ turn }} = fetch_{{ name }}(tile, {{ name }}_at{{ turn }} + {{ name }}_depth(tile, within_sum(tile, {{ start }} + staged_k(thread))));
+    {{ keyword }}{{ name }}{{ turn }} = fetch_{{ name }}(tile, {{ name }}_at{{ turn }} + {{ name }}_depth(tile, chunk_within({{ start }} + staged_k(thread), tile.depth)));
 #endfor
 #endfor
 #endmacro
@@ -51,7 +48,7 @@ fn later_start(taken: u32, steps: u32) -> u32 { return (min(taken, max(steps - 1
 #endmacro
 #macro fetch_leg(keyword, leg, start)
 #for turn in range(2 * strips | length)
-    {{ keyword }}left{{ leg }}_{{ turn }}_ = fetch_left(tile, left_at{{ turn }} + left_depth(tile, within_sum(tile, {{ start }} + own_chunk(thread, {{ leg }}u) * PER_CHUNK)));
+    {{ keyword }}left{{ leg }}_{{ turn }}_ = fetch_left(tile, left_at{{ turn }} + left_depth(tile, chunk_within({{ start }} + own_chunk(thread, {{ leg }}u) * PER_CHUNK, tile.depth)));
 #endfor
 #endmacro
 
@@ -130,7 +127,7 @@ fn multiply_{{ tiling.rows }}_rows(tile: Tile, thread: Thread) {
 
     let col = thread.lane % 4u * 8u;
     #for turn in range(2 * strips | length if operands.result_inputs else 0)
-    let input{{ turn }} = result_input(tile, min(lane_row(thread, {{ turn }}u), tile.rows - 1u), min(col, (tile.cols - 1u) / 8u * 8u));
+    let input{{ turn }} = result_input(tile, min(lane_row(thread, {{ turn }}u), tile.rows - 1u), chunk_within(col, tile.cols));
     #endfor
     #for turn in range(2 * strips | length)
     if lane_row(thread, {{ turn }}u) < tile.rows && col < tile.cols {

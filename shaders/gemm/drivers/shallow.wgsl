@@ -12,8 +12,7 @@ const_assert SIDE == 16u && PER_CHUNK == 8u && DOWN == 1u && TILE_COLS == 64u * 
 
 // Each fetch gives the lanes of a quad 32 of k. Those of a sum's second part come last.
 fn own_k(thread: Thread, fetch: u32) -> u32 { return fetch % {{ legs }}u * 32u + thread.lane % 4u * PER_CHUNK; }
-fn own_terms(tile: Tile, thread: Thread, fetch: u32) -> u32 { return tile.depth - min(tile.depth, own_k(thread, fetch)); }
-fn chunk_within(place: u32, extent: u32) -> u32 { return min(place, (extent - 1u) / PER_CHUNK * PER_CHUNK); }
+fn own_terms(tile: Tile, thread: Thread, fetch: u32) -> u32 { return terms_from(tile, own_k(thread, fetch)); }
 fn first_col(thread: Thread) -> u32 { return thread.subgroup * 64u + thread.lane / 4u * 8u; }
 
 fn tile_for(tile: Tile, fetch: u32) -> Tile {

@@ -84,7 +84,7 @@ pub(super) fn complete(
     };
     let driver = if tiling.staging == Staging::Narrow { "drivers/narrow" } else { "drivers/shallow" };
     shader
-        .with("parts", [units, &[driver]].concat())
+        .with("parts", [units, &["drivers/thin", driver]].concat())
         .with("tiling", tiling)
         .with("operands", operands)
         .with("is_packed", false)
