@@ -283,7 +283,7 @@ impl Planner {
             };
             scratch.tensor.get_or_init(|| tensor);
         }
-        self.context.compile(&self.programs).into_iter().collect()
+        self.context.compile(&self.programs).into_iter().try_for_each(|time| time.map(drop))
     }
 }
 
@@ -309,18 +309,21 @@ impl Context {
         let wanted: HashSet<_> = kernels.map(|kernel| Arc::as_ptr(&kernel.source)).collect();
         let mut programs: Vec<_> = lock(&self.shared.programs).values().cloned().collect();
         programs.retain(|program| wanted.contains(&Arc::as_ptr(&program.source)));
-        let timed = programs.par_iter().with_max_len(1).filter_map(|program| {
-            let started = Instant::now();
-            program.compile(self).ok().map(|()| (Arc::clone(&program.source), started.elapsed()))
-        });
+        let times = programs.iter().zip(self.compile(&programs));
+        let timed = times.filter_map(|(program, time)| Some((Arc::clone(&program.source), time.ok()?)));
         CompileTimes(Mutex::new(timed.collect()))
     }
 
-    fn compile(&self, programs: &[Arc<Program>]) -> Vec<Result<()>> {
+    /// Tells how long each took.
+    fn compile(&self, programs: &[Arc<Program>]) -> Vec<Result<Duration>> {
+        let timed = |program: &Arc<Program>| {
+            let started = Instant::now();
+            program.compile(self).map(|()| started.elapsed())
+        };
         match self.compiles_in_parallel() {
             // One task each, since some take a hundred times as long as others.
-            true => programs.par_iter().with_max_len(1).map(|program| program.compile(self)).collect(),
-            false => programs.iter().map(|program| program.compile(self)).collect(),
+            true => programs.par_iter().with_max_len(1).map(timed).collect(),
+            false => programs.iter().map(timed).collect(),
         }
     }
 
