@@ -123,6 +123,10 @@ impl Row {
         })
     }
 
+    pub fn median_ms(&self) -> Option<f64> {
+        Some(self.timed()?.summary.median_ms)
+    }
+
     pub fn tflop_per_s(&self) -> Option<f64> {
         Some(self.per_second(self.flops)? / 1e12)
     }
@@ -132,7 +136,7 @@ impl Row {
     }
 
     fn per_second(&self, amount: Option<f64>) -> Option<f64> {
-        let rate = amount? / self.timed()?.summary.median_ms * 1e3;
+        let rate = amount? / self.median_ms()? * 1e3;
         (rate.is_finite() && rate > 0.0).then_some(rate)
     }
 

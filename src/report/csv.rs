@@ -24,7 +24,7 @@ const OUTCOME: &[Field] = &[
     ("status", |row, _| Some(row.status.to_string())),
     ("reason", |row, _| row.reason.clone()),
     ("mode", |row, _| Some(row.timed()?.mode.to_string())),
-    ("median_ms", |row, _| number(row.timed()?.summary.median_ms)),
+    ("median_ms", |row, _| number(row.median_ms()?)),
     ("mean_ms", |row, _| number(row.timed()?.summary.mean_ms)),
     ("deviation_ms", |row, _| number(row.timed()?.summary.deviation_ms)),
     ("min_ms", |row, _| number(row.timed()?.summary.min_ms)),

@@ -64,7 +64,7 @@ pub fn medians(suite: &str, cases: &[&Case], runs: &[Run]) -> Vec<Block> {
             let rows: HashMap<_, _> = rows.into_iter().map(|row| (&row.case, row)).collect();
             grid.numbers(&format!("{}: {variant}", letter(place)), cases, |case| {
                 let row = rows.get(case)?;
-                let median = row.timed().map(|timing| timing.summary.median_ms);
+                let median = row.median_ms();
                 Some(median.map_or(row.status.to_string(), numbers::time))
             });
         }

@@ -244,7 +244,7 @@ impl<'a> Side<'a> {
             variant: &row.variant,
             status: row.status,
             mode: row.timed().map(|timing| timing.mode),
-            median_ms: row.timed().map(|timing| timing.summary.median_ms),
+            median_ms: row.median_ms(),
         }
     }
 }

@@ -21,7 +21,7 @@ pub fn roofline(runs: &[Run], place: usize, key: &Key) -> Result<Option<Plot>> {
     let run = &runs[place];
     let cases =
         group_by(run.rows.iter().copied().filter(|row| point(row).is_some()), |row| (&row.suite, &row.case));
-    let median = |row: &&Row| row.timed().map_or(0.0, |timing| timing.summary.median_ms);
+    let median = |row: &&Row| row.median_ms().unwrap_or(0.0);
     let fastest = cases
         .iter()
         .filter_map(|(_, rows)| rows.iter().copied().min_by(|a, b| median(a).total_cmp(&median(b))));

@@ -189,25 +189,24 @@ impl<'a> Figures<'a> {
         grid.numbers("its time", &rows, |speedup| shown_time(speedup.baseline));
         grid.numbers("speed-up", &rows, |speedup| Some(factor(speedup.factor)));
         grid.numbers("Vulkan floor", &rows, |&Speedup { row, .. }| {
-            Some(time(row.timed()?.summary.median_ms * share_of_floor(row, &self.ours.devices[row.device])?))
+            Some(time(row.median_ms()? * share_of_floor(row, &self.ours.devices[row.device])?))
         });
         grid
     }
 
     /// Each case beside ggml on the same format, and beside PyTorch and ourselves on plain weights.
     fn quantized(&self, selection: &str) -> Grid {
-        let median = |row: &Row| Some(row.timed()?.summary.median_ms);
         let least = |rows: &[Row], own: &Row, is_wanted: &dyn Fn(&Row) -> bool| {
             let alike =
                 rows.iter().filter(|row| row.suite == own.suite && row.case["tokens"] == own.case["tokens"]);
-            alike.filter(|row| is_wanted(row)).filter_map(median).reduce(f64::min)
+            alike.filter(|row| is_wanted(row)).filter_map(Row::median_ms).reduce(f64::min)
         };
         let is_plain = |row: &Row| value_of(row, "weights") == "plain";
         let ggml =
             |own: &Row| least(&self.peers.rows, own, &|row| row.variant == "ggml" && row.case == own.case);
-        let over = |other: Option<f64>, own: &Row| Some(factor(other? / median(own)?));
+        let over = |other: Option<f64>, own: &Row| Some(factor(other? / own.median_ms()?));
         let (rows, mut grid) = self.by_case(selection);
-        grid.numbers("ours", &rows, |speedup| median(speedup.row).map(time));
+        grid.numbers("ours", &rows, |speedup| speedup.row.median_ms().map(time));
         grid.numbers("ggml", &rows, |speedup| ggml(speedup.row).map(time));
         grid.numbers("over ggml", &rows, |speedup| over(ggml(speedup.row), speedup.row));
         for (title, results) in [("over PyTorch's bf16", self.peers), ("over our bf16", self.ours)] {
@@ -220,7 +219,6 @@ impl<'a> Figures<'a> {
 
     /// Each case beside every other variant, a peer's or our own.
     fn rivals(&self, selection: &str) -> Grid {
-        let median = |row: &Row| Some(row.timed()?.summary.median_ms);
         let rivals = |own: &'a Row| {
             let all = self.peers.rows.iter().chain(&self.ours.rows);
             all.filter(move |row| {
@@ -232,7 +230,11 @@ impl<'a> Figures<'a> {
         for name in distinct(rows.iter().flat_map(|speedup| rivals(speedup.row)).map(peer_name)) {
             grid.numbers(name, &rows, |speedup| {
                 let other = rivals(speedup.row).find(|row| peer_name(row) == name)?;
-                Some(format!("{} ({})", shown_time(other)?, factor(median(other)? / median(speedup.row)?)))
+                Some(format!(
+                    "{} ({})",
+                    shown_time(other)?,
+                    factor(other.median_ms()? / speedup.row.median_ms()?)
+                ))
             });
         }
         grid
