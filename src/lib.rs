@@ -20,63 +20,20 @@
 //! The default feature `cli` is the `wgsparse` command. A library user turns it off, and may turn on
 //! `checkpoint`, whose module of that name loads MoE layers of published models.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 #![warn(missing_docs)]
 // These macros panic when the stream is closed.
 #![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
-// The command uses internals that the library alone does not.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
-
-mod dtype;
-mod error;
-mod gpu;
-mod host;
-mod host_memory;
-mod lists;
-mod ops;
-mod random;
-mod shape;
-mod signature;
-mod sparsity;
-mod weights;
-
-#[cfg(any(test, feature = "suites"))]
-mod reference;
-#[cfg(any(test, feature = "suites"))]
-mod resident;
-#[cfg(test)]
-mod testing;
-
-#[cfg(feature = "checkpoint")]
-pub mod checkpoint;
-#[cfg(feature = "checkpoint")]
-mod printable;
-
-#[cfg(feature = "suites")]
-mod bench;
-#[cfg(feature = "suites")]
-mod files;
-#[cfg(feature = "suites")]
-#[doc(hidden)]
-pub mod harness;
-#[cfg(feature = "suites")]
-mod messages;
-#[cfg(feature = "suites")]
-mod report;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "cli")]
-mod devices;
-#[cfg(feature = "cli")]
-mod run;
 
-pub use dtype::DType;
-pub use error::{Error, Result};
-pub use gpu::{Context, ContextOptions, KernelPlan, Plan, PreparedCall, Tensor, Tier, WeightTensor};
-pub use host::HostTensor;
-pub use ops::*;
-pub use signature::TensorSpec;
-pub use weights::{HostWeights, WeightFormat};
 pub use wgpu;
+#[cfg(feature = "checkpoint")]
+pub use wgsparse_formats::checkpoint;
+pub use wgsparse_gpu::{
+    Context, ContextOptions, DType, Error, HostTensor, HostWeights, KernelPlan, Plan, PreparedCall, Result,
+    Tensor, TensorSpec, Tier, WeightFormat, WeightTensor,
+};
+pub use wgsparse_ops::*;

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
 use super::{DeviceOptions, Outcome, complain, print, print_table, progress};
-use crate::bench::results::{Mode, Results, Status};
-use crate::bench::runner::{Runner, Timed};
-use crate::bench::selection::Selected;
-use crate::bench::suite::{Preset, Suite};
-use crate::files::{check_outputs, is_stream, write_bytes};
-use crate::messages::say;
-use crate::report::{csv, markdown, store, table};
-use crate::{Context, Error, Result};
+use wgsparse_bench::measure::results::{Mode, Results, Status};
+use wgsparse_bench::measure::runner::{Runner, Timed};
+use wgsparse_bench::measure::selection::Selected;
+use wgsparse_bench::measure::suite::{Preset, Suite};
+use wgsparse_bench::report::{csv, markdown, store, table};
+use wgsparse_formats::files::{check_outputs, is_stream, write_bytes};
+use wgsparse_formats::say;
+use wgsparse_gpu::{Context, Error, Result};
 
 #[derive(Args)]
 pub struct CheckArguments {
@@ -180,14 +180,18 @@ fn conclude(results: &Results, is_timed: bool, stop: Option<Error>) -> Outcome {
 
 #[cfg(test)]
 mod tests {
+    use wgsparse_gpu::with;
+
     use clap::Parser;
 
     use super::*;
-    use crate::bench::footprint::Footprint;
-    use crate::bench::suite::{Case, Dimension, Prepare, Trial, Work};
     use crate::cli::{Arguments, Command};
-    use crate::dense::{Config, Dense, Tensors};
-    use crate::{DType, reference, testing};
+    use wgsparse_bench::measure::footprint::Footprint;
+    use wgsparse_bench::measure::suite::{Case, Dimension, Prepare, Trial, Work};
+    use wgsparse_gpu::DType;
+    use wgsparse_ops::dense::{Config, Dense, Tensors};
+    use wgsparse_reference as reference;
+    use wgsparse_testing as testing;
 
     /// A square product whose kernel transposes `b` when it should not. That is harmless only at size 1.
     struct Transposing(usize);
@@ -205,13 +209,13 @@ mod tests {
             unreachable!("the test has an adapter")
         }
 
-        fn plan(&self, _: &Context, _: &str) -> Result<Option<crate::Plan>> {
+        fn plan(&self, _: &Context, _: &str) -> Result<Option<wgsparse_gpu::Plan>> {
             Ok(None)
         }
 
         fn load(&self, context: &Context) -> Result<Prepare> {
             let source = testing::random(DType::F32, &[self.0; 2], 0);
-            let config = Config { trans_b: true, ..Config::new(DType::F32, self.0, self.0, self.0) };
+            let config = with!(Config::new(DType::F32, self.0, self.0, self.0), trans_b = true);
             let (a, c) = (context.upload(&source)?, context.zeros(DType::F32, source.shape())?);
             Ok(Box::new(move |context, _| {
                 let (dense, a, c) = (Dense::new(context, &config)?, a.clone(), c.clone());

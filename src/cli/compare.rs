@@ -4,11 +4,11 @@ use clap::Args;
 use std::path::PathBuf;
 
 use super::{Outcome, print_table};
-use crate::files::{self, printable};
-use crate::messages::say;
-use crate::report::compare::{Comparison, DEFAULT_THRESHOLD};
-use crate::report::store;
-use crate::{Error, Result};
+use wgsparse_bench::report::compare::{Comparison, DEFAULT_THRESHOLD};
+use wgsparse_bench::report::store;
+use wgsparse_formats::text::printable;
+use wgsparse_formats::{files, say};
+use wgsparse_gpu::{Error, Result};
 
 #[derive(Args)]
 pub struct Arguments {

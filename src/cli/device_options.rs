@@ -2,11 +2,13 @@
 
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
+use wgsparse_gpu::with;
 
-use crate::files::printable;
-use crate::gpu::{choose_adapter, describe_driver, list_adapters};
-use crate::messages::say;
-use crate::{Context, ContextOptions, Error, Result, Tier};
+use wgsparse_formats::say;
+use wgsparse_formats::text::printable;
+use wgsparse_gpu::{
+    Context, ContextOptions, Error, Result, Tier, choose_adapter, describe_driver, list_adapters,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -77,12 +79,12 @@ impl DeviceOptions {
             TierChoice::Subgroup => Some(Tier::Subgroup),
             TierChoice::Portable => Some(Tier::Portable),
         };
-        ContextOptions {
-            adapter: self.adapter.clone(),
-            backends: self.backends(),
-            tier,
-            ..ContextOptions::with_software_fallback()
-        }
+        with!(
+            ContextOptions::with_software_fallback(),
+            adapter = self.adapter.clone(),
+            backends = self.backends(),
+            tier
+        )
     }
 
     /// The chosen device with its built-in rules.

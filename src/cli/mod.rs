@@ -16,10 +16,10 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::Result;
-use crate::bench::suites::SUITES;
-use crate::messages::say;
 use device_options::DeviceOptions;
+use wgsparse_bench::suites::SUITES;
+use wgsparse_formats::say;
+use wgsparse_gpu::Result;
 
 /// Checks, times and runs sparse operators as WGSL compute shaders.
 #[derive(Parser)]
@@ -95,16 +95,16 @@ fn complain(error: &impl std::fmt::Display, outcome: Outcome) -> Outcome {
 
 /// Prints a table, unless one of the `files` to be written is stdout too.
 fn print_table(table: &str, files: &[&Option<PathBuf>]) -> Result<()> {
-    let is_taken = files.iter().copied().flatten().any(|path| crate::files::is_stdout(path));
+    let is_taken = files.iter().copied().flatten().any(|path| wgsparse_formats::files::is_stdout(path));
     if is_taken { Ok(()) } else { print(table) }
 }
 
 /// Writes results to stdout. A reader that has left, as `head` does, is no error.
 fn print(text: &str) -> Result<()> {
-    let mut stdout = crate::files::Patient(std::io::stdout().lock());
+    let mut stdout = wgsparse_formats::files::Patient(std::io::stdout().lock());
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(crate::Error::file("stdout", error))
+            Err(wgsparse_gpu::Error::file("stdout", error))
         }
         _ => Ok(()),
     }

@@ -4,11 +4,11 @@ use clap::{ArgGroup, Args};
 use std::path::PathBuf;
 
 use super::Outcome;
-use crate::bench::results::Results;
-use crate::messages::say;
-use crate::report::page::Page;
-use crate::report::{csv, markdown, store};
-use crate::{Result, files};
+use wgsparse_bench::measure::results::Results;
+use wgsparse_bench::report::page::Page;
+use wgsparse_bench::report::{csv, markdown, store};
+use wgsparse_formats::{files, say};
+use wgsparse_gpu::Result;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("outputs").required(true).multiple(true)))]

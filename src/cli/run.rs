@@ -4,10 +4,10 @@ use clap::Args;
 use std::path::PathBuf;
 
 use super::{DeviceOptions, Outcome, complain};
-use crate::files::{Inputs, check_format, check_outputs, write_tensors};
-use crate::messages::say;
-use crate::run::Operator;
-use crate::{DType, Error, Result};
+use wgsparse_bench::run::Operator;
+use wgsparse_formats::files::{Inputs, check_format, check_outputs, write_tensors};
+use wgsparse_formats::say;
+use wgsparse_gpu::{DType, Error, Result};
 
 #[derive(Args)]
 #[command(subcommand_value_name = "OP", subcommand_help_heading = "Operators")]

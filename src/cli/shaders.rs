@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::suite_options::SuiteOptions;
 use super::{DeviceOptions, Outcome, complain, print};
-use crate::bench::suites::SUITES;
-use crate::files::{check_outputs, make_directory, write_bytes};
-use crate::messages::say;
-use crate::{Error, KernelPlan, Result, random};
+use wgsparse_bench::suites::SUITES;
+use wgsparse_formats::files::{check_outputs, make_directory, write_bytes};
+use wgsparse_formats::say;
+use wgsparse_gpu::host::random;
+use wgsparse_gpu::{Error, KernelPlan, Result};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Outcome, complain};
-use crate::Context;
-use crate::bench::sampler::Sampling;
-use crate::bench::selection::{Request, Selected};
-use crate::bench::suite::{Preset, Suite};
-use crate::bench::suites::{MATRIX, MODEL, SUITES};
-use crate::checkpoint::Checkpoint;
+use wgsparse_bench::measure::sampler::Sampling;
+use wgsparse_bench::measure::selection::{Request, Selected};
+use wgsparse_bench::measure::suite::{Preset, Suite};
+use wgsparse_bench::suites::{MATRIX, MODEL, SUITES};
+use wgsparse_formats::checkpoint::Checkpoint;
+use wgsparse_gpu::Context;
 
 #[derive(Args)]
 pub struct SuiteOptions {

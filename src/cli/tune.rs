@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
 use super::{DeviceOptions, Outcome, complain, print_table, progress};
-use crate::bench::suites::SUITES;
-use crate::bench::tuner::Tuner;
-use crate::files::{check_outputs, is_stream, make_directory, update_exclusively, write_bytes};
-use crate::gpu::TuningFile;
-use crate::messages::say;
-use crate::{Context, Error, Result};
+use wgsparse_bench::measure::tuner::Tuner;
+use wgsparse_bench::suites::SUITES;
+use wgsparse_formats::files::{check_outputs, is_stream, make_directory, update_exclusively, write_bytes};
+use wgsparse_formats::say;
+use wgsparse_gpu::{Context, Error, Result, TuningFile};
 
 #[derive(Args)]
 pub struct Arguments {

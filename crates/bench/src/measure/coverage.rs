@@ -1,0 +1,119 @@
+//! Compiles a suite's kernels ahead, and runs `check`'s small cases with the tilings that other sizes would get.
+
+use rayon::prelude::*;
+use std::collections::HashMap;
+
+use super::footprint::check_fit;
+use super::gate;
+use super::selection::Selected;
+use super::suite::Prepare;
+use wgsparse_formats::say;
+use wgsparse_gpu::{CompileTimes, Context, Error, Plan, Reachable, Result, STAGED};
+use wgsparse_reference::Failure;
+
+/// Classes of decision, and the choice to force on each.
+type Forced = Vec<(String, String)>;
+
+fn force(context: &Context, forced: &Forced) -> Context {
+    forced.iter().fold(context.clone(), |context, (class, choice)| context.with_choice(class, choice))
+}
+
+/// The tilings that the rules can choose on a device, shared out among one suite's cases.
+///
+/// Compiling is most of the time. So of the kernels that would build the same loop, only the first does.
+#[derive(Default)]
+pub struct Coverage {
+    /// By the case's dimensions and the variant.
+    tilings: HashMap<(String, &'static str), Vec<Forced>>,
+    pub compile_times: CompileTimes,
+}
+
+fn plan_case(context: &Context, selected: &Selected, variant: &str, seed: u32) -> Option<Plan> {
+    let case = (selected.suite.case)(&selected.dimensions, seed).ok()?;
+    check_fit(&*case, variant, context).and_then(|()| case.plan(context, variant)).ok().flatten()
+}
+
+impl Coverage {
+    /// No tilings but the cases' own, which it compiles on all cores.
+    pub fn of_own_tilings(context: &Context, cases: &[&Selected], seed: u32) -> Self {
+        let plans = cases.iter().filter(|_| context.compiles_in_parallel()).flat_map(|case| {
+            case.variants.iter().filter_map(move |variant| plan_case(context, case, variant, seed))
+        });
+        Self { compile_times: context.compile_ahead(&plans.collect::<Vec<_>>()), ..Self::default() }
+    }
+
+    /// Also compiles every kernel, on all cores. What fails here fails again in its case, which reports it.
+    pub fn plan(context: &Context, cases: &[&Selected], seed: u32) -> Self {
+        let plan =
+            |context: &Context, selected: &Selected, variant| plan_case(context, selected, variant, seed);
+        let mut owners = HashMap::new();
+        let (mut wanted, mut plans) = (Vec::new(), Vec::new());
+        for (selected, &variant) in
+            cases.iter().flat_map(|&case| case.variants.iter().map(move |name| (case, name)))
+        {
+            // The staged loop has decisions of its own, which a plan shows only once that loop is chosen.
+            let (mut searches, mut seen) = (vec![Forced::new()], Vec::new());
+            while let Some(earlier) = searches.pop() {
+                let Some(found) = plan(&force(context, &earlier), selected, variant) else { continue };
+                for decision in &found.decisions {
+                    if seen.contains(&decision.class) {
+                        continue;
+                    }
+                    let (place, Reachable { family, choices }) = (seen.len(), &decision.reachable);
+                    seen.push(decision.class.clone());
+                    for choice in choices.iter().filter(|&choice| *choice != decision.chosen) {
+                        let forced = [&earlier[..], &[(decision.class.clone(), choice.clone())]].concat();
+                        if choice == STAGED {
+                            searches.push(forced.clone());
+                        }
+                        if *owners.entry((family.clone(), choice.clone())).or_insert((variant, place))
+                            == (variant, place)
+                        {
+                            wanted.push((selected, variant, forced));
+                        }
+                    }
+                }
+                plans.push(found);
+            }
+        }
+        let forced = wanted
+            .par_iter()
+            .filter_map(|(selected, variant, forced)| plan(&force(context, forced), selected, variant));
+        plans.par_extend(forced);
+
+        let mut coverage = Self { compile_times: context.compile_ahead(&plans), ..Self::default() };
+        for (selected, variant, forced) in wanted {
+            coverage.tilings.entry((selected.dimensions.to_string(), variant)).or_default().push(forced);
+        }
+        coverage
+    }
+
+    /// Gates the variant with each of its tilings, and lists them.
+    pub async fn check(
+        &self,
+        context: &Context,
+        selected: &Selected,
+        variant: &'static str,
+        prepare: &Prepare,
+    ) -> Result<Vec<String>, Failure> {
+        let mut checked = Vec::new();
+        for forced in self.tilings.get(&(selected.dimensions.to_string(), variant)).into_iter().flatten() {
+            let title = forced
+                .iter()
+                .map(|(class, choice)| format!("{class}: {choice}"))
+                .collect::<Vec<_>>()
+                .join(", ");
+            match prepare(&force(context, forced), variant) {
+                // With this tiling the case would be refused, not wrong.
+                Err(Error::Unsupported(reason)) => say!("note: skipped {title}: {reason}"),
+                trial => {
+                    gate::pass(context, &trial?)
+                        .await
+                        .map_err(|failure| failure.within(format!("with {title}")))?;
+                    checked.push(title);
+                }
+            }
+        }
+        Ok(checked)
+    }
+}

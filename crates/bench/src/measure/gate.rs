@@ -1,0 +1,32 @@
+//! The check that comes before every time, and after it.
+
+use super::suite::{Job, Trial};
+use wgsparse_gpu::Context;
+use wgsparse_reference::{Failure, Verdict};
+
+/// Fills the outputs and the float scratch with NaN, runs the trial once on the inputs that are timed, and judges
+/// the result. Index scratch keeps what the last call left, as it does between timed calls.
+pub async fn pass(context: &Context, trial: &Trial) -> Verdict {
+    trial.outputs.iter().try_for_each(|output| context.poison(output))?;
+    if let Job::Device(call) = &trial.job {
+        call()?.written_floats().try_for_each(|written| context.poison(written))?;
+    }
+    run_once(context, &trial.job).await?;
+    trial.verify.run(context).await
+}
+
+/// For a trial that has passed and run since. A kernel may be right only on fresh scratch.
+pub async fn pass_again(context: &Context, trial: &Trial) -> Result<(), Failure> {
+    pass(context, trial).await.map(drop).map_err(|failure| failure.within("on a repeated call"))
+}
+
+/// From the call to the finished result.
+pub async fn run_once(context: &Context, job: &Job) -> wgsparse_gpu::Result<()> {
+    match job {
+        Job::Device(call) => {
+            context.submit(|encoder| call()?.record(encoder))?;
+            context.wait_async().await
+        }
+        Job::Host(work) => work.run(context).await,
+    }
+}

@@ -1,0 +1,216 @@
+//! What a suite tells the runner: its cases, and how to run and verify each variant.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::pin::Pin;
+use std::str::FromStr;
+
+use super::footprint::Footprint;
+use super::results::Mode;
+use wgsparse_gpu::{Call, Context, Error, Plan, Result, Tensor, named_choices};
+use wgsparse_reference::{Accuracy, Expected, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preset {
+    /// Small ragged sizes in every type: what `check` runs.
+    Check,
+    /// The rows of `Full` at small sizes.
+    Quick,
+    Full,
+}
+named_choices!(Preset, "preset", { Check => "check", Quick => "quick", Full => "full" });
+
+pub struct Suite {
+    pub name: &'static str,
+    /// The operators of `run` that it times under another name, each with the flags that select it.
+    pub operators: &'static [(&'static str, &'static str)],
+    pub mode: Mode,
+    pub variants: &'static [&'static str],
+    /// The cases are every combination of these. Each preset lists the same names.
+    pub dimensions: fn(Preset) -> Vec<Dimension>,
+    /// Further combinations, each of which replaces some of those dimensions. Its first is its subject: a flag
+    /// for that keeps only such grids. Without the flag, their cases that other flags make invalid are left out.
+    /// Where the subject is exhaustive, the grids rank with `dimensions`, and the flag keeps those that list its value.
+    pub grids: fn(Preset) -> Vec<Vec<Dimension>>,
+    /// Validates a case and describes its inputs. It touches no GPU, and but for reading a user's matrix is
+    /// quick at any size.
+    pub case: fn(&Dimensions, seed: u32) -> Result<Box<dyn Case>>,
+}
+
+/// One axis of a suite, and the flag that sets it.
+#[derive(Clone)]
+pub struct Dimension {
+    pub name: &'static str,
+    /// With no values, the dimension is absent from a case unless its flag is given.
+    pub values: Vec<String>,
+    /// The value that a case leaves out, so that it pairs with results from before this dimension.
+    pub implied: Option<String>,
+    /// The flag that, where given, decides this dimension instead.
+    pub yields_to: Option<&'static str>,
+    /// No other values exist, so a flag's value that only another suite or grid lists is left to that one.
+    pub is_exhaustive: bool,
+    /// Its values are paths, which are kept as they were typed.
+    pub is_path: bool,
+    /// An earlier dimension, and its values in the cases that lack this one.
+    pub absent_where: Option<(&'static str, Vec<String>)>,
+}
+
+impl Dimension {
+    pub fn new<T: Display>(name: &'static str, values: &[T]) -> Self {
+        Self { values: values.iter().map(T::to_string).collect(), ..Self::optional(name) }
+    }
+
+    pub fn optional(name: &'static str) -> Self {
+        Self {
+            name,
+            values: Vec::new(),
+            implied: None,
+            yields_to: None,
+            is_exhaustive: false,
+            is_path: false,
+            absent_where: None,
+        }
+    }
+
+    pub fn exhaustive<T: Display>(name: &'static str, values: &[T]) -> Self {
+        Self { is_exhaustive: true, ..Self::new(name, values) }
+    }
+
+    pub fn path(name: &'static str) -> Self {
+        Self { is_path: true, ..Self::optional(name) }
+    }
+
+    pub fn implied(name: &'static str, value: impl Display) -> Self {
+        Self { implied: Some(value.to_string()), ..Self::new(name, &[value]) }
+    }
+
+    pub fn yielding_to(self, flag: &'static str) -> Self {
+        Self { yields_to: Some(flag), ..self }
+    }
+
+    pub fn absent_where<T: Display>(self, dimension: &'static str, values: &[T]) -> Self {
+        Self { absent_where: Some((dimension, values.iter().map(T::to_string).collect())), ..self }
+    }
+}
+
+/// The values of one case.
+#[derive(Clone, Debug, Default)]
+pub struct Dimensions(pub BTreeMap<String, String>);
+
+impl Dimensions {
+    pub fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |value: &String| {
+            value.parse().map_err(|error| Error::invalid(format!("--{name} {value}: {error}")))
+        };
+        self.0.get(name).map(parse).transpose()
+    }
+
+    pub fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| Error::invalid(format!("--{name} needs a value")))
+    }
+
+    /// A size. It is held to 31 bits, so that products of a few sizes cannot overflow unnoticed.
+    pub fn size(&self, name: &str) -> Result<usize> {
+        let size: usize = self.get(name)?;
+        if size > i32::MAX as usize {
+            return Err(Error::invalid(format!("--{name} {size}: a size is at most {}", i32::MAX)));
+        }
+        Ok(size)
+    }
+}
+
+impl Display for Dimensions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pairs: Vec<String> = self.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        f.pad(&pairs.join(" "))
+    }
+}
+
+/// The useful arithmetic and the least memory traffic of one call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub flops: Option<f64>,
+    pub bytes: Option<f64>,
+}
+
+/// Plans and compiles one variant. `tune` calls it from several threads, with contexts that force choices.
+pub type Prepare = Box<dyn Fn(&Context, &str) -> Result<Trial> + Send + Sync>;
+
+pub trait Case {
+    /// Whether one of the suite's variants applies to this case.
+    fn has_variant(&self, _variant: &str) -> bool {
+        true
+    }
+
+    /// Quick at any size. The other methods may be called only once it is known to fit.
+    fn footprint(&self, variant: &str) -> Footprint;
+
+    fn work(&self, variant: &str) -> Work;
+
+    /// Figures worth printing with the case, such as its group sizes.
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// Computes the whole result on the CPU. This is what is timed when there is no adapter.
+    fn run_reference(&self) -> Result<()>;
+
+    /// What a variant would compile, without its tensors; nothing if it runs no kernel.
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>>;
+
+    /// Puts the tensors that the variants share on the GPU.
+    fn load(&self, context: &Context) -> Result<Prepare>;
+}
+
+/// An async closure that can be boxed.
+pub trait Step<T>: Send {
+    fn run<'a>(&'a self, context: &'a Context) -> Pin<Box<dyn Future<Output = T> + 'a>>;
+}
+
+impl<T: 'static, F: AsyncFn(&Context) -> T + Send> Step<T> for F {
+    fn run<'a>(&'a self, context: &'a Context) -> Pin<Box<dyn Future<Output = T> + 'a>> {
+        Box::pin(self(context))
+    }
+}
+
+/// One variant, ready to run.
+pub struct Trial {
+    /// Absent for a variant that runs no kernel.
+    pub plan: Option<Plan>,
+    pub job: Job,
+    /// Filled with NaN before the gate.
+    pub outputs: Vec<Tensor>,
+    /// Judges what the job has just produced.
+    pub verify: Box<dyn Step<Verdict>>,
+}
+
+pub enum Job {
+    /// Puts together one call, which the runner records as often as it needs.
+    Device(Box<dyn Fn() -> Result<Call> + Send>),
+    /// Does all the work, waits included. It can only be timed by the wall clock.
+    Host(Box<dyn Step<Result<()>>>),
+}
+
+impl Trial {
+    /// A call whose outputs are each held against their reference.
+    pub fn new(
+        plan: &Plan,
+        outputs: Vec<(Tensor, Expected)>,
+        call: impl Fn() -> Result<Call> + Send + 'static,
+    ) -> Self {
+        Self {
+            plan: Some(plan.clone()),
+            job: Job::Device(Box::new(call)),
+            outputs: outputs.iter().map(|(tensor, _)| tensor.clone()).collect(),
+            verify: Box::new(async move |context: &Context| verify_all(context, &outputs).await),
+        }
+    }
+}
+
+pub async fn verify_all(context: &Context, outputs: &[(Tensor, Expected)]) -> Verdict {
+    let mut accuracy = Accuracy::default();
+    for (tensor, expected) in outputs {
+        accuracy = accuracy.and(expected.verify_on(context, tensor).await?);
+    }
+    Ok(accuracy)
+}

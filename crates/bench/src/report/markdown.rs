@@ -1,0 +1,63 @@
+//! Results as Markdown.
+
+use comfy_table::presets::ASCII_MARKDOWN;
+
+use super::document::{Block, Grid};
+use super::suite_tables;
+use crate::measure::results::Results;
+use wgsparse_formats::text::printable;
+
+/// The tables of the terminal, with GitHub's table syntax.
+pub fn render(results: &Results) -> String {
+    render_blocks(&suite_tables::blocks(results))
+}
+
+pub(super) fn render_blocks(blocks: &[Block]) -> String {
+    let item = |line: &String| format!("- {}\n", escape_line(line));
+    let paragraphs = blocks.iter().map(|block| match block {
+        Block::Heading(heading) => format!("### {}\n", escape(heading)),
+        Block::Lines(lines) => lines.iter().map(item).collect(),
+        Block::Table(grid) => table(grid),
+    });
+    paragraphs.collect::<Vec<_>>().join("\n")
+}
+
+fn table(grid: &Grid) -> String {
+    let mut lines: Vec<String> = grid.lay_out(ASCII_MARKDOWN, escape).lines().collect();
+    if let Some(rule) = lines.get_mut(1) {
+        let cells = rule.split('|').skip(1).zip(grid.numeric_columns());
+        let aligned = cells.map(|(dashes, is_numeric)| match dashes.get(1..) {
+            Some(shorter) if is_numeric => format!("{shorter}:|"),
+            _ => format!("{dashes}|"),
+        });
+        *rule = format!("|{}", aligned.collect::<String>());
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Keeps text from becoming markup, HTML, a link, a mention or a new cell.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in printable(text).chars() {
+        match character {
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '&' => escaped.push_str("&amp;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' | '@' => {
+                escaped.extend(['\\', character]);
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped.replace("://", "\\://").replace("www.", "www\\.")
+}
+
+/// The start of a line could also open a list or a rule.
+fn escape_line(text: &str) -> String {
+    let mut line = escape(text).trim_start().to_owned();
+    let rest = line.trim_start_matches(|character: char| character.is_ascii_digit());
+    if rest.starts_with(['-', '+', '.', ')']) {
+        line.insert(line.len() - rest.len(), '\\');
+    }
+    line
+}

@@ -1,0 +1,85 @@
+//! `wgsparse run attention`.
+
+use super::blocksparse::read_layout;
+use super::{Operation, Outputs, require_specs};
+use crate::resident::attention as resident;
+use wgsparse_formats::files::Inputs;
+use wgsparse_gpu::host::shape::Shaped;
+use wgsparse_gpu::{Context, Error, HostTensor, Result, with};
+use wgsparse_ops::attention::{Attention, AttentionConfig};
+use wgsparse_ops::blocksparse::Layout;
+use wgsparse_reference::attention as reference;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Hide the keys after a row's position
+    #[arg(long)]
+    causal: bool,
+    /// Hide the keys that are W or more before a row's position
+    #[arg(long, value_name = "W")]
+    window: Option<usize>,
+    /// The side of a block of `layout`
+    #[arg(long, value_name = "16|32|64|128")]
+    block: Option<usize>,
+    /// The factor of q·k [default: 1/√d]
+    #[arg(long, allow_negative_numbers = true)]
+    scale: Option<f32>,
+}
+
+impl Flags {
+    fn layout(&self, inputs: &Inputs) -> Result<Option<Layout>> {
+        if self.block.is_none() && inputs.has("layout") {
+            return Err(Error::tensor("layout", "it needs --block 16, 32, 64 or 128"));
+        }
+        self.block.map(|block| read_layout(inputs, block, |_| 1)).transpose()
+    }
+}
+
+fn check_lengths(lengths: &[i32], keys: usize) -> Result<()> {
+    let is_allowed = |&length: &i32| usize::try_from(length).is_ok_and(|length| length <= keys);
+    lengths.iter().position(|length| !is_allowed(length)).map_or(Ok(()), |entry| {
+        let problem =
+            format!("entry {entry} is {}, but must be from 0 to the {keys} keys of `k`", lengths[entry]);
+        Err(Error::tensor("lengths", problem))
+    })
+}
+
+impl Operation for Flags {
+    fn input_names(&self) -> &'static [&'static str] {
+        &["q", "k", "v", "layout", "lengths", "do"]
+    }
+
+    fn logarithm_names(&self) -> &'static [&'static str] {
+        &["lse"]
+    }
+
+    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+        let (q, k, v) = (inputs.float("q")?, inputs.float("k")?, inputs.float("v")?);
+        let (d_o, lengths) = (inputs.optional_float("do")?, inputs.optional_index("lengths")?);
+        let (q_shape, [_, key_heads, keys, _]) = (q.dims("q", "[Z, H, M, d]")?, k.dims("k", "[Z, G, N, d]")?);
+        let config = with!(
+            AttentionConfig::new(q.dtype(), q_shape, [key_heads, keys]),
+            scale = self.scale,
+            causal = self.causal,
+            window = self.window,
+            layout = self.layout(inputs)?,
+            backward = d_o.is_some()
+        );
+        config.validate()?;
+        require_specs(
+            &resident::specs(&config, [config.max_queries, keys]),
+            &[("k", Some(&k)), ("v", Some(&v)), ("lengths", lengths.as_ref()), ("do", d_o.as_ref())],
+        )?;
+        let lengths = lengths.as_ref().map(HostTensor::to_i32);
+        lengths.iter().try_for_each(|lengths| check_lengths(lengths, keys))?;
+
+        let tensors = reference::Inputs { q: &q, k: &k, v: &v, lengths: lengths.as_deref() };
+        let Some(mut context) = context else {
+            return Outputs::evaluate(&reference::all_outputs(&config, &tensors, d_o.as_ref()));
+        };
+        let attention = Attention::new(context, &config)?;
+        let placed = resident::place(&mut context, &config, &tensors, d_o.as_ref())?;
+        context.submit(|encoder| resident::call(&attention, &placed)?.record(encoder))?;
+        Outputs::download(context, attention.plan(), &placed.outputs())
+    }
+}

@@ -1,0 +1,213 @@
+//! Fused attention under each kind of mask, beside the block-sparse operators in a row.
+
+mod presets;
+mod unfused;
+
+use std::sync::OnceLock;
+use wgsparse_gpu::with;
+
+use super::pass::Pass;
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::suite::{Case, Dimensions, Prepare, Suite, Trial, Work};
+use crate::resident::attention as resident;
+use unfused::Unfused;
+use wgsparse_gpu::host::memory::with_room;
+use wgsparse_gpu::{Context, DType, Error, HostTensor, Plan, Result, named_choices};
+use wgsparse_ops::attention::{Attention, AttentionConfig};
+use wgsparse_ops::blocksparse::Layout;
+use wgsparse_reference::attention as reference;
+use wgsparse_reference::attention::{BATCH_ROWS, Inputs, Visibility};
+
+pub const SUITE: Suite = Suite {
+    name: "attention",
+    operators: &[],
+    mode: Mode::Hot,
+    variants: &[UNFUSED, "fused"],
+    dimensions: presets::dimensions,
+    grids: presets::grids,
+    case,
+};
+
+const UNFUSED: &str = "unfused";
+const DEFAULT_DENSITY: f64 = 0.1;
+/// What the reference holds for each score of the rows at hand, and for each query of a backward pass.
+const REFERENCE_BYTES: usize = 48;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mask {
+    None,
+    Causal,
+    /// Causal too.
+    Window,
+    /// Blocks that all heads share, with the diagonal.
+    Random,
+}
+named_choices!(Mask, "mask", { None => "none", Causal => "causal", Window => "window", Random => "random" });
+
+#[derive(Clone, Copy)]
+struct RandomBlocks {
+    block: usize,
+    density: f64,
+    seed: u32,
+}
+
+impl RandomBlocks {
+    fn layout(self, sizes: [usize; 2]) -> Result<Layout> {
+        let [rows, cols] = sizes.map(|size| size.div_ceil(self.block.max(1)));
+        let drawn = Layout::random(self.block, [rows, cols], self.density, self.seed)?;
+        let mut stored = with_room(rows * cols)?;
+        stored.extend((0..rows).flat_map(|row| (0..cols).map(move |col| row == col)));
+        drawn.positions().for_each(|[_, row, col]| stored[row * cols + col] = true);
+        Layout::from_mask(self.block, [1, rows, cols], &stored)
+    }
+}
+
+struct Workload {
+    /// Without the layout, which takes time and memory.
+    outline: AttentionConfig,
+    random: Option<RandomBlocks>,
+    config: OnceLock<Result<AttentionConfig>>,
+    /// q, k, v and do.
+    tensors: [HostTensor; 4],
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (dtype, mask): (DType, Mask) = (dimensions.get("dtype")?, dimensions.get("mask")?);
+    let size = |name| dimensions.size(name);
+    let q_shape @ [batch, .., d] = [size("batch")?, size("heads")?, size("queries")?, size("d")?];
+    let (key_heads, keys) = (size("key-heads")?, size("keys")?);
+    let outline = with!(
+        AttentionConfig::new(dtype, q_shape, [key_heads, keys]),
+        causal = matches!(mask, Mask::Causal | Mask::Window),
+        window = (mask == Mask::Window).then(|| size("window")).transpose()?,
+        backward = dimensions.get::<Pass>("pass")? == Pass::Both
+    );
+    outline.validate()?;
+    let density = dimensions.optional("density")?.unwrap_or(DEFAULT_DENSITY);
+    let block = (mask == Mask::Random).then(|| size("block")).transpose()?;
+    let random = block.map(|block| RandomBlocks { block, density, seed });
+    // One block is enough to validate the block's side and the density.
+    random.map(|random| random.layout([1, 1])).transpose()?;
+
+    let (k_shape, seeds) = ([batch, key_heads, keys, d], super::seeds::<4>(seed));
+    let normal = |shape: [usize; 4], tensor: usize| HostTensor::random(dtype, &shape, seeds[tensor], 1.0);
+    let tensors = [normal(q_shape, 0)?, normal(k_shape, 1)?, normal(k_shape, 2)?, normal(q_shape, 3)?];
+    Ok(Box::new(Workload { outline, random, config: OnceLock::new(), tensors }))
+}
+
+fn inputs([q, k, v, _]: &[HostTensor; 4]) -> Inputs<'_> {
+    Inputs { q, k, v, lengths: None }
+}
+
+impl Workload {
+    fn sizes(&self) -> [usize; 2] {
+        [self.outline.max_queries, self.outline.max_keys]
+    }
+
+    fn d_o(&self) -> Option<&HostTensor> {
+        self.outline.backward.then_some(&self.tensors[3])
+    }
+
+    fn config(&self) -> Result<&AttentionConfig> {
+        let build = || {
+            let layout = self.random.map(|random| random.layout(self.sizes())).transpose()?;
+            Ok(with!(self.outline.clone(), layout))
+        };
+        self.config.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    /// The side of the unfused variant's blocks, if it can run this case.
+    fn unfused_block(&self) -> Option<usize> {
+        unfused::block_for(&self.outline, self.random.map(|random| random.block))
+    }
+
+    /// What a variant computes.
+    fn config_of(&self, variant: &str) -> Result<AttentionConfig> {
+        match self.unfused_block().filter(|_| variant == UNFUSED) {
+            Some(block) => unfused::in_whole_blocks(self.config()?, block),
+            None => self.config().cloned(),
+        }
+    }
+
+    /// About how many of a head's scores the unfused variant stores, as a share.
+    fn stored_share(&self) -> f64 {
+        let AttentionConfig { causal, window, max_keys, .. } = self.outline;
+        let by_position =
+            window.map_or(1.0, |window| window as f64 / max_keys as f64).min(if causal { 0.5 } else { 1.0 });
+        self.random.map_or(by_position, |random| random.density)
+    }
+}
+
+impl Case for Workload {
+    fn has_variant(&self, variant: &str) -> bool {
+        variant != UNFUSED || self.unfused_block().is_some()
+    }
+
+    fn footprint(&self, variant: &str) -> Footprint {
+        let AttentionConfig { dtype, batch, heads, max_queries: queries, max_keys: keys, backward, .. } =
+            self.outline;
+        let gradients = self.outline.gradients(queries, keys);
+        let rows = self.tensors[0].rows();
+        let mut footprint = Footprint::of(&self.outline.tensors(queries, keys))
+            .tensors(gradients.iter().filter(|spec| spec.is_output || spec.name == "do"))
+            .checking(&[rows.min(BATCH_ROWS * rayon::current_num_threads()), keys, REFERENCE_BYTES])
+            .checking(&[usize::from(backward), rows, REFERENCE_BYTES]);
+        if let Some(RandomBlocks { block, .. }) = self.random {
+            footprint = footprint.planning(&[queries.div_ceil(block), keys.div_ceil(block), 16]);
+        }
+        let Some(block) = self.unfused_block().filter(|_| variant == UNFUSED) else { return footprint };
+        let places = [queries / block, keys / block];
+        let stored = (self.stored_share() * places[0] as f64 * places[1] as f64) as usize;
+        let scores = [batch, heads, stored, block, block];
+        footprint.input(dtype, &scores).input(dtype, &scores).planning(&places).planning(&[heads, stored, 32])
+    }
+
+    fn work(&self, variant: &str) -> Work {
+        let Ok(config) = self.config_of(variant) else { return Work::default() };
+        let visibility = Visibility::new(&config, self.sizes(), None);
+        // The backward pass has five products to the forward pass's two, and a gradient for each tensor.
+        let (products, copies) = if config.backward { (7.0, 2.0) } else { (2.0, 1.0) };
+        let (d, rows) = (config.head_size as f64, self.tensors[0].rows() + visibility.visible_keys());
+        Work {
+            flops: Some(2.0 * products * d * visibility.visible_pairs() as f64),
+            bytes: Some(2.0 * copies * d * rows as f64 * config.dtype.size() as f64),
+        }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let layout = self.config().ok().and_then(|config| config.layout.as_ref());
+        layout.map(|layout| ("stored blocks", layout.stored_blocks().to_string())).into_iter().collect()
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        let outputs = reference::all_outputs(self.config()?, &inputs(&self.tensors), self.d_o());
+        outputs.iter().try_for_each(|output| output.evaluate().map(drop))
+    }
+
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        match variant {
+            UNFUSED => unfused::inspect(context, &self.config_of(variant)?).map(Some),
+            _ => Attention::inspect(context, self.config()?).map(Some),
+        }
+    }
+
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let (config, tensors) = (self.config()?.clone(), self.tensors.clone());
+        let placed = resident::place(&mut context, &config, &inputs(&tensors), self.d_o())?;
+        let expected = reference::all_outputs(&config, &inputs(&tensors), self.d_o());
+        let outputs: Vec<_> =
+            placed.outputs().into_iter().map(|(_, tensor)| tensor.clone()).zip(expected).collect();
+        // The scores are large, so they are allocated only if that variant runs.
+        let (unfused_config, unfused, base) = (self.config_of(UNFUSED)?, OnceLock::new(), context.clone());
+        Ok(Box::new(move |context, variant| {
+            if variant == UNFUSED {
+                let load = || Unfused::load(&base, &unfused_config, &inputs(&tensors), &placed);
+                return unfused.get_or_init(load).as_ref().map_err(Error::clone)?.trial(context);
+            }
+            let (attention, placed) = (Attention::new(context, &config)?, placed.clone());
+            let plan = attention.plan().clone();
+            Ok(Trial::new(&plan, outputs.clone(), move || resident::call(&attention, &placed)))
+        }))
+    }
+}

@@ -1,0 +1,65 @@
+//! The CSR products and softmax, on generated patterns or on the user's matrices.
+
+mod generated;
+mod source;
+mod workload;
+
+use crate::measure::results::Mode;
+use crate::measure::suite::{Case, Dimension, Dimensions, Preset, Suite};
+use generated::Kind;
+use source::Source;
+use wgsparse_gpu::{DType, Result, named_choices};
+use workload::Workload;
+
+pub const SUITE: Suite = Suite {
+    name: "csr",
+    operators: &[("csr-sddmm", "--op sddmm"), ("csr-spmm", "--op spmm"), ("csr-softmax", "--op softmax")],
+    mode: Mode::Cold,
+    variants: &["csr"],
+    dimensions,
+    grids: |_| Vec::new(),
+    case,
+};
+
+/// The dimension that names a matrix file.
+pub const MATRIX: &str = "matrix";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Op {
+    Sddmm,
+    Spmm,
+    Softmax,
+}
+named_choices!(Op, "op", { Sddmm => "sddmm", Spmm => "spmm", Softmax => "softmax" });
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (sizes, widths, dtypes): (&[usize], &[usize], &[DType]) = match preset {
+        Preset::Check => (&[203], &[75], &DType::FLOATS),
+        Preset::Quick => (&[256], &[16, 64], &[DType::F16, DType::F32]),
+        Preset::Full => (&[], &[64, 256], &[DType::F16, DType::F32]),
+    };
+    // What decides the pattern comes first, so that the cases which share one follow each other.
+    vec![
+        Dimension::path(MATRIX),
+        Dimension::new("pattern", Kind::ALL).yielding_to(MATRIX),
+        Dimension::new("size", sizes).yielding_to(MATRIX),
+        Dimension::exhaustive("op", Op::ALL),
+        Dimension::new("dtype", dtypes),
+        Dimension::new("k", widths).absent_where("op", &[Op::Softmax]),
+    ]
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
+    let k = if op == Op::Softmax { 0 } else { dimensions.size("k")? };
+    Ok(Box::new(Workload::new(op, dtype, k, source(dimensions, seed)?, seed)?))
+}
+
+fn source(dimensions: &Dimensions, seed: u32) -> Result<Source> {
+    if let Some(path) = dimensions.optional(MATRIX)? {
+        return Ok(Source::File(path));
+    }
+    let kind: Kind = dimensions.get("pattern")?;
+    let size = if dimensions.0.contains_key("size") { dimensions.size("size")? } else { kind.full_size() };
+    Ok(Source::Generated { kind, size, seed })
+}

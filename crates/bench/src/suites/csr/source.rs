@@ -1,0 +1,45 @@
+//! Where a case's pattern comes from, and its reuse by the cases that follow.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use super::generated::Kind;
+use wgsparse_formats::files::SparseMatrix;
+use wgsparse_gpu::Result;
+use wgsparse_ops::csr::Pattern;
+
+/// The last pattern, with its tables on the GPU. Building one takes far longer than timing a case.
+static LAST: Mutex<Option<(Source, Pattern)>> = Mutex::new(None);
+
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    Generated { kind: Kind, size: usize, seed: u32 },
+    File(PathBuf),
+}
+
+impl Source {
+    /// The rows, the columns and about the entries. A file is read for them, so a bad one is found before any work.
+    pub fn extent(&self) -> Result<[usize; 3]> {
+        match *self {
+            Source::Generated { kind, size, .. } => Ok([size, size, kind.approximate_entries(size)]),
+            Source::File(_) => {
+                self.pattern().map(|pattern| [pattern.shape()[0], pattern.shape()[1], pattern.nnz()])
+            }
+        }
+    }
+
+    pub fn pattern(&self) -> Result<Pattern> {
+        // Not locked while building: a thread that waits for its tasks may take up another case.
+        let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        last().take_if(|(source, _)| source != self);
+        if let Some((_, pattern)) = last().as_ref().filter(|(source, _)| source == self) {
+            return Ok(pattern.clone());
+        }
+        let pattern = match *self {
+            Source::Generated { kind, size, seed } => kind.build(size, seed)?,
+            Source::File(ref path) => SparseMatrix::open(path)?.pattern,
+        };
+        *last() = Some((self.clone(), pattern.clone()));
+        Ok(pattern)
+    }
+}

@@ -1,0 +1,87 @@
+//! The dense product c = a·bᵀ.
+
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::resident::Placed;
+use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, with};
+use wgsparse_ops::dense::{Config, Dense, Tensors};
+use wgsparse_reference as reference;
+use wgsparse_reference::Expected;
+
+pub const SUITE: Suite = Suite {
+    name: "dense",
+    operators: &[],
+    mode: Mode::Hot,
+    variants: &["dense"],
+    dimensions,
+    grids: |_| Vec::new(),
+    case,
+};
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let sizes: &[usize] = match preset {
+        Preset::Check => &[1, 67, 300],
+        Preset::Quick => &[16, 32, 64, 96, 128, 256],
+        Preset::Full => &[128, 512, 1024, 2048, 4096, 8192],
+    };
+    let listed = [Dimension::new("size", sizes), Dimension::new("dtype", &DType::FLOATS)];
+    listed.into_iter().chain(["m", "n", "k"].map(Dimension::optional)).collect()
+}
+
+struct Product {
+    config: Config,
+    a: HostTensor,
+    b: HostTensor,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let side = |name| dimensions.size(if dimensions.0.contains_key(name) { name } else { "size" });
+    let (dtype, m, n, k) = (dimensions.get("dtype")?, side("m")?, side("n")?, side("k")?);
+    let config = with!(Config::new(dtype, m, n, k), trans_b = true);
+    let (specs, seeds) = (config.tensors(m), super::seeds::<2>(seed));
+    let [a, b] = [0, 1].map(|place| HostTensor::random(dtype, &specs[place].shape, seeds[place], 1.0));
+    Ok(Box::new(Product { config, a: a?, b: b? }))
+}
+
+impl Product {
+    fn expected(&self) -> Expected {
+        reference::dense::product(&self.a, &self.b, false, true)
+    }
+}
+
+impl Case for Product {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { max_rows: m, n, k, .. } = self.config;
+        Footprint::of(&self.config.tensors(m)).checking_product([m, n, k])
+    }
+
+    fn work(&self, _: &str) -> Work {
+        let [m, n, k] = [self.config.max_rows, self.config.n, self.config.k].map(|size| size as f64);
+        Work {
+            flops: Some(2.0 * m * n * k),
+            bytes: Some((m * k + n * k + m * n) * self.config.dtype.size() as f64),
+        }
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        self.expected().evaluate().map(drop)
+    }
+
+    fn plan(&self, context: &Context, _: &str) -> Result<Option<Plan>> {
+        Dense::inspect(context, &self.config).map(Some)
+    }
+
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let (config, expected) = (self.config.clone(), self.expected());
+        let sources = [("a", Some(&self.a)), ("b", Some(&self.b))];
+        let placed = Placed::new(&mut context, config.tensors(config.max_rows), &sources)?;
+        Ok(Box::new(move |context, _| {
+            let dense = Dense::new(context, &config)?;
+            let (plan, [a, b, c]) = (dense.plan().clone(), placed.named(["a", "b", "c"]).map(Clone::clone));
+            Ok(Trial::new(&plan, vec![(c.clone(), expected.clone())], move || {
+                dense.call(&Tensors { a: &a, b: &b, c: &c })
+            }))
+        }))
+    }
+}

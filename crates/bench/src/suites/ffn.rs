@@ -1,0 +1,281 @@
+//! The group-sparse FFN beside the dense one.
+
+use std::sync::{Arc, OnceLock};
+use wgsparse_gpu::with;
+
+use super::pass::Pass;
+use super::routed;
+use super::routed::LastChoice;
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::suite::{
+    Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
+};
+use crate::resident::ffn::Routing;
+use crate::resident::{Placed, ffn as resident};
+use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, Tensor, named_choices};
+use wgsparse_ops::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
+use wgsparse_reference as reference;
+use wgsparse_reference::swiglu::Block;
+use wgsparse_reference::{Expected, Verdict, top_k};
+
+pub const SUITE: Suite = Suite {
+    name: "ffn",
+    operators: &[("sparse-ffn", "--variant sparse"), ("dense-ffn", "--variant dense")],
+    mode: Mode::Wall,
+    variants: &["dense", "sparse"],
+    dimensions,
+    grids: |_| Vec::new(),
+    case,
+};
+
+/// Skewed routing sends this share of the choices to a fifth of the groups.
+const POPULAR_SHARE: f64 = 0.8;
+/// The tokens on which its bias is fitted.
+const FITTING_TOKENS: usize = 256;
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (tokens, d, f, group_sizes, k): (usize, usize, usize, &[usize], usize) = match preset {
+        Preset::Check => (275, 141, 240, &[24], 3),
+        Preset::Quick => (128, 64, 512, &[32], 2),
+        Preset::Full => (65536, 512, 4096, &[32], 8),
+    };
+    let checking = preset == Preset::Check;
+    vec![
+        Dimension::new("tokens", &[tokens]),
+        Dimension::new("d", &[d]),
+        Dimension::new("f", &[f]),
+        Dimension::new("group-size", group_sizes),
+        Dimension::new("active-groups", &[k]),
+        Dimension::new("samples-per-group", &[8]),
+        Dimension::new("routing", if checking { &[Skew::Skewed] } else { Skew::ALL }),
+        Dimension::new("pass", if checking { &[Pass::Both] } else { Pass::ALL }),
+        Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
+    ]
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Skew {
+    Even,
+    Skewed,
+}
+named_choices!(Skew, "routing", { Even => "even", Skewed => "skewed" });
+
+#[derive(Clone)]
+struct Workload {
+    config: SparseFfnConfig,
+    skew: Skew,
+    block: Block,
+    dy: Option<HostTensor>,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (dtype, tokens, d, f) =
+        (dimensions.get("dtype")?, dimensions.size("tokens")?, dimensions.size("d")?, dimensions.size("f")?);
+    let config = with!(
+        SparseFfnConfig::new(dtype, tokens, d, f),
+        group_size = dimensions.size("group-size")?,
+        active_groups = dimensions.size("active-groups")?,
+        samples_per_group = dimensions.size("samples-per-group")?,
+        backward = dimensions.get::<Pass>("pass")? == Pass::Both
+    );
+    config.validate()?;
+    let [block_seeds @ .., dy_seed] = super::seeds::<5>(seed);
+    Ok(Box::new(Workload {
+        skew: dimensions.get("routing")?,
+        block: Block::random(dtype, [&[tokens, d], &[f, d], &[d, f]], block_seeds)?,
+        dy: config.backward.then(|| HostTensor::random(dtype, &[tokens, d], dy_seed, 1.0)).transpose()?,
+        config,
+    }))
+}
+
+impl Workload {
+    fn dense_config(&self) -> DenseFfnConfig {
+        let SparseFfnConfig { dtype, max_tokens, d, f, backward, .. } = self.config;
+        with!(DenseFfnConfig::new(dtype, max_tokens, d, f), backward)
+    }
+
+    /// For skewed routing, the bias on the first fifth of the groups, found by bisection.
+    fn bias(&self) -> Result<Option<HostTensor>> {
+        if self.skew == Skew::Even {
+            return Ok(None);
+        }
+        let (groups, k) = (self.config.groups(), self.config.active_groups);
+        let popular = (groups / 5).max(1);
+        let scores: Vec<_> = (0..self.config.max_tokens.min(FITTING_TOKENS))
+            .map(reference::ffn::scorer(&self.config, &self.block, None))
+            .collect();
+        let bias = |boost: f64| (0..groups).map(move |group| if group < popular { boost } else { 0.0 });
+        let (mut low, mut high) = (0.0, 4.0);
+        for _ in 0..16 {
+            let boost = (low + high) / 2.0;
+            let chosen = top_k::choose(scores.len(), k, |token| {
+                scores[token].iter().zip(bias(boost)).map(|(s, b)| s + b).collect()
+            });
+            let hits = chosen.iter().filter(|&&group| (group as usize) < popular).count();
+            *(if (hits as f64) < POPULAR_SHARE * chosen.len() as f64 { &mut low } else { &mut high }) = boost;
+        }
+        HostTensor::from_f64(DType::F32, &[groups], &bias(high).collect::<Vec<_>>()).map(Some)
+    }
+}
+
+impl Case for Workload {
+    fn footprint(&self, _: &str) -> Footprint {
+        let SparseFfnConfig { dtype, max_tokens, d, f, active_groups, backward, .. } = self.config;
+        let forward =
+            routed::footprint(&self.block, active_groups, self.config.groups() * self.config.samples());
+        if !backward {
+            return forward;
+        }
+        let specs = self.config.gradients(self.block.x.shape());
+        let gradients = forward.tensors(specs.iter().filter(|spec| spec.is_output || spec.name == "dy"));
+        // The reference keeps x and dy, and three gradients for each sampled neuron.
+        let sampled_neurons = f.min(2 * self.config.groups() + f / 64);
+        gradients.checking(&[2, max_tokens, d, dtype.size()]).checking(&[
+            sampled_neurons,
+            3,
+            d,
+            routed::SUM_BYTES,
+        ])
+    }
+
+    fn work(&self, variant: &str) -> Work {
+        let config = &self.config;
+        let [tokens, d, f] = [config.max_tokens, config.d, config.f].map(|size| size as f64);
+        let (neurons, scored) = match variant {
+            "dense" => (f, 0.0),
+            _ => (
+                (config.active_groups * config.group_size) as f64,
+                (config.groups() * config.samples()) as f64,
+            ),
+        };
+        let (products, copies) = if config.backward { (9.0, 2.0) } else { (3.0, 1.0) };
+        let bytes = (2.0 * tokens * d + 3.0 * d * f) * copies * config.dtype.size() as f64;
+        Work { flops: Some(2.0 * tokens * d * (products * neurons + scored)), bytes: Some(bytes) }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let density = self.config.active_groups as f64 / self.config.groups().max(1) as f64;
+        vec![("density", format!("{:.2}%", 100.0 * density))]
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        let Self { config, block, dy, .. } = self;
+        let scorer = reference::ffn::scorer(config, block, self.bias()?.as_ref());
+        let indices = top_k::choose(config.max_tokens, config.active_groups, scorer);
+        reference::ffn::sparse(config, block, &indices, dy.as_ref())?
+            .iter()
+            .try_for_each(|output| output.evaluate().map(drop))
+    }
+
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        match variant {
+            "dense" => DenseFfn::inspect(context, &self.dense_config()).map(Some),
+            _ => SparseFfn::inspect(context, &self.config).map(Some),
+        }
+    }
+
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        // Both variants share the float tensors, except the activations, whose width differs.
+        let specs = resident::dense_specs(&self.dense_config(), &self.block.x);
+        let shared = specs.into_iter().filter(|spec| spec.name != "activations");
+        let loaded = Arc::new(Loaded {
+            shared: Placed::new(&mut context, shared, &resident::sources(&self.block, self.dy.as_ref()))?,
+            routing: Routing { bias: self.bias()?, ..Routing::default() },
+            workload: self.clone(),
+            dense_expected: OnceLock::new(),
+            sparse_expected: LastChoice::default(),
+        });
+        Ok(Box::new(move |context, variant| match variant {
+            "dense" => Arc::clone(&loaded).dense_trial(context),
+            _ => Arc::clone(&loaded).sparse_trial(context),
+        }))
+    }
+}
+
+struct Loaded {
+    workload: Workload,
+    shared: Placed,
+    routing: Routing,
+    dense_expected: OnceLock<Result<Vec<Expected>>>,
+    sparse_expected: LastChoice,
+}
+
+fn outputs(placed: &Placed) -> Vec<Tensor> {
+    resident::outputs(placed).into_iter().map(|(_, tensor)| tensor.clone()).collect()
+}
+
+impl Loaded {
+    fn dense_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
+        let config = self.workload.dense_config();
+        let ffn = DenseFfn::new(context, &config)?;
+        let specs = resident::dense_specs(&config, &self.workload.block.x);
+        let placed = self.shared.clone().with(&mut context, specs, &[])?;
+        let outputs = outputs(&placed);
+        Ok(Trial {
+            plan: Some(ffn.plan().clone()),
+            job: Job::Device(Box::new(move || resident::dense_call(&ffn, &placed))),
+            outputs: outputs.clone(),
+            verify: Box::new(async move |context: &Context| {
+                let expected = self
+                    .dense_expected
+                    .get_or_init(|| reference::ffn::dense(&self.workload.block, self.workload.dy.as_ref()));
+                verify_all(context, &outputs.iter().cloned().zip(expected.clone()?).collect::<Vec<_>>()).await
+            }),
+        })
+    }
+
+    fn sparse_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
+        let Workload { config, block, dy, .. } = &self.workload;
+        let ffn = SparseFfn::new(context, config)?;
+        let placed = self.routing.place(&mut context, self.shared.clone(), config, block, dy.as_ref())?;
+        let (routing, outputs, indices) = (self.routing.clone(), outputs(&placed), placed["indices"].clone());
+        Ok(Trial {
+            plan: Some(ffn.plan().clone()),
+            job: Job::Device(Box::new(move || routing.call(&ffn, &placed))),
+            outputs: [outputs.clone(), vec![indices.clone()]].concat(),
+            verify: Box::new(async move |context: &Context| {
+                self.verify_sparse(context, &outputs, &indices).await
+            }),
+        })
+    }
+
+    async fn verify_sparse(&self, context: &Context, outputs: &[Tensor], indices: &Tensor) -> Verdict {
+        let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.routing.bias.as_ref());
+        let expected =
+            self.sparse_expected.expected(context.download_async(indices).await?.to_i32(), |indices| {
+                top_k::verify(
+                    indices,
+                    config.active_groups,
+                    config.groups(),
+                    reference::ffn::scorer(config, block, bias),
+                )?;
+                Ok([
+                    reference::ffn::sparse(config, block, indices, dy.as_ref())?,
+                    reference::ffn::balancing(config, indices, bias, None),
+                ]
+                .concat())
+            })?;
+        verify_all(context, &outputs.iter().cloned().zip(expected).collect::<Vec<_>>()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skewed_routing_sends_four_fifths_of_the_choices_to_a_fifth_of_the_groups() {
+        let config = SparseFfnConfig::new(DType::F32, 1000, 64, 4096);
+        let block = Block::random(DType::F32, [&[1000, 64], &[4096, 64], &[64, 4096]], [0, 1, 2, 3]).unwrap();
+        let workload =
+            Workload { config: config.clone(), skew: Skew::Skewed, block: block.clone(), dy: None };
+        let chosen = top_k::choose(
+            1000,
+            8,
+            reference::ffn::scorer(&config, &block, workload.bias().unwrap().as_ref()),
+        );
+        let share = chosen.iter().filter(|&&group| group < 25).count() as f64 / 8000.0;
+        assert!((share - 0.8).abs() < 0.03, "{share}");
+    }
+}

@@ -1,0 +1,93 @@
+//! The sparse GELU gate, fused and as a pass for each step.
+
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::resident::Placed;
+use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result};
+use wgsparse_ops::gelu_sparse::unfused::Unfused;
+use wgsparse_ops::gelu_sparse::{Config, GeluSparse, Tensors};
+use wgsparse_reference as reference;
+use wgsparse_reference::Expected;
+
+pub const SUITE: Suite = Suite {
+    name: "gelu-sparse",
+    operators: &[],
+    mode: Mode::Hot,
+    variants: &["unfused", "fused"],
+    dimensions,
+    grids: |_| Vec::new(),
+    case,
+};
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (tokens, d, dtypes, forms): (&[usize], &[usize], &[DType], &[&str]) = match preset {
+        Preset::Check => (&[5], &[37, 2100], &DType::FLOATS, &["tanh", "none"]),
+        Preset::Quick => (&[1, 8, 128], &[2048, 4096, 13824], &[DType::Bf16], &[]),
+        Preset::Full => {
+            (&[1, 2, 8, 32, 128, 512, 2048], &[2048, 4096, 8192, 13824, 16384, 32768], &[DType::Bf16], &[])
+        }
+    };
+    vec![
+        Dimension::new("tokens", tokens),
+        Dimension::new("d", d),
+        Dimension::new("dtype", dtypes),
+        Dimension::new("approximate", forms),
+    ]
+}
+
+struct Gate {
+    config: Config,
+    x: HostTensor,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let mut config = Config::new(dimensions.get("dtype")?, dimensions.size("tokens")?, dimensions.size("d")?);
+    config.approximate = dimensions.optional("approximate")?.unwrap_or_default();
+    let x = HostTensor::random(config.dtype, &[config.max_rows, 2 * config.d], seed, 1.0)?;
+    Ok(Box::new(Gate { config, x }))
+}
+
+impl Gate {
+    fn expected(&self) -> Result<Expected> {
+        reference::gelu_sparse::expected(&self.x, &self.config)
+    }
+}
+
+impl Case for Gate {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { max_rows, d, .. } = self.config;
+        let tensors = Footprint::of(&self.config.tensors(self.x.shape()));
+        tensors.checking(&[max_rows.min(rayon::current_num_threads()), 3, d, size_of::<f64>()])
+    }
+
+    fn work(&self, _: &str) -> Work {
+        let Config { dtype, max_rows, d, .. } = self.config;
+        Work { flops: None, bytes: Some(3.0 * (max_rows * d * dtype.size()) as f64) }
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        self.expected()?.evaluate().map(drop)
+    }
+
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        let inspect = if variant == "fused" { GeluSparse::inspect } else { Unfused::inspect };
+        inspect(context, &self.config).map(Some)
+    }
+
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let (config, expected) = (self.config.clone(), self.expected()?);
+        let placed = Placed::new(&mut context, config.tensors(self.x.shape()), &[("x", Some(&self.x))])?;
+        Ok(Box::new(move |context, variant| {
+            let [x, y] = placed.named(["x", "y"]).map(Clone::clone);
+            let outputs = vec![(y.clone(), expected.clone())];
+            Ok(if variant == "fused" {
+                let gate = GeluSparse::new(context, &config)?;
+                Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
+            } else {
+                let gate = Unfused::new(context, &config)?;
+                Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
+            })
+        }))
+    }
+}

@@ -1,0 +1,270 @@
+//! Grouped GEMM at the sizes of Qwen3-235B (128 experts) and DeepSeek-V3 (256).
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use wgsparse_gpu::with;
+
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use wgsparse_gpu::{
+    Context, DType, Error, HostTensor, HostWeights, Plan, Result, Tensor, WeightFormat, WeightTensor,
+    named_choices,
+};
+use wgsparse_ops::grouped_gemm::{
+    Config, GroupedGemm, Layout, Offsets, QuantizedTensors, SLAB_ROWS, Schedule,
+};
+use wgsparse_reference as reference;
+use wgsparse_reference::Expected;
+
+pub const SUITE: Suite = Suite {
+    name: "grouped-gemm",
+    operators: &[],
+    mode: Mode::Hot,
+    variants: &["padded", "nopad", "persistent", "auto"],
+    dimensions,
+    grids,
+    case,
+};
+
+const ROWS_PER_TOKEN: usize = 8;
+const DEVIATION: f32 = 0.02;
+/// Each group costs the host a few words, and the GPU a tile.
+const MOST_EXPERTS: usize = 1 << 20;
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (experts, tokens, n, k): (&[usize], &[usize], usize, usize) = match preset {
+        // Groups of 140, 160 and 168 rows and small ones reach every height of the tallest tiles.
+        Preset::Check => (&[11], &[44, 50], 139, 267),
+        Preset::Quick => (&[8, 16], &[8, 64], 128, 224),
+        Preset::Full => (&[128, 256], &[512, 4096], 4096, 7168),
+    };
+    let checking = preset == Preset::Check;
+    vec![
+        Dimension::new("experts", experts),
+        Dimension::new("tokens", tokens),
+        Dimension::new("n", &[n]),
+        Dimension::new("k", &[k]),
+        Dimension::new("distribution", if checking { &[Distribution::Skewed] } else { Distribution::ALL }),
+        Dimension::new("layout", if checking { Layout::ALL } else { &[Layout::Nt] }),
+        Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
+        Dimension::implied("weights", WeightFormat::Plain),
+    ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    use WeightFormat::{Fp8, Mxfp4, Q4K, Q6K};
+    let quantized = |formats: &[WeightFormat], dtype: DType| {
+        vec![
+            Dimension::new("weights", formats),
+            Dimension::new("tokens", &[44]),
+            Dimension::new("k", &[512]),
+            Dimension::new("layout", &[Layout::Nt]),
+            Dimension::new("dtype", &[dtype]),
+        ]
+    };
+    match preset {
+        Preset::Check => vec![quantized(&[Q6K, Fp8], DType::F16), quantized(&[Q4K, Mxfp4], DType::Bf16)],
+        Preset::Quick | Preset::Full => Vec::new(),
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Distribution {
+    Uniform,
+    /// A fifth of the groups share four fifths of the rows.
+    Skewed,
+}
+named_choices!(Distribution, "distribution", { Uniform => "uniform", Skewed => "skewed" });
+
+impl Distribution {
+    fn sizes(self, rows: usize, groups: usize) -> Vec<usize> {
+        let (mut sizes, gets_remainder) = match self {
+            Distribution::Uniform => (vec![rows / groups; groups], groups - 1),
+            Distribution::Skewed => {
+                let popular = (groups / 5).max(1);
+                let large = 4 * rows / 5 / popular;
+                let small = (rows - large * popular).checked_div(groups - popular).unwrap_or(0);
+                ((0..groups).map(|group| if group < popular { large } else { small }).collect(), 0)
+            }
+        };
+        sizes[gets_remainder] += rows - sizes.iter().sum::<usize>();
+        sizes
+    }
+}
+
+struct Workload {
+    config: Config,
+    distribution: Distribution,
+    seeds: [u32; 2],
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (groups, rows) = (dimensions.size("experts")?, ROWS_PER_TOKEN * dimensions.size("tokens")?);
+    if !(1..=MOST_EXPERTS).contains(&groups) {
+        return Err(Error::invalid(format!("--experts must be 1 to {MOST_EXPERTS}")));
+    }
+    let config =
+        Config::new(dimensions.get("dtype")?, rows, groups, dimensions.size("n")?, dimensions.size("k")?);
+    let format = dimensions.optional("weights")?.unwrap_or_default();
+    let config = with!(config, layout = dimensions.get("layout")?, format);
+    config.validate()?;
+    Ok(Box::new(Workload {
+        config,
+        distribution: dimensions.get("distribution")?,
+        seeds: super::seeds(seed),
+    }))
+}
+
+/// The workload's rows, either packed or with each group starting a slab.
+struct Arrangement {
+    config: Config,
+    spans: Vec<Range<usize>>,
+    a: HostTensor,
+    b: HostWeights,
+}
+
+/// The padded schedule is timed in place.
+fn offsets_for(schedule: Schedule, layout: Layout) -> Offsets {
+    match (schedule, layout) {
+        (Schedule::Padded, Layout::Nt | Layout::Nn) => Offsets::Aligned,
+        _ => Offsets::Packed,
+    }
+}
+
+impl Workload {
+    fn sizes(&self) -> Vec<usize> {
+        self.distribution.sizes(self.config.max_rows, self.config.groups)
+    }
+
+    fn arrange(&self, offsets: Offsets) -> Result<Arrangement> {
+        let alignment = if offsets == Offsets::Aligned { SLAB_ROWS } else { 1 };
+        let mut rows = 0;
+        let mut place = |&size: &usize| {
+            let start = rows;
+            rows += size.next_multiple_of(alignment);
+            start..start + size
+        };
+        let spans = self.sizes().iter().map(&mut place).collect();
+        let config = with!(self.config.clone(), max_rows = rows, offsets);
+        let [a_shape, b_shape, _] = config.shapes(rows);
+        Ok(Arrangement {
+            a: HostTensor::random(config.dtype, &a_shape, self.seeds[0], DEVIATION)?,
+            b: HostWeights::random(config.format, config.dtype, &b_shape, self.seeds[1], DEVIATION)?,
+            config,
+            spans,
+        })
+    }
+}
+
+#[derive(Clone)]
+struct Loaded {
+    config: Config,
+    a: Tensor,
+    b: WeightTensor,
+    sizes: Tensor,
+    offsets: Option<Tensor>,
+    c: Tensor,
+    expected: Expected,
+}
+
+impl Arrangement {
+    fn expected(&self) -> Expected {
+        reference::grouped_gemm::product(&self.config, &self.a, &self.b, &self.spans)
+    }
+
+    /// `weights` is `b`, where it is already on the GPU.
+    fn load(&self, context: &Context, weights: Option<&WeightTensor>) -> Result<Loaded> {
+        let indices = |of: fn(&Range<usize>) -> usize| {
+            let values: Vec<i32> = self.spans.iter().map(|span| of(span) as i32).collect();
+            context.upload(&HostTensor::from_i32(&[values.len()], &values)?)
+        };
+        Ok(Loaded {
+            config: self.config.clone(),
+            b: weights.cloned().map_or_else(|| context.upload_weights(&self.b, self.config.dtype), Ok)?,
+            a: context.upload(&self.a)?,
+            sizes: indices(Range::len)?,
+            offsets: (self.config.offsets == Offsets::Aligned)
+                .then(|| indices(|span| span.start))
+                .transpose()?,
+            c: context.zeros(self.config.dtype, &self.config.shapes(self.a.rows())[2])?,
+            expected: self.expected(),
+        })
+    }
+}
+
+impl Case for Workload {
+    fn footprint(&self, _: &str) -> Footprint {
+        let Config { max_rows: m, n, k, .. } = self.config;
+        let sums = match self.config.layout {
+            Layout::Nt | Layout::Nn => [m, n, k],
+            Layout::Tn | Layout::Tt => [n, k, m],
+        };
+        Footprint::default().tensors(&self.config.tensors(m)).checking_product(sums)
+    }
+
+    fn work(&self, _: &str) -> Work {
+        let [m, n, k] = [self.config.max_rows, self.config.n, self.config.k].map(|size| size as f64);
+        let touched = match self.config.layout {
+            Layout::Nt | Layout::Nn => self.sizes().iter().filter(|&&size| size > 0).count(),
+            Layout::Tn | Layout::Tt => self.config.groups,
+        };
+        let (elements, bytes) = self.config.format.block(self.config.dtype);
+        let weights = touched as f64 * n * k * bytes as f64 / elements as f64;
+        let rows = (m * k + m * n) * self.config.dtype.size() as f64;
+        Work { flops: Some(2.0 * m * n * k), bytes: Some(rows + weights) }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let sizes = self.sizes();
+        let [least, largest] =
+            [sizes.iter().min(), sizes.iter().max()].map(|size| size.copied().unwrap_or(0));
+        let mean = self.config.max_rows as f64 / sizes.len() as f64;
+        vec![(
+            "group rows",
+            format!("least {least}, mean {}, largest {largest}", (mean * 100.0).round() / 100.0),
+        )]
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        self.arrange(Offsets::Packed)?.expected().evaluate().map(drop)
+    }
+
+    fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
+        let schedule = variant.parse()?;
+        let config = self.arrange(offsets_for(schedule, self.config.layout))?.config;
+        GroupedGemm::inspect(context, &with!(config, schedule)).map(Some)
+    }
+
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let packed = self.arrange(Offsets::Packed)?.load(context, None)?;
+        // The padded copy is made only if that variant runs.
+        let (aligned, padded) = (self.arrange(Offsets::Aligned)?, OnceLock::new());
+        Ok(Box::new(move |context, variant| {
+            let schedule = variant.parse()?;
+            let loaded = match offsets_for(schedule, packed.config.layout) {
+                Offsets::Aligned => padded.get_or_init(|| aligned.load(context, Some(&packed.b))).clone()?,
+                _ => packed.clone(),
+            };
+            let gemm = GroupedGemm::new(context, &with!(loaded.config.clone(), schedule))?;
+            let (plan, outputs) = (gemm.plan().clone(), vec![(loaded.c.clone(), loaded.expected.clone())]);
+            Ok(Trial::new(&plan, outputs, move || {
+                let Loaded { a, b, sizes, offsets, c, .. } = &loaded;
+                gemm.call_quantized(&QuantizedTensors { a, b, sizes, offsets: offsets.as_ref(), c })
+            }))
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Distribution::{Skewed, Uniform};
+
+    #[test]
+    fn distributions_follow_their_definition() {
+        assert_eq!(Uniform.sizes(11, 3), [3, 3, 5]);
+        assert_eq!(Skewed.sizes(103, 10), [46, 41, 2, 2, 2, 2, 2, 2, 2, 2]);
+        assert_eq!(Skewed.sizes(3, 6), [3, 0, 0, 0, 0, 0]);
+        assert_eq!(Skewed.sizes(8, 1), [8]);
+    }
+}

@@ -1,0 +1,36 @@
+//! The suites, one file each.
+
+mod attention;
+mod blocksparse;
+mod csr;
+mod dense;
+mod ffn;
+mod gelu_sparse;
+mod grouped_gemm;
+mod moe;
+mod pass;
+mod routed;
+mod sigma;
+
+pub use csr::MATRIX;
+pub use moe::MODEL;
+
+use crate::measure::suite::Suite;
+
+/// The longest is last, so that an interrupted run has the others.
+pub const SUITES: &[Suite] = &[
+    grouped_gemm::SUITE,
+    gelu_sparse::SUITE,
+    dense::SUITE,
+    ffn::SUITE,
+    sigma::SUITE,
+    moe::SUITE,
+    attention::SUITE,
+    csr::SUITE,
+    blocksparse::SUITE,
+];
+
+/// A seed for each of a case's tensors.
+fn seeds<const N: usize>(seed: u32) -> [u32; N] {
+    std::array::from_fn(|tensor| wgsparse_gpu::host::random::bits(seed, tensor as u32, 0))
+}

@@ -1,0 +1,225 @@
+//! A whole MoE layer: at the sizes of Qwen3-30B-A3B, or from a checkpoint.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+use wgsparse_gpu::with;
+
+use super::routed::{LastChoice, SUM_BYTES};
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::suite::{
+    Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
+};
+use crate::resident::moe::Resident;
+use wgsparse_formats::checkpoint::Checkpoint;
+use wgsparse_gpu::{Call, Context, DType, Error, HostWeights, Plan, Result, TensorSpec, WeightFormat};
+use wgsparse_ops::moe::{Config, Formats, Moe, Parameter, Parameters, Routing};
+use wgsparse_reference::moe::{Family, Inputs, Layer};
+
+pub const SUITE: Suite =
+    Suite { name: "moe", operators: &[], mode: Mode::Hot, variants: &["moe"], dimensions, grids, case };
+
+/// The dimension that names a checkpoint.
+pub const MODEL: &str = "model";
+/// Copies of the layer run in turn, until a round reads this much and so finds nothing in the GPU's cache.
+const ROUND_BYTES: f64 = 256e6;
+const MOST_COPIES: usize = 16;
+/// The copies of a layer this small would stay in the cache all the same.
+const LEAST_COPIED_BYTES: f64 = 16e6;
+
+fn dimensions(preset: Preset) -> Vec<Dimension> {
+    let (tokens, [experts, top_k, d, intermediate]): (&[usize], _) = match preset {
+        Preset::Check => (&[3, 50, 610], [13, 3, 141, 75]),
+        Preset::Quick => (&[1, 8, 32, 128], [16, 4, 128, 48]),
+        Preset::Full => (&[1, 8, 32, 512, 4096], [128, 8, 2048, 768]),
+    };
+    vec![
+        Dimension::new("tokens", tokens),
+        Dimension::new("experts", &[experts]).yielding_to(MODEL),
+        Dimension::new("top-k", &[top_k]).yielding_to(MODEL),
+        Dimension::new("d", &[d]).yielding_to(MODEL),
+        Dimension::new("intermediate", &[intermediate]).yielding_to(MODEL),
+        Dimension::new("dtype", if preset == Preset::Check { &DType::FLOATS } else { &[DType::Bf16] }),
+        Dimension::implied("weights", WeightFormat::Plain).yielding_to(MODEL),
+        Dimension::optional("family").yielding_to(MODEL),
+        Dimension::path(MODEL),
+        Dimension::optional("layer"),
+    ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    use WeightFormat::{Fp8, Mxfp4, Q4K, Q8_0};
+    let in_blocks = |formats: &[WeightFormat], tokens: &[usize], dtypes: &[DType]| {
+        vec![
+            Dimension::new("weights", formats),
+            Dimension::new("tokens", tokens),
+            Dimension::new("d", &[if preset == Preset::Check { 512 } else { 256 }]),
+            Dimension::new("intermediate", &[256]),
+            Dimension::new("dtype", dtypes),
+        ]
+    };
+    let families = [Family::Mixtral, Family::Qwen2Moe, Family::GptOss, Family::DeepseekV3, Family::Given];
+    match preset {
+        Preset::Check => vec![
+            in_blocks(&WeightFormat::ALL[1..], &[3, 50], &[DType::F16]),
+            in_blocks(&[Q4K], &[2, 610], &[DType::Bf16, DType::F32]),
+            vec![
+                Dimension::new("family", &families),
+                Dimension::new("tokens", &[2, 50]),
+                Dimension::new("experts", &[16]),
+                Dimension::new("dtype", &[DType::F16]),
+            ],
+        ],
+        Preset::Quick => vec![in_blocks(&[Q4K], &[1, 32], &[DType::Bf16])],
+        Preset::Full => vec![vec![Dimension::new("weights", &[Q4K, Q8_0, Mxfp4, Fp8])]],
+    }
+}
+
+struct Workload {
+    config: Config,
+    /// A checkpoint's weights; else they are generated.
+    stored: Option<Parameters<HostWeights>>,
+    seed: u32,
+    experts_used: OnceLock<usize>,
+}
+
+fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
+    let (dtype, tokens): (DType, _) = (dimensions.get("dtype")?, dimensions.size("tokens")?);
+    dtype.require_float()?;
+    let (config, stored) = match (dimensions.optional::<String>(MODEL)?, dimensions.optional("layer")?) {
+        (Some(path), Some(layer)) => {
+            let (config, parameters) = Checkpoint::open(path)?.layer(layer, dtype, tokens)?;
+            (config, Some(parameters))
+        }
+        (None, None) => {
+            let [experts, d, i] = ["experts", "d", "intermediate"].map(|name| dimensions.size(name));
+            let plain = with!(
+                Config::new(dtype, tokens, experts?, d?, i?),
+                top_k = dimensions.size("top-k")?,
+                formats = Formats::all(dimensions.optional("weights")?.unwrap_or_default())
+            );
+            (dimensions.optional("family")?.unwrap_or(Family::Olmoe).configure(plain), None)
+        }
+        _ => return Err(Error::invalid("--model and --layer need each other")),
+    };
+    config.validate()?;
+    Ok(Box::new(Workload { config, stored, seed, experts_used: OnceLock::new() }))
+}
+
+impl Workload {
+    fn inputs(&self) -> Result<Inputs> {
+        let generated = Inputs::random(&self.config, self.config.max_tokens, self.seed)?;
+        Ok(Inputs { parameters: self.stored.clone().unwrap_or(generated.parameters), ..generated })
+    }
+
+    fn experts_used(&self) -> usize {
+        *self.experts_used.get_or_init(|| {
+            // A layer that cannot be read fails the gate, which reports why.
+            let chosen = self.inputs().and_then(|inputs| Layer::new(&inputs)).map(|layer| layer.choose());
+            chosen.iter().flatten().filter(|&&expert| expert >= 0).collect::<HashSet<_>>().len()
+        })
+    }
+
+    /// The bytes, as a file has them, that a call reads of the parameters when it uses this many experts.
+    fn parameter_bytes(&self, experts_used: f64) -> f64 {
+        use Parameter::*;
+        let bytes = |(parameter, TensorSpec { dtype, format, shape, .. }): (Parameter, TensorSpec)| {
+            let (elements, bytes) = format.block(dtype);
+            let is_routed = matches!(parameter, Gate | Up | Down | GateBias | UpBias | DownBias);
+            let sizes = shape.iter().skip(usize::from(is_routed)).map(|&size| size as f64);
+            sizes.product::<f64>() * bytes as f64 / elements as f64
+                * if is_routed { experts_used } else { 1.0 }
+        };
+        self.config.parameters().into_iter().map(bytes).sum()
+    }
+
+    /// By the experts that even routing is expected to use.
+    fn copies(&self) -> usize {
+        let [tokens, experts, k] =
+            [self.config.max_tokens, self.config.experts, self.config.top_k].map(|size| size as f64);
+        if self.parameter_bytes(experts) < LEAST_COPIED_BYTES {
+            return 1;
+        }
+        let used = experts * (1.0 - (1.0 - (k / experts).min(1.0)).powf(tokens));
+        ((ROUND_BYTES / self.parameter_bytes(used)).ceil() as usize).clamp(1, MOST_COPIES)
+    }
+}
+
+impl Case for Workload {
+    fn footprint(&self, _: &str) -> Footprint {
+        let config @ &Config { max_tokens: tokens, experts, d, top_k: k, .. } = &self.config;
+        let parameters = config.parameters().into_iter().map(|(_, spec)| spec);
+        let specs: Vec<_> = parameters.chain(config.token_tensors(&[tokens, d])).collect();
+        let tensors = (0..self.copies()).fold(Footprint::default(), |sum, _| sum.tensors(&specs));
+        // The reference decodes the router, copies the indices, and holds one expert's sums for each sampled token.
+        let routing = tensors.checking(&[experts, d + 8, size_of::<f64>()]).checking(&[tokens, k, 24]);
+        let sums = d + config.intermediate.max(config.shared_width());
+        routing.checking_lines(tokens.min(tokens / 64 + 66), &[3, sums, SUM_BYTES])
+    }
+
+    fn work(&self, _: &str) -> Work {
+        let config = &self.config;
+        let routed = if config.routing == Routing::Given { 0 } else { config.experts };
+        let [tokens, routed, d, i, k, shared] =
+            [config.max_tokens, routed, config.d, config.intermediate, config.top_k, config.shared_width()]
+                .map(|size| size as f64);
+        // A quarter of given choices are absent.
+        let k = if config.routing == Routing::Given { 0.75 * k } else { k };
+        let bytes =
+            2.0 * tokens * d * config.dtype.size() as f64 + self.parameter_bytes(self.experts_used() as f64);
+        Work { flops: Some(2.0 * tokens * d * (routed + 3.0 * (k * i + shared))), bytes: Some(bytes) }
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Config { experts, top_k, d, intermediate, formats: Formats { gate, up, down }, .. } = self.config;
+        let mut facts = vec![("experts used", self.experts_used().to_string())];
+        facts.extend((self.copies() > 1).then(|| ("layers in turn", self.copies().to_string())));
+        let sizes = || format!("{top_k} of {experts} experts, D {d}, I {intermediate}, {gate} {up} {down}");
+        facts.extend(self.stored.is_some().then(|| ("layer", sizes())));
+        facts
+    }
+
+    fn run_reference(&self) -> Result<()> {
+        let layer = Layer::new(&self.inputs()?)?;
+        layer.y(&layer.choose()).evaluate().map(drop)
+    }
+
+    fn plan(&self, context: &Context, _: &str) -> Result<Option<Plan>> {
+        Moe::inspect(context, &self.config).map(Some)
+    }
+
+    fn load(&self, mut context: &Context) -> Result<Prepare> {
+        let inputs = self.inputs()?;
+        let copies = (0..self.copies()).map(|_| Resident::new(&mut context, &inputs));
+        let copies = Arc::new(copies.collect::<Result<Vec<_>>>()?);
+        let judge = Arc::new((Layer::new(&inputs)?, LastChoice::default()));
+        Ok(Box::new(move |context, _| {
+            let moe = Moe::new(context, &inputs.config)?;
+            let (timed, checked, judge) = (Arc::clone(&copies), Arc::clone(&copies), Arc::clone(&judge));
+            let chooses = inputs.given.is_none();
+            let outputs =
+                copies.iter().flat_map(|copy| [&copy.y].into_iter().chain(chooses.then_some(&copy.indices)));
+            Ok(Trial {
+                plan: Some(moe.plan().clone()),
+                outputs: outputs.cloned().collect(),
+                job: Job::Device(Box::new(move || {
+                    let call = |copy: &Resident| moe.call_layer(&copy.tensors());
+                    timed[1..]
+                        .iter()
+                        .try_fold(call(&timed[0])?, |so_far: Call, copy| Ok(so_far.and_again(call(copy)?)))
+                })),
+                verify: Box::new(async move |context: &Context| {
+                    let ((layer, last), mut outputs) = (&*judge, Vec::new());
+                    for copy in checked.iter() {
+                        let chosen = context.download_async(&copy.indices).await?.to_i32();
+                        let expected = last.expected(chosen, |chosen| {
+                            layer.verify_choice(chosen).map(|()| vec![layer.y(chosen)])
+                        })?;
+                        outputs.extend([copy.y.clone()].into_iter().zip(expected));
+                    }
+                    verify_all(context, &outputs).await
+                }),
+            })
+        }))
+    }
+}

@@ -1,0 +1,107 @@
+//! Writes a file whole or not at all.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::Patient;
+use super::target::{Target, directory_of, is_same_file, is_stream};
+use super::temporary::Temporary;
+use wgsparse_gpu::{Error, Result};
+
+/// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
+///
+/// A symbolic link is followed and stays a link. A device or a pipe is written in place.
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut Patient<&File>) -> io::Result<()>,
+) -> Result<()> {
+    let attempt = || match Target::of(path)? {
+        Target::Stream => write(&mut Patient(&open_stream(path)?)),
+        Target::File(target) => {
+            let temporary = Temporary::beside(&target)?;
+            write(&mut Patient(&temporary.file))?;
+            temporary.rename_to(&target)
+        }
+    };
+    attempt().map_err(|error| cannot_write(path, error))
+}
+
+pub fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_atomically(path, |file| file.write_all(bytes))
+}
+
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let mut text = serde_json::to_vec(value).map_err(|error| Error::file(path, error))?;
+    text.push(b'\n');
+    write_bytes(path, &text)
+}
+
+/// Fails if an output could not be written, or would replace an input or another output. Every command
+/// asks before it works.
+pub fn check_outputs(
+    outputs: impl IntoIterator<Item: AsRef<Path>>,
+    inputs: impl IntoIterator<Item: AsRef<Path>>,
+) -> Result<()> {
+    let (outputs, inputs): (Vec<_>, Vec<_>) = (outputs.into_iter().collect(), inputs.into_iter().collect());
+    for (place, output) in outputs.iter().map(AsRef::as_ref).enumerate() {
+        let refuse = |role: &str, other: &Path| {
+            let spelling = if other == output { String::new() } else { format!(", as {}", other.display()) };
+            Err(Error::file(output, format!("this is {role} too{spelling}; write to another file")))
+        };
+        // Writing to a terminal or a pipe replaces nothing, and writes to one stream follow each other.
+        let is_replaced = |input: &&Path| input.is_file() && is_same_file(input, output);
+        let collides =
+            |other: &&Path| is_same_file(other, output) && !(is_stream(other) && is_stream(output));
+        if let Some(input) = inputs.iter().map(AsRef::as_ref).find(is_replaced) {
+            return refuse("an input", input);
+        }
+        if let Some(other) = outputs[..place].iter().map(AsRef::as_ref).find(collides) {
+            return refuse("another output", other);
+        }
+        check_writable(output)?;
+    }
+    Ok(())
+}
+
+pub fn check_writable(path: &Path) -> Result<()> {
+    let attempt = || match Target::of(path)? {
+        // Opening and closing a pipe would end its reader's input.
+        Target::Stream => Ok(()),
+        Target::File(target) => Temporary::beside(&target).map(drop),
+    };
+    attempt().map_err(|error| cannot_write(path, error))
+}
+
+/// Runs `update`, which reads and rewrites `path`, while no other process does the same.
+pub fn update_exclusively(path: &Path, update: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Target::File(target) = Target::of(path).map_err(|error| cannot_write(path, error))? else {
+        return update();
+    };
+    let locked = |file: io::Result<File>| file.and_then(|file| file.lock().map(|()| file));
+    // The file itself is replaced, and its lock with it. Windows and NFS cannot lock a directory.
+    let _lock = locked(File::open(directory_of(&target)))
+        .or_else(|_| locked(File::create(target.with_added_extension("lock"))))
+        .map_err(|error| Error::file(path, format!("cannot lock: {error}")))?;
+    update()
+}
+
+pub fn make_directory(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path)
+        .map_err(|error| Error::file(path, format!("cannot make the directory: {error}")))
+}
+
+fn cannot_write(path: &Path, error: io::Error) -> Error {
+    Error::file(path, format!("cannot write: {error}"))
+}
+
+fn open_stream(path: &Path) -> io::Result<File> {
+    #[cfg(unix)]
+    if super::is_stdout(path) {
+        // Opened anew, a redirected stdout would get a second position and overwrite itself.
+        let descriptor = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
+        Patient(io::stdout()).flush()?;
+        return Ok(descriptor.into());
+    }
+    File::options().append(true).open(path)
+}

@@ -1,0 +1,127 @@
+//! A user's sparse matrix, from a SciPy npz, a Matrix Market file or a DLMC smtx.
+
+mod entries;
+mod market;
+pub(super) mod scipy;
+mod smtx;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use super::container::Container;
+use super::inputs::note_overflows;
+use crate::checkpoint::unrecognised;
+use crate::text::printable;
+use entries::Entries;
+use text::{Line, Lines};
+use wgsparse_gpu::{DType, Error, HostTensor, Result};
+use wgsparse_ops::csr::Pattern;
+
+const TAR_MARK_AT: usize = 257;
+
+/// The message of an error, to which the file's name is yet to be added.
+type Parsed<T> = Result<T, String>;
+
+pub struct SparseMatrix {
+    pub path: PathBuf,
+    pub pattern: Pattern,
+    /// In the pattern's order.
+    pub values: Vec<f64>,
+    /// Present for a SciPy file whose `data` is not in that order.
+    pub stored: Option<StoredOrder>,
+}
+
+/// A SciPy file's `data`, flattened.
+pub struct StoredOrder {
+    pub format: String,
+    pub data: Vec<f64>,
+    /// The pattern's entry that each one adds to.
+    pub places: Vec<u32>,
+}
+
+/// What a format's reader gives.
+struct Contents {
+    pattern: Pattern,
+    values: Vec<f64>,
+    stored: Option<StoredOrder>,
+}
+
+impl SparseMatrix {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::read(&Container::open_matrix(path)?)
+    }
+
+    pub(super) fn read(file: &Container) -> Result<Self> {
+        let contents = match file.text() {
+            Some(bytes) => parse_text(bytes),
+            None => scipy::read(file),
+        };
+        let Contents { pattern, values, stored } =
+            contents.map_err(|problem| Error::file(&file.path, printable(&problem)))?;
+        Ok(Self { path: file.path.clone(), pattern, values, stored })
+    }
+
+    /// As the tensor `name` of shape `[nnz]`.
+    pub fn values_as(&self, name: &str, dtype: DType) -> Result<HostTensor> {
+        let overflows = |value: &&f64| value.is_finite() && dtype.round(**value).is_infinite();
+        note_overflows(name, self.values.iter().filter(overflows).count(), dtype);
+        HostTensor::from_f64(dtype, &[self.values.len()], &self.values)
+    }
+
+    /// Nothing unless a row names a column twice, as only a SciPy CSR file's may.
+    pub fn with_repeats_summed(&self) -> Result<Option<Self>> {
+        let rows = &self.pattern.sparsity.by_row;
+        if rows.spans().all(|span| rows.indices[span].is_sorted_by(|a, b| a < b)) {
+            return Ok(None);
+        }
+        let sum = || {
+            let mut entries = Entries::with_room(self.pattern.shape(), self.values.len())?;
+            for ((row, &col), &value) in rows.owners().zip(&rows.indices).zip(&self.values) {
+                entries.push(row, col as usize, value);
+            }
+            entries.into_csr(None)
+        };
+        let Contents { pattern, values, .. } = sum().map_err(|problem| Error::file(&self.path, problem))?;
+        let has_repeats = pattern.nnz() < self.pattern.nnz();
+        Ok(has_repeats.then(|| Self { path: self.path.clone(), pattern, values, stored: None }))
+    }
+}
+
+impl std::fmt::Display for SparseMatrix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let ([rows, cols], entries) = (self.pattern.shape(), self.pattern.nnz());
+        write!(f, "the matrix of {} is {rows} × {cols}, with {entries} entries", self.path.display())
+    }
+}
+
+/// Whether a file's first bytes may be those of a matrix as text.
+pub(super) fn resembles_text(start: &[u8]) -> bool {
+    text::is_gzip(start) || text_parser(start).is_ok()
+}
+
+fn parse_text(file: &[u8]) -> Parsed<Contents> {
+    let parse = text_parser(file)?;
+    let text = text::decode(file)?;
+    let mut lines = Lines::new(&text);
+    parse(lines.next().ok_or("the file holds no text")?, lines)
+}
+
+/// Looks only at the start, so that a large archive of something else is not unpacked.
+fn text_parser(file: &[u8]) -> Parsed<fn(Line, Lines) -> Parsed<Contents>> {
+    let start = text::decode_start(file)?;
+    match Lines::new(&start).next() {
+        // SuiteSparse and the DLMC both come as such.
+        _ if start.get(TAR_MARK_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) => {
+            Err("this is a tar archive; unpack it, and give a matrix's file".into())
+        }
+        Some(line) if market::recognises(line.text) => Ok(market::parse),
+        Some(line) if smtx::recognises(line.text) => Ok(smtx::parse),
+        _ => Err(unrecognised(
+            &start,
+            "a SciPy npz, a Matrix Market file (which starts with `%%MatrixMarket`) \
+             or a DLMC smtx (which starts with `ROWS, COLUMNS, ENTRIES`)",
+        )),
+    }
+}

@@ -1,0 +1,174 @@
+//! Assembles WGSL from the embedded templates.
+//!
+//! A line that starts with `#` is a template statement. `{{ input("a") }}` and `{{ output("c") }}`
+//! declare a tensor and its accessors (`shaders/common/tensor.wgsl`); a second argument names the
+//! WGSL type to address it in. A shader's own sizes are `var<uniform> params` at binding 0.
+
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use crate::{DType, Error, Number, Result, lock};
+
+pub(crate) const PARAMS_BINDING: u32 = 0;
+pub(crate) const PLACEMENTS_BINDING: u32 = 1;
+pub(crate) const UNIFORM_BINDINGS: u32 = 2;
+const FIRST_TENSOR_BINDING: usize = UNIFORM_BINDINGS as usize;
+
+static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
+    let mut templates = Environment::new();
+    let mut syntax = minijinja::syntax::SyntaxConfig::builder();
+    syntax.line_statement_prefix("#").keep_trailing_newline(true);
+    templates.set_syntax(syntax.build().expect("the delimiters are distinct"));
+    templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    templates.set_loader(|path| Ok(wgsparse_shaders::template(path)));
+    templates
+});
+
+/// A shader file and the constants to assemble it with.
+#[derive(Clone, Debug)]
+pub struct Shader {
+    pub(crate) name: &'static str,
+    pub(crate) path: &'static str,
+    pub(crate) dtype: Option<DType>,
+    pub(crate) constants: BTreeMap<&'static str, serde_json::Value>,
+    pub(crate) pieces: BTreeMap<&'static str, usize>,
+    pub(crate) arrays: BTreeSet<&'static str>,
+    pub(crate) detail: String,
+    pub(crate) params: Vec<(&'static str, Number)>,
+    /// Empty unless its sizes are to be fixed.
+    pub(crate) widths: Vec<(&'static str, usize)>,
+}
+
+/// A tensor that a shader declared.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    pub name: String,
+    pub writable: bool,
+    pub first_binding: u32,
+    pub pieces: usize,
+    /// Whether the pieces are one binding array, in the second bind group: wgpu keeps those apart from uniforms.
+    pub is_array: bool,
+    /// The bytes of the type that the shader addresses it in.
+    pub unit: usize,
+}
+
+impl Shader {
+    /// `name` labels the kernel in plans and in the breakdown of a time.
+    pub fn new(name: &'static str, path: &'static str) -> Self {
+        Self {
+            name,
+            path,
+            dtype: None,
+            constants: BTreeMap::new(),
+            pieces: BTreeMap::new(),
+            arrays: BTreeSet::new(),
+            detail: String::new(),
+            params: Vec::new(),
+            widths: Vec::new(),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Sets a template constant.
+    pub fn with(mut self, name: &'static str, value: impl Serialize) -> Self {
+        let value = serde_json::to_value(value).expect("constants are plain data");
+        self.constants.insert(name, value);
+        self
+    }
+
+    /// Overrides the plan's element type. Kernels that touch only indices use f32, and so compile once.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Lets a tensor span up to `pieces` bindings; any other must fit one.
+    pub fn spanning(mut self, tensor: &'static str, pieces: usize) -> Self {
+        self.pieces.insert(tensor, pieces);
+        self
+    }
+
+    /// Like [`Shader::spanning`], for an input whose pieces are indexed instead of branched among.
+    /// Its one accessor is `load_NAME_from`.
+    pub fn array(mut self, tensor: &'static str, pieces: usize) -> Self {
+        self.arrays.insert(tensor);
+        self.spanning(tensor, pieces)
+    }
+
+    /// Sets a member of `params` for every launch.
+    pub fn param(mut self, name: &'static str, value: impl Into<Number>) -> Self {
+        self.params.push((name, value.into()));
+        self
+    }
+
+    /// Compiles in every [`Shader::param`] and the pitches of tensors with these columns, if all are powers of two.
+    /// The template must declare its `params` through `common/params.wgsl`. See `fixed.rs`.
+    pub fn fixing(mut self, widths: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
+        self.widths.extend(widths);
+        self
+    }
+
+    /// Describes the tile or other choice, for the plan.
+    pub fn detail(mut self, detail: impl ToString) -> Self {
+        self.detail = detail.to_string();
+        self
+    }
+
+    /// The WGSL text, and the tensors that it declares.
+    pub(crate) fn assemble(&self) -> Result<(String, Vec<Slot>)> {
+        let slots = Arc::new(Mutex::new(Vec::<Slot>::new()));
+        let declare = |writable: bool| {
+            let (slots, pieces, dtype) = (Arc::clone(&slots), self.pieces.clone(), self.dtype);
+            let (arrays, fixed) = (self.arrays.clone(), self.constants.get("fixed").cloned());
+            Value::from_function(move |name: String, element: Option<String>| {
+                let element = element.unwrap_or_else(|| "vec4<u32>".into());
+                let mut slots = lock(&slots);
+                let pieces = pieces.get(name.as_str()).copied().unwrap_or(1);
+                let is_array = arrays.contains(name.as_str());
+                // wgpu renumbers a group's bindings without gaps, except in SPIR-V that it only passes on.
+                let earlier = slots.iter().filter(|slot| slot.is_array == is_array);
+                let first_binding = match is_array {
+                    true => earlier.count(),
+                    false => FIRST_TENSOR_BINDING + earlier.map(|slot| slot.pieces).sum::<usize>(),
+                };
+                let lanes = element.strip_prefix("vec").and_then(|rest| rest.chars().next()?.to_digit(10));
+                let unit = 4 * lanes.map_or(1, u32::next_power_of_two) as usize;
+                slots.push(Slot {
+                    name: name.clone(),
+                    writable,
+                    first_binding: first_binding as u32,
+                    pieces,
+                    is_array,
+                    unit,
+                });
+                let (index, dtype) = (slots.len(), Serde(dtype));
+                let pitch =
+                    fixed.as_ref().and_then(|fixed| Some(fixed["pitches"][&name].as_u64()? / unit as u64));
+                let declaration = TEMPLATES.get_template("common/tensor.wgsl")?;
+                declaration.render(
+                    context! { name, element, writable, pieces, is_array, first_binding, index, dtype, pitch },
+                )
+            })
+        };
+        let mut values: BTreeMap<&str, Value> =
+            self.constants.iter().map(|(&name, value)| (name, Serde(value).into())).collect();
+        values.insert("input", declare(false));
+        values.insert("output", declare(true));
+        let render = |path: &str, values: &BTreeMap<&str, Value>| {
+            let rendered = TEMPLATES.get_template(path).and_then(|template| template.render(values.clone()));
+            rendered.map_err(|error| Error::Validation(format!("assembling {}: {error:#}", self.path)))
+        };
+        values.insert("dtype", Serde(self.dtype).into());
+        let body = render(self.path, &values)?;
+        let slots = lock(&slots).clone();
+        values.insert("tensor_count", slots.len().into());
+        values.insert("has_arrays", slots.iter().any(|slot| slot.is_array).into());
+        Ok((render("common/prelude.wgsl", &values)? + &body, slots))
+    }
+}

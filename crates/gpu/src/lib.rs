@@ -1,0 +1,42 @@
+//! The GPU layer of `wgsparse`: devices, tensors, kernels, and the interface that every operator implements.
+//! All of the project's `unsafe` is here.
+
+#![warn(missing_docs)]
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
+mod device;
+mod error;
+pub mod host;
+mod kernel;
+mod operator;
+mod probe;
+pub mod quant;
+mod tensor;
+mod util;
+
+pub use device::adapter::describe_driver;
+#[cfg(not(target_family = "wasm"))]
+pub use device::blocking::{choose_adapter, list_adapters};
+pub use device::capabilities::{Capabilities, Tier};
+pub use device::context::Context;
+pub use device::opening::ContextOptions;
+pub use device::tuning::TuningFile;
+pub use error::{Error, Explained, Limit, Memory, Obstacle, Result, Shortage, TensorFault};
+pub use host::dtype::DType;
+pub use host::tensor::HostTensor;
+pub use kernel::call::{Call, Launch};
+pub use kernel::fixed::Number;
+pub use kernel::plan::{Decision, KernelPlan, Plan, Reachable, STAGED};
+pub use kernel::planner::{CompileTimes, Planner, Scratch, Tables};
+pub use kernel::prepared::PreparedCall;
+pub use kernel::program::Kernel;
+pub use kernel::shader::Shader;
+use kernel::source::Source;
+pub use operator::spec::TensorSpec;
+pub use probe::layout::{QUAD_LANES, QUAD_SIDE};
+pub use quant::{HostWeights, WeightFormat};
+pub use tensor::placement::Placement;
+pub use tensor::transfer::Filler;
+pub use tensor::weights::WeightTensor;
+pub use tensor::{Tensor, row_segments};
+pub use util::{distinct, lock, parse_choice};

@@ -1,0 +1,3 @@
+//! The operator interface.
+
+pub(crate) mod spec;

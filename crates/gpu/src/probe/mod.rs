@@ -1,0 +1,6 @@
+//! Tiny kernels that find out, when a device is opened, what no API reports.
+
+mod lanes;
+pub(crate) mod layout;
+mod rounding;
+mod trial;

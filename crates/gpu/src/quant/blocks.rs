@@ -1,0 +1,117 @@
+//! What the blocks of each quantized format mean.
+
+use half::f16;
+
+use super::WeightFormat;
+
+/// The weights that share a scale in most formats, and that a thread decodes together.
+pub const RUN: usize = 32;
+const FP4_VALUES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+
+fn half_at(block: &[u8], at: usize) -> f64 {
+    f16::from_le_bytes([block[at], block[at + 1]]).to_f64()
+}
+
+pub(super) fn word_at(block: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes([block[at], block[at + 1], block[at + 2], block[at + 3]])
+}
+
+fn nibble(byte: u8, which: usize) -> u8 {
+    (byte >> (4 * which)) & 15
+}
+
+/// The 6-bit scale and minimum of a run of Q4_K or Q5_K.
+pub(super) fn scale_and_minimum(block: &[u8], run: usize) -> [u8; 2] {
+    let packed = &block[4..16];
+    if run < 4 {
+        return [packed[run] & 63, packed[run + 4] & 63];
+    }
+    let low = packed[run + 4];
+    [nibble(low, 0) | (packed[run - 4] >> 6) << 4, nibble(low, 1) | (packed[run] >> 6) << 4]
+}
+
+pub(super) fn is_fp8_nan(code: u8) -> bool {
+    code & 0x7f == 0x7f
+}
+
+fn fp8_value(code: u8) -> f64 {
+    // An E4M3 float is an f16 of 256 times less.
+    let scaled = f16::from_bits(u16::from(code & 0x80) << 8 | u16::from(code & 0x7f) << 7);
+    if is_fp8_nan(code) { f64::NAN } else { scaled.to_f64() * 256.0 }
+}
+
+/// The unsigned codes of one run of a block.
+pub(super) fn codes(format: WeightFormat, block: &[u8], run: usize) -> [u8; RUN] {
+    use WeightFormat::*;
+    use std::array::from_fn;
+    let nibbles = |at: usize| {
+        let bytes = &block[at..at + 16];
+        move |i: usize| nibble(bytes[i % 16], i / 16)
+    };
+    let with_fifth_bits = |at: usize| {
+        let (low, fifths) = (nibbles(at + 4), word_at(block, at));
+        from_fn(|i| low(i) | ((fifths >> i) as u8 & 1) << 4)
+    };
+    let bytes = |at: usize| &block[at..at + RUN];
+    match format {
+        Plain => unreachable!("plain weights have no codes"),
+        Q4_0 => from_fn(nibbles(2)),
+        Q4_1 => from_fn(nibbles(4)),
+        Mxfp4 => from_fn(nibbles(1)),
+        Q5_0 => with_fifth_bits(2),
+        Q5_1 => with_fifth_bits(4),
+        Q8_0 => from_fn(|i| bytes(2)[i] ^ 0x80),
+        Fp8 => from_fn(|i| bytes(run * RUN)[i]),
+        Q4K => from_fn(|i| nibble(bytes(16 + run / 2 * RUN)[i], run % 2)),
+        Q5K => from_fn(|i| nibble(bytes(48 + run / 2 * RUN)[i], run % 2) | (bytes(16)[i] >> run & 1) << 4),
+        Q6K => {
+            let (half, quarter) = (run / 4, run % 4);
+            let (low, high) = (bytes(64 * half + RUN * (quarter % 2)), bytes(128 + RUN * half));
+            from_fn(|i| nibble(low[i], quarter / 2) | (high[i] >> (2 * quarter) & 3) << 4)
+        }
+    }
+}
+
+/// The exact values of one run of a block.
+fn values(format: WeightFormat, block: &[u8], run: usize) -> [f64; RUN] {
+    use WeightFormat::*;
+    let codes = codes(format, block, run);
+    let centred = |scale: f64, centre: f64| codes.map(|code| scale * (f64::from(code) - centre));
+    let shifted = |scale: f64, offset: f64| codes.map(|code| scale * f64::from(code) + offset);
+    match format {
+        Plain => unreachable!("plain weights have no codes"),
+        Q4_0 => centred(half_at(block, 0), 8.0),
+        Q5_0 => centred(half_at(block, 0), 16.0),
+        Q8_0 => centred(half_at(block, 0), 128.0),
+        Q4_1 | Q5_1 => shifted(half_at(block, 0), half_at(block, 2)),
+        Q4K | Q5K => {
+            let [scale, minimum] = scale_and_minimum(block, run).map(f64::from);
+            shifted(half_at(block, 0) * scale, -half_at(block, 2) * minimum)
+        }
+        Q6K => {
+            let scales =
+                [0, 1].map(|half| half_at(block, 208) * f64::from(block[192 + 2 * run + half] as i8));
+            std::array::from_fn(|i| scales[i / 16] * (f64::from(codes[i]) - 32.0))
+        }
+        Mxfp4 => {
+            let scale = 2f64.powi(i32::from(block[0]) - 127);
+            codes.map(|code| FP4_VALUES[usize::from(code & 7)] * if code & 8 == 0 { scale } else { -scale })
+        }
+        Fp8 => {
+            let scale = f64::from(f32::from_bits(word_at(block, 128)));
+            codes.map(|code| fp8_value(code) * scale)
+        }
+    }
+}
+
+/// Each run of a row: its block, and its number there.
+pub(super) fn runs(format: WeightFormat, row: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
+    let (elements, bytes) = format.block(crate::DType::F32);
+    row.chunks_exact(bytes).flat_map(move |block| (0..elements / RUN).map(move |run| (block, run)))
+}
+
+pub(super) fn decode_row(format: WeightFormat, row: &[u8], decoded: &mut [f64]) {
+    for (decoded, (block, run)) in decoded.chunks_mut(RUN).zip(runs(format, row)) {
+        decoded.copy_from_slice(&values(format, block, run)[..decoded.len()]);
+    }
+}

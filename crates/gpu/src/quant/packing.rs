@@ -1,0 +1,199 @@
+//! How quantized rows lie on the GPU, where `shaders/weights/decoder.wgsl` reads them.
+//!
+//! A row is three planes of words: each run's low code bits, its high ones, and then the scales. Codes are placed
+//! so that a shift and a mask turn a word into two f16, the earlier weight in the low half.
+//!
+//! Where the shape allows, the rows of a band take turns in cells of 64 bytes. A tile reads a cell of each row at a
+//! time, and memory is slow to give such short pieces from far apart.
+
+use serde::Serialize;
+use std::ops::Range;
+
+use super::blocks::{RUN, is_fp8_nan, scale_and_minimum, word_at};
+use super::{HostWeights, WeightFormat, blocks};
+use crate::{DType, Result};
+
+/// The rows that are interleaved.
+pub(super) const BAND: usize = 16;
+const CELL_WORDS: usize = 16;
+/// Rows are padded to whole cells only within this multiple of their size in a file.
+const MOST_GROWTH: f64 = 1.125;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Codes {
+    Integer,
+    Fp4,
+    Fp8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Scales {
+    /// An f16 for each run.
+    Half,
+    /// An f16 scale and offset for each run.
+    HalfPair,
+    /// For eight runs: a word of two f16 factors, then each run's scale and minimum as bytes.
+    NestedPair,
+    /// For eight runs: a word with an f16 factor, then a signed byte for each half of a run.
+    NestedSigned,
+    /// An exponent byte for each run.
+    Power,
+    /// An f32 for four runs.
+    Float,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Packing {
+    codes: Codes,
+    /// The bits of a code, which are also the words of a run.
+    pub bits: usize,
+    scales: Scales,
+    /// The code that stands for zero.
+    centre: usize,
+    /// The rows that share a row of the GPU's tensor: [`BAND`], or one.
+    pub band: usize,
+}
+
+impl WeightFormat {
+    /// For matrices of this shape; `None` for plain weights.
+    pub fn packing(self, shape: &[usize]) -> Option<Packing> {
+        use Codes::Integer;
+        use Scales::*;
+        let (codes, bits, scales, centre) = match self {
+            Self::Plain => return None,
+            Self::Q4_0 => (Integer, 4, Half, 8),
+            Self::Q5_0 => (Integer, 5, Half, 16),
+            Self::Q8_0 => (Integer, 8, Half, 128),
+            Self::Q4_1 => (Integer, 4, HalfPair, 0),
+            Self::Q5_1 => (Integer, 5, HalfPair, 0),
+            Self::Q4K => (Integer, 4, NestedPair, 0),
+            Self::Q5K => (Integer, 5, NestedPair, 0),
+            Self::Q6K => (Integer, 6, NestedSigned, 32),
+            Self::Mxfp4 => (Codes::Fp4, 4, Power, 0),
+            Self::Fp8 => (Codes::Fp8, 8, Float, 0),
+        };
+        let banded = Packing { codes, bits, scales, centre, band: BAND };
+        let fits = |rows: usize, cols: usize| {
+            let (elements, bytes) = if self == Self::Fp8 { (1, 1) } else { self.block(DType::F32) };
+            let in_file = (cols / elements * bytes) as f64;
+            rows.is_multiple_of(BAND) && 4.0 * banded.row_words(cols) as f64 <= MOST_GROWTH * in_file
+        };
+        Some(if matches!(*shape, [.., rows, cols] if fits(rows, cols)) {
+            banded
+        } else {
+            Packing { band: 1, ..banded }
+        })
+    }
+}
+
+impl Packing {
+    /// The shape of the tensor of words that holds such matrices.
+    pub fn stored_shape(self, shape: &[usize]) -> Vec<usize> {
+        match *shape {
+            [ref outer @ .., rows, cols] => {
+                [outer, &[rows / self.band, self.band * self.row_words(cols)]].concat()
+            }
+            _ => vec![self.row_words(shape.first().copied().unwrap_or(1))],
+        }
+    }
+
+    fn row_words(self, cols: usize) -> usize {
+        let runs = cols.div_ceil(RUN);
+        let scale_words = match self.scales {
+            Scales::Half => runs.div_ceil(2),
+            Scales::HalfPair => runs,
+            Scales::NestedPair | Scales::NestedSigned => runs / 8 * 5,
+            Scales::Power | Scales::Float => runs.div_ceil(4),
+        };
+        (runs * self.bits + scale_words).next_multiple_of(if self.band > 1 { CELL_WORDS } else { 4 })
+    }
+
+    fn low_words(self) -> usize {
+        if self.bits == 8 { 8 } else { 4 }
+    }
+
+    /// Fills `packed` with some whole bands of `weights`, on all cores.
+    pub fn pack(self, weights: &HostWeights, rows: Range<usize>, packed: &mut [u8]) -> Result<()> {
+        weights.convert_rows(rows, packed, |rows, packed| {
+            let mut words = vec![0; self.row_words(weights.cols())];
+            let stored = weights.read(rows)?;
+            let row_bytes = 4 * words.len();
+            for (index, row) in stored.chunks(weights.row_bytes()).enumerate() {
+                words.fill(0);
+                self.pack_row(weights.format(), row, weights.cols(), &mut words);
+                let band = &mut packed[(index - index % self.band) * row_bytes..][..self.band * row_bytes];
+                let places = band.chunks_mut(4 * CELL_WORDS).skip(index % self.band).step_by(self.band);
+                for (place, cell) in places.zip(words.chunks(CELL_WORDS)) {
+                    place.copy_from_slice(bytemuck::cast_slice(cell));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) {
+        let (runs, high_words) = (cols.div_ceil(RUN), self.bits - self.low_words());
+        let (low, rest) = words.split_at_mut(runs * self.low_words());
+        let (high, scales) = rest.split_at_mut(runs * high_words);
+        for (run, (block, in_block)) in blocks::runs(format, row).take(runs).enumerate() {
+            let mut codes = blocks::codes(format, block, in_block);
+            codes[RUN.min(cols - run * RUN)..].fill(0);
+            self.pack_low_bits(&codes, &mut low[run * self.low_words()..]);
+            pack_high_bits(&codes, &mut high[run * high_words..][..high_words]);
+            self.pack_scales(block, run, scales);
+            // The decoder would read a number. A NaN scale spoils the same sums as that one weight does.
+            if self.codes == Codes::Fp8 && codes.into_iter().any(is_fp8_nan) {
+                scales[run / 4] = f32::NAN.to_bits();
+            }
+        }
+    }
+
+    fn pack_low_bits(self, codes: &[u8; RUN], words: &mut [u32]) {
+        fn place<const PAIRS: usize>(codes: &[u8; RUN], words: &mut [u32], bits: impl Fn(u32, usize) -> u32) {
+            for (word, codes) in words.iter_mut().zip(codes.chunks_exact(2 * PAIRS)) {
+                let both = |pair: usize| u32::from(codes[2 * pair]) | u32::from(codes[2 * pair + 1]) << 16;
+                *word = (0..PAIRS).fold(0, |word, pair| word | bits(both(pair), pair));
+            }
+        }
+        match (self.codes, self.bits) {
+            (Codes::Integer, 8) => place::<2>(codes, words, |both, pair| both << (8 * pair)),
+            (Codes::Integer, _) => place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair)),
+            (Codes::Fp4, _) => place::<4>(codes, words, |both, pair| {
+                (both & 0x8_0008) << [12, 9, 11, 10][pair] | (both & 0x7_0007) << (9 - 3 * pair)
+            }),
+            (Codes::Fp8, _) => place::<2>(codes, words, |both, pair| {
+                (both & 0x80_0080) << (8 - pair) | (both & 0x7f_007f) << (7 - 7 * pair)
+            }),
+        }
+    }
+
+    fn pack_scales(self, block: &[u8], run: usize, words: &mut [u32]) {
+        let mut nested = |factors: u32, [first, second]: [u8; 2]| {
+            words[run / 8 * 5] = factors;
+            words[run / 8 * 5 + 1 + run % 8 / 2] |=
+                u32::from(u16::from_le_bytes([first, second])) << (run % 2 * 16);
+        };
+        match self.scales {
+            Scales::NestedPair => nested(word_at(block, 0), scale_and_minimum(block, run % 8)),
+            Scales::NestedSigned => {
+                nested(word_at(block, 206) >> 16, [0, 1].map(|half| block[192 + run % 8 * 2 + half]))
+            }
+            Scales::Half => words[run / 2] |= (word_at(block, 0) & 0xffff) << (run % 2 * 16),
+            Scales::HalfPair => words[run] = word_at(block, 0),
+            Scales::Power => words[run / 4] |= u32::from(block[0]) << (run % 4 * 8),
+            Scales::Float if run.is_multiple_of(4) => words[run / 4] = word_at(block, 128),
+            Scales::Float => {}
+        }
+    }
+}
+
+/// Each pair has four bits in each half of a word, which the chunks of that word share.
+fn pack_high_bits(codes: &[u8; RUN], words: &mut [u32]) {
+    let width = words.len();
+    for (index, &code) in codes.iter().enumerate().filter(|_| width > 0) {
+        let (first_bit, pair, half) = (index / 8 * width, index % 8 / 2, index % 2);
+        words[first_bit / 4] |= u32::from(code >> 4) << (16 * half + 4 * pair + first_bit % 4);
+    }
+}

@@ -1,0 +1,122 @@
+//! Plain or quantized weights in GPU memory.
+
+use crate::host::memory::zeroed_bytes;
+use crate::host::shape::Shaped;
+use crate::{Call, Context, DType, Error, HostTensor, HostWeights, Result, Tensor, TensorSpec, WeightFormat};
+
+/// An upload converts this much at a time.
+const BATCH_BYTES: usize = 32 << 20;
+
+/// Weights on the GPU. Quantized ones stay quantized, and kernels decode them as they load. Clones share memory.
+#[derive(Clone)]
+pub struct WeightTensor {
+    format: WeightFormat,
+    shape: Vec<usize>,
+    /// The elements, or the words of each packed band of rows.
+    pub storage: Tensor,
+}
+
+impl From<Tensor> for WeightTensor {
+    fn from(tensor: Tensor) -> Self {
+        Self { format: WeightFormat::Plain, shape: tensor.shape().to_vec(), storage: tensor }
+    }
+}
+
+impl WeightTensor {
+    /// The format.
+    pub fn format(&self) -> WeightFormat {
+        self.format
+    }
+
+    /// The dimensions, in weights.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The GPU memory that they take.
+    pub fn bytes(&self) -> u64 {
+        self.storage.placement.bytes() as u64
+    }
+
+    #[cfg(test)]
+    pub(crate) fn with_storage(self, storage: Tensor) -> Self {
+        Self { storage, ..self }
+    }
+}
+
+impl WeightFormat {
+    /// The type and shape of the tensor that holds such weights on the GPU.
+    pub fn storage(self, plain: DType, shape: &[usize]) -> (DType, Vec<usize>) {
+        match self.packing(shape) {
+            Some(packing) => (DType::I32, packing.stored_shape(shape)),
+            None => (plain, shape.to_vec()),
+        }
+    }
+}
+
+impl Context {
+    /// Puts weights on the GPU, holding only a few dozen megabytes of them on the host at a time.
+    ///
+    /// Plain weights are rounded to `dtype`. Quantized ones serve operators of every type.
+    pub fn upload_weights(&self, source: &HostWeights, dtype: DType) -> Result<WeightTensor> {
+        dtype.require_float()?;
+        source.dtype().require_float()?;
+        if let Some(tensor) = source.tensor().filter(|tensor| tensor.dtype() == dtype) {
+            return self.upload(tensor).map(WeightTensor::from);
+        }
+        let (dtype, shape) = source.format().storage(dtype, source.shape());
+        let storage = self.zeros(dtype, &shape)?;
+        let row_bytes = storage.cols() * dtype.size();
+        let batch_rows = if row_bytes == 0 { usize::MAX } else { BATCH_BYTES.div_ceil(row_bytes) };
+        for first in (0..storage.rows()).step_by(batch_rows) {
+            let rows = first..storage.rows().min(first + batch_rows);
+            let mut bytes = zeroed_bytes(rows.len() * row_bytes)?;
+            match source.format().packing(source.shape()) {
+                Some(packing) => {
+                    packing.pack(source, rows.start * packing.band..rows.end * packing.band, &mut bytes)?
+                }
+                None => source.encode_rows(rows.clone(), dtype, &mut bytes)?,
+            }
+            let view = storage.row_range(rows);
+            self.write(&view, &HostTensor::from_bytes(dtype, view.shape(), bytes)?)?;
+        }
+        Ok(WeightTensor { format: source.format(), shape: source.shape().to_vec(), storage })
+    }
+}
+
+impl TensorSpec {
+    /// Fails unless weights have this format and shape.
+    pub fn require_weights(&self, format: WeightFormat, shape: &[usize]) -> Result<()> {
+        let problem = if format != self.format {
+            format!("expected {} weights, got {format}", self.format)
+        } else if shape != self.shape {
+            format!("expected the shape {:?}, got {shape:?}", self.shape)
+        } else {
+            return Ok(());
+        };
+        Err(Error::tensor(self.name, problem))
+    }
+
+    /// The tensor that holds it on the GPU.
+    pub fn stored(&self) -> Self {
+        let (dtype, shape) = self.format.storage(self.dtype, &self.shape);
+        Self { dtype, shape, format: WeightFormat::Plain, ..self.clone() }
+    }
+}
+
+impl Call {
+    /// Checks weights against their description.
+    pub fn weights(&mut self, spec: &TensorSpec, weights: &WeightTensor) -> Result<()> {
+        if !(spec.format.is_quantized() || weights.format.is_quantized()) {
+            weights.storage.require(spec.name, spec.dtype, &spec.shape)?;
+        }
+        spec.require_weights(weights.format, &weights.shape)?;
+        self.argument(&spec.stored(), &weights.storage)
+    }
+}
+
+impl std::fmt::Debug for WeightTensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "WeightTensor({} {:?})", self.format, self.shape)
+    }
+}

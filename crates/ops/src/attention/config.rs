@@ -1,0 +1,192 @@
+//! What an attention is planned for, and the tensors of its calls.
+
+use crate::blocksparse::Layout;
+use crate::parts::sparsity::checked_count;
+use wgsparse_gpu::host::shape::Shaped;
+use wgsparse_gpu::{DType, Error, Result, Tensor, TensorSpec};
+
+const HEAD_SIZE_STEP: usize = 8;
+const LARGEST_HEAD_SIZE: usize = 256;
+/// Kernels add three such lengths in 31 bits.
+pub(super) const LONGEST: usize = 1 << 29;
+
+/// What an [`Attention`](super::Attention) is planned for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AttentionConfig {
+    /// The type of every tensor but `lse` and `lengths`.
+    pub dtype: DType,
+    /// Z, the sequences.
+    pub batch: usize,
+    /// H, the query heads.
+    pub heads: usize,
+    /// G, the key and value heads. It divides H, and head h reads the keys of head ⌊h·G/H⌋.
+    pub key_heads: usize,
+    /// The most query rows M of a call. With a `layout`, every call has this many.
+    pub max_queries: usize,
+    /// The most keys N of a call. With a `layout`, every call has this many.
+    pub max_keys: usize,
+    /// d, a multiple of 8 up to 256.
+    pub head_size: usize,
+    /// The factor of q·k; 1/√d without one.
+    pub scale: Option<f32>,
+    /// Whether the keys after a row's position are hidden.
+    pub causal: bool,
+    /// W, at least 1: a row at position p does not see the keys up to p − W.
+    pub window: Option<usize>,
+    /// The blocks that are not hidden, `[H or 1, ⌈M/block⌉, ⌈N/block⌉]`.
+    pub layout: Option<Layout>,
+    /// Whether to plan [`Attention::record_backward`](super::Attention::record_backward) too.
+    pub backward: bool,
+}
+
+impl AttentionConfig {
+    /// Attention without a mask, from the shape `[Z, H, M, d]` of `q` and the `[G, N]` of `k` and `v`.
+    pub fn new(
+        dtype: DType,
+        [batch, heads, max_queries, head_size]: [usize; 4],
+        [key_heads, max_keys]: [usize; 2],
+    ) -> Self {
+        Self {
+            dtype,
+            batch,
+            heads,
+            key_heads,
+            max_queries,
+            max_keys,
+            head_size,
+            scale: None,
+            causal: false,
+            window: None,
+            layout: None,
+            backward: false,
+        }
+    }
+
+    /// `q`, `k`, `v`, `lengths`, `o` and `lse`, for a call with these many query rows and keys.
+    pub fn tensors(&self, queries: usize, keys: usize) -> Vec<TensorSpec> {
+        let q = TensorSpec::input("q", self.dtype, &[self.batch, self.heads, queries, self.head_size]);
+        let k = TensorSpec::input("k", self.dtype, &[self.batch, self.key_heads, keys, self.head_size]);
+        let lengths = TensorSpec::input("lengths", DType::I32, &[self.batch]);
+        let (v, o, lse) =
+            (k.as_input("v"), q.as_output("o"), TensorSpec::output("lse", DType::F32, &q.shape[..3]));
+        vec![q, k, v, lengths, o, lse]
+    }
+
+    /// The tensors of the backward call, or none without `backward`: the forward ones, `do`, `dq`, `dk` and `dv`.
+    pub fn gradients(&self, queries: usize, keys: usize) -> Vec<TensorSpec> {
+        let forward = self.tensors(queries, keys);
+        let ([q, k, ..], true) = (&forward[..], self.backward) else { return Vec::new() };
+        let gradients = [q.as_input("do"), q.as_output("dq"), k.as_output("dk"), k.as_output("dv")];
+        forward.iter().map(|spec| spec.as_input(spec.name)).chain(gradients).collect()
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        let Self { batch, heads, key_heads, max_queries, max_keys, head_size, .. } = *self;
+        if !(1..=LARGEST_HEAD_SIZE).contains(&head_size) || head_size % HEAD_SIZE_STEP != 0 {
+            return Err(Error::invalid(format!(
+                "the head size d must be a multiple of {HEAD_SIZE_STEP} from {HEAD_SIZE_STEP} to \
+                 {LARGEST_HEAD_SIZE}, not {head_size}"
+            )));
+        }
+        if !heads.is_multiple_of(key_heads) {
+            return Err(Error::invalid(format!(
+                "the key heads G must divide the query heads H, but G is {key_heads} and H is {heads}"
+            )));
+        }
+        if max_queries.max(max_keys) > LONGEST {
+            return Err(Error::invalid(format!(
+                "a sequence may have up to {LONGEST} queries and keys, not {max_queries} and {max_keys}"
+            )));
+        }
+        checked_count("query rows", &[batch, heads, max_queries])?;
+        checked_count("keys", &[batch, key_heads, max_keys])?;
+        if self.window == Some(0) {
+            return Err(Error::invalid("the window must be at least 1, the row's own position, not 0"));
+        }
+        if let Some(scale) = self.scale.filter(|scale| !scale.is_finite()) {
+            return Err(Error::invalid(format!("the scale must be finite, not {scale}")));
+        }
+        self.layout.iter().try_for_each(|layout| self.check_layout(layout))
+    }
+
+    fn check_layout(&self, layout: &Layout) -> Result<()> {
+        let Self { heads, max_queries, max_keys, .. } = *self;
+        let (shape, block) = (layout.shape(), layout.block());
+        let [rows, cols] = [max_queries, max_keys].map(|length| length.div_ceil(block));
+        if [[1, rows, cols], [heads, rows, cols]].contains(&shape) {
+            return Ok(());
+        }
+        let heads = if heads == 1 { "1".into() } else { format!("{heads} or 1") };
+        let problem = format!(
+            "has the shape {shape:?}, but {max_queries} queries and {max_keys} keys in blocks of {block} need \
+             [{heads}, {rows}, {cols}]"
+        );
+        Err(Error::tensor("layout", problem))
+    }
+
+    /// A call's M and N, if the plan allows them.
+    pub(super) fn sizes_of(&self, q: &Tensor, k: &Tensor) -> Result<[usize; 2]> {
+        let length = |name, tensor: &Tensor, form, what, planned: usize| {
+            let [_, _, length, _] = tensor.dims::<4>(name, form)?;
+            let allowed = match self.layout {
+                Some(_) if length != planned => "a plan with a layout takes exactly",
+                None if length > planned => "the plan allows at most",
+                _ => return Ok(length),
+            };
+            Err(Error::tensor(name, format!("has {length} {what}, but {allowed} {planned}")))
+        };
+        Ok([
+            length("q", q, "[Z, H, M, d]", "query rows", self.max_queries)?,
+            length("k", k, "[Z, G, N, d]", "keys", self.max_keys)?,
+        ])
+    }
+
+    pub fn score_scale(&self) -> f64 {
+        self.scale.map_or((self.head_size as f64).sqrt().recip(), f64::from)
+    }
+
+    /// The query heads that share a key head.
+    pub fn sharing(&self) -> usize {
+        self.heads.checked_div(self.key_heads).unwrap_or(0)
+    }
+}
+
+/// The tensors of [`Attention::record`](super::Attention::record).
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionTensors<'a> {
+    /// The queries, `[Z, H, M, d]`.
+    pub q: &'a Tensor,
+    /// The keys, `[Z, G, N, d]`.
+    pub k: &'a Tensor,
+    /// The values, like `k`.
+    pub v: &'a Tensor,
+    /// The keys that each sequence has, `[Z]` in i32; N without it. An entry is clamped to 0..=N.
+    pub lengths: Option<&'a Tensor>,
+    /// Output, like `q`.
+    pub o: &'a Tensor,
+    /// Output: each row's ln Σ exp(score), `[Z, H, M]` in f32.
+    pub lse: &'a Tensor,
+}
+
+impl AttentionTensors<'_> {
+    /// As [`AttentionConfig::tensors`] lists them.
+    pub(super) fn in_order(&self) -> [Option<&Tensor>; 6] {
+        [Some(self.q), Some(self.k), Some(self.v), self.lengths, Some(self.o), Some(self.lse)]
+    }
+}
+
+/// The tensors of [`Attention::record_backward`](super::Attention::record_backward).
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionGradients<'a> {
+    /// Those of the forward call, with its results.
+    pub forward: AttentionTensors<'a>,
+    /// The gradient of `o`. Files and errors call it `do`.
+    pub d_o: &'a Tensor,
+    /// Output: the gradient of `q`.
+    pub dq: &'a Tensor,
+    /// Output: the gradient of `k`, which is zero from a sequence's length on.
+    pub dk: &'a Tensor,
+    /// Output: the gradient of `v`, likewise.
+    pub dv: &'a Tensor,
+}

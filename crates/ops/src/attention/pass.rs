@@ -1,0 +1,184 @@
+//! One walking kernel, with the join of its slices.
+
+use std::f64::consts::LOG2_E;
+use std::ops::RangeInclusive;
+
+use super::AttentionConfig;
+use super::role::Role;
+use super::schedule::{SHORTEST_SLICE, Schedule, Tiles};
+use super::tiling::Tiling;
+use crate::parts::team::Team;
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables, Tensor};
+
+/// The scales that a kernel applies within its exponentials; see `HIDDEN` in `parts/weights.wgsl`.
+const PLAIN_SCALES: RangeInclusive<f64> = 1e-18..=1e6;
+/// Calls smaller than the planned one may have partial sums of this share of the tensors' memory.
+const SPARE_SHARE: usize = 32;
+/// The threads that share the slices of one column, where a tile has few lines.
+const JOIN_SHARERS: usize = 8;
+
+/// A call's tensors, by their names in the shaders.
+pub(super) type Bindings<'a> = [(&'static str, &'a Tensor)];
+
+/// Whether weights become operands by losing their lower half.
+pub(super) fn truncates(is_in_registers: bool, dtype: DType) -> bool {
+    is_in_registers && dtype == DType::Bf16
+}
+
+/// A kernel takes those that it declares.
+pub(super) fn bind_all<'a>(launch: Launch<'a>, bindings: &Bindings<'a>) -> Launch<'a> {
+    bindings.iter().fold(launch, |launch, (name, tensor)| launch.bind(name, tensor))
+}
+
+pub(super) struct Pass {
+    role: Role,
+    pub tiling: Tiling,
+    fill: usize,
+    crowd: usize,
+    kernel: Kernel,
+    /// Absent if no call has sliced walks.
+    join: Option<(Kernel, Team)>,
+    /// With a layout.
+    listed: Option<(Schedule, Scratch)>,
+    /// The lines of partial sums that it may store, and the quads of one.
+    room: usize,
+    line_quads: usize,
+}
+
+/// Lets each of a kernel's tensors span the bindings that it does in the largest call.
+pub(super) fn spanning(shader: Shader, planner: &Planner, config: &AttentionConfig) -> Result<Shader> {
+    let specs = config.tensors(config.max_queries, config.max_keys);
+    let pieces = |place: usize| {
+        let spec = &specs[place];
+        planner.placement(spec.name, spec.dtype, &spec.shape).map(|placement| placement.pieces())
+    };
+    let groups: [(&[_], _); 3] = [
+        (&["q", "o", "d_o", "dq"], pieces(0)?),
+        (&["k", "v", "dk", "dv"], pieces(1)?),
+        (&["lse"], pieces(5)?),
+    ];
+    let named = groups.into_iter().flat_map(|(names, pieces)| names.iter().map(move |&name| (name, pieces)));
+    Ok(named.fold(shader, |shader, (name, pieces)| shader.spanning(name, pieces)))
+}
+
+impl Pass {
+    /// For calls that mostly have `queries` rows.
+    pub fn plan(
+        planner: &mut Planner,
+        config: &AttentionConfig,
+        role: Role,
+        tiling: Tiling,
+        queries: usize,
+    ) -> Result<Self> {
+        let AttentionConfig { dtype, head_size, .. } = *config;
+        let fill = tiling.fill(planner.capabilities());
+        let tiles = Tiles::new(config, role.by_keys(), tiling.rows, [queries, config.max_keys]);
+        let line_quads = role.results().len() * head_size / 4 + 1;
+        let (schedule, listed) = match &config.layout {
+            Some(layout) => {
+                let (schedule, words) = tiles.listed_schedule(&layout.sparsity, fill)?;
+                (schedule, Some((schedule, planner.table(&Tables::default(), "layout", || words)?)))
+            }
+            None => (tiles.even_schedule(fill, usize::MAX), None),
+        };
+        let mut room = tiles.matrices * schedule.slots * tiles.lines();
+        if listed.is_none() && config.max_queries > 1 && schedule.longest >= 2 * SHORTEST_SLICE {
+            let rows =
+                config.batch * (config.heads * config.max_queries + config.key_heads * config.max_keys);
+            let spare_bytes = rows.saturating_mul(2 * head_size * dtype.size()) / SPARE_SHARE;
+            room = room.max((spare_bytes / (16 * line_quads)).min(fill * tiling.rows));
+        }
+        let iterations = (schedule.longest / tiling.step + 2) * tiling.step_iterations(head_size);
+        planner.check_loops(iterations, format_args!("attention over {} lines", schedule.longest))?;
+
+        let scale = config.score_scale();
+        let has_factor = !PLAIN_SCALES.contains(&scale);
+        let (factor, magnitude) = if has_factor { (scale, 1.0) } else { (1.0, scale) };
+        let shader = |name, path| {
+            let shader = Shader::new(name, path)
+                .with("head_size", head_size)
+                .with("block", config.layout.as_ref().map_or(0, |layout| layout.block()))
+                .with("results", role.results())
+                .param("sequences", config.batch)
+                .param("key_heads", config.key_heads)
+                .param("scale", scale as f32)
+                .param("factor", factor as f32)
+                .param("magnitude", magnitude as f32)
+                .param("rate", (magnitude * LOG2_E) as f32);
+            spanning(shader, planner, config)
+        };
+        let walk = shader(role.name(), role.path())?
+            .with("by_keys", role.by_keys())
+            .with("other_sharing", tiles.other_sharing)
+            .with("scorings", role.scorings())
+            .with("others", role.others())
+            .with("truncates", truncates(tiling.is_in_registers(), dtype))
+            .with("has_factor", has_factor);
+        let walk = tiling.complete(walk, planner.capabilities(), head_size);
+        let column_lanes = (head_size / 8).next_power_of_two();
+        let sharers = if tiling.rows <= 16 { JOIN_SHARERS } else { 1 };
+        let team = Team::covering(column_lanes * sharers, Team::MOST_LANES / 2);
+        let join =
+            shader("attention join", "attention/join.wgsl")?.with("team", team).with("apart", column_lanes);
+        Ok(Self {
+            role,
+            tiling,
+            fill,
+            crowd: tiling.crowd(planner.capabilities()),
+            kernel: planner.kernel(walk)?,
+            join: (room > 0).then(|| planner.kernel(join)).transpose()?.map(|kernel| (kernel, team)),
+            listed,
+            room,
+            line_quads,
+        })
+    }
+
+    /// What it needs of `work`.
+    pub fn partial_quads(&self) -> usize {
+        self.room * self.line_quads
+    }
+
+    /// Adds its dispatches for these M and N.
+    pub fn launch(
+        &self,
+        call: &mut Call,
+        config: &AttentionConfig,
+        sizes: [usize; 2],
+        bindings: &Bindings,
+        has_lengths: bool,
+    ) -> Result<()> {
+        let tiles = Tiles::new(config, self.role.by_keys(), self.tiling.rows, sizes);
+        let (schedule, table) = match &self.listed {
+            Some((schedule, table)) => (*schedule, Some(&**table)),
+            None => (tiles.even_schedule(self.fill, self.room), None),
+        };
+        let params = [
+            ("has_lengths", has_lengths.into()),
+            ("own_count", tiles.own_count),
+            ("other_count", tiles.other_count),
+            ("own_sharing", tiles.own_sharing),
+            ("packs", tiles.packs),
+            ("pack_heads", tiles.pack_heads),
+            ("span", tiles.span),
+            ("head_tiles", tiles.head_tiles),
+            ("matrix_packs", tiles.matrix_packs),
+            ("matrices", tiles.matrices),
+            ("below", tiles.below),
+            ("above", tiles.above),
+            ("band", schedule.band),
+            ("items", schedule.items),
+            ("joins", schedule.joins),
+            ("slots", schedule.slots),
+            ("slices", schedule.slices),
+        ];
+        let joined_lines = tiles.matrices * schedule.joins * tiles.lines();
+        let join = self.join.as_ref().map(|(kernel, team)| (kernel, team.groups(joined_lines)));
+        for (kernel, groups) in
+            [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.crowd))].into_iter().chain(join)
+        {
+            let launch = bind_all(call.launch(kernel, groups).bind_optional("table", table), bindings);
+            params.iter().fold(launch, |launch, &(name, value)| launch.param(name, value)).add()?;
+        }
+        Ok(())
+    }
+}

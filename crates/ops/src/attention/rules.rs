@@ -1,0 +1,176 @@
+//! The built-in choice of a kernel's tiling, and the candidates for tuning.
+
+use super::AttentionConfig;
+use super::role::Role;
+use super::schedule::sharing_lines;
+use super::tiling::{Tiling, Unit};
+use crate::parts::gemm::longest_matrix_sum;
+use wgsparse_gpu::{Capabilities, DType, Error, Planner, QUAD_SIDE, Reachable, Result};
+
+/// The most rows of a tile.
+const TALLEST: usize = 128;
+/// From this many query rows, direct tiles still reach every core of a large GPU when they share workgroups.
+const CROWDED_ROWS: usize = 1 << 16;
+/// lavapipe's time to compile a kernel grows with the square of the head size, to half a minute at 128.
+const WIDEST_SOFTWARE_HEAD: usize = 32;
+
+/// The units that a plan's kernels multiply on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Family {
+    Fma,
+    /// With the side of a fragment.
+    InMemory(usize),
+    InRegisters,
+}
+
+/// The units for all of a plan's kernels.
+pub(super) fn choose_family(planner: &mut Planner, config: &AttentionConfig) -> Family {
+    let (dtype, capabilities) = (config.dtype, planner.capabilities());
+    let seen =
+        |count: usize| config.window.filter(|_| config.causal).map_or(count, |window| window.min(count));
+    let by_keys = if config.backward { config.sharing() * seen(config.max_queries) } else { 0 };
+    let terms = seen(config.max_keys).max(by_keys);
+    let reason = match capabilities.fragment_for(dtype) {
+        Ok(_) if terms > longest_matrix_sum(dtype) => {
+            format!("matrix units would lose accuracy in sums of {terms} terms")
+        }
+        Ok(_) if capabilities.has_quad_layout => return Family::InRegisters,
+        Ok(_) if capabilities.software && config.head_size > WIDEST_SOFTWARE_HEAD => {
+            format!(
+                "a software adapter is slow to compile matrix kernels for heads over {WIDEST_SOFTWARE_HEAD}"
+            )
+        }
+        Ok(side) => return Family::InMemory(side),
+        Err(reason) => reason.into(),
+    };
+    planner.note(format!("{dtype} attention takes the FMA loop: {reason}"));
+    Family::Fma
+}
+
+/// What a tiling is chosen by.
+#[derive(Clone, Copy)]
+pub(super) struct Problem {
+    family: Family,
+    role: Role,
+    dtype: DType,
+    head_size: usize,
+    /// The most own lines that can share a tile, as a power of two.
+    rows: usize,
+    is_crowded: bool,
+}
+
+impl Problem {
+    pub fn new(config: &AttentionConfig, family: Family, role: Role, queries: usize) -> Self {
+        let AttentionConfig { dtype, batch, heads, head_size, max_keys, .. } = *config;
+        let own_count = if role.by_keys() { max_keys } else { queries };
+        let lines: usize = sharing_lines(config, role.by_keys(), own_count).iter().product();
+        let rows = lines.clamp(4, TALLEST).next_power_of_two();
+        let has_many = config.layout.is_some() && batch * heads * queries >= CROWDED_ROWS;
+        Self { family, role, dtype, head_size, rows, is_crowded: false }.crowded_if(has_many)
+    }
+
+    /// Only tiles that are then direct can share a workgroup.
+    fn crowded_if(self, has_many: bool) -> Self {
+        let is_direct = matches!((self.role, self.width()), (Role::Forward, ..=128) | (Role::Dq, 64));
+        let can_crowd = is_direct && self.family == Family::InRegisters && self.rows == QUAD_SIDE;
+        Self { is_crowded: has_many && can_crowd, ..self }
+    }
+
+    pub fn choose(self, planner: &mut Planner) -> Result<Tiling> {
+        let capabilities = planner.capabilities().clone();
+        let fits = |tiling: &Tiling| tiling.fits(&capabilities, self.head_size);
+        let best = |problem: Self| problem.preferred(&capabilities).into_iter().find(fits);
+        let default =
+            best(self).ok_or_else(|| Error::unsupported("no attention tile fits this device's limits"))?;
+        let kernel = format!("{} d<={}", self.role.name(), self.width());
+        let others = [4, 8, 16, 32, 64, TALLEST].map(|rows| Self { rows, ..self }.crowded_if(true));
+        let choices = others.into_iter().filter_map(best).collect();
+        let reachable = Reachable { family: format!("{kernel} {}", self.dtype), choices };
+        let class = format!("{kernel} rows<={}{}", self.rows, if self.is_crowded { " crowded" } else { "" });
+        // On some GPUs the matrix units are no faster.
+        let on_fma = best(Self { family: Family::Fma, ..self });
+        let candidates = self.candidates(default).into_iter().filter(fits).chain(on_fma);
+        let chosen = planner.choose_by_rules(class, default, reachable, candidates);
+        if chosen.unit == Unit::Fma && self.family != Family::Fma {
+            let reason =
+                if default.unit == Unit::Fma { "no matrix tile fits" } else { "tuning found it faster" };
+            planner.note(format!("an attention kernel takes the FMA loop: {reason}"));
+        }
+        Ok(chosen)
+    }
+
+    /// The class of the head size.
+    fn width(self) -> usize {
+        self.head_size.next_power_of_two().max(64)
+    }
+
+    /// Best first.
+    fn preferred(self, capabilities: &Capabilities) -> Vec<Tiling> {
+        let rows = self.rows;
+        match self.family {
+            Family::Fma if capabilities.software => vec![Tiling::fma(if rows > 8 { 16 } else { 4 }, 32)],
+            // Decoding: more slices only add to the join.
+            Family::Fma if rows <= 8 && self.role == Role::Forward => {
+                [128, 64].map(|step| Tiling { waves: 1, ..Tiling::fma(rows, step) }).into()
+            }
+            Family::Fma if rows <= 8 => vec![Tiling::fma(rows, 128), Tiling::fma(rows, 64)],
+            Family::Fma => vec![Tiling::fma(rows.min(32), 64)],
+            Family::InMemory(side) if capabilities.software => vec![Tiling::in_memory(16, 16 / side, 16)],
+            Family::InMemory(_) => {
+                let rows = rows.clamp(QUAD_SIDE, 64);
+                let tiling = |step| Tiling::in_memory(rows, rows / QUAD_SIDE, step);
+                let step = if rows == 64 && self.width() == 64 { 32 } else { 16 };
+                vec![tiling(step), tiling(16), Tiling::fma(16, 32)]
+            }
+            Family::InRegisters => vec![self.in_registers(), Tiling::staged(QUAD_SIDE, 1, 16)],
+        }
+    }
+
+    /// Two fragments of rows to a subgroup halve its reads of the stage, where its registers allow them. Steps
+    /// are as long as still leaves a core eight subgroups.
+    fn in_registers(self) -> Tiling {
+        let is_joint = self.role == Role::DkAndDv;
+        let [rows, subgroups, step] = match (self.rows, self.width()) {
+            (..=16, width @ ..=128) if self.is_crowded => return Tiling::direct(1024 / width, 16),
+            // Decoding: more slices only add to the join.
+            (..=16, ..=128) if self.role == Role::Forward => {
+                return Tiling { waves: 1, ..Tiling::direct(1, 16) };
+            }
+            (..=16, _) => [16, 1, 16],
+            (32, 64) if is_joint => [32, 2, 32],
+            (32, 64) => [32, 1, 16],
+            (32, _) => [32, 2, 16],
+            (_, 64) if is_joint => [64, 4, 64],
+            (64, ..=128) if !is_joint => [64, 4, 32],
+            (64, _) => [64, 4, 16],
+            (_, 64) if self.role == Role::Forward => [128, 4, 64],
+            (_, 64) => [128, 4, 32],
+            (_, 128) if !is_joint => [128, 8, 64],
+            _ => [128, 8, 32],
+        };
+        Tiling::staged(rows, subgroups, step)
+    }
+
+    fn candidates(self, default: Tiling) -> Vec<Tiling> {
+        let Tiling { rows, subgroups, step, .. } = default;
+        let with_rows = |rows, subgroups| Tiling { rows, subgroups, ..default };
+        let mut candidates = Vec::from([1, 2, 4].map(|waves| Tiling { waves, ..default }));
+        let shortest = if default.unit == Unit::Fma { 32 } else { 16 };
+        candidates.extend([step / 2, 2 * step].map(|step| Tiling { step: step.max(shortest), ..default }));
+        match default.unit {
+            Unit::Fma => candidates.extend([16, 32, 64].map(|rows| with_rows(rows.min(self.rows), 1))),
+            Unit::Direct => {
+                candidates.extend([1, 4, 8, 16].map(|crowd| with_rows(rows, crowd)));
+                candidates.push(Tiling::staged(rows, 1, step));
+            }
+            Unit::InMemory | Unit::Staged => {
+                let heights = [rows / 2, rows, 2 * rows].into_iter();
+                for height in heights.filter(|height| (QUAD_SIDE..=self.rows.max(rows)).contains(height)) {
+                    candidates.push(with_rows(height, (height * subgroups / rows).max(1)));
+                    candidates.extend([16, 32].map(|own| with_rows(height, height.div_ceil(own))));
+                }
+            }
+        }
+        candidates
+    }
+}

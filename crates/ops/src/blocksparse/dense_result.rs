@@ -1,0 +1,180 @@
+//! dsd and dds: the products that have one sparse operand.
+
+use super::MatmulConfig;
+use crate::parts::gemm::{Operands, Product, Tiling, coarse};
+use wgsparse_gpu::{Call, Planner, Result, Scratch, Shader, Tensor};
+
+/// The sizes of a line's list of blocks in workgroup memory. A longer line looks them up in global memory.
+const LIST_SIZES: [usize; 2] = [64, 256];
+const LIST_ENTRY_BYTES: usize = 8;
+/// The part of the dense operand that should stay in the cache while every line passes over it.
+const BAND_BYTES: usize = 8 << 20;
+/// With fewer workgroups than this, narrower strips fill a large GPU better.
+const ENOUGH_WORKGROUPS: usize = 256;
+
+pub(super) struct DenseResult {
+    product: Product,
+    lines: Scratch,
+    indices: Scratch,
+    entries: Option<Scratch>,
+    workgroups: usize,
+}
+
+/// What the choice of a tile depends on.
+#[derive(Clone, Copy)]
+struct Work {
+    block: usize,
+    /// Block lines over the whole batch.
+    lines: usize,
+    /// The stored elements along a typical line.
+    depth: usize,
+    size: usize,
+}
+
+/// The built-in tile, as its part of a block, its strip of the free dimension, and its depth.
+fn default_tile(
+    Work { block, lines, depth, size }: Work,
+    on_matrices: bool,
+    runs_across: bool,
+) -> [usize; 3] {
+    let mut strip = size.clamp(16, 128);
+    while strip > 32 && lines * size.div_ceil(strip) < ENOUGH_WORKGROUPS {
+        strip /= 2;
+    }
+    // Shallow steps let more workgroups share a core. Deep ones save latency where there are few, and read
+    // longer runs of a dense operand that does not lie across the sum.
+    let deepest = match () {
+        () if !on_matrices || (depth <= 64 && runs_across) => 16,
+        () if lines * size.div_ceil(strip) <= ENOUGH_WORKGROUPS => 64,
+        () => block.min(32),
+    };
+    [block, strip, depth.clamp(16, deepest)]
+}
+
+/// All that [`default_tile`] gives for this block.
+fn possible_tiles(block: usize, on_matrices: bool) -> Vec<[usize; 3]> {
+    let depths = if on_matrices { &[16, 32, 64][..] } else { &[16] };
+    [16, 32, 64, 128]
+        .into_iter()
+        .flat_map(|strip| depths.iter().map(move |&depth| [block, strip, depth]))
+        .collect()
+}
+
+/// Strips and depths of half and twice the built-in tile's, and half its part of a block.
+fn other_tiles(work: Work, [part, strip, depth]: [usize; 3]) -> Vec<[usize; 3]> {
+    let strips =
+        [strip / 2, strip, 2 * strip].into_iter().filter(|strip| (16..=work.size.max(16)).contains(strip));
+    let depths =
+        [depth / 2, depth, 2 * depth].into_iter().filter(|depth| (8..=work.depth.max(16)).contains(depth));
+    let mut tiles: Vec<_> =
+        strips.flat_map(|strip| depths.clone().map(move |depth| [part, strip, depth])).collect();
+    tiles.extend((part >= 64).then_some([part / 2, strip, depth]));
+    tiles
+}
+
+impl DenseResult {
+    pub fn plan(
+        planner: &mut Planner,
+        config: &MatmulConfig,
+        shader: Shader,
+        operands: Operands,
+        sparse_left: bool,
+    ) -> Result<Self> {
+        let (sparsity, tables) = (&config.layout.sparsity, &config.layout.tables);
+        let by_column = if sparse_left { operands.left_transposed } else { operands.right_transposed };
+        let (lines, block) = (sparsity.lines(by_column), sparsity.block);
+        let (head_lines, depth) = if by_column {
+            (sparsity.cols, sparsity.rows * block)
+        } else {
+            (sparsity.rows, sparsity.cols * block)
+        };
+        let listed = LIST_SIZES.into_iter().find(|&size| lines.longest() <= size).unwrap_or(0);
+        let operands =
+            Operands { looked_up: listed == 0, reserved_bytes: listed * LIST_ENTRY_BYTES, ..operands };
+
+        let work = Work {
+            block,
+            lines: coarse(config.batch * lines.count()),
+            depth: coarse(lines.typical()) * block,
+            size: coarse(config.size),
+        };
+        let mode = if sparse_left { "dsd" } else { "dds" };
+        let class = format!(
+            "blocksparse {mode} {} {}x{block}x{}x{}",
+            operands.orientation(),
+            work.lines,
+            work.size,
+            work.depth
+        );
+        let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
+        let (tile, possible, others) = match planner.capabilities().software {
+            // Compilation is most of a software driver's time, so every problem shares one small tile.
+            true if on_matrices => ([16, 16, 16], vec![], vec![[block.min(32), 32, 16]]),
+            true => ([16, 32, 8], vec![], vec![[block.min(32), 32, 16]]),
+            false => {
+                let runs_across =
+                    if sparse_left { operands.right_transposed } else { operands.left_transposed };
+                let tile = default_tile(work, on_matrices, runs_across);
+                (tile, possible_tiles(block, on_matrices), other_tiles(work, tile))
+            }
+        };
+        let orient = |[part, strip, depth]: [usize; 3]| {
+            if sparse_left { [part, strip, depth] } else { [strip, part, depth] }
+        };
+        let [possible, others] = [possible, others].map(|tiles| tiles.into_iter().map(orient));
+        let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), possible, others)?;
+        let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
+        let operands = Operands { has_whole_steps: block.is_multiple_of(tiling.depth), ..operands };
+        let longest = lines.longest() * block;
+        planner.check_loops(longest / tiling.depth + listed + 2, format_args!("a sum of {longest} terms"))?;
+
+        let [part, strip, _] = orient([tiling.rows, tiling.cols, tiling.depth]);
+        let strips = config.size.div_ceil(strip);
+        // The FMA loop asks less of the cache, and gains more from starting all long lines early.
+        let band_bytes = if on_matrices { BAND_BYTES } else { 4 * BAND_BYTES };
+        let cached = (band_bytes / (depth * config.dtype.size()).max(1)).max(1).next_power_of_two();
+        let bands = [128, 512, 2048, 8192].into_iter().filter(|&band| band < 4 * work.size);
+        let band = planner.choose(format!("{class} band"), cached.min(work.size), bands);
+        let shader = shader
+            .param("block", block)
+            .param("lines", head_lines)
+            .param("depth", depth)
+            .param("size", config.size)
+            .param("band", (band / strip).min(strips).max(1));
+        let product = Product::with_tiling(planner, shader, operands, tiling)?;
+
+        let kind = if by_column { "block columns" } else { "block rows" };
+        let describe_lines = || {
+            let describe =
+                |line: usize| [lines.span(line).start, lines.span(line).len(), line % head_lines, 0];
+            lines
+                .longest_first(sparsity.heads)
+                .into_iter()
+                .flat_map(describe)
+                .map(|word| word as u32)
+                .collect()
+        };
+        let entries = lines
+            .entries
+            .as_ref()
+            .map(|entries| planner.table(tables, "entries by column", || entries.clone()));
+        Ok(Self {
+            product,
+            entries: entries.transpose()?,
+            lines: planner.table(tables, &format!("{kind} by head"), describe_lines)?,
+            indices: config.layout.indices_table(planner, by_column)?,
+            workgroups: config.batch * lines.count() * (block / part) * strips,
+        })
+    }
+
+    pub fn add(&self, call: &mut Call, [a, b, c]: [&Tensor; 3]) -> Result<()> {
+        call.launch(&self.product.kernel, self.workgroups)
+            .bind("lines", &self.lines)
+            .bind("indices", &self.indices)
+            .bind_optional("entries", self.entries.as_deref())
+            .bind("a", a)
+            .bind("b", b)
+            .bind("c", c)
+            .add()
+    }
+}

@@ -1,0 +1,213 @@
+//! sdd: the product of two dense operands at the stored blocks.
+
+use std::ops::Range;
+
+use super::MatmulConfig;
+use crate::parts::gemm::{Operands, Product, Tiling, coarse};
+use crate::parts::sparsity::Sparsity;
+use crate::parts::team::Team;
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
+const SIDES: [usize; 4] = [16, 32, 64, 128];
+const NOT_STORED: u32 = u32::MAX;
+/// About the subgroups of a product that a large GPU runs at once.
+const DEVICE_SUBGROUPS: usize = 1056;
+/// A shorter slice of the sum does not repay the dispatch that joins the slices.
+const LEAST_SLICE: usize = 256;
+const MOST_SLICES: usize = 64;
+const JOIN_THREADS: usize = 128;
+
+pub(super) struct SparseResult {
+    product: Product,
+    patches: Scratch,
+    patch_count: usize,
+    workgroups: usize,
+    slice_depth: usize,
+    join: Option<(Kernel, Scratch)>,
+}
+
+/// Neighbouring block rows of one head, and the block columns that any of them stores.
+struct Band {
+    head: usize,
+    rows: Range<usize>,
+    columns: Vec<u32>,
+}
+
+fn bands(sparsity: &Sparsity, height: usize) -> impl Iterator<Item = Band> {
+    let firsts = (0..sparsity.heads)
+        .flat_map(move |head| (0..sparsity.rows).step_by(height).map(move |row| (head, row)));
+    firsts.map(move |(head, first)| {
+        let rows = first..sparsity.rows.min(first + height);
+        let [start, end] =
+            [rows.start, rows.end].map(|row| sparsity.by_row.starts[head * sparsity.rows + row] as usize);
+        let mut columns = sparsity.by_row.indices[start..end].to_vec();
+        columns.sort();
+        columns.dedup();
+        Band { head, rows, columns }
+    })
+}
+
+pub(super) fn count_patches(sparsity: &Sparsity, [height, width]: [usize; 2]) -> usize {
+    bands(sparsity, height).map(|band| band.columns.len().div_ceil(width)).sum()
+}
+
+/// The table that `shaders/blocksparse/sparse_result.wgsl` describes.
+fn patch_table(sparsity: &Sparsity, [height, width]: [usize; 2]) -> Vec<u32> {
+    let mut words = Vec::new();
+    for Band { head, rows, columns } in bands(sparsity, height) {
+        for columns in columns.chunks(width) {
+            let padded = |list: Vec<u32>| list.into_iter().chain(std::iter::repeat(NOT_STORED)).take(width);
+            words.extend([head, rows.start, rows.len(), columns.len()].map(|word| word as u32));
+            words.extend(padded(columns.to_vec()));
+            for row in rows.start..rows.start + height {
+                let span =
+                    if row < rows.end { sparsity.by_row.span(head * sparsity.rows + row) } else { 0..0 };
+                let stored = &sparsity.by_row.indices[span.clone()];
+                let entry =
+                    |col| stored.binary_search(col).map_or(NOT_STORED, |place| (span.start + place) as u32);
+                words.extend(padded(columns.iter().map(entry).collect()));
+            }
+        }
+    }
+    words
+}
+
+/// The time of one tile for each k, in multiply-adds: its products, its loads, and a share for its barriers.
+fn tile_cost([rows, cols]: [usize; 2], on_matrices: bool) -> usize {
+    let (load, fixed) = if on_matrices { (80, 4096) } else { (13, 256) };
+    let cost = rows * cols + load * (rows + cols) + fixed;
+    if on_matrices && !is_narrow([rows, cols]) { cost * 4 / 3 } else { cost }
+}
+
+/// Whether two workgroups share a core at a depth of 64. Others take shallower and slower steps.
+fn is_narrow([rows, cols]: [usize; 2]) -> bool {
+    rows + cols <= 160
+}
+
+/// The shapes of tile to choose from.
+fn shapes(block: usize) -> impl Iterator<Item = [usize; 2]> {
+    let sides = SIDES.into_iter().filter(move |&side| side >= block.min(64));
+    let shapes = sides.clone().flat_map(move |rows| sides.clone().map(move |cols| [rows, cols]));
+    // A smaller tile leaves most of a subgroup idle.
+    shapes.filter(|[rows, cols]| rows * cols >= 32 * 32)
+}
+
+/// A shape at the depths worth trying for a sum of `k` terms, the built-in one first.
+fn at_depths(shape @ [rows, cols]: [usize; 2], k: usize, on_matrices: bool) -> [[usize; 3]; 3] {
+    let depths = match (on_matrices, is_narrow(shape)) {
+        (true, true) => [64, 32, 128],
+        (true, false) => [32, 64, 16],
+        (false, _) => [16, 32, 8],
+    };
+    depths.map(|depth| [rows, cols, depth.min(k.max(16))])
+}
+
+/// Tiles for this layout, the built-in one first: the cheapest shapes, each at the depths worth trying.
+fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize; 3]> {
+    // A short sum is mostly its stores, which want more workgroups at once.
+    let tallest = if k <= 64 { 64 } else { 128 };
+    let mut shapes: Vec<_> = shapes(sparsity.block).filter(|&[rows, _]| rows <= tallest).collect();
+    shapes.sort_by_cached_key(|&shape| {
+        let (patch, parts) = cover(sparsity.block, shape);
+        (count_patches(sparsity, patch) * parts) as u64 * tile_cost(shape, on_matrices) as u64
+    });
+    shapes.into_iter().take(4).flat_map(|shape| at_depths(shape, k, on_matrices)).collect()
+}
+
+/// All that [`ranked_tiles`] may put first for this block.
+fn possible_tiles(block: usize, on_matrices: bool) -> Vec<[usize; 3]> {
+    shapes(block).flat_map(|shape| [16, 32, 64].map(|k| at_depths(shape, k, on_matrices)[0])).collect()
+}
+
+/// The blocks down and across one patch, and the tiles that share it.
+fn cover(block: usize, tile: [usize; 2]) -> ([usize; 2], usize) {
+    (tile.map(|side| side.div_ceil(block)), tile.iter().map(|&side| block.div_ceil(side)).product())
+}
+
+/// The built-in number of slices of the sum: what fills the device once.
+fn default_slices(subgroups: usize, k: usize) -> usize {
+    (DEVICE_SUBGROUPS / subgroups.max(1)).min(k / LEAST_SLICE).clamp(1, MOST_SLICES)
+}
+
+impl SparseResult {
+    pub fn plan(
+        planner: &mut Planner,
+        config: &MatmulConfig,
+        shader: Shader,
+        operands: Operands,
+    ) -> Result<Self> {
+        let (sparsity, block, k) = (&*config.layout.sparsity, config.layout.block(), config.size);
+        let operands = Operands { result_inputs: true, ..operands };
+        let (blocks, length) = (coarse(config.batch * sparsity.stored()), coarse(sparsity.by_row.typical()));
+        let class =
+            format!("blocksparse sdd {} {blocks}x{block}x{} row={length}", operands.orientation(), coarse(k));
+        let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
+        let (tiles, possible) = match planner.capabilities().software {
+            // Compilation is most of a software driver's time, so every problem shares one small tile.
+            true if on_matrices => (vec![[16, 16, 16], [32, 32, 16]], vec![]),
+            true => (vec![[32, 32, 8], [16, 32, 8]], vec![]),
+            false => (ranked_tiles(sparsity, coarse(k), on_matrices), possible_tiles(block, on_matrices)),
+        };
+        let tiling = Tiling::choose_among(planner, &class, operands, tiles[0], possible, tiles)?;
+        let (patch, parts) = cover(block, [tiling.rows, tiling.cols]);
+        let patch_count = count_patches(sparsity, patch);
+        let tiles = config.batch * patch_count * parts;
+
+        let lanes = if on_matrices { 1 } else { Team::SUBGROUP_LANES };
+        let subgroups = tiles * (tiling.grid[0] * tiling.grid[1]).div_ceil(lanes);
+        let worthwhile = |&slices: &usize| {
+            slices == 1 || (slices * subgroups <= 16 * DEVICE_SUBGROUPS && slices * tiling.depth <= k)
+        };
+        let candidates = [1, 2, 3, 4, 6, 8, 12, 16, 32].into_iter().filter(worthwhile);
+        let slices = planner.choose(format!("{class} slices"), default_slices(subgroups, k), candidates);
+        let slice_depth = k.div_ceil(slices).next_multiple_of(tiling.depth).max(1);
+        let slices = k.div_ceil(slice_depth).max(1);
+
+        let shape = config.layout.sparse_shape(config.batch);
+        let partials = (slices > 1 && tiles > 0)
+            .then(|| {
+                planner.scratch("partial sums", DType::F32, &[slices * shape[0], shape[1], block, block])
+            })
+            .transpose()?;
+        let partial_pieces = partials.as_ref().map_or(1, Scratch::pieces);
+        let shader = shader.with("split", partials.is_some()).spanning("partials", partial_pieces);
+        let product = Product::with_tiling(planner, shader, operands, tiling)?;
+        product.check_depth(planner, slice_depth)?;
+        let mut join = None;
+        if let Some(partials) = partials {
+            let shader = Shader::new("join slices", "blocksparse/join_slices.wgsl")
+                .with("slices", slices)
+                .with("threads", JOIN_THREADS)
+                .spanning("partials", partial_pieces)
+                .spanning("c", planner.pieces("c", &shape)?)
+                .detail(format_args!("{slices} slices"));
+            join = Some((planner.kernel(shader)?, partials));
+        }
+        let name = format!("patches of {patch:?} blocks");
+        let patches = planner.table(&config.layout.tables, &name, || patch_table(sparsity, patch))?;
+        Ok(Self { product, patches, patch_count, workgroups: slices * tiles, slice_depth, join })
+    }
+
+    pub fn add(&self, call: &mut Call, config: &MatmulConfig, [a, b, c]: [&Tensor; 3]) -> Result<()> {
+        let [batch, heads, m, n] = config.layout.dense_shape(config.batch);
+        call.launch(&self.product.kernel, self.workgroups)
+            .bind("patches", &self.patches)
+            .bind("a", a)
+            .bind("b", b)
+            .bind("c", c)
+            .bind_optional("partials", self.join.as_ref().map(|(_, partials)| &**partials))
+            .param("block", config.layout.block())
+            .param("batch", batch)
+            .param("heads", heads)
+            .param("stored", config.layout.stored_blocks())
+            .param("patches", self.patch_count)
+            .param("m", m)
+            .param("n", n)
+            .param("k", config.size)
+            .param("slice_depth", self.slice_depth)
+            .add()?;
+        let Some((kernel, partials)) = &self.join else { return Ok(()) };
+        let launch = call.launch(kernel, (c.rows() * c.cols() / 8).div_ceil(JOIN_THREADS));
+        launch.bind("partials", partials).bind("c", c).param("block", c.cols()).add()
+    }
+}

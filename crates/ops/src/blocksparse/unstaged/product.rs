@@ -1,0 +1,185 @@
+//! One product as the unstaged loop sees it: which workers can take it, and which do.
+
+use std::fmt;
+
+use super::rules::{Work, neighbours};
+use super::{MatmulConfig, Mode, tables};
+use crate::blocksparse::sparse_result::count_patches;
+use crate::parts::gemm::{Operands, Workers, coarse};
+use crate::parts::sparsity::{Lines, Sparsity};
+use wgsparse_gpu::{Capabilities, Planner, Reachable, STAGED, distinct};
+
+/// `sdd` counts as clustered if, in bands of this many rows, the block columns in use are this full.
+const CLUSTER_ROWS: usize = 256;
+const CLUSTER_FILL: f64 = 0.4;
+const TABLE_ENTRY_BYTES: usize = 16;
+/// A strip starts where every load and store of it is aligned.
+const STRIP_ALIGNMENT: usize = 8;
+
+/// A gradient's has another mode than its operator.
+#[derive(Clone, Copy)]
+pub(super) struct Product<'a> {
+    pub config: &'a MatmulConfig,
+    pub mode: Mode,
+    pub operands: Operands,
+}
+
+#[derive(Clone, Copy)]
+enum Loop {
+    Staged,
+    Unstaged(Workers),
+}
+
+/// Tuning files store this text.
+impl fmt::Display for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Staged => f.write_str(STAGED),
+            Self::Unstaged(workers) => workers.fmt(f),
+        }
+    }
+}
+
+impl Product<'_> {
+    pub fn sparsity(&self) -> &Sparsity {
+        &self.config.layout.sparsity
+    }
+
+    pub fn is_by_column(&self) -> bool {
+        match self.mode {
+            Mode::Sdd => true,
+            Mode::Dsd => self.operands.left_transposed,
+            Mode::Dds => self.operands.right_transposed,
+        }
+    }
+
+    /// The block lines that tiles lie on.
+    pub fn lines(&self) -> &Lines {
+        self.sparsity().lines(self.is_by_column())
+    }
+
+    /// Turns (rows, columns) of the result into (across the block lines, along the free dimension), and back.
+    pub fn oriented(&self, [one, other]: [usize; 2]) -> [usize; 2] {
+        if self.mode == Mode::Dds { [other, one] } else { [one, other] }
+    }
+
+    /// The workers and their workgroups in x, y and z, or `None` where the staged loop is to take the product.
+    pub fn choose(&self, planner: &mut Planner) -> Option<(Workers, [u32; 3])> {
+        let (config, capabilities) = (self.config, planner.capabilities().clone());
+        let is_empty = config.batch == 0 || config.size == 0 || self.sparsity().stored() == 0;
+        // Compilation is most of a software driver's time, so there every problem shares one staged tile.
+        if is_empty
+            || capabilities.software
+            || !Workers::are_possible(&capabilities, config.dtype, self.operands)
+        {
+            return None;
+        }
+        let work = self.work();
+        let (best, wins) = work.workers();
+        let usable = |workers| {
+            let workers = self.narrowed(workers);
+            self.grid(&capabilities, workers).map(|_| Loop::Unstaged(workers))
+        };
+        let (mode, orientation) = (self.mode, self.operands.orientation());
+        let Work { block, elements, terms, .. } = work;
+        let reachable = Reachable {
+            family: format!("{mode} {orientation} {}", config.dtype),
+            choices: distinct(work.all_workers())
+                .into_iter()
+                .filter_map(usable)
+                .chain([Loop::Staged])
+                .collect(),
+        };
+        let chosen = planner.choose_by_rules(
+            format!("blocksparse {mode} {orientation} loop block={block} {elements}x{terms}"),
+            usable(best).filter(|_| wins).unwrap_or(Loop::Staged),
+            reachable,
+            [best].into_iter().chain(neighbours(best)).filter_map(usable).chain([Loop::Staged]),
+        );
+        let Loop::Unstaged(workers) = chosen else { return None };
+        Some((workers, self.grid(&capabilities, workers)?))
+    }
+
+    fn work(&self) -> Work {
+        let (&MatmulConfig { batch, size, dtype, .. }, sparsity) = (self.config, self.sparsity());
+        let (block, lines, is_sdd) = (sparsity.block, self.lines(), self.mode == Mode::Sdd);
+        let (elements, terms) = match is_sdd {
+            true => (sparsity.stored() * block * block, size.max(16)),
+            false => (lines.count() * block * size, lines.longest() * block),
+        };
+        let height = (CLUSTER_ROWS / block).min(sparsity.rows);
+        let fill = || sparsity.stored() as f64 / (count_patches(sparsity, [height, 1]) * height) as f64;
+        Work {
+            mode: self.mode,
+            dtype,
+            block,
+            elements: coarse(batch * elements),
+            terms: coarse(terms),
+            column_rows: coarse(lines.typical()) * block,
+            is_clustered: is_sdd && fill() >= CLUSTER_FILL,
+        }
+    }
+
+    /// With no more tiles side by side than fit the free dimension.
+    fn narrowed(&self, workers: Workers) -> Workers {
+        if self.mode == Mode::Sdd {
+            return Workers { band: 1, grid: [workers.grid[0] * workers.grid[1], 1], ..workers };
+        }
+        let ([_, strip], [parts, strips]) =
+            (self.oriented([workers.rows, workers.cols]), self.oriented(workers.grid));
+        let most = 1 << (self.config.size / strip.max(1)).max(1).ilog2();
+        let fewer = strips.min(most);
+        Workers {
+            grid: self.oriented([parts * strips / fewer, fewer]),
+            band: workers.band.min(most / fewer),
+            ..workers
+        }
+    }
+
+    /// What one band of workgroups covers of the free dimension.
+    fn band_size(&self, workers: Workers) -> usize {
+        self.oriented([workers.rows * workers.grid[0], workers.cols * workers.grid[1]])[1] * workers.band
+    }
+
+    /// Whether the last band reaches past the free dimension.
+    pub fn overlaps(&self, workers: Workers) -> bool {
+        self.mode != Mode::Sdd && !self.config.size.is_multiple_of(self.band_size(workers))
+    }
+
+    /// The workgroups in x, y and z, if these workers can take the product.
+    fn grid(&self, capabilities: &Capabilities, workers: Workers) -> Option<[u32; 3]> {
+        let (&MatmulConfig { batch, size, dtype, .. }, sparsity) = (self.config, self.sparsity());
+        let (Workers { rows, cols, depth, slices, grid: [down, across], .. }, block) =
+            (workers, sparsity.block);
+        if !workers.fit(capabilities, dtype) {
+            return None;
+        }
+        let (grid, is_whole, entries, steps) = if self.mode == Mode::Sdd {
+            let stacks = tables::count_stacks(sparsity, rows.div_ceil(block));
+            let tiles = stacks * block.div_ceil(rows) * block.div_ceil(cols);
+            let is_whole = cols <= block && size.is_multiple_of(depth);
+            ([tiles.div_ceil(down * across), 1, batch], is_whole, stacks * rows.div_ceil(block), size / depth)
+        } else {
+            let ([part, strip], [parts, _]) = (self.oriented([rows, cols]), self.oriented(workers.grid));
+            let breadth = self.lines().count() / sparsity.heads * block;
+            let bands = size.div_ceil(self.band_size(workers));
+            let grid = [breadth.div_ceil(part * parts) * workers.band, bands, batch * sparsity.heads];
+            let is_whole = part <= block
+                && depth <= block
+                && strip <= size
+                && size.is_multiple_of(STRIP_ALIGNMENT.min(strip));
+            let firsts = (self.lines().count() + sparsity.heads * parts) * slices;
+            (
+                grid,
+                is_whole,
+                firsts + sparsity.stored() * block / depth,
+                self.lines().longest() * block / depth,
+            )
+        };
+        let fits = is_whole
+            && grid.iter().all(|&side| side <= capabilities.grid_width)
+            && TABLE_ENTRY_BYTES * entries < capabilities.binding_bytes / 2
+            && capabilities.loop_budget.is_none_or(|budget| steps < budget / 2);
+        fits.then(|| grid.map(|side| side as u32))
+    }
+}

@@ -1,0 +1,155 @@
+//! The entries that a CSR matrix stores.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use crate::parts::sparsity::{Lines, Sparsity, check_rising, checked_count};
+use wgsparse_gpu::{Error, Planner, Result, Scratch, Tables};
+
+/// The entries of `values` that a thread loads or stores at once.
+pub(super) const UNIT: usize = 8;
+
+/// A validated CSR pattern.
+///
+/// Look-up tables are built and uploaded when an operator first needs them. Clones share them.
+#[derive(Clone)]
+pub struct Pattern {
+    pub sparsity: Arc<Sparsity>,
+    pub(super) tables: Arc<Tables>,
+}
+
+/// Lines cut into segments of bounded length, so that a long one spreads over the device.
+///
+/// Both tables hold (start, count, destination, unused). A line of one segment is that segment's
+/// destination. The segments of a longer line go to slots, numbered on from the lines, and one of
+/// `joins` sums those into the line.
+pub(super) struct Segments {
+    pub table: Scratch,
+    pub count: usize,
+    pub joins: Scratch,
+    pub join_count: usize,
+    pub slots: usize,
+    /// The most segments in one line.
+    pub most_parts: usize,
+}
+
+impl Pattern {
+    /// Takes `indptr` and `indices` as SciPy has them, for a matrix of `cols` columns.
+    ///
+    /// A row's columns may come in any order, and may repeat.
+    pub fn new(cols: usize, indptr: &[i32], indices: &[i32]) -> Result<Self> {
+        checked_count("columns in the pattern", &[cols])?;
+        checked_count("rows in the pattern", &[indptr.len()])?;
+        let refuse = |problem: String| Err(Error::tensor("indptr", problem));
+        let Some(&last) = indptr.last() else {
+            return refuse("is empty; it needs one entry more than there are rows".into());
+        };
+        let rows = indptr.len() - 1;
+        check_rising(indptr).map_err(|problem| Error::tensor("indptr", problem))?;
+        if last as usize != indices.len() {
+            return refuse(format!("entry {rows} is {last}, but `indices` has {} entries", indices.len()));
+        }
+        if let Some(entry) = indices.iter().position(|&col| !(0..cols as i32).contains(&col)) {
+            let problem = format!("entry {entry} is {}, outside the columns 0..{cols}", indices[entry]);
+            return Err(Error::tensor("indices", problem));
+        }
+        let [starts, indices] = [indptr, indices].map(|list| bytemuck::cast_slice(list).to_vec());
+        Ok(Self {
+            sparsity: Arc::new(Sparsity::new(1, [1, rows, cols], starts, indices)),
+            tables: Arc::default(),
+        })
+    }
+
+    /// The rows and columns, M and N.
+    pub fn shape(&self) -> [usize; 2] {
+        self.sparsity.extent()
+    }
+
+    /// How many entries are stored.
+    pub fn nnz(&self) -> usize {
+        self.sparsity.stored()
+    }
+
+    /// Each entry's row.
+    pub(super) fn rows_table(&self, planner: &mut Planner) -> Result<Scratch> {
+        let rows = || self.sparsity.by_row.owners().map(|row| row as u32).collect();
+        planner.table(&self.tables, "rows of the entries", || in_whole_units(rows()))
+    }
+
+    /// The units, by bands of `band` rows and within each by their first column.
+    pub(super) fn order_table(&self, planner: &mut Planner, band: usize) -> Result<Scratch> {
+        let rows = &self.sparsity.by_row;
+        planner.table(&self.tables, &format!("units in bands of {band} rows"), || {
+            let firsts = rows.owners().zip(&rows.indices).step_by(UNIT);
+            let mut units: Vec<_> =
+                firsts.zip(0..).map(|((row, &col), unit)| (row / band, col, unit)).collect();
+            units.sort_unstable();
+            units.into_iter().map(|(.., unit)| unit).collect()
+        })
+    }
+
+    /// Each entry's position along its row, or with `transposed` along its column, in that order.
+    pub(super) fn indices_table(&self, planner: &mut Planner, transposed: bool) -> Result<Scratch> {
+        let name = if transposed { "indices by column" } else { "indices" };
+        planner.table(&self.tables, name, || in_whole_units(self.sparsity.lines(transposed).indices.clone()))
+    }
+
+    /// Each entry's place in `values`, in the order of columns.
+    pub(super) fn entries_table(&self, planner: &mut Planner) -> Result<Scratch> {
+        planner.table(&self.tables, "entries by column", || {
+            self.sparsity.lines(true).entries.clone().unwrap_or_default()
+        })
+    }
+
+    pub(super) fn segments(
+        &self,
+        planner: &mut Planner,
+        transposed: bool,
+        length: usize,
+    ) -> Result<Segments> {
+        let lines = self.sparsity.lines(transposed);
+        let (segments, joins) = cut(lines, length);
+        let name = format!("{} in parts of {length}", if transposed { "columns" } else { "rows" });
+        let words = |list: &[[usize; 4]]| list.iter().flatten().map(|&word| word as u32).collect();
+        Ok(Segments {
+            table: planner.table(&self.tables, &name, || words(&segments))?,
+            count: segments.len(),
+            joins: planner.table(&self.tables, &format!("joins of {name}"), || words(&joins))?,
+            join_count: joins.len(),
+            slots: joins.iter().map(|join| join[1]).sum(),
+            most_parts: lines.longest().div_ceil(length),
+        })
+    }
+}
+
+/// Repeats the last entry, so that a thread can load a whole unit of valid indices.
+fn in_whole_units(mut words: Vec<u32>) -> Vec<u32> {
+    words.resize(words.len().next_multiple_of(UNIT), words.last().copied().unwrap_or(0));
+    words
+}
+
+/// The segments and the joins of [`Segments`].
+fn cut(lines: &Lines, length: usize) -> (Vec<[usize; 4]>, Vec<[usize; 4]>) {
+    let (mut segments, mut joins) = (Vec::new(), Vec::new());
+    let mut slot = lines.count();
+    for (line, span) in lines.spans().enumerate() {
+        if span.len() <= length {
+            segments.push([span.start, span.len(), line, 0]);
+            continue;
+        }
+        joins.push([slot, span.len().div_ceil(length), line, 0]);
+        for start in span.clone().step_by(length) {
+            segments.push([start, length.min(span.end - start), slot, 0]);
+            slot += 1;
+        }
+    }
+    // Long segments start first, and neighbouring threads get about the same work.
+    segments.sort_by_key(|segment| Reverse(segment[1]));
+    (segments, joins)
+}
+
+impl std::fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Pattern({} of {:?})", self.nnz(), self.shape())
+    }
+}

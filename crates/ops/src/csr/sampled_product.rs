@@ -1,0 +1,126 @@
+//! `values = a·bᵀ` at the stored entries: `sddmm`, and the gradient of `spmm`'s values.
+
+use serde::Serialize;
+use std::fmt;
+
+use super::pattern::UNIT;
+use super::sizes::{DEVICE_THREADS, Pieces, Sizes};
+use crate::parts::gemm::coarse;
+use crate::parts::team::Team;
+use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Tensor};
+
+/// Each stores two of a unit's entries.
+const LEAST_LANES: usize = UNIT / 2;
+/// Eight lanes read a whole cache line.
+const TILED_TEAM: Team = Team { lanes: 8, threads: 512 };
+
+pub(super) struct SampledProduct {
+    kernel: Kernel,
+    team: Team,
+    order: Option<Scratch>,
+    rows: Scratch,
+    indices: Scratch,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Sample {
+    team: Team,
+    /// Whether a workgroup takes its units from many rows and few columns, and so finds `b` in its core's cache.
+    is_tiled: bool,
+    /// Whether a unit within one row has a loop of its own.
+    has_row_loop: bool,
+}
+
+/// Tuning files store this text.
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [tiled, row_loop] = [(self.is_tiled, ", tiled"), (self.has_row_loop, ", with a row loop")]
+            .map(|(applies, words)| if applies { words } else { "" });
+        write!(f, "{} for {UNIT} entries{tiled}{row_loop}", self.team)
+    }
+}
+
+impl Sample {
+    fn plain(lanes: usize) -> Self {
+        let team = Team::covering(lanes.max(LEAST_LANES), Team::MOST_LANES);
+        Self { team, is_tiled: false, has_row_loop: team.lanes >= Team::SUBGROUP_LANES }
+    }
+
+    fn choose(planner: &mut Planner, sizes: Sizes) -> Self {
+        let (pattern, chunks) = (sizes.pattern, sizes.k.div_ceil(planner.dtype().per_chunk()));
+        let (capabilities, typical) = (planner.capabilities(), pattern.sparsity.by_row.typical());
+        let (entries, cols) = (sizes.batch * pattern.nnz(), pattern.shape()[1]);
+        let team = Team { threads: TILED_TEAM.threads.min(capabilities.workgroup_threads), ..TILED_TEAM };
+        let tiled = Self { team, is_tiled: true, has_row_loop: true };
+        let built_in = match () {
+            // Few entries leave the device idle unless more lanes share each sum.
+            () if entries / UNIT * Team::SUBGROUP_LANES <= DEVICE_THREADS => Self::plain(chunks.div_ceil(2)),
+            // Then a workgroup reads each row of `b` about twice or more.
+            () if chunks >= 32 && 16 * typical >= cols => tiled,
+            () if chunks >= 64 && cols > 1 << 14 => Self::plain(32),
+            // Rows of `b` that come from memory are best read in whole cache lines.
+            () if chunks <= 16 && typical >= 4 * UNIT => Self::plain(4),
+            () => Self::plain(chunks.min(8)),
+        };
+        // Compilation is most of a software driver's time.
+        if capabilities.software {
+            return Self { has_row_loop: false, ..Self::plain(built_in.team.lanes) };
+        }
+        let choices: Vec<_> = [4, 8, 16, 32, 64].map(Self::plain).into_iter().chain([tiled]).collect();
+        let toggled = choices.iter().map(|&sample| Self { has_row_loop: !sample.has_row_loop, ..sample });
+        let candidates: Vec<_> = choices.iter().copied().chain(toggled).collect();
+        let class = format!(
+            "csr sddmm {}x{} row={} of {}",
+            coarse(entries),
+            coarse(sizes.k),
+            coarse(typical),
+            coarse(cols)
+        );
+        let reachable = Reachable { family: format!("csr sddmm {}", planner.dtype()), choices };
+        planner.choose_by_rules(class, built_in, reachable, candidates)
+    }
+}
+
+impl SampledProduct {
+    pub fn plan(planner: &mut Planner, name: &'static str, sizes: Sizes, pieces: Pieces) -> Result<Self> {
+        let sample = Sample::choose(planner, sizes);
+        let (team, per_chunk) = (sample.team, planner.dtype().per_chunk());
+        planner.check_loops(sizes.k.div_ceil(per_chunk * team.lanes) + 3, format_args!("K = {}", sizes.k))?;
+        let shader = Shader::new(name, "csr/sddmm.wgsl")
+            .with("team", team)
+            .with("sample", sample)
+            .with("is_batched", sizes.batch > 1)
+            .with("ragged", !sizes.k.is_multiple_of(per_chunk))
+            .spanning("a", pieces.of_rows)
+            .spanning("b", pieces.of_columns)
+            .spanning("values", pieces.values)
+            .detail(sample);
+        let order = sample.is_tiled.then(|| sizes.pattern.order_table(planner, team.threads / team.lanes));
+        Ok(Self {
+            kernel: planner.kernel(shader)?,
+            team,
+            order: order.transpose()?,
+            rows: sizes.pattern.rows_table(planner)?,
+            indices: sizes.pattern.indices_table(planner, false)?,
+        })
+    }
+
+    pub fn add(&self, call: &mut Call, a: &Tensor, b: &Tensor, values: &Tensor) -> Result<()> {
+        let units = values.cols().div_ceil(UNIT);
+        let teams = values.rows() * units;
+        call.launch(&self.kernel, self.team.groups(teams))
+            .bind_optional("order", self.order.as_deref())
+            .bind("rows", &self.rows)
+            .bind("indices", &self.indices)
+            .bind("a", a)
+            .bind("b", b)
+            .bind("values", values)
+            .param("teams", teams)
+            .param("units", units)
+            .param("nnz", values.cols())
+            .param("m", a.shape()[1])
+            .param("n", b.shape()[1])
+            .param("k", a.cols())
+            .add()
+    }
+}

@@ -1,0 +1,239 @@
+//! The sparse GELU gate of Gemma 3n.
+//!
+//! Each row of `x` is a gate g followed by u. With the gate's mean μ and deviation σ,
+//! `y = gelu(max(g − (μ + m·σ), 0))·u`.
+//!
+//! ```
+//! use wgsparse::gelu_sparse::{Config, GeluSparse, Tensors};
+//! use wgsparse::{Context, ContextOptions, DType, HostTensor};
+//!
+//! let context = Context::new(&ContextOptions::with_software_fallback())?;
+//! let mut config = Config::new(DType::Bf16, 16, 2);
+//! config.std_multiplier = 0.5;
+//! let gate = GeluSparse::new(&context, &config)?;
+//!
+//! // μ = 20 and σ = 20, so the cutoff is 30.
+//! let x = context.upload(&HostTensor::from_f32(DType::Bf16, &[1, 4], &[0.0, 40.0, 3.0, 2.0])?)?;
+//! let y = context.zeros(DType::Bf16, &[1, 2])?;
+//! context.submit(|encoder| gate.record(encoder, &Tensors { x: &x, y: &y }))?;
+//! assert_eq!(context.download(&y)?.to_f32(), [0.0, 20.0]);
+//! # Ok::<(), wgsparse::Error>(())
+//! ```
+
+mod split;
+#[cfg(test)]
+mod tests;
+pub mod unfused;
+
+use super::{check_rows, checked_call, operator};
+use split::{Geometry, Split};
+use wgsparse_gpu::host::shape::{rows_and_cols, with_cols};
+use wgsparse_gpu::{
+    Call, Context, DType, Error, Kernel, Plan, Planner, PreparedCall, Result, Shader, Tensor, TensorSpec,
+    named_choices, row_segments,
+};
+
+/// A plan for more rows than this also gets a kernel for calls of this many: those of decoding.
+const FEW_ROWS: usize = 8;
+
+/// The form of GELU, named as PyTorch names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Approximate {
+    /// ½z(1 + tanh(√(2/π)(z + 0.044715z³))).
+    #[default]
+    Tanh,
+    /// ½z(1 + erf(z/√2)).
+    None,
+}
+named_choices!(Approximate, "approximation", { Tanh => "tanh", None => "none" });
+
+/// What a [`GeluSparse`] is planned for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The type of `x` and `y`.
+    pub dtype: DType,
+    /// The most rows in one call.
+    pub max_rows: usize,
+    /// The width of `y`, which is half that of `x`.
+    pub d: usize,
+    /// How many deviations above its mean a gate is cut off. The default keeps about 5% of normal values.
+    pub std_multiplier: f32,
+    /// The form of GELU.
+    pub approximate: Approximate,
+}
+
+impl Config {
+    pub const STD_MULTIPLIER: f32 = 1.644_853_6;
+
+    /// The gate as Gemma 3n has it.
+    pub fn new(dtype: DType, max_rows: usize, d: usize) -> Self {
+        Self { dtype, max_rows, d, std_multiplier: Self::STD_MULTIPLIER, approximate: Approximate::Tanh }
+    }
+
+    /// `x` and `y` of a call whose `x` has the leading dimensions of `x_shape`.
+    pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        vec![
+            TensorSpec::input("x", self.dtype, &with_cols(x_shape, self.d.saturating_mul(2))),
+            TensorSpec::output("y", self.dtype, &with_cols(x_shape, self.d)),
+        ]
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        if !self.std_multiplier.is_finite() {
+            return Err(Error::invalid(format!(
+                "the std multiplier must be finite, from {:e} to {:e}, not {}",
+                f32::MIN,
+                f32::MAX,
+                self.std_multiplier
+            )));
+        }
+        Ok(())
+    }
+
+    /// Validates, and refuses rows that the device cannot hold.
+    fn validate_for(&self, planner: &Planner) -> Result<()> {
+        self.validate()?;
+        planner.pieces("x", &[self.max_rows.max(1), self.d.saturating_mul(2)]).map(drop)
+    }
+
+    fn chunks(&self) -> usize {
+        self.d.div_ceil(self.dtype.per_chunk())
+    }
+
+    /// The bytes by which u misses the start of a chunk.
+    fn skew(&self) -> usize {
+        self.d * self.dtype.size() % 16
+    }
+
+    /// A call with its tensors checked.
+    fn begin(&self, context: &Context, &Tensors { x, y }: &Tensors) -> Result<Call> {
+        let call = checked_call(context, &self.tensors(x.shape()), [x, y])?;
+        check_rows("x", x.rows(), self.max_rows)?;
+        Ok(call)
+    }
+}
+
+/// The shape of `y` for an `x` of this shape.
+pub fn output_shape(x: &[usize]) -> Result<Vec<usize>> {
+    let cols = rows_and_cols(x).1;
+    if !cols.is_multiple_of(2) {
+        let problem = format!("the last dimension must be even, a gate and then u, but the shape is {x:?}");
+        return Err(Error::tensor("x", problem));
+    }
+    Ok([&x[..x.len() - 1], &[cols / 2]].concat())
+}
+
+/// The tensors of one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Tensors<'a> {
+    /// The input, `[..., 2d]`.
+    pub x: &'a Tensor,
+    /// The output, `[..., d]`.
+    pub y: &'a Tensor,
+}
+
+/// The planned operator. It runs one kernel and holds no scratch memory.
+pub struct GeluSparse {
+    context: Context,
+    config: Config,
+    plan: Plan,
+    /// A call takes the first that fits it; the last fits all. There is none when d is 0.
+    variants: Vec<Variant>,
+}
+
+struct Variant {
+    kernel: Kernel,
+    parts: usize,
+    /// With a limit, it takes only that many rows, and only those that lie tightly from a binding's start.
+    tight_rows: Option<usize>,
+}
+
+operator!(GeluSparse, Config);
+
+impl GeluSparse {
+    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+        config.validate_for(planner)?;
+        let mut variants = Vec::new();
+        if config.d > 0 {
+            let (rows, chunks) = (config.max_rows, config.chunks());
+            let geometry = Split::choose(planner, rows, chunks).fit(chunks);
+            let few = Split::built_in(planner.capabilities(), FEW_ROWS, chunks).fit(chunks);
+            if rows > FEW_ROWS && few != geometry {
+                variants.push(Variant::new(planner, config, "gate, few rows", few, Some(FEW_ROWS))?);
+            }
+            variants.push(Variant::new(planner, config, "gate", geometry, Some(rows))?);
+            variants.push(Variant::new(planner, config, "gate, any pitch", geometry, None)?);
+            if geometry.streams {
+                planner.note("a gate this wide does not stay on chip, and is read twice");
+            }
+        }
+        Ok(Self {
+            context: planner.context().clone(),
+            config: config.clone(),
+            plan: planner.plan(),
+            variants,
+        })
+    }
+
+    /// Records one call, of at most `max_rows` rows.
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
+        self.call(tensors)?.record(encoder)
+    }
+
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
+        self.call(tensors).map(PreparedCall::from)
+    }
+
+    pub fn call(&self, tensors: &Tensors) -> Result<Call> {
+        let mut call = self.config.begin(&self.context, tensors)?;
+        for rows in row_segments(&[tensors.x, tensors.y], usize::MAX) {
+            let (x, y) = (tensors.x.row_range(rows.clone()), tensors.y.row_range(rows.clone()));
+            let tight = x.is_tight() && y.is_tight();
+            // Pieces keep to the order of summation that the whole call has.
+            let fits =
+                |variant: &&Variant| variant.tight_rows.is_none_or(|most| tight && tensors.x.rows() <= most);
+            if let Some(Variant { kernel, parts, .. }) = self.variants.iter().find(fits) {
+                call.launch(kernel, rows.len() * parts).bind("x", &x).bind("y", &y).add()?;
+            }
+        }
+        Ok(call)
+    }
+}
+
+impl Variant {
+    fn new(
+        planner: &mut Planner,
+        config: &Config,
+        name: &'static str,
+        geometry: Geometry,
+        tight_rows: Option<usize>,
+    ) -> Result<Self> {
+        let Geometry { threads, parts, part_chunks, prefetch, streams } = geometry;
+        check_row_loops(planner, config, threads)?;
+        let shader = Shader::new(name, "gelu/fused.wgsl")
+            .with("width", config.d)
+            .with("chunks", config.chunks())
+            .with("whole_chunks", config.d / config.dtype.per_chunk())
+            .with("skew", config.skew())
+            .with("multiplier", format!("{:e}", config.std_multiplier))
+            .with("approximate", config.approximate.to_string())
+            .with("threads", threads)
+            .with("parts", parts)
+            .with("part_chunks", part_chunks)
+            .with("prefetch", prefetch)
+            .with("streams", streams)
+            .with("tight", tight_rows.is_some());
+        // The tight kernel does not fold its grid.
+        let tight_rows = tight_rows.map(|rows| rows.min(planner.capabilities().grid_width / parts));
+        Ok(Self { kernel: planner.kernel(shader.detail(geometry))?, parts, tight_rows })
+    }
+}
+
+/// A thread walks its row at most four times, and adds up the subgroups' sums after three of them.
+fn check_row_loops(planner: &Planner, config: &Config, threads: usize) -> Result<()> {
+    let iterations = 4 * (config.chunks().div_ceil(threads) + 1) + threads;
+    planner.check_loops(iterations, format_args!("a gate of {} elements", config.d))
+}

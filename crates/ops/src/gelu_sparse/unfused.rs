@@ -1,0 +1,79 @@
+//! The baseline: a pass over memory for each step, as an eager framework runs the gate.
+
+use super::{Config, Tensors, check_row_loops};
+use crate::operator;
+use wgsparse_gpu::{Call, Context, DType, Kernel, Plan, Planner, Result, Scratch, Shader, row_segments};
+
+const STEP_THREADS: usize = 256;
+
+pub struct Unfused {
+    context: Context,
+    config: Config,
+    plan: Plan,
+    measure: Kernel,
+    steps: Vec<Kernel>,
+    statistics: Scratch,
+    cutoffs: Scratch,
+    /// The steps write to these in turn.
+    activations: [Scratch; 2],
+}
+
+operator!(Unfused, Config);
+
+impl Unfused {
+    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+        config.validate_for(planner)?;
+        let context = planner.context().clone();
+        let threads =
+            if config.chunks() > 1024 && context.capabilities().workgroup_threads >= 512 { 512 } else { 256 };
+        check_row_loops(planner, config, threads)?;
+        let measure = planner
+            .kernel(Shader::new("statistics", "gelu/unfused_statistics.wgsl").with("threads", threads))?;
+        let step = |name| {
+            let shader = Shader::new(name, "gelu/unfused_step.wgsl").with("step", name);
+            // A constant goes only to the step that uses it, so that the others compile once.
+            let shader = match name {
+                "gelu" => shader.with("approximate", config.approximate.to_string()),
+                "multiply" => shader.with("skew", config.skew()),
+                _ => shader,
+            };
+            planner.kernel(shader.with("threads", STEP_THREADS))
+        };
+        let steps = ["cutoff", "subtract", "relu", "gelu", "multiply"].into_iter().map(step);
+        let steps = steps.collect::<Result<_>>()?;
+        let rows = config.max_rows;
+        let statistics = planner.scratch("statistics", DType::F32, &[rows, 2])?;
+        let cutoffs = planner.scratch("cutoffs", config.dtype, &[rows, 1])?;
+        let mut activation = || planner.scratch("activations", config.dtype, &[rows, config.d]);
+        let activations = [activation()?, activation()?];
+        let (config, plan) = (config.clone(), planner.plan());
+        Ok(Self { context, config, plan, measure, steps, statistics, cutoffs, activations })
+    }
+
+    pub fn call(&self, tensors: &Tensors) -> Result<Call> {
+        let mut call = self.config.begin(&self.context, tensors)?;
+        let Config { d, std_multiplier, .. } = self.config;
+        let [odd, even] = &self.activations;
+        // Each step reads one of these and writes the next.
+        let chain = [&*self.statistics, &*self.cutoffs, odd, even, odd, tensors.y];
+        let all: Vec<_> = [tensors.x].into_iter().chain(chain).collect();
+        for rows in row_segments(&all, usize::MAX).into_iter().filter(|_| d > 0) {
+            let x = tensors.x.row_range(rows.clone());
+            let chain = chain.map(|tensor| tensor.row_range(rows.clone()));
+            let launch = call.launch(&self.measure, rows.len()).param("width", d);
+            launch.bind("x", &x).bind("statistics", &chain[0]).add()?;
+            for (kernel, [before, result]) in self.steps.iter().zip(chain.array_windows()) {
+                let chunks = result.cols().div_ceil(self.config.dtype.per_chunk());
+                call.launch(kernel, (rows.len() * chunks).div_ceil(STEP_THREADS))
+                    .bind("x", &x)
+                    .bind("before", before)
+                    .bind("result", result)
+                    .param("width", d)
+                    .param("chunks", chunks)
+                    .param("multiplier", std_multiplier)
+                    .add()?;
+            }
+        }
+        Ok(call)
+    }
+}

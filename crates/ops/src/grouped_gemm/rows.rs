@@ -1,0 +1,177 @@
+//! The layouts `nt` and `nn`, in the three schedules.
+
+use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
+use crate::parts::gemm::{Operands, Problem, Product};
+use crate::parts::groups::{Spans, TileMap, Windows};
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, WeightFormat};
+
+/// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
+const PERSISTENT_WORKGROUPS: usize = 1056;
+/// A weight and its remainder are good to 16 bits in bf16, which a product's bound allows from this K on.
+const LEAST_SPLIT_DEPTH: usize = 256;
+
+pub(super) struct RowProducts {
+    spans: Spans,
+    tile_map: TileMap,
+    slabs: Option<(Kernel, Scratch)>,
+    windows: Windows,
+    product: Product,
+    /// For the persistent schedule: its workgroups, and the most tiles that one may take.
+    persistent: Option<(usize, usize)>,
+}
+
+impl RowProducts {
+    pub fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
+        let Config { groups, max_rows, n, k, .. } = *config;
+        let problem = Problem::new([config.mean_group_rows(), n, k], groups);
+        let schedule = match config.schedule {
+            Schedule::Auto => {
+                planner.choose(format!("grouped schedule {problem}"), Schedule::Nopad, [Schedule::Persistent])
+            }
+            chosen => chosen,
+        };
+        let slab = if schedule == Schedule::Padded { SLAB_ROWS } else { 0 };
+        let copied = slab > 0 && config.offsets != Offsets::Aligned && groups > 0;
+        let spans =
+            Spans::plan(planner, groups, config.offsets != Offsets::Packed, if copied { slab } else { 0 })?;
+
+        let [a_shape, b_shape, c_shape] = config.shapes(max_rows);
+        let (a_pieces, c_pieces) = (planner.pieces("a", &a_shape)?, planner.pieces("c", &c_shape)?);
+        let slabs = copied.then(|| plan_slabs(planner, config, a_pieces)).transpose()?;
+        let source_pieces = slabs.as_ref().map_or(a_pieces, |(_, slabs)| slabs.pieces());
+        let tables = 1 + usize::from(copied || schedule == Schedule::Persistent);
+        let other_bindings = source_pieces + c_pieces + tables;
+        let mut windows = Windows::plan_formats(
+            planner,
+            "b",
+            &b_shape,
+            [groups, b_shape[1]],
+            &[config.format],
+            other_bindings,
+        )?;
+        // One product's bound leaves no room to round the weights, as matrix units need them.
+        let would_round = config.format.is_quantized()
+            && planner.capabilities().fragment_for(config.dtype).is_ok()
+            && (config.format, config.dtype) != (WeightFormat::Mxfp4, DType::Bf16);
+        let has_remainder = would_round && k >= LEAST_SPLIT_DEPTH;
+        let avoids_matrices = would_round && !has_remainder;
+        if avoids_matrices {
+            planner.note(format!(
+                "quantized sums of under {LEAST_SPLIT_DEPTH} terms take the FMA loop, to keep their bound"
+            ));
+            windows = windows.without_arrays();
+        }
+
+        let shader = Shader::new("product", "grouped_gemm/rows.wgsl")
+            .with("slab", slab)
+            .with("copied", copied)
+            .with("persistent", schedule == Schedule::Persistent)
+            .spanning("a", source_pieces)
+            .spanning("c", c_pieces);
+        let shader = windows.declare(shader, &["b"]);
+        let packing = config.format.packing(&b_shape);
+        let operands = Operands {
+            right_transposed: config.layout == Layout::Nn,
+            // The persistent kernel keeps the tile it drew in workgroup memory.
+            reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
+            two_results: has_remainder,
+            packings: [packing, packing.filter(|_| has_remainder)],
+            has_remainder,
+            avoids_matrices,
+            ..windows.operands()
+        };
+        let problem = Problem { rows: problem.rows.max(slab), ..problem }.ragged_to(slab);
+        let product =
+            Product::plan(planner, windows.class(format!("grouped {schedule}")), shader, operands, problem)?;
+        product.check_depth(planner, k)?;
+        let tile_map = TileMap::plan(planner, &spans, max_rows, product.tiling.rows, false)?;
+
+        let persistent = (schedule == Schedule::Persistent).then(|| {
+            let workgroups = planner.choose(
+                format!("grouped workgroups {problem}"),
+                PERSISTENT_WORKGROUPS,
+                [132, 264, 528, 2112],
+            );
+            let turn_iterations = k.div_ceil(product.tiling.depth) + 2;
+            let most_turns = planner
+                .capabilities()
+                .loop_budget
+                .map_or(u32::MAX as usize, |budget| (budget / turn_iterations).max(1));
+            (workgroups, most_turns)
+        });
+        Ok(Self { spans, tile_map, slabs, windows, product, persistent })
+    }
+
+    pub fn add(
+        &self,
+        call: &mut Call,
+        config: &Config,
+        &Tensors { a, b, sizes, offsets, c }: &Tensors,
+    ) -> Result<()> {
+        let rows = a.rows();
+        let slab_rows = slab_rows(rows, config.groups);
+        self.spans.add(call, sizes, offsets, rows, slab_rows)?;
+        self.tile_map.add(call, &self.spans, rows)?;
+        if let Some((kernel, slabs)) = &self.slabs {
+            let launch = call
+                .launch(kernel, slab_rows / SLAB_ROWS)
+                .bind("a", a)
+                .bind("spans", &self.spans.table)
+                .bind("slabs", slabs);
+            launch
+                .param("groups", config.groups)
+                .param("chunks", config.k.div_ceil(config.dtype.per_chunk()))
+                .add()?;
+        }
+
+        let tile_count = self.tile_map.slots(rows) * self.product.col_tiles(config.n);
+        let (workgroups, most_turns) = match self.persistent {
+            Some((workgroups, most_turns)) => {
+                (workgroups.clamp(tile_count.div_ceil(most_turns), tile_count), most_turns)
+            }
+            None => (tile_count, 1),
+        };
+        for (groups, [weights]) in self.windows.split([b])? {
+            call.launch(&self.product.kernel, workgroups)
+                .bind("a", self.slabs.as_ref().map_or(a, |(_, slabs)| slabs))
+                .bind("b", &weights)
+                .bind("c", c)
+                .bind("spans", &self.spans.table)
+                .bind("tiles", &self.tile_map.tiles)
+                .bind("counters", &self.tile_map.counters)
+                .param("n", config.n)
+                .param("k", config.k)
+                .param("groups", config.groups)
+                .param("first_group", groups.start)
+                // Rows of no group count as group 0, even where there is none.
+                .param("end_group", groups.end.max(1))
+                .param("group_rows", self.windows.group_rows)
+                .param("tile_count", tile_count)
+                .param("most_turns", most_turns)
+                .add()?;
+        }
+        Ok(())
+    }
+}
+
+fn plan_slabs(planner: &mut Planner, config: &Config, a_pieces: usize) -> Result<(Kernel, Scratch)> {
+    planner.note(
+        "the offsets are not declared aligned, so the padded schedule first copies the rows into slabs",
+    );
+    planner.check_loops(
+        config.k.div_ceil(config.dtype.per_chunk()) / 4 + 64,
+        format!("copying rows of {}", config.k),
+    )?;
+    let slabs = planner.scratch(
+        "padded copy of a",
+        config.dtype,
+        &[slab_rows(config.max_rows, config.groups), config.k],
+    )?;
+    let shader = Shader::new("fill slabs", "grouped_gemm/fill_slabs.wgsl").with("slab", SLAB_ROWS);
+    Ok((planner.kernel(shader.spanning("a", a_pieces).spanning("slabs", slabs.pieces()))?, slabs))
+}
+
+/// The most rows that `rows` rows in `groups` groups take up in slabs.
+fn slab_rows(rows: usize, groups: usize) -> usize {
+    TileMap::most_tiles(rows, groups, SLAB_ROWS) * SLAB_ROWS
+}

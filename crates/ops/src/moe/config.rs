@@ -1,0 +1,250 @@
+//! The options of a layer, and the tensors that follow from them.
+
+use super::Parameter;
+use wgsparse_gpu::host::shape::with_cols;
+use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat};
+
+/// Where a token's experts and their weights come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Routing {
+    /// The scores are the softmax of the router's logits.
+    #[default]
+    Softmax,
+    /// Each score is the sigmoid of its logit.
+    Sigmoid,
+    /// There is no router: each call gives `indices` and `weights`. An index of −1 adds nothing.
+    Given,
+}
+
+/// The experts form equal runs, each scored by the sum of its two best. A token chooses within its best runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupLimit {
+    /// The number of runs.
+    pub groups: usize,
+    /// The runs that a token may choose from.
+    pub kept: usize,
+}
+
+/// How an expert's gate g and up u become its hidden value.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// silu(g)·u.
+    #[default]
+    Swiglu,
+    /// gpt-oss's (u + 1)·g·sigmoid(1.702·g), with g at most `limit` and u within ±`limit`.
+    Clamped {
+        /// The bound of g and u.
+        limit: f32,
+    },
+}
+
+impl Activation {
+    pub fn limit(self) -> Option<f32> {
+        match self {
+            Self::Swiglu => None,
+            Self::Clamped { limit } => Some(limit),
+        }
+    }
+}
+
+/// The formats of an expert's three matrices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Formats {
+    /// Of the gate projection.
+    pub gate: WeightFormat,
+    /// Of the up projection.
+    pub up: WeightFormat,
+    /// Of the down projection.
+    pub down: WeightFormat,
+}
+
+impl Formats {
+    /// One format for all three.
+    pub fn all(format: WeightFormat) -> Self {
+        Self { gate: format, up: format, down: format }
+    }
+}
+
+/// An expert that every token uses. It has the layer's activation, and no biases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SharedExpert {
+    /// Its neurons S.
+    pub intermediate: usize,
+    /// Whether its result is multiplied by sigmoid(x·[`Parameter::SharedRouter`]).
+    pub is_gated: bool,
+    /// The formats of its weights.
+    pub formats: Formats,
+}
+
+impl SharedExpert {
+    /// Plain, and without a gate.
+    pub fn new(intermediate: usize) -> Self {
+        Self { intermediate, is_gated: false, formats: Formats::default() }
+    }
+}
+
+/// The type, shapes and options of a [`Moe`](super::Moe) layer. Equal ones can share a plan.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The type of the tokens, the results and the plain weights.
+    pub dtype: DType,
+    /// The most tokens T of a call. Tiles are chosen for this many; calls of a few take their own path.
+    pub max_tokens: usize,
+    /// The number of experts E.
+    pub experts: usize,
+    /// The width D of a token.
+    pub d: usize,
+    /// The neurons I of an expert.
+    pub intermediate: usize,
+    /// The experts k that each token uses.
+    pub top_k: usize,
+    /// Whether the chosen experts' scores are divided by their sum.
+    pub renormalize: bool,
+    /// The router's rule.
+    pub routing: Routing,
+    /// Whether [`Parameter::RouterBias`] is added to the logits.
+    pub has_router_bias: bool,
+    /// Whether [`Parameter::SelectionBias`] is added to the scores for the choice, though not for the weights.
+    pub has_selection_bias: bool,
+    /// A limit on where the chosen experts lie.
+    pub group_limit: Option<GroupLimit>,
+    /// A factor on the chosen experts' weights, after any renormalising.
+    pub routed_scale: f32,
+    /// The experts' activation.
+    pub activation: Activation,
+    /// Whether each of an expert's three products has a bias.
+    pub has_expert_biases: bool,
+    /// The formats of the experts' weights.
+    pub formats: Formats,
+    /// An expert whose result is added for every token.
+    pub shared: Option<SharedExpert>,
+}
+
+impl Config {
+    /// Eight plain SwiGLU experts a token, by a softmax without renormalising.
+    pub fn new(dtype: DType, max_tokens: usize, experts: usize, d: usize, intermediate: usize) -> Self {
+        Self {
+            dtype,
+            max_tokens,
+            experts,
+            d,
+            intermediate,
+            top_k: 8,
+            renormalize: false,
+            routing: Routing::Softmax,
+            has_router_bias: false,
+            has_selection_bias: false,
+            group_limit: None,
+            routed_scale: 1.0,
+            activation: Activation::Swiglu,
+            has_expert_biases: false,
+            formats: Formats::default(),
+            shared: None,
+        }
+    }
+
+    /// The parameters that such a layer has. Biases are f32.
+    pub fn parameters(&self) -> Vec<(Parameter, TensorSpec)> {
+        use Parameter::*;
+        let Self { experts: e, d, intermediate: i, formats, .. } = *self;
+        let shared = self.shared.unwrap_or(SharedExpert::new(0));
+        let (s, has_shared) = (shared.intermediate, self.shared.is_some());
+        let matrix = |parameter: Parameter, shape: &[usize], format| {
+            (parameter, TensorSpec::input(parameter.name(), self.dtype, shape).in_format(format))
+        };
+        let bias = |parameter: Parameter, shape: &[usize]| {
+            (parameter, TensorSpec::input(parameter.name(), DType::F32, shape))
+        };
+        let all = [
+            (self.routing != Routing::Given, matrix(Router, &[e, d], WeightFormat::Plain)),
+            (self.has_router_bias, bias(RouterBias, &[e])),
+            (self.has_selection_bias, bias(SelectionBias, &[e])),
+            (true, matrix(Gate, &[e, i, d], formats.gate)),
+            (true, matrix(Up, &[e, i, d], formats.up)),
+            (true, matrix(Down, &[e, d, i], formats.down)),
+            (self.has_expert_biases, bias(GateBias, &[e, i])),
+            (self.has_expert_biases, bias(UpBias, &[e, i])),
+            (self.has_expert_biases, bias(DownBias, &[e, d])),
+            (has_shared, matrix(SharedGate, &[s, d], shared.formats.gate)),
+            (has_shared, matrix(SharedUp, &[s, d], shared.formats.up)),
+            (has_shared, matrix(SharedDown, &[d, s], shared.formats.down)),
+            (shared.is_gated, matrix(SharedRouter, &[1, d], WeightFormat::Plain)),
+        ];
+        all.into_iter().filter_map(|(is_used, parameter)| is_used.then_some(parameter)).collect()
+    }
+
+    /// The tensors that have a row a token, for an `x` of this shape: `x`, `y`, `indices`, and with
+    /// [`Routing::Given`] `weights`.
+    pub fn token_tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        let (wide, narrow) = (with_cols(x_shape, self.d), with_cols(x_shape, self.top_k));
+        let mut specs =
+            vec![TensorSpec::input("x", self.dtype, &wide), TensorSpec::output("y", self.dtype, &wide)];
+        if self.routing == Routing::Given {
+            specs.push(TensorSpec::input("indices", DType::I32, &narrow));
+            specs.push(TensorSpec::input("weights", DType::F32, &narrow));
+        } else {
+            specs.push(TensorSpec::output("indices", DType::I32, &narrow));
+        }
+        specs
+    }
+
+    pub fn shared_width(&self) -> usize {
+        self.shared.map_or(0, |shared| shared.intermediate)
+    }
+
+    pub fn gates_shared(&self) -> bool {
+        self.shared.is_some_and(|shared| shared.is_gated)
+    }
+
+    /// Whether experts rank otherwise than by their logits.
+    pub fn selects_by_scores(&self) -> bool {
+        self.has_selection_bias || self.group_limit.is_some()
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        let Self { experts, top_k, .. } = *self;
+        let refuse = |problem: String| Err(Error::invalid(problem));
+        if self.routing == Routing::Given {
+            if self.renormalize
+                || self.has_router_bias
+                || self.selects_by_scores()
+                || self.routed_scale != 1.0
+            {
+                return refuse(
+                    "given weights are used as they are, so the router's options must be off".into(),
+                );
+            }
+        } else if top_k > experts {
+            return refuse(format!("top-k {top_k} is more than the {experts} experts"));
+        }
+        if self.shared.is_some() && top_k.min(experts) == 0 {
+            return refuse("a shared expert needs routed ones beside it; alone, it is a dense FFN".into());
+        }
+        if !self.routed_scale.is_finite() {
+            return refuse(format!("the scale of the experts' weights is {}", self.routed_scale));
+        }
+        if let Activation::Clamped { limit } = self.activation
+            && !(limit.is_finite() && limit > 0.0)
+        {
+            return refuse(format!("the activation's limit must be above zero and finite, not {limit}"));
+        }
+        if let Some(GroupLimit { groups, kept }) = self.group_limit {
+            if !experts.is_multiple_of(groups) || experts / 2 < groups.max(1) {
+                return refuse(format!("{experts} experts do not form {groups} equal groups of two or more"));
+            }
+            if kept > groups || top_k > kept * (experts / groups) {
+                return refuse(format!(
+                    "top-k {top_k} cannot be taken from {kept} of {groups} groups of {} experts",
+                    experts / groups
+                ));
+            }
+        }
+        let check =
+            |(_, spec): &(_, TensorSpec)| spec.format.check_cols(spec.name, spec.shape[spec.shape.len() - 1]);
+        self.parameters().iter().try_for_each(check)
+    }
+}

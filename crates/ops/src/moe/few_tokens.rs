@@ -1,0 +1,252 @@
+//! The path for decoding: two dispatches of matrix-vector products, which read only the chosen experts.
+
+use std::ops::Range;
+
+use super::matvec::{Split, Splits, Walked, size_class};
+use super::router::{ROUTING_BINDINGS, Router};
+use super::{Chunk, Config, Formats, Parameter, matvec};
+use crate::parts::groups::Windows;
+use wgsparse_gpu::quant::RUN;
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
+
+const GATE_UP_SPLITS: Splits = Splits {
+    plain: Split::new(4, 32, 1, 2),
+    packed: [Split::new(4, 32, 2, 1), Split::new(8, 16, 4, 1)],
+    software: Split::new(16, 8, 1, 1),
+    candidates: &[
+        Split::new(4, 32, 1, 2),
+        Split::new(4, 32, 1, 4),
+        Split::new(4, 32, 2, 1),
+        Split::new(4, 32, 2, 2),
+        Split::new(4, 32, 2, 4),
+        Split::new(4, 32, 4, 1),
+        Split::new(8, 16, 2, 1),
+        Split::new(8, 16, 2, 2),
+        Split::new(8, 16, 4, 1),
+        Split::new(2, 64, 2, 1),
+        Split::new(2, 64, 2, 2),
+    ],
+};
+/// Each has a multiple of eight rows, and no more rows than threads.
+const DOWN_SPLITS: Splits = Splits {
+    plain: Split::new(2, 16, 4, 1),
+    packed: [Split::new(4, 8, 2, 1), Split::new(2, 8, 4, 1)],
+    software: Split::new(8, 4, 1, 1),
+    candidates: &[
+        Split::new(1, 32, 8, 1),
+        Split::new(2, 8, 4, 1),
+        Split::new(2, 16, 4, 1),
+        Split::new(2, 16, 4, 3),
+        Split::new(4, 8, 2, 1),
+        Split::new(4, 8, 2, 3),
+        Split::new(4, 8, 4, 1),
+    ],
+};
+/// With fewer experts than this, a token's sums are cut into about this many slices, to fill the GPU.
+const WANTED_SLICES: usize = 8;
+const MOST_DOWN_THREADS: usize = 512;
+/// Up to this many tokens are bound by latency. They have kernels of their own, with less work for a thread, and
+/// routing in each workgroup of gate and up costs less than a dispatch for it.
+pub(super) const FEWEST_TOKENS: usize = 2;
+/// With fewer bindings, the routing's would leave too few for the weights.
+const LEAST_SELF_ROUTING_BINDINGS: usize = 16;
+
+struct Matvec {
+    kernel: Kernel,
+    split: Split,
+    windows: Windows,
+}
+
+pub(super) struct FewTokens {
+    gate_up: Matvec,
+    pub most_tokens: usize,
+    /// Whether a call needs only its logits.
+    pub routes: bool,
+    hidden: Scratch,
+    down: Matvec,
+    slices: Slices,
+    carried: Scratch,
+}
+
+/// How the down products' sums are cut.
+#[derive(Clone, Copy, serde::Serialize)]
+struct Slices {
+    #[serde(skip)]
+    cols: usize,
+    each_expert: usize,
+    all: usize,
+}
+
+impl Slices {
+    fn new(config: &Config) -> Self {
+        let Config { intermediate, top_k, .. } = *config;
+        let cols = intermediate.div_ceil((WANTED_SLICES / top_k).max(1)).max(1).next_multiple_of(8 * RUN);
+        let each_expert = intermediate.div_ceil(cols).max(1);
+        Self { cols, each_expert, all: top_k * each_expert + config.shared_width().div_ceil(cols) }
+    }
+}
+
+/// The windows of the routed experts' matrices, and the products on those and on the shared expert's.
+/// `matrices` has each one's routed name, shared name and format; `sizes` gives rows and columns from a width.
+fn plan_products(
+    planner: &Planner,
+    config: &Config,
+    matrices: impl Fn(Formats) -> Vec<(Parameter, Parameter, WeightFormat)>,
+    sizes: impl Fn(usize) -> [usize; 2],
+    mut other_bindings: usize,
+) -> Result<(Windows, Vec<Walked>)> {
+    let plan = |is_shared: bool, formats, width, other_bindings| {
+        let named = |(routed, shared, format): (Parameter, Parameter, _)| {
+            (if is_shared { shared } else { routed }.name(), format)
+        };
+        let (names, formats): (Vec<_>, Vec<_>) = matrices(formats).into_iter().map(named).unzip();
+        let [rows, cols] = sizes(width);
+        let (name, groups) = if is_shared { ("shared", [1, 0]) } else { ("routed", [config.experts, rows]) };
+        let shape = &[groups[0], rows, cols][usize::from(is_shared)..];
+        let windows = Windows::plan_formats(planner, names[0], shape, groups, &formats, other_bindings)?
+            .without_arrays();
+        let (product, bindings) = (Walked::new(name, &windows, &names, cols), windows.pieces * names.len());
+        Result::<_>::Ok((windows, product, bindings))
+    };
+    let shared = config
+        .shared
+        .map(|shared| plan(true, shared.formats, shared.intermediate, other_bindings))
+        .transpose()?;
+    other_bindings += shared.as_ref().map_or(0, |(.., bindings)| *bindings);
+    let (windows, routed, _) = plan(false, config.formats, config.intermediate, other_bindings)?;
+    Ok((windows, [routed].into_iter().chain(shared.map(|(_, product, _)| product)).collect()))
+}
+
+impl FewTokens {
+    pub fn plan(
+        planner: &mut Planner,
+        config: &Config,
+        tokens: usize,
+        router: Option<&Router>,
+    ) -> Result<Self> {
+        use Parameter::*;
+        let Config { d, intermediate: i, top_k, .. } = *config;
+        let (options, biases) = (config.options(), usize::from(config.has_expert_biases));
+        // With more tokens planned, this path is not what tuning times.
+        let class = |name, windows: &Windows, [rows, depth]: [usize; 2]| {
+            (tokens == config.max_tokens)
+                .then(|| format!("{} {}", windows.class(name), size_class([tokens, rows, depth])))
+        };
+
+        let (capabilities, fills_gpu) = (planner.capabilities(), tokens > FEWEST_TOKENS);
+        let has_means = capabilities.subgroup_sizes.is_some()
+            && capabilities.storage_bindings >= LEAST_SELF_ROUTING_BINDINGS;
+        let rule = router.map(|router| router.rule).filter(|rule| rule.ranks && has_means && !fills_gpu);
+        let other_bindings = 3 + 2 * biases + rule.map_or(0, |_| ROUTING_BINDINGS);
+        let matrices = |formats: Formats| vec![(Gate, SharedGate, formats.gate), (Up, SharedUp, formats.up)];
+        let (windows, products) =
+            plan_products(planner, config, matrices, |width| [width, d], other_bindings)?;
+        let name = "gate and up of few";
+        let split = GATE_UP_SPLITS.choose(planner, class(name, &windows, [i, d]), &products[0], fills_gpu);
+        let downs = [config.formats, config.shared.map(|shared| shared.formats).unwrap_or_default()];
+        let shader = options
+            .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
+            .with("router", rule)
+            .with("choices", top_k)
+            .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
+        let shader = matvec::declare(planner, shader, &products, split, [1, d])?;
+        let gate_up = Matvec { kernel: planner.kernel(shader)?, split, windows };
+
+        let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
+        let (windows, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
+        let (name, slices) = ("down of few", Slices::new(config));
+        let split = DOWN_SPLITS.choose(planner, class(name, &windows, [d, i]), &products[0], fills_gpu);
+        let most_threads = planner.capabilities().workgroup_threads.min(MOST_DOWN_THREADS);
+        let turns = slices.all.div_ceil((most_threads / (split.teams * split.lanes)).max(1));
+        let shader = options
+            .declare(Shader::new(name, "moe/few_down.wgsl"))
+            .with("gates_shared", options.gates_shared)
+            .with("choices", top_k)
+            .with("slices", slices);
+        let shader = matvec::declare(
+            planner,
+            shader,
+            &products,
+            split,
+            [slices.all.div_ceil(turns), turns * slices.cols],
+        )?;
+        let down = Matvec { kernel: planner.kernel(shader)?, split, windows };
+
+        let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
+        Ok(Self {
+            gate_up,
+            most_tokens: tokens,
+            routes: rule.is_some(),
+            hidden: planner.scratch("hidden", DType::F32, &[tokens, hidden_cols])?,
+            down,
+            slices,
+            carried: planner.scratch("carried sums", DType::F32, &[tokens, d])?,
+        })
+    }
+
+    pub fn add(
+        &self,
+        call: &mut Call,
+        config: &Config,
+        chunk: &Chunk,
+        router: Option<&Router>,
+        choice_weights: &Tensor,
+    ) -> Result<()> {
+        use Parameter::*;
+        let (Config { d, intermediate, top_k, .. }, tokens) = (config, chunk.x.rows());
+        let Matvec { kernel, split, windows } = &self.gate_up;
+        let routed = tokens * top_k * intermediate.div_ceil(split.workgroup_rows());
+        let shared = tokens * config.shared_width().div_ceil(split.workgroup_rows());
+        for (experts, [w_gate, w_up]) in windows.split([chunk.required(Gate)?, chunk.required(Up)?])? {
+            // Later windows read the routing that the first has stored.
+            let routes = experts.start == 0 && self.routes;
+            let others = if experts.start == 0 { shared + usize::from(routes) * tokens } else { 0 };
+            let launch = call.launch(kernel, routed + others).param("routes", routes);
+            let launch =
+                router.into_iter().fold(launch, |launch, router| router.complete(launch, config, chunk));
+            self.complete(launch, config, chunk, experts, &[GateBias, UpBias, SharedGate, SharedUp])
+                .bind("x", &chunk.x)
+                .bind("w_gate", &w_gate)
+                .bind("w_up", &w_up)
+                .param("group_rows", *intermediate)
+                .param("shared_rows", config.shared_width())
+                .param("routed_workgroups", routed)
+                .add()?;
+        }
+        let Matvec { kernel, split, windows } = &self.down;
+        for (experts, [w_down]) in windows.split([chunk.required(Down)?])? {
+            let launch = call.launch(kernel, tokens * d.div_ceil(split.workgroup_rows()));
+            self.complete(launch, config, chunk, experts, &[DownBias, SharedDown])
+                .bind("w_down", &w_down)
+                .bind("choice_weights", choice_weights)
+                .bind("carried", &self.carried)
+                .bind("y", &chunk.y)
+                .param("group_rows", *d)
+                .param("width", *intermediate)
+                .param("shared_width", config.shared_width())
+                .param("slice_cols", self.slices.cols)
+                .add()?;
+        }
+        Ok(())
+    }
+
+    /// Adds what both kernels take, and those of `optional` that the layer has.
+    fn complete<'a>(
+        &'a self,
+        launch: Launch<'a>,
+        config: &Config,
+        chunk: &'a Chunk,
+        experts: Range<usize>,
+        optional: &[Parameter],
+    ) -> Launch<'a> {
+        chunk
+            .bind(launch, optional)
+            .bind("indices", &chunk.indices)
+            .bind("hidden", &self.hidden)
+            .param("tokens", chunk.x.rows())
+            .param("d", config.d)
+            .param("experts", config.experts)
+            .param("first_group", experts.start)
+            .param("end_group", experts.end)
+    }
+}

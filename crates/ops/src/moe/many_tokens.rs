@@ -1,0 +1,93 @@
+//! The path for prefill: the pairs are sorted by expert, and go through the SwiGLU products on the main loop.
+
+use super::{Chunk, Config, Formats, Parameter, Routing, Weights};
+use crate::parts::swiglu;
+use crate::parts::swiglu::{Extras, Forward, Options, Shape, partial_dtype};
+use wgsparse_gpu::{Call, Planner, Result, Scratch, Tensor};
+
+pub(super) struct ManyTokens {
+    experts: Forward,
+    /// The shared expert, as a dense block, and its result.
+    shared: Option<(Forward, Scratch)>,
+}
+
+impl Config {
+    fn routed_shape(&self) -> Shape {
+        let Self { d, experts: groups, intermediate: width, top_k: choices, .. } = *self;
+        Shape { d, groups, width, choices, experts: true, training: false }
+    }
+
+    fn shared_shape(&self) -> Shape {
+        Shape { groups: 1, width: self.shared_width(), choices: 0, experts: false, ..self.routed_shape() }
+    }
+
+    /// The tokens whose scratch memory is held at once.
+    pub(super) fn chunk_tokens(&self, planner: &mut Planner) -> Result<usize> {
+        let routed = self.routed_shape().chunk_tokens(planner, self.max_tokens, self.experts)?;
+        let shared = self.shared.map(|_| self.shared_shape().chunk_tokens(planner, routed, self.d));
+        shared.unwrap_or(Ok(routed))
+    }
+
+    pub(super) fn options(&self) -> Options {
+        Options {
+            formats: listed(self.formats),
+            limit: self.activation.limit(),
+            has_biases: self.has_expert_biases,
+            allows_absent: self.routing == Routing::Given,
+            adds_shared: self.shared.is_some(),
+            gates_shared: self.gates_shared(),
+            is_shared: false,
+        }
+    }
+}
+
+fn listed(Formats { gate, up, down }: Formats) -> [wgsparse_gpu::WeightFormat; 3] {
+    [gate, up, down]
+}
+
+impl ManyTokens {
+    pub fn plan(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
+        let shared = config.shared.map(|shared| {
+            let limit = config.activation.limit();
+            let options =
+                Options { formats: listed(shared.formats), limit, is_shared: true, ..Options::default() };
+            let forward = Forward::plan(planner, config.shared_shape(), options, tokens)?;
+            let shape = [tokens, config.d.next_multiple_of(8)];
+            Result::<_>::Ok((forward, planner.scratch("shared result", partial_dtype(config.dtype), &shape)?))
+        });
+        let shared = shared.transpose()?;
+        Ok(Self { shared, experts: Forward::plan(planner, config.routed_shape(), config.options(), tokens)? })
+    }
+
+    pub fn add(&self, call: &mut Call, chunk: &Chunk, choice_weights: &Tensor) -> Result<()> {
+        use Parameter::*;
+        let weights = |[gate, up, down]: [Parameter; 3]| {
+            Result::<_>::Ok(Weights {
+                gate: chunk.required(gate)?,
+                up: chunk.required(up)?,
+                down: chunk.required(down)?,
+            })
+        };
+        let into = |y: &Tensor| swiglu::Chunk {
+            x: chunk.x.clone(),
+            y: y.clone(),
+            indices: Some(chunk.indices.clone()),
+            activations: None,
+            choice_weights: Some(choice_weights),
+            load: None,
+        };
+        if let Some((forward, result)) = &self.shared {
+            forward.add(
+                call,
+                weights([SharedGate, SharedUp, SharedDown])?,
+                Extras::default(),
+                &into(result),
+            )?;
+        }
+        let extras = Extras {
+            biases: [GateBias, UpBias, DownBias].map(|bias| chunk.optional(bias)),
+            shared_partial: self.shared.as_ref().map(|(_, result)| &**result),
+        };
+        self.experts.add(call, weights([Gate, Up, Down])?, extras, &into(&chunk.y))
+    }
+}

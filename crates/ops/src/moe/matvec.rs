@@ -1,0 +1,107 @@
+//! What the matrix-vector kernels share: the host's side of `shaders/moe/row_sums.wgsl`.
+
+use serde::Serialize;
+use std::fmt;
+
+use crate::parts::groups::{Matrix, Windows};
+use wgsparse_gpu::quant::RUN;
+use wgsparse_gpu::{Planner, Result, Shader};
+
+/// How a workgroup shares out its rows.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Split {
+    pub teams: usize,
+    pub lanes: usize,
+    /// Rows of each matrix that a team walks together.
+    pub rows: usize,
+    /// Parts of each row that a thread loads at once.
+    pub unroll: usize,
+}
+
+impl Split {
+    pub const fn new(teams: usize, lanes: usize, rows: usize, unroll: usize) -> Self {
+        Self { teams, lanes, rows, unroll }
+    }
+
+    pub fn workgroup_rows(self) -> usize {
+        self.teams * self.rows
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{} threads, {} rows, {} deep", self.teams, self.lanes, self.rows, self.unroll)
+    }
+}
+
+/// Matrices that a team walks together.
+#[derive(Serialize)]
+pub(super) struct Walked {
+    name: &'static str,
+    matrices: Vec<Matrix>,
+    /// The weights of a row that a thread takes at once.
+    part: usize,
+    is_ragged: bool,
+}
+
+impl Walked {
+    pub fn new(name: &'static str, windows: &Windows, names: &[&'static str], cols: usize) -> Self {
+        let matrices = windows.matrices(names);
+        let part = if matrices.iter().any(|matrix| matrix.packing.is_some()) { RUN } else { 8 };
+        Self { name, matrices, part, is_ragged: !cols.is_multiple_of(part) }
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.part == RUN
+    }
+}
+
+/// The splits of one kernel.
+pub(super) struct Splits {
+    pub plain: Split,
+    /// For quantized weights: where the tokens are too few to fill the GPU, and where they are more.
+    pub packed: [Split; 2],
+    /// Few instructions, since compiling is most of a software driver's time.
+    pub software: Split,
+    pub candidates: &'static [Split],
+}
+
+impl Splits {
+    /// `class` is absent where this kernel is not what tuning would time.
+    pub fn choose(
+        &self,
+        planner: &mut Planner,
+        class: Option<String>,
+        routed: &Walked,
+        fills_gpu: bool,
+    ) -> Split {
+        let built_in = match routed.is_packed() {
+            true if planner.capabilities().software => self.software,
+            true => self.packed[usize::from(fills_gpu)],
+            false => self.plain,
+        };
+        let Some(class) = class else { return built_in };
+        planner.choose(class, built_in, self.candidates.iter().copied())
+    }
+}
+
+/// The end of a tuning class's name.
+pub(super) fn size_class(sizes: [usize; 3]) -> String {
+    let [tokens, rows, depth] = sizes.map(usize::next_power_of_two);
+    format!("{tokens}x{rows}x{depth}")
+}
+
+/// Completes a kernel in which `crews` teams share each row, and a thread walks `cols` columns in all.
+pub(super) fn declare(
+    planner: &Planner,
+    shader: Shader,
+    products: &[Walked],
+    split: Split,
+    [crews, cols]: [usize; 2],
+) -> Result<Shader> {
+    let iterations = cols / (8 * split.lanes) + split.unroll + split.lanes * crews + 3;
+    planner.check_loops(iterations, format!("a sum of {cols} terms"))?;
+    let matrices: Vec<_> = products.iter().flat_map(|product| product.matrices.clone()).collect();
+    let shader = shader.with("products", products).with("split", split).with("crews", crews).detail(split);
+    Ok(Matrix::declare(&matrices, shader))
+}

@@ -1,0 +1,137 @@
+//! From tokens to their experts and those experts' weights.
+
+use serde::Serialize;
+
+use super::logits::Logits;
+use super::{Chunk, Config, GroupLimit, Parameter, Routing};
+use crate::parts::routing::TopK;
+use wgsparse_gpu::{Call, DType, Error, Kernel, Launch, Planner, Result, Scratch, Shader};
+
+/// The routing kernel ranks this many in workgroup memory. More go through a top-k kernel of their own.
+const MOST_RANKED_EXPERTS: usize = 1024;
+/// What `shaders/moe/routing.wgsl` binds at most.
+pub(super) const ROUTING_BINDINGS: usize = 5;
+
+/// The `router` of `shaders/moe/routing.wgsl`.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Rule {
+    routing: &'static str,
+    /// Whether the kernel itself chooses the experts.
+    pub ranks: bool,
+    /// The keys that it holds for that.
+    room: usize,
+    groups: Option<Groups>,
+    has_router_bias: bool,
+    has_selection_bias: bool,
+    gates_shared: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Groups {
+    count: usize,
+    size: usize,
+    kept: usize,
+}
+
+impl Rule {
+    fn new(config: &Config) -> Self {
+        let Config { experts, has_router_bias, has_selection_bias, .. } = *config;
+        let ranks = config.routing != Routing::Given && experts <= MOST_RANKED_EXPERTS;
+        Self {
+            routing: match config.routing {
+                Routing::Softmax => "softmax",
+                Routing::Sigmoid => "sigmoid",
+                Routing::Given => "given",
+            },
+            ranks,
+            room: if ranks { experts.next_power_of_two().max(128) } else { 0 },
+            groups: config.group_limit.map(|GroupLimit { groups, kept }| Groups {
+                count: groups,
+                size: experts / groups,
+                kept,
+            }),
+            has_router_bias,
+            has_selection_bias,
+            gates_shared: config.gates_shared(),
+        }
+    }
+}
+
+pub(super) struct Router {
+    pub rule: Rule,
+    kernel: Kernel,
+    /// The product and its result, unless the routing is given.
+    logits: Option<(Logits, Scratch)>,
+    top_k: Option<TopK>,
+    /// `[tokens, k + 1]`: the experts' weights, then the shared expert's.
+    pub weights: Scratch,
+}
+
+impl Router {
+    /// `None` where the caller's weights serve as they are.
+    pub fn plan(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Option<Self>> {
+        let (Config { experts, top_k: k, d, .. }, rule) = (config, Rule::new(config));
+        let is_given = config.routing == Routing::Given;
+        if is_given && !config.gates_shared() {
+            return Ok(None);
+        }
+        if config.selects_by_scores() && !rule.ranks {
+            return Err(Error::unsupported(format!(
+                "a selection bias or a group limit allows at most {MOST_RANKED_EXPERTS} experts, not {experts}"
+            )));
+        }
+        let product = (!is_given).then(|| Logits::plan(planner, config, tokens)).transpose()?;
+        // The scores keep the order of the logits, so the top-k needs only those.
+        let top_k =
+            (!is_given && !rule.ranks).then(|| TopK::plan(planner, tokens, *experts, 1, *k)).transpose()?;
+        let scores = match &top_k {
+            Some(top_k) => top_k.scores.clone(),
+            None => planner.scratch("logits", DType::F32, &[if is_given { 0 } else { tokens }, *experts])?,
+        };
+
+        let lanes = planner.capabilities().subgroup_sizes.as_ref().map_or(1, |sizes| *sizes.start());
+        let rounds = if lanes > 1 { (k + 1) * (rule.room / (4 * lanes) + 2) } else { 3 * rule.room };
+        let sums = 2 * (experts + k) + if rule.gates_shared { d / 8 } else { 0 };
+        planner.check_loops(
+            rounds + 2 * rule.room + sums / lanes,
+            format!("choosing {k} of {experts} experts"),
+        )?;
+        let shader = Shader::new("route", "moe/route.wgsl").with("router", rule);
+        Ok(Some(Self {
+            rule,
+            kernel: planner.kernel(if rule.gates_shared { shader } else { shader.dtype(DType::F32) })?,
+            logits: product.map(|product| (product, scores)),
+            top_k,
+            weights: planner.scratch("expert weights", DType::F32, &[tokens, k + 1])?,
+        }))
+    }
+
+    pub fn add_logits(&self, call: &mut Call, chunk: &Chunk) -> Result<()> {
+        let Some((product, logits)) = &self.logits else { return Ok(()) };
+        product.add(call, &chunk.x, chunk.required(Parameter::Router)?, logits)
+    }
+
+    /// From the logits, fills `weights`, and the chunk's `indices` unless they are given.
+    pub fn add_routing(&self, call: &mut Call, config: &Config, chunk: &Chunk) -> Result<()> {
+        let router_bias = chunk.optional(Parameter::RouterBias);
+        self.top_k.iter().try_for_each(|top_k| top_k.add(call, 1.0, router_bias, &chunk.indices))?;
+        self.complete(call.launch(&self.kernel, chunk.x.rows()), config, chunk).add()
+    }
+
+    /// Gives a kernel what `shaders/moe/routing.wgsl` needs.
+    pub fn complete<'a>(&'a self, launch: Launch<'a>, config: &Config, chunk: &'a Chunk) -> Launch<'a> {
+        use Parameter::*;
+        chunk
+            .bind(launch, &[RouterBias, SelectionBias, SharedRouter])
+            .bind_optional("logits", self.logits.as_ref().map(|(_, logits)| &**logits))
+            .bind_optional("given", chunk.weights.as_ref())
+            .bind("x", &chunk.x)
+            .bind("indices", &chunk.indices)
+            .bind("choice_weights", &self.weights)
+            .param("experts", config.experts)
+            .param("k", config.top_k)
+            .param("d", config.d)
+            .param("renormalize", config.renormalize)
+            .param("scale", config.routed_scale)
+    }
+}

@@ -1,0 +1,47 @@
+//! The kernel that turns group sizes into safe spans of rows.
+
+use super::THREADS;
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
+/// The rows of each group, and after those the rows of no group.
+pub(crate) struct Spans {
+    kernel: Kernel,
+    pub table: Scratch,
+    pub groups: usize,
+    /// The entries of `table`.
+    pub count: usize,
+}
+
+impl Spans {
+    /// With a `slab` above zero, it also places each group in whole slabs of that many rows.
+    pub fn plan(planner: &mut Planner, groups: usize, has_offsets: bool, slab: usize) -> Result<Self> {
+        let count = if has_offsets { 2 * groups + 1 } else { groups + 1 };
+        planner.check_loops(count.div_ceil(THREADS) + 1, format!("counting {groups} groups"))?;
+        let shader = Shader::new("spans", "groups/spans.wgsl")
+            .dtype(DType::F32)
+            .with("has_offsets", has_offsets)
+            .with("slab", slab);
+        Ok(Self {
+            kernel: planner.kernel(shader)?,
+            table: planner.scratch("spans", DType::I32, &[count, 4])?,
+            groups,
+            count,
+        })
+    }
+
+    pub fn add(
+        &self,
+        call: &mut Call,
+        sizes: &Tensor,
+        offsets: Option<&Tensor>,
+        rows: usize,
+        slab_rows: usize,
+    ) -> Result<()> {
+        let launch = call
+            .launch(&self.kernel, 1)
+            .bind("sizes", sizes)
+            .bind_optional("offsets", offsets)
+            .bind("spans", &self.table);
+        launch.param("groups", self.groups).param("rows", rows).param("slab_rows", slab_rows).add()
+    }
+}

@@ -1,0 +1,235 @@
+//! The backward pass. Weight gradients are sums of slices in a fixed order, so they need no atomics.
+
+use super::rows::Rows;
+use super::{Forward, Shape, Weights};
+use crate::parts::gemm::{Operands, Problem, Product};
+use crate::parts::groups::{TileMap, Windows};
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Tensor};
+
+/// Slices are sized to give about this many tiles of 128 × 128, which fill a large GPU evenly.
+const WANTED_TILES: usize = 1024;
+/// A shorter slice would spend more on storing its f32 sums than on computing them.
+const LEAST_SLICE_ROWS: usize = 512;
+
+/// The rows of one chunk of tokens, in each tensor that has a row a token.
+pub(crate) struct GradientChunk {
+    pub x: Tensor,
+    pub dy: Tensor,
+    pub activations: Tensor,
+    pub indices: Option<Tensor>,
+    pub dx: Tensor,
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
+pub(crate) struct Backward {
+    d_hidden: Scratch,
+    hidden_gradient: Product,
+    input_gradient: (Product, Windows),
+    slice_rows: usize,
+    slices: Option<TileMap>,
+    /// `[slices · lines, D]`, f32.
+    sums: Scratch,
+    gate_up_gradient: Product,
+    down_gradient: Product,
+    /// For gate, up and down: the kernel that sums the slices, and the total of the earlier chunks.
+    totals: [(Kernel, Scratch); 3],
+}
+
+impl Backward {
+    pub fn plan(planner: &mut Planner, forward: &mut Forward) -> Result<Self> {
+        let down_pieces = forward.down_pieces();
+        let rows = &mut forward.rows;
+        let shape @ Shape { d, groups, width, .. } = rows.shape;
+        let [up_shape, down_shape] = shape.weight_shapes();
+        let lines = 2 * shape.padded_width();
+        let d_hidden = planner.scratch("d_hidden", planner.dtype(), &[rows.max_rows, lines])?;
+
+        let shader =
+            rows.shader("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
+        let operands = Operands { right_transposed: true, ..Operands::default() };
+        let hidden_gradient = rows.plan_product(
+            planner,
+            rows.class(shader.name()),
+            shader,
+            Operands { result_inputs: true, ..operands },
+            [width, d],
+        )?;
+
+        let windows =
+            Windows::plan(planner, "w_gate", &up_shape, [groups, width], [2, rows.table_bindings() + 2])?;
+        let shader = rows.partial_shader(planner, "input gradient", "swiglu/input_gradient.wgsl");
+        let shader = shader.spanning("w_gate", windows.pieces).spanning("w_up", windows.pieces);
+        let input_gradient = (
+            rows.plan_product(
+                planner,
+                rows.class(shader.name()),
+                shader,
+                Operands { two_depths: true, most_depth: rows.group_depth(), ..operands },
+                [d, width],
+            )?,
+            windows,
+        );
+
+        let slice_rows = choose_slice_rows(planner, rows, lines);
+        let slices = rows
+            .sort
+            .as_ref()
+            .map(|sort| TileMap::plan(planner, &sort.spans, rows.max_rows, slice_rows, true))
+            .transpose()?;
+        let most_slices = slice_count(slices.as_ref(), rows.max_rows, slice_rows);
+        planner.check_loops(most_slices, "summing a weight's gradient")?;
+        let sums = planner.scratch("gradient slices", DType::F32, &[most_slices * lines, d])?;
+        let mut weight_gradient = |name, sides: usize| {
+            let shader = rows
+                .shader(name, "swiglu/weight_gradient.wgsl")
+                .with("sides", sides)
+                .spanning("sums", sums.pieces());
+            let operands = Operands { left_transposed: true, looked_up: rows.sort.is_some(), ..operands };
+            let problem = Problem::new(
+                [sides * shape.padded_width(), d, slice_rows],
+                rows.max_rows.div_ceil(slice_rows),
+            );
+            let product = Product::plan(planner, rows.class(name), shader, operands, problem)?;
+            product.check_depth(planner, slice_rows).map(|()| product)
+        };
+        let (gate_up_gradient, down_gradient) =
+            (weight_gradient("gate and up gradient", 2)?, weight_gradient("down gradient", 1)?);
+
+        let mut total = |name, shape: &[usize], transposed: bool| -> Result<_> {
+            let totals = planner.scratch(name, DType::F32, shape)?;
+            let shader = rows.shader("sum slices", "swiglu/sum_slices.wgsl").with("transposed", transposed);
+            let shader = shader.spanning("sums", sums.pieces()).spanning("totals", totals.pieces());
+            Ok((planner.kernel(shader.spanning("gradient", planner.pieces(name, shape)?))?, totals))
+        };
+        let totals = [
+            total("dw_gate", &up_shape, false)?,
+            total("dw_up", &up_shape, false)?,
+            total("dw_down", &down_shape, true)?,
+        ];
+        Ok(Self {
+            d_hidden,
+            hidden_gradient,
+            input_gradient,
+            slice_rows,
+            slices,
+            sums,
+            gate_up_gradient,
+            down_gradient,
+            totals,
+        })
+    }
+
+    /// `weights` come from [`Forward::prepare`].
+    pub fn add(
+        &self,
+        call: &mut Call,
+        forward: &Forward,
+        weights: Weights,
+        gradients: Weights,
+        chunk: &GradientChunk,
+    ) -> Result<()> {
+        let (rows, tokens) = (&forward.rows, chunk.x.rows());
+        let Shape { d, groups, width, .. } = rows.shape;
+        rows.add_routing(
+            call,
+            chunk.indices.as_ref(),
+            None,
+            [&self.hidden_gradient, &self.input_gradient.0],
+        )?;
+        rows.launch_product(call, &self.hidden_gradient, tokens, width, 0..groups)
+            .bind("dy", &chunk.dy)
+            .bind("w_down", weights.down)
+            .bind("activations", &chunk.activations)
+            .bind("d_hidden", &self.d_hidden)
+            .bind("hidden", &forward.hidden)
+            .add()?;
+
+        let (product, windows) = &self.input_gradient;
+        for (groups, [w_gate, w_up]) in windows.split([weights.gate, weights.up])? {
+            rows.launch_product(call, product, tokens, d, groups)
+                .bind("d_hidden", &self.d_hidden)
+                .bind("w_gate", &w_gate)
+                .bind("w_up", &w_up)
+                .bind("partial", forward.combine.as_ref().map_or(&chunk.dx, |combine| &combine.partial))
+                .add()?;
+        }
+        forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &chunk.dx))?;
+
+        if let (Some(slices), Some(sort)) = (&self.slices, &rows.sort) {
+            slices.add_in_bands(call, &sort.spans, tokens * rows.shape.choices, 1)?;
+        }
+        let padded = rows.shape.padded_width();
+        let [gate, up, down] = &self.totals;
+        self.add_slices(call, rows, &self.gate_up_gradient, 2 * padded, &self.d_hidden, &chunk.x)?;
+        self.add_total(call, rows, gate, [2 * padded, 0], gradients.gate, chunk)?;
+        self.add_total(call, rows, up, [2 * padded, padded], gradients.up, chunk)?;
+        self.add_slices(call, rows, &self.down_gradient, padded, &forward.hidden, &chunk.dy)?;
+        self.add_total(call, rows, down, [padded, 0], gradients.down, chunk)
+    }
+
+    fn add_slices(
+        &self,
+        call: &mut Call,
+        rows: &Rows,
+        product: &Product,
+        lines: usize,
+        factors: &Tensor,
+        source: &Tensor,
+    ) -> Result<()> {
+        let row_count = source.rows() * rows.shape.rows_per_token();
+        let workgroups = slice_count(self.slices.as_ref(), row_count, self.slice_rows)
+            * product.tiles(lines, rows.shape.d);
+        rows.launch(call, &product.kernel, workgroups, row_count)
+            .bind("factors", factors)
+            .bind("source", source)
+            .bind("sums", &self.sums)
+            .bind_optional("tiles", self.slices.as_ref().map(|slices| &*slices.tiles))
+            .param("slice_rows", self.slice_rows)
+            .add()
+    }
+
+    fn add_total(
+        &self,
+        call: &mut Call,
+        rows: &Rows,
+        (kernel, totals): &(Kernel, Scratch),
+        [lines, first_line]: [usize; 2],
+        gradient: &Tensor,
+        chunk: &GradientChunk,
+    ) -> Result<()> {
+        let shape = &rows.shape;
+        call.launch(kernel, (gradient.rows() * gradient.cols().div_ceil(8)).div_ceil(256))
+            .bind("sums", &self.sums)
+            .bind("totals", totals)
+            .bind("gradient", gradient)
+            .bind_optional("spans", rows.sort.as_ref().map(|sort| &*sort.spans.table))
+            .bind_optional("first_slots", self.slices.as_ref().map(|slices| &*slices.first_slots))
+            .param("f", shape.groups * shape.width)
+            .param("d", shape.d)
+            .param("width", shape.width)
+            .param("lines", lines)
+            .param("first_line", first_line)
+            .param("rows", chunk.x.rows())
+            .param("slice_rows", self.slice_rows)
+            .param("continues", !chunk.is_first)
+            .param("is_last", chunk.is_last)
+            .add()
+    }
+}
+
+fn slice_count(slices: Option<&TileMap>, rows: usize, slice_rows: usize) -> usize {
+    slices.map_or(rows.div_ceil(slice_rows), |slices| slices.slots(rows))
+}
+
+fn choose_slice_rows(planner: &mut Planner, rows: &Rows, lines: usize) -> usize {
+    let slice_tiles = (lines.div_ceil(128) * rows.shape.d.div_ceil(128)).max(1);
+    let slices = WANTED_TILES.div_ceil(slice_tiles);
+    let built_in = rows.max_rows.div_ceil(slices).max(LEAST_SLICE_ROWS).next_power_of_two();
+    let class = format!(
+        "{} {}",
+        rows.class("slice rows"),
+        Problem::new([lines, rows.shape.d, rows.max_rows], rows.shape.groups)
+    );
+    planner.choose(class, built_in, [built_in / 2, 2 * built_in])
+}

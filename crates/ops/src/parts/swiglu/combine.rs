@@ -1,0 +1,60 @@
+//! The sum of each token's partial results.
+
+use super::{Options, Shape};
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
+const THREADS: usize = 256;
+
+/// The type of one group's result. It may pass f16's range, and be brought back by its weight or another group.
+pub fn partial_dtype(dtype: DType) -> DType {
+    if dtype == DType::F16 { DType::F32 } else { dtype }
+}
+
+pub(crate) struct Combine {
+    kernel: Kernel,
+    /// A row for each pair.
+    pub partial: Scratch,
+    pair_rows: Scratch,
+}
+
+impl Combine {
+    /// `pair_rows` gives the sorted row of each pair.
+    pub fn plan(
+        planner: &mut Planner,
+        shape: Shape,
+        options: Options,
+        tokens: usize,
+        pair_rows: Scratch,
+    ) -> Result<Self> {
+        let (Shape { choices, d, .. }, dtype) = (shape, partial_dtype(planner.dtype()));
+        planner.check_loops(choices / 8 + 1, format!("a sum over {choices} groups"))?;
+        let partial =
+            planner.scratch("partial results", dtype, &[tokens * choices, d.next_multiple_of(8)])?;
+        let shader = Shader::new("combine", "swiglu/combine.wgsl")
+            .with("choices", choices)
+            .with("weighted", shape.experts)
+            .with("allows_absent", options.allows_absent)
+            .with("adds_shared", options.adds_shared)
+            .with("gates_shared", options.gates_shared)
+            .with("wide_partial", dtype == DType::F32);
+        Ok(Self { kernel: planner.kernel(shader)?, partial, pair_rows })
+    }
+
+    pub fn add(
+        &self,
+        call: &mut Call,
+        weights: Option<&Tensor>,
+        shared: Option<&Tensor>,
+        y: &Tensor,
+    ) -> Result<()> {
+        call.launch(&self.kernel, (y.rows() * y.cols().div_ceil(8)).div_ceil(THREADS))
+            .bind("partial", &self.partial)
+            .bind("pair_rows", &self.pair_rows)
+            .bind_optional("weights", weights)
+            .bind_optional("shared_partial", shared)
+            .bind("y", y)
+            .param("tokens", y.rows())
+            .param("d", y.cols())
+            .add()
+    }
+}

@@ -1,0 +1,150 @@
+//! The rows that the SwiGLU products run over: sorted pairs, or in the dense block just the tokens.
+
+use std::ops::Range;
+
+use super::{Options, Shape, partial_dtype};
+use crate::parts::gemm::{Operands, Problem, Product};
+use crate::parts::groups::TileMap;
+use crate::parts::routing::Sort;
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Shader, Tensor};
+
+pub(super) struct Rows {
+    pub shape: Shape,
+    options: Options,
+    pub max_rows: usize,
+    /// The columns of `w_down`, or of its padded copy, from one group to the next.
+    group_cols: usize,
+    pub sort: Option<Sort>,
+    /// One for each tile height in use.
+    tile_maps: Vec<TileMap>,
+}
+
+impl Rows {
+    pub fn plan(
+        planner: &mut Planner,
+        shape: Shape,
+        options: Options,
+        chunk_tokens: usize,
+        group_cols: usize,
+    ) -> Result<Self> {
+        let max_rows = chunk_tokens * shape.rows_per_token();
+        let sort = (shape.choices > 0)
+            .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent, !shape.experts))
+            .transpose()?;
+        Ok(Self { shape, options, max_rows, group_cols, sort, tile_maps: Vec::new() })
+    }
+
+    /// The tables that a routed kernel binds besides its tensors.
+    pub fn table_bindings(&self) -> usize {
+        if self.sort.is_some() { 2 } else { 0 }
+    }
+
+    pub fn shader(&self, name: &'static str, path: &'static str) -> Shader {
+        Shader::new(name, path).with("choices", self.shape.choices)
+    }
+
+    /// For a kernel that writes `partial`, which in the dense block is the output itself.
+    pub fn partial_shader(&self, planner: &Planner, name: &'static str, path: &'static str) -> Shader {
+        let is_partial = self.sort.is_some() || self.options.is_shared;
+        let is_wide = is_partial && partial_dtype(planner.dtype()) == DType::F32;
+        self.shader(name, path).with("wide_partial", is_wide)
+    }
+
+    /// The terms of a sum over one group's neurons, if rows are routed to groups. Experts are never narrow.
+    pub fn group_depth(&self) -> Option<usize> {
+        (self.sort.is_some() && !self.shape.experts).then_some(self.shape.width)
+    }
+
+    /// The name of a kernel's tuning class.
+    pub fn class(&self, kernel: &str) -> String {
+        format!("{} {kernel}", if self.sort.is_some() { "routed" } else { "dense" })
+    }
+
+    /// Plans a product that gives `cols` results a row, each a sum of `depth` terms.
+    pub fn plan_product(
+        &mut self,
+        planner: &mut Planner,
+        class: String,
+        shader: Shader,
+        operands: Operands,
+        [cols, depth]: [usize; 2],
+    ) -> Result<Product> {
+        let groups = self.shape.groups.min(self.max_rows).max(1);
+        let mut problem = Problem::new([self.max_rows.div_ceil(groups), cols, depth], groups);
+        if self.sort.is_some() {
+            problem = problem.ragged_to(0);
+        }
+        let product = Product::plan(planner, class, shader, operands, problem)?;
+        product.check_depth(planner, depth * operands.sum_parts())?;
+        if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
+            let (tile_rows, all_rows_grouped) = (product.tiling.rows, !self.options.allows_absent);
+            let map = TileMap::plan(planner, &sort.spans, self.max_rows, tile_rows, all_rows_grouped)?;
+            self.tile_maps.push(map);
+        }
+        Ok(product)
+    }
+
+    fn tile_map(&self, product: &Product) -> Option<&TileMap> {
+        self.tile_maps.iter().find(|map| map.tile_rows == product.tiling.rows)
+    }
+
+    /// Sorts a chunk's pairs, and lists the tiles of `products`. The dense block has nothing to do.
+    pub fn add_routing(
+        &self,
+        call: &mut Call,
+        indices: Option<&Tensor>,
+        load: Option<(&Tensor, bool)>,
+        products: [&Product; 2],
+    ) -> Result<()> {
+        let (Some(sort), Some(indices)) = (&self.sort, indices) else {
+            return Ok(());
+        };
+        sort.add(call, indices, load)?;
+        let mut used = self
+            .tile_maps
+            .iter()
+            .filter(|map| products.iter().any(|product| product.tiling.rows == map.tile_rows));
+        used.try_for_each(|map| map.add(call, &sort.spans, indices.rows() * indices.cols()))
+    }
+
+    /// Starts a dispatch of a product from `plan_product`, over the rows of `tokens` tokens in `groups`.
+    pub fn launch_product<'a>(
+        &'a self,
+        call: &'a mut Call,
+        product: &'a Product,
+        tokens: usize,
+        cols: usize,
+        groups: Range<usize>,
+    ) -> Launch<'a> {
+        let rows = tokens * self.shape.rows_per_token();
+        let tile_map = self.tile_map(product);
+        let workgroups =
+            tile_map.map_or(product.tiles(rows, cols), |map| map.slots(rows) * product.col_tiles(cols));
+        self.launch(call, &product.kernel, workgroups, rows)
+            .bind_optional("tiles", tile_map.map(|map| &*map.tiles))
+            .param("first_group", groups.start)
+            .param("end_group", groups.end)
+    }
+
+    /// Starts a dispatch of any kernel that includes `rows.wgsl`. Later parameters override these.
+    pub fn launch<'a>(
+        &'a self,
+        call: &'a mut Call,
+        kernel: &'a Kernel,
+        workgroups: usize,
+        rows: usize,
+    ) -> Launch<'a> {
+        call.launch(kernel, workgroups)
+            .bind_optional("order", self.sort.as_ref().map(|sort| &*sort.order))
+            .param("rows", rows)
+            .param("d", self.shape.d)
+            .param("width", self.shape.width)
+            .param("padded_width", self.shape.padded_width())
+            .param("first_group", 0u32)
+            .param("end_group", self.shape.groups)
+            .param("group_rows", self.shape.width)
+            .param("group_cols", self.group_cols)
+            .param("saves", false)
+            .param("slice_rows", 0u32)
+    }
+}

@@ -1,0 +1,208 @@
+//! The sigma schedule of MiniMax H3, with the same bits on every device.
+//!
+//! `σ = shift·b / (1 + (shift − 1)·b)` over `steps` even points b from 1 down to 0. Each σ that equals
+//! the one before is dropped, which leaves M of them.
+//!
+//! ```
+//! use wgsparse::sigma_schedule::{Config, SigmaSchedule, Tensors};
+//! use wgsparse::{Context, ContextOptions, DType};
+//!
+//! let context = Context::new(&ContextOptions::with_software_fallback())?;
+//! let schedule = SigmaSchedule::new(&context, &Config::new(1000))?;
+//! let tensors = Tensors {
+//!     sigmas: &context.zeros(DType::F32, &[3])?,
+//!     timesteps: &context.zeros(DType::F32, &[2])?,
+//!     num_model_evals: &context.zeros(DType::I32, &[1])?,
+//! };
+//! assert_eq!(schedule.run(&tensors, 3, 3.0)?, 3);
+//! assert_eq!(context.download(tensors.sigmas)?.to_f32(), [1.0, 0.75, 0.0]);
+//! assert_eq!(context.download(tensors.timesteps)?.to_f32(), [0.0, 0.25]);
+//! # Ok::<(), wgsparse::Error>(())
+//! ```
+
+pub mod host;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::sync::Mutex;
+
+use super::{checked_call, operator};
+use wgsparse_gpu::host::shape::Shaped;
+use wgsparse_gpu::{
+    Call, Context, DType, Error, Kernel, Plan, Planner, PreparedCall, Result, Scratch, Shader, Tensor,
+    TensorSpec, lock,
+};
+
+/// Up to here every index is exact in f32.
+const MOST_STEPS: usize = 1 << 24;
+const THREADS: usize = 256;
+/// The points that one workgroup owns.
+const TILE: usize = 4 * THREADS;
+
+/// What a [`SigmaSchedule`] is planned for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The most steps in one call, from 2 to 2²⁴.
+    pub max_steps: usize,
+}
+
+impl Config {
+    /// The schedule is always f32.
+    pub fn new(max_steps: usize) -> Self {
+        Self { max_steps }
+    }
+
+    /// `sigmas`, `timesteps` and `num_model_evals`, with room for `length` sigmas.
+    pub fn tensors(&self, length: usize) -> Vec<TensorSpec> {
+        vec![
+            TensorSpec::output("sigmas", DType::F32, &[length]),
+            TensorSpec::output("timesteps", DType::F32, &[length.saturating_sub(1)]),
+            TensorSpec::output("num_model_evals", DType::I32, &[1]),
+        ]
+    }
+}
+
+/// The tensors of one call. M is known only afterwards, so they have room for a length L from `steps`
+/// to `max_steps`; what the schedule leaves of them becomes zero.
+#[derive(Clone, Copy, Debug)]
+pub struct Tensors<'a> {
+    /// f32 `[L]`: the M sigmas.
+    pub sigmas: &'a Tensor,
+    /// f32 `[L − 1]`: 1 − σ for all sigmas but the last.
+    pub timesteps: &'a Tensor,
+    /// i32 `[1]`: M − 1.
+    pub num_model_evals: &'a Tensor,
+}
+
+/// A valid count of steps and shift, and the f32 constants that they give.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub steps: usize,
+    pub spacing: f32,
+    pub shift: f32,
+    pub shift_minus_one: f32,
+}
+
+impl Grid {
+    pub fn new(steps: impl TryInto<usize> + Display + Copy, shift: f64) -> Result<Self> {
+        let steps = checked_steps(steps)?;
+        if !(1e-4..=1e30).contains(&shift) {
+            return Err(Error::invalid(format!("the shift must be from 1e-4 to 1e30, not {shift:?}")));
+        }
+        let spacing = 1.0 / (steps - 1) as f32;
+        Ok(Self { steps, spacing, shift: shift as f32, shift_minus_one: (shift - 1.0) as f32 })
+    }
+}
+
+fn checked_steps(steps: impl TryInto<usize> + Display + Copy) -> Result<usize> {
+    let valid = steps.try_into().ok().filter(|steps| (2..=MOST_STEPS).contains(steps));
+    valid.ok_or_else(|| Error::invalid(format!("the steps must be from 2 to {MOST_STEPS}, not {steps}")))
+}
+
+/// The planned operator. Up to 1,024 steps take one dispatch, and more take two.
+pub struct SigmaSchedule {
+    context: Context,
+    config: Config,
+    plan: Plan,
+    count: Kernel,
+    write: Kernel,
+    counts: Scratch,
+    /// Made by the first [`run`](Self::run), and kept.
+    read_back: Mutex<Option<wgpu::Buffer>>,
+}
+
+operator!(SigmaSchedule, Config, |_| DType::F32);
+
+impl SigmaSchedule {
+    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+        let max_steps = checked_steps(config.max_steps)?;
+        planner.pieces("sigmas", &[max_steps])?;
+        let mut kernel = |name, path| planner.kernel(Shader::new(name, path).with("threads", THREADS));
+        Ok(Self {
+            count: kernel("count", "sigma/count.wgsl")?,
+            write: kernel("write", "sigma/write.wgsl")?,
+            counts: planner.scratch("counts", DType::I32, &[max_steps.div_ceil(TILE) - 1])?,
+            context: planner.context().clone(),
+            config: config.clone(),
+            plan: planner.plan(),
+            read_back: Mutex::default(),
+        })
+    }
+
+    /// Records one call. `steps` is from 2 to `max_steps`, and `shift` from 1e-4 to 1e30.
+    pub fn record(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        tensors: &Tensors,
+        steps: usize,
+        shift: f64,
+    ) -> Result<()> {
+        self.call(tensors, steps, shift)?.record(encoder)
+    }
+
+    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
+    pub fn prepare(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<PreparedCall> {
+        self.call(tensors, steps, shift).map(PreparedCall::from)
+    }
+
+    /// Submits one call, waits for it, and returns M. `num_model_evals` needs `COPY_SRC` usage.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn run(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<usize> {
+        pollster::block_on(self.run_async(tensors, steps, shift))
+    }
+
+    /// [`run`](Self::run), for a browser too.
+    pub async fn run_async(&self, tensors: &Tensors<'_>, steps: usize, shift: f64) -> Result<usize> {
+        let call = self.call(tensors, steps, shift)?;
+        let kept = lock(&self.read_back).take();
+        // After a failure the buffer may still be mapped, so it goes back only after a success.
+        let read_back = kept.map_or_else(|| self.context.readable_buffer(4), Ok)?;
+        self.context.submit(|encoder| {
+            call.record(encoder)?;
+            let (buffer, offset) = tensors.num_model_evals.locate(0);
+            encoder.copy_buffer_to_buffer(buffer, offset, &read_back, 0, 4);
+            Ok(())
+        })?;
+        let evals: u32 = self.context.read_mapped(&read_back, bytemuck::pod_read_unaligned).await?;
+        *lock(&self.read_back) = Some(read_back);
+        Ok(evals as usize + 1)
+    }
+
+    pub fn call(&self, tensors: &Tensors, steps: usize, shift: f64) -> Result<Call> {
+        let grid = Grid::new(steps, shift)?;
+        let most = self.config.max_steps;
+        if steps > most {
+            return Err(Error::invalid(format!(
+                "there are {steps} steps, but the plan allows at most {most}"
+            )));
+        }
+        let [capacity] = tensors.sigmas.dims("sigmas", "[L]")?;
+        if !(steps..=most).contains(&capacity) {
+            let problem = format!("its length must be from {steps}, the steps, to {most}, not {capacity}");
+            return Err(Error::tensor("sigmas", problem));
+        }
+        let &Tensors { sigmas, timesteps, num_model_evals } = tensors;
+        let mut call = checked_call(
+            &self.context,
+            &self.config.tensors(capacity),
+            [sigmas, timesteps, num_model_evals],
+        )?;
+        let tiles = capacity.div_ceil(TILE);
+        for (kernel, groups) in [(&self.count, tiles - 1), (&self.write, tiles)] {
+            call.launch(kernel, groups)
+                .bind("counts", &self.counts)
+                .bind("sigmas", sigmas)
+                .bind("timesteps", timesteps)
+                .bind("evals", num_model_evals)
+                .param("steps", steps)
+                .param("capacity", capacity)
+                .param("spacing", grid.spacing)
+                .param("shift", grid.shift)
+                .param("shift_minus_one", grid.shift_minus_one)
+                .add()?;
+        }
+        Ok(call)
+    }
+}
