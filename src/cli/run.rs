@@ -4,7 +4,7 @@ use clap::Args;
 use std::path::PathBuf;
 
 use super::{DeviceOptions, Outcome, complain};
-use wgsparse_bench::run::Operator;
+use wgsparse_bench::run::Chosen;
 use wgsparse_formats::files::{Inputs, check_format, check_outputs, write_tensors};
 use wgsparse_formats::say;
 use wgsparse_gpu::{DType, Error, Result};
@@ -13,7 +13,7 @@ use wgsparse_gpu::{DType, Error, Result};
 #[command(subcommand_value_name = "OP", subcommand_help_heading = "Operators")]
 pub struct Arguments {
     #[command(subcommand)]
-    operator: Operator,
+    operator: Chosen,
     /// A safetensors or npz file whose tensors are taken by name, one tensor from such a file or from npy, or a sparse matrix as matrix=FILE
     #[arg(long, global = true, value_name = "FILE|NAME=FILE[:KEY]", num_args = 1..)]
     input: Vec<String>,
@@ -29,7 +29,7 @@ pub struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outcome> {
-    let operation = arguments.operator.operation();
+    let operation = &arguments.operator.0;
     // clap cannot require a flag that may stand on either side of the operator.
     let Some(output) = &arguments.output else {
         return Ok(complain(&"`run` needs --output FILE", Outcome::Usage));

@@ -7,7 +7,7 @@
 pub mod harness;
 pub mod measure;
 pub mod report;
-mod resident;
+
 #[cfg(feature = "run")]
 pub mod run;
 pub mod suites;

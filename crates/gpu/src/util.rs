@@ -30,7 +30,7 @@ pub fn parse_choice<T: Display + Copy>(what: &str, name: &str, choices: &[T]) ->
     }
 }
 
-/// Gives a fieldless enum `ALL`, `Display` and `FromStr` from one list of names.
+/// Gives a fieldless enum `ALL`, `Display`, `FromStr` and serde's traits from one list of names.
 #[macro_export]
 macro_rules! named_choices {
     ($type:ident, $what:literal, { $($variant:ident => $name:literal),+ $(,)? }) => {
@@ -42,6 +42,19 @@ macro_rules! named_choices {
         impl std::fmt::Display for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self { $($type::$variant => $name),+ })
+            }
+        }
+
+        impl $crate::serde::Serialize for $type {
+            fn serialize<S: $crate::serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> $crate::serde::Deserialize<'de> for $type {
+            fn deserialize<D: $crate::serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let name: String = $crate::serde::Deserialize::deserialize(deserializer)?;
+                name.parse().map_err($crate::serde::de::Error::custom)
             }
         }
 

@@ -10,6 +10,7 @@ mod expected;
 pub mod ffn;
 pub mod gelu_sparse;
 pub mod grouped_gemm;
+mod harness;
 mod memo;
 pub mod moe;
 mod noise;
@@ -24,6 +25,7 @@ mod weights;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};
+pub use harness::{Allocator, Guards, Placed, Sources, WithGradients};
 pub use sparse_product::SparseProduct;
 pub use sparse_softmax::SparseSoftmax;
 use weights::ReadFailure;

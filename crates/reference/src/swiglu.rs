@@ -1,5 +1,6 @@
 //! The SwiGLU block over each token's chosen groups of neurons, and its gradients.
 
+use crate::Sources;
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -28,6 +29,17 @@ pub struct Block {
 }
 
 impl Block {
+    /// The float inputs, which the dense and the sparse block share.
+    pub fn sources(&self, dy: Option<&HostTensor>) -> Sources {
+        let Self { x, w_gate, w_up, w_down } = self;
+        Sources::new()
+            .with("x", x)
+            .with("w_gate", w_gate)
+            .with("w_up", w_up)
+            .with("w_down", w_down)
+            .with("dy", dy)
+    }
+
     /// Normal tokens, and weights that keep each product's results near unit size.
     pub fn random(dtype: DType, [x, up, down]: [&[usize]; 3], seeds: [u32; 4]) -> Result<Self> {
         Ok(Self {

@@ -1,14 +1,16 @@
 //! Compiles a suite's kernels ahead, and runs `check`'s small cases with the tilings that other sizes would get.
 
 use rayon::prelude::*;
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::footprint::check_fit;
 use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
 use wgsparse_formats::say;
-use wgsparse_gpu::{CompileTimes, Context, Error, Plan, Reachable, Result, STAGED};
+use wgsparse_gpu::{Context, Error, Plan, Reachable, Result, STAGED};
 use wgsparse_reference::Failure;
 
 /// Classes of decision, and the choice to force on each.
@@ -16,6 +18,22 @@ type Forced = Vec<(String, String)>;
 
 fn force(context: &Context, forced: &Forced) -> Context {
     forced.iter().fold(context.clone(), |context, (class, choice)| context.with_choice(class, choice))
+}
+
+/// How long each kernel took that was compiled ahead, by its WGSL.
+#[derive(Default)]
+pub struct CompileTimes(RefCell<HashMap<String, Duration>>);
+
+impl CompileTimes {
+    fn ahead(context: &Context, plans: &[Plan]) -> Self {
+        Self(RefCell::new(context.compile_ahead(plans).into_iter().collect()))
+    }
+
+    /// The time of the plan's kernels, except those that an earlier plan has claimed.
+    pub fn claim(&self, plan: &Plan) -> Duration {
+        let mut times = self.0.borrow_mut();
+        plan.kernels.iter().filter_map(|kernel| times.remove(kernel.wgsl())).sum()
+    }
 }
 
 /// The tilings that the rules can choose on a device, shared out among one suite's cases.
@@ -39,7 +57,7 @@ impl Coverage {
         let plans = cases.iter().filter(|_| context.compiles_in_parallel()).flat_map(|case| {
             case.variants.iter().filter_map(move |variant| plan_case(context, case, variant, seed))
         });
-        Self { compile_times: context.compile_ahead(&plans.collect::<Vec<_>>()), ..Self::default() }
+        Self { compile_times: CompileTimes::ahead(context, &plans.collect::<Vec<_>>()), ..Self::default() }
     }
 
     /// Also compiles every kernel, on all cores. What fails here fails again in its case, which reports it.
@@ -81,7 +99,7 @@ impl Coverage {
             .filter_map(|(selected, variant, forced)| plan(&force(context, forced), selected, variant));
         plans.par_extend(forced);
 
-        let mut coverage = Self { compile_times: context.compile_ahead(&plans), ..Self::default() };
+        let mut coverage = Self { compile_times: CompileTimes::ahead(context, &plans), ..Self::default() };
         for (selected, variant, forced) in wanted {
             coverage.tilings.entry((selected.dimensions.to_string(), variant)).or_default().push(forced);
         }

@@ -5,12 +5,10 @@ use wgsparse_gpu::Context;
 use wgsparse_reference::{Failure, Verdict};
 
 /// Fills the outputs and the float scratch with NaN, runs the trial once on the inputs that are timed, and judges
-/// the result. Index scratch keeps what the last call left, as it does between timed calls.
+/// the result.
 pub async fn pass(context: &Context, trial: &Trial) -> Verdict {
     trial.outputs.iter().try_for_each(|output| context.poison(output))?;
-    if let Job::Device(call) = &trial.job {
-        call()?.written_floats().try_for_each(|written| context.poison(written))?;
-    }
+
     run_once(context, &trial.job).await?;
     trial.verify.run(context).await
 }
@@ -23,8 +21,8 @@ pub async fn pass_again(context: &Context, trial: &Trial) -> Result<(), Failure>
 /// From the call to the finished result.
 pub async fn run_once(context: &Context, job: &Job) -> wgsparse_gpu::Result<()> {
     match job {
-        Job::Device(call) => {
-            context.submit(|encoder| call()?.record(encoder))?;
+        Job::Device { prepare, .. } => {
+            context.submit(|encoder| prepare().map(|calls| calls.record(encoder)))?;
             context.wait_async().await
         }
         Job::Host(work) => work.run(context).await,

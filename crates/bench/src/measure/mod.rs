@@ -10,6 +10,7 @@ pub mod runner;
 pub mod sampler;
 pub mod selection;
 pub mod statistics;
+pub mod subject;
 pub mod suite;
 #[cfg(test)]
 mod tests;

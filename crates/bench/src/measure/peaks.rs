@@ -5,7 +5,7 @@ use super::results::{Device, Mode};
 use super::sampler::Sampler;
 use super::suite::Trial;
 use wgsparse_formats::say;
-use wgsparse_gpu::{Call, Context, DType, Error, HostTensor, Planner, Result, Shader};
+use wgsparse_gpu::{Call, Context, DType, Error, HostTensor, Planner, PreparedCall, Result, Shader};
 use wgsparse_reference::{Bound, Exact, Expected, Failure, dot};
 
 /// Thousands of f32 additions in a row lose about this much.
@@ -80,12 +80,11 @@ fn copy(context: &Context) -> Peak {
             .collect()
     });
     let context = context.clone();
-    let trial =
-        Trial::new(&plan, vec![(copy.clone(), expected.sampling_rows([0, shape[0] - 1]))], move || {
-            let mut call = Call::new(&context);
-            call.launch(&kernel, shape[0]).bind("source", &source).bind("copy", &copy).add()?;
-            Ok(call)
-        });
+    let trial = Trial::of_calls(plan, copy.clone(), expected.sampling_rows([0, shape[0] - 1]), move || {
+        let mut call = Call::new(&context);
+        call.launch(&kernel, shape[0]).bind("source", &source).bind("copy", &copy).add()?;
+        Ok(PreparedCall::from(call).into())
+    });
     Ok((trial, 2.0 * (shape[0] * 4096) as f64))
 }
 
@@ -107,7 +106,7 @@ fn fma(context: &Context) -> Peak {
     let expected =
         long_sums(&shape, move |row, col| (values.at(row, col) * series, values.at(row, col).abs() * series));
     let context = context.clone();
-    let trial = Trial::new(&plan, vec![(sums.clone(), expected)], move || {
+    let trial = Trial::of_calls(plan, sums.clone(), expected, move || {
         let mut call = Call::new(&context);
         call.launch(&kernel, groups)
             .bind("terms", &terms)
@@ -115,7 +114,7 @@ fn fma(context: &Context) -> Peak {
             .param("turns", turns)
             .param("factor", factor)
             .add()?;
-        Ok(call)
+        Ok(PreparedCall::from(call).into())
     });
     Ok((trial, 2.0 * (shape[0] * shape[1]) as f64 * steps as f64))
 }
@@ -138,10 +137,10 @@ fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
         (value * turns as f64, size * turns as f64)
     });
     let context = context.clone();
-    let trial = Trial::new(&plan, vec![(sums.clone(), expected)], move || {
+    let trial = Trial::of_calls(plan, sums.clone(), expected, move || {
         let mut call = Call::new(&context);
         call.launch(&kernel, groups).bind("terms", &terms).bind("sums", &sums).param("turns", turns).add()?;
-        Ok(call)
+        Ok(PreparedCall::from(call).into())
     });
     Ok((trial, 2.0 * (shape[0] * lines) as f64 * (side * turns) as f64))
 }

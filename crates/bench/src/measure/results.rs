@@ -153,8 +153,7 @@ impl Row {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
     #[default]
     Ok,
@@ -166,8 +165,7 @@ pub enum Status {
 }
 named_choices!(Status, "status", { Ok => "ok", Skipped => "skipped", Error => "error", Wrong => "wrong" });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     /// Timestamps around back-to-back launches.
     #[default]

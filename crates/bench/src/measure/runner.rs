@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use web_time::Instant;
 
-use super::coverage::Coverage;
+use super::coverage::{CompileTimes, Coverage};
 use super::footprint::check_fit;
 use super::results::{Device, Mode, Results, Row, Status};
 use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
@@ -12,7 +12,7 @@ use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
 use super::{gate, peaks};
 use wgsparse_formats::say;
-use wgsparse_gpu::{CompileTimes, Context, Error, Plan, Result, describe_driver};
+use wgsparse_gpu::{Context, Error, Plan, Result, describe_driver};
 use wgsparse_reference::Failure;
 
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 use web_time::Instant;
+use wgsparse_gpu::Sequence;
 
 use super::coarse_clock;
 use super::gate::run_once;
@@ -122,6 +123,12 @@ pub async fn wall_ms(work: impl Future<Output = Result<()>>) -> Result<f64> {
     Ok(started.elapsed().as_secs_f64() * 1e3)
 }
 
+/// A job that is prepared.
+struct Calls {
+    sequence: Sequence,
+    runs: usize,
+}
+
 pub struct Sampler {
     context: Context,
     sampling: Sampling,
@@ -156,7 +163,7 @@ impl Sampler {
 
     /// The mode that will really be used for these jobs.
     pub fn possible_mode(&self, wanted: Mode, jobs: &[&Job]) -> Mode {
-        let on_device = jobs.iter().all(|job| matches!(job, Job::Device(_)));
+        let on_device = jobs.iter().all(|job| matches!(job, Job::Device { .. }));
         if on_device && self.timestamps.is_some() { wanted } else { Mode::Wall }
     }
 
@@ -165,24 +172,20 @@ impl Sampler {
         let mode = self.possible_mode(wanted, jobs);
         let software = self.context.capabilities().software;
         let patience = if software { Patience::CPU } else { Patience::GPU };
-        let calls: Vec<Call> = jobs
-            .iter()
-            .filter_map(|job| match job {
-                Job::Device(call) => Some(call()),
-                Job::Host(_) => None,
-            })
-            .collect::<Result<_>>()?;
-        let mut call_runs = calls.iter().map(|call| call.runs as f64);
-        let runs_of =
-            |job: &&Job| matches!(job, Job::Device(_)).then(|| call_runs.next()).flatten().unwrap_or(1.0);
-        let runs: Vec<f64> = jobs.iter().map(runs_of).collect();
+        let timed = |job: &&Job| match job {
+            Job::Device { prepare, runs } => {
+                Some(prepare().map(|calls| Calls { sequence: calls, runs: *runs }))
+            }
+            Job::Host(_) => None,
+        };
+        let calls: Vec<Calls> = jobs.iter().filter_map(timed).collect::<Result<_>>()?;
         self.warm_up(jobs).await?;
         let sampling = self.sampling;
         let timings = if mode == Mode::Wall {
             let round = async |_| {
                 let mut round = Vec::new();
-                for (job, runs) in jobs.iter().zip(&runs) {
-                    round.push(Some(self.wall_sample(job).await? / runs));
+                for job in jobs {
+                    round.push(Some(self.wall_sample(job).await? / job.runs() as f64));
                 }
                 Ok(round)
             };
@@ -198,7 +201,7 @@ impl Sampler {
     }
 
     /// How often a sample repeats each call, and the rounds of samples in one submission.
-    async fn size_batches(&mut self, calls: &[Call], mode: Mode) -> Result<(Vec<usize>, usize)> {
+    async fn size_batches(&mut self, calls: &[Calls], mode: Mode) -> Result<(Vec<usize>, usize)> {
         if self.context.capabilities().has_coarse_clocks {
             let mut repeats = Vec::new();
             for call in calls {
@@ -261,7 +264,7 @@ impl Sampler {
 
     async fn device_rounds(
         &mut self,
-        calls: &[Call],
+        calls: &[Calls],
         repeats: &[usize],
         rounds: usize,
         mode: Mode,
@@ -275,7 +278,7 @@ impl Sampler {
         });
         let times = self.timed_passes(passes).await?;
         let mut rest = &times[..];
-        let sample = |(call, &repeats): (&Call, &usize)| {
+        let sample = |(call, &repeats): (&Calls, &usize)| {
             let (passes, each) = split(repeats);
             Some(coarse_clock::mean(rest.split_off(..passes)?)? / (each * call.runs) as f64)
         };
@@ -305,11 +308,12 @@ impl Sampler {
 
     /// The device time of each kernel of a call that has several.
     pub async fn stages(&mut self, job: &Job, mode: Mode) -> Result<Vec<Stage>> {
-        let Job::Device(call) = job else {
+        let Job::Device { prepare, runs } = job else {
             return Ok(Vec::new());
         };
-        let call = &call()?;
-        let names = call.kernel_names();
+        let sequence = prepare()?;
+        let dispatches: &Vec<_> = &sequence.dispatches().collect();
+        let names: Vec<_> = dispatches.iter().map(|dispatch| dispatch.name()).collect();
         let rounds = if self.context.capabilities().software { 1 } else { STAGE_ROUNDS };
         let rounds = rounds.min(Timestamps::CAPACITY / names.len().max(1));
         let can_tell = self.timestamps.is_some() && !self.context.capabilities().has_coarse_clocks;
@@ -320,7 +324,7 @@ impl Sampler {
         let times = self
             .timed_passes(passes.map(|index| {
                 (mode == Mode::Cold && index == 0, move |pass: &mut wgpu::ComputePass| {
-                    call.encode_one(pass, index)
+                    dispatches[index].encode(pass)
                 })
             }))
             .await?;
@@ -328,7 +332,7 @@ impl Sampler {
         for (index, name) in names.iter().enumerate() {
             let samples: Vec<f64> =
                 times.iter().skip(index).step_by(names.len()).flatten().copied().collect();
-            let ms = summarize(&samples).median_ms / call.runs as f64;
+            let ms = summarize(&samples).median_ms / *runs as f64;
             match stages.iter_mut().find(|stage| stage.name == *name) {
                 Some(stage) => stage.ms += ms,
                 None => stages.push(Stage { name: (*name).into(), ms }),
@@ -340,8 +344,8 @@ impl Sampler {
 }
 
 /// An entry for [`Sampler::timed_passes`].
-fn pass_of(call: &Call, repeats: usize, mode: Mode) -> (bool, impl FnOnce(&mut wgpu::ComputePass)) {
-    (mode == Mode::Cold, move |pass| (0..repeats).for_each(|_| call.encode(pass)))
+fn pass_of(call: &Calls, repeats: usize, mode: Mode) -> (bool, impl FnOnce(&mut wgpu::ComputePass)) {
+    (mode == Mode::Cold, move |pass| (0..repeats).for_each(|_| call.sequence.encode(pass)))
 }
 
 #[cfg(test)]

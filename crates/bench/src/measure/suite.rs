@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::pin::Pin;
 use std::str::FromStr;
+use wgsparse_gpu::{DType, Op, Operator, Sequence};
+use wgsparse_reference::Placed;
 
 use super::footprint::Footprint;
 use super::results::Mode;
-use wgsparse_gpu::{Call, Context, Error, Plan, Result, Tensor, named_choices};
-use wgsparse_reference::{Accuracy, Expected, Verdict};
+use wgsparse_gpu::{Context, Error, Plan, Result, Tensor, named_choices};
+use wgsparse_reference::{Expected, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preset {
@@ -24,6 +26,9 @@ pub struct Suite {
     pub name: &'static str,
     /// The operators of `run` that it times under another name, each with the flags that select it.
     pub operators: &'static [(&'static str, &'static str)],
+    /// Its operators on tensors from files.
+    #[cfg(feature = "run")]
+    pub commands: &'static [crate::run::Command],
     pub mode: Mode,
     pub variants: &'static [&'static str],
     /// The cases are every combination of these. Each preset lists the same names.
@@ -178,39 +183,80 @@ pub struct Trial {
     /// Absent for a variant that runs no kernel.
     pub plan: Option<Plan>,
     pub job: Job,
-    /// Filled with NaN before the gate.
+    /// The outputs and the float scratch, which are filled with NaN before the gate. Index scratch keeps what the
+    /// last call left, as it does between timed calls.
     pub outputs: Vec<Tensor>,
     /// Judges what the job has just produced.
     pub verify: Box<dyn Step<Verdict>>,
 }
 
 pub enum Job {
-    /// Puts together one call, which the runner records as often as it needs.
-    Device(Box<dyn Fn() -> Result<Call> + Send>),
+    Device {
+        /// Puts the calls together. The runner records them as often as it needs.
+        prepare: Box<dyn Fn() -> Result<Sequence> + Send>,
+        /// The runs of the operator that they are, by which their time is divided.
+        runs: usize,
+    },
     /// Does all the work, waits included. It can only be timed by the wall clock.
     Host(Box<dyn Step<Result<()>>>),
 }
 
-impl Trial {
-    /// A call whose outputs are each held against their reference.
-    pub fn new(
-        plan: &Plan,
-        outputs: Vec<(Tensor, Expected)>,
-        call: impl Fn() -> Result<Call> + Send + 'static,
-    ) -> Self {
-        Self {
-            plan: Some(plan.clone()),
-            job: Job::Device(Box::new(call)),
-            outputs: outputs.iter().map(|(tensor, _)| tensor.clone()).collect(),
-            verify: Box::new(async move |context: &Context| verify_all(context, &outputs).await),
+impl Job {
+    pub fn runs(&self) -> usize {
+        match self {
+            Job::Device { runs, .. } => *runs,
+            Job::Host(_) => 1,
         }
     }
 }
 
-pub async fn verify_all(context: &Context, outputs: &[(Tensor, Expected)]) -> Verdict {
-    let mut accuracy = Accuracy::default();
-    for (tensor, expected) in outputs {
-        accuracy = accuracy.and(expected.verify_on(context, tensor).await?);
+impl Trial {
+    /// One call by names, whose outputs are each held against their reference.
+    pub fn new<O: Operator>(operator: Op<O>, placed: &Placed, expected: Vec<Expected>) -> Self {
+        let judged = placed.clone();
+        Self::in_turn(operator, vec![placed.clone()], async move |context: &Context| {
+            judged.verify(context, &expected).await
+        })
     }
-    Ok(accuracy)
+
+    /// A call by names on each copy of the tensors.
+    pub fn in_turn<O: Operator>(
+        operator: Op<O>,
+        copies: Vec<Placed>,
+        verify: impl Step<Verdict> + 'static,
+    ) -> Self {
+        let outputs = copies
+            .iter()
+            .flat_map(Placed::outputs)
+            .filter(|(spec, _)| !spec.is_input)
+            .map(|(_, tensor)| tensor);
+        Self {
+            plan: Some(operator.plan().clone()),
+            outputs: outputs.cloned().chain(float_scratch(&operator)).collect(),
+            job: Job::Device {
+                runs: copies.len(),
+                prepare: Box::new(move || copies.iter().map(|copy| copy.prepare(&operator)).collect()),
+            },
+            verify: Box::new(verify),
+        }
+    }
+
+    /// Calls that make one run together, and one output to judge.
+    pub fn of_calls(
+        plan: Plan,
+        output: Tensor,
+        expected: Expected,
+        prepare: impl Fn() -> Result<Sequence> + Send + 'static,
+    ) -> Self {
+        Self {
+            plan: Some(plan),
+            outputs: vec![output.clone()],
+            job: Job::Device { runs: 1, prepare: Box::new(prepare) },
+            verify: Box::new(async move |context: &Context| expected.verify_on(context, &output).await),
+        }
+    }
+}
+
+pub fn float_scratch<O: Operator>(operator: &Op<O>) -> impl Iterator<Item = Tensor> {
+    operator.scratch().filter(|scratch| scratch.dtype() != DType::I32).cloned()
 }

@@ -1,72 +1,14 @@
 //! `wgsparse run`: each operator on tensors from files, on the GPU or by its reference.
 
-mod attention;
-mod blocksparse;
-mod csr;
-mod ffn;
-mod gelu_sparse;
-mod grouped_gemm;
-mod moe;
-mod sigma_schedule;
+mod command;
 
-use crate::resident::{Memory, Sources};
 use wgsparse_formats::files::Inputs;
-use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, Error, HostTensor, Plan, Result, Tensor, TensorSpec};
-use wgsparse_reference::Expected;
-use wgsparse_reference::swiglu::Block;
+use wgsparse_gpu::{Context, HostTensor, Op, Operator, Plan, Result, TensorSpec};
+use wgsparse_reference::{Expected, Placed, Sources};
 
-/// With D = 0 a block's files are empty at any size, yet each token still meets each neuron.
-const MOST_EMPTY_PAIRS: usize = 1 << 18;
+pub use command::{Chosen, Command};
 
 /// An operator with its flags.
-#[derive(clap::Subcommand)]
-pub enum Operator {
-    /// One product for each group of rows: a, b, sizes and optional offsets to c
-    GroupedGemm(grouped_gemm::Flags),
-    /// The sparse GELU gate of Gemma 3n: x [..., 2d] to y [..., d]
-    GeluSparse(gelu_sparse::Flags),
-    /// The sigma schedule of MiniMax H3, bit for bit
-    SigmaSchedule(sigma_schedule::Flags),
-    /// c = op(a)·op(b), where one of the three is block-sparse: a, b, layout, dc? to c, da, db
-    BlocksparseMatmul(blocksparse::Matmul),
-    /// Softmax over each row's stored blocks: a, layout, rel?, dy? to y, da, drel
-    BlocksparseSoftmax(blocksparse::Softmax),
-    /// a·bᵀ at the entries of a CSR pattern: a, b, matrix or indptr and indices, dvalues? to values, da, db
-    CsrSddmm(csr::Sddmm),
-    /// A CSR matrix times a dense one: b, matrix or values, indptr and indices, dc? to c, dvalues, db
-    CsrSpmm(csr::Spmm),
-    /// Softmax over each row of a CSR matrix: matrix or values, indptr and indices, dy? to y, dvalues
-    CsrSoftmax(csr::Softmax),
-    /// The group-sparse SwiGLU block: x, w_gate, w_up, w_down and optional bias, indices, dy
-    SparseFfn(ffn::SparseFlags),
-    /// The same block with every neuron active: x, w_gate, w_up, w_down and optional dy
-    DenseFfn(ffn::DenseFlags),
-    /// A mixture-of-experts layer: x with --model, or with w_gate, w_up, w_down and w_router or indices and weights
-    Moe(moe::Flags),
-    /// Fused attention under a mask: q, k, v, layout?, lengths?, do? to o, lse, dq, dk, dv
-    Attention(attention::Flags),
-}
-
-impl Operator {
-    pub fn operation(&self) -> &dyn Operation {
-        match self {
-            Operator::SparseFfn(flags) => flags,
-            Operator::DenseFfn(flags) => flags,
-            Operator::Moe(flags) => flags,
-            Operator::Attention(flags) => flags,
-            Operator::GroupedGemm(flags) => flags,
-            Operator::GeluSparse(flags) => flags,
-            Operator::SigmaSchedule(flags) => flags,
-            Operator::BlocksparseMatmul(flags) => flags,
-            Operator::BlocksparseSoftmax(flags) => flags,
-            Operator::CsrSddmm(flags) => flags,
-            Operator::CsrSpmm(flags) => flags,
-            Operator::CsrSoftmax(flags) => flags,
-        }
-    }
-}
-
 pub trait Operation {
     /// The names of the tensors that it takes.
     fn input_names(&self) -> &'static [&'static str];
@@ -107,53 +49,45 @@ impl Outputs {
         counts.reduce(|list, next| format!("{list} and {next}"))
     }
 
-    fn evaluate(expected: &[Expected]) -> Result<Self> {
+    pub fn evaluate(expected: &[Expected]) -> Result<Self> {
         let tensors = expected.iter().map(|output| Ok((output.name(), output.evaluate()?)));
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, plan: None })
     }
 
-    fn download(context: &Context, plan: &Plan, tensors: &[(&'static str, &Tensor)]) -> Result<Self> {
-        let tensors = tensors.iter().map(|&(name, tensor)| Ok((name, context.download(tensor)?)));
-        Ok(Self { tensors: tensors.collect::<Result<_>>()?, plan: Some(plan.clone()) })
+    /// Adds a tensor, unless there is one of that name.
+    pub fn with(mut self, name: &'static str, tensor: Option<HostTensor>) -> Self {
+        let is_new = self.tensors.iter().all(|(known, _)| *known != name);
+        self.tensors.extend(tensor.filter(|_| is_new).map(|tensor| (name, tensor)));
+        self
     }
 }
 
-/// Fails unless each of `sources` is as the first spec of its name describes it.
-fn require_specs(specs: &[TensorSpec], sources: &Sources) -> Result<()> {
-    sources.iter().try_for_each(|&(name, source)| {
-        let spec = specs.iter().find(|spec| spec.name == name);
-        source.zip(spec).map_or(Ok(()), |(source, spec)| source.require_spec(spec))
-    })
+/// A call whose configuration and inputs are known to fit each other.
+pub struct Job<'a, O: Operator> {
+    config: &'a O::Config,
+    sources: Sources,
+    specs: Vec<TensorSpec>,
+    /// Outputs that only pass from the forward call to the backward one, and are not kept.
+    pub internal: &'static [&'static str],
 }
 
-/// Uploads an input; an error about its size names it.
-fn upload(mut context: &Context, name: &str, tensor: &HostTensor) -> Result<Tensor> {
-    context.input(name, tensor)
-}
-
-/// The tokens of an FFN or a MoE layer.
-fn read_tokens(inputs: &Inputs) -> Result<HostTensor> {
-    let x = inputs.float("x")?;
-    if x.shape().is_empty() {
-        return Err(Error::tensor("x", "expected the shape [..., D], got a scalar"));
+impl<'a, O: Operator> Job<'a, O> {
+    pub fn new(config: &'a O::Config, sources: Sources) -> Result<Self> {
+        Ok(Self { specs: sources.signature::<O>(config)?, config, sources, internal: &[] })
     }
-    Ok(x)
-}
 
-fn check_empty_block(x: &HostTensor, w_gate: &[usize]) -> Result<()> {
-    let pairs =
-        [x.rows()].iter().chain(w_gate).fold(1usize, |pairs, &size| pairs.saturating_mul(size.max(1)));
-    if x.cols() == 0 && pairs > MOST_EMPTY_PAIRS {
-        let shapes = format!("the empty shapes {:?} and, of `w_gate`, {w_gate:?} are too large", x.shape());
-        let limit = format!("with D = 0, tokens times neurons may be at most {MOST_EMPTY_PAIRS}");
-        return Err(Error::tensor("x", format!("{shapes}; {limit}")));
+    /// Computes on the GPU, or without a context by `reference`.
+    pub fn run(
+        &self,
+        context: Option<&Context>,
+        reference: impl FnOnce() -> Result<Outputs>,
+    ) -> Result<Outputs> {
+        let Some(context) = context else { return reference() };
+        let operator = Op::<O>::new(context, self.config)?;
+        let placed = Placed::new(context, &self.specs, &self.sources)?;
+        context.submit(|encoder| operator.record_named(encoder, &placed.named()))?;
+        let kept = placed.outputs().filter(|(spec, _)| !self.internal.contains(&spec.name));
+        let tensors = kept.map(|(spec, tensor)| Ok((spec.name, context.download(tensor)?)));
+        Ok(Outputs { tensors: tensors.collect::<Result<_>>()?, plan: Some(operator.plan().clone()) })
     }
-    Ok(())
-}
-
-/// The tokens and weights of an FFN.
-fn read_block(inputs: &Inputs) -> Result<Block> {
-    let (x, w_gate) = (read_tokens(inputs)?, inputs.float("w_gate")?);
-    check_empty_block(&x, w_gate.shape())?;
-    Ok(Block { x, w_gate, w_up: inputs.float("w_up")?, w_down: inputs.float("w_down")? })
 }

@@ -2,16 +2,18 @@
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
+use crate::measure::subject::subject;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
-use crate::resident::Placed;
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, with};
-use wgsparse_ops::dense::{Config, Dense, Tensors};
+use wgsparse_ops::dense::{Config, Dense, DenseKernels, Tensors};
 use wgsparse_reference as reference;
-use wgsparse_reference::Expected;
+use wgsparse_reference::{Expected, Sources};
 
 pub const SUITE: Suite = Suite {
     name: "dense",
     operators: &[],
+    #[cfg(feature = "run")]
+    commands: &[],
     mode: Mode::Hot,
     variants: &["dense"],
     dimensions,
@@ -72,16 +74,8 @@ impl Case for Product {
         Dense::inspect(context, &self.config).map(Some)
     }
 
-    fn load(&self, mut context: &Context) -> Result<Prepare> {
-        let (config, expected) = (self.config.clone(), self.expected());
-        let sources = [("a", Some(&self.a)), ("b", Some(&self.b))];
-        let placed = Placed::new(&mut context, config.tensors(config.max_rows), &sources)?;
-        Ok(Box::new(move |context, _| {
-            let dense = Dense::new(context, &config)?;
-            let (plan, [a, b, c]) = (dense.plan().clone(), placed.named(["a", "b", "c"]).map(Clone::clone));
-            Ok(Trial::new(&plan, vec![(c.clone(), expected.clone())], move || {
-                dense.call(&Tensors { a: &a, b: &b, c: &c })
-            }))
-        }))
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let sources = Sources::new().with("a", &self.a).with("b", &self.b);
+        subject::<DenseKernels>(self.config.clone()).load(context, &sources, vec![self.expected()])
     }
 }

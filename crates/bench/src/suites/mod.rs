@@ -1,4 +1,4 @@
-//! The suites, one file each.
+//! One module a family of operators: its suite, its baselines, and its subcommands of `run`.
 
 mod attention;
 mod blocksparse;
@@ -11,12 +11,15 @@ mod moe;
 mod pass;
 mod routed;
 mod sigma;
+#[cfg(feature = "run")]
+mod tokens;
 
 pub use csr::MATRIX;
 pub use moe::MODEL;
 
 use crate::measure::suite::Suite;
 
+/// The one list of operators, for `check`, `bench`, `tune`, `shaders`, `run` and the page.
 /// The longest is last, so that an interrupted run has the others.
 pub const SUITES: &[Suite] = &[
     grouped_gemm::SUITE,

@@ -32,10 +32,12 @@ impl Context {
     }
 }
 
+/// Every adapter of `backends`, best first.
 pub fn list_adapters(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
     block_on(list_adapters_async(backends))
 }
 
+/// The adapter at an index or with part of a name; by default the best.
 pub fn choose_adapter(backends: wgpu::Backends, wanted: Option<&str>) -> Result<wgpu::Adapter> {
     block_on(choose_adapter_async(backends, wanted))
 }

@@ -26,7 +26,8 @@ pub(crate) const ARRAY_FEATURES: Features = Features::BUFFER_BINDING_ARRAY
     .union(Features::TEXTURE_BINDING_ARRAY)
     .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING);
 
-#[derive(Clone, Debug)]
+/// What a device can do, as it reports and as its probes find. It is no stable API.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Capabilities {
     /// The sizes that a subgroup may have; a kernel must be right for each.
     pub subgroup_sizes: Option<RangeInclusive<usize>>,
@@ -51,9 +52,7 @@ pub struct Capabilities {
     pub caveats: Vec<String>,
     /// Whether products use `shaders/gemm/units/emulated.wgsl` for matrix units. Only tests set it.
     pub emulates_matrices: bool,
-    /// Text to replace in every kernel, so that a test can break one.
-    #[cfg(test)]
-    pub fault: Option<[&'static str; 2]>,
+
     pub timestamps: bool,
     /// Whether both clocks are rounded, as a browser does to about 0.1 ms.
     pub has_coarse_clocks: bool,

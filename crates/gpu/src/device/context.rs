@@ -1,10 +1,12 @@
 //! A device, and what the operators share on it.
 
+use crate::kernel::templates::Templates;
 use crate::{Obstacle, lock};
 use hashlink::LruCache;
+use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use crate::device::scopes::Unsettled;
 use crate::kernel::bind_groups::{BindGroups, MOST_KEPT};
@@ -19,6 +21,7 @@ pub struct Context {
     capabilities: Arc<Capabilities>,
     /// Tuned choices by shape class.
     pub(crate) choices: Arc<BTreeMap<String, String>>,
+    pub(crate) templates: Arc<Templates>,
 }
 
 pub(crate) struct Shared {
@@ -29,12 +32,12 @@ pub(crate) struct Shared {
     loss: Option<Arc<OnceLock<String>>>,
     uniforms: Mutex<LruCache<Vec<u32>, wgpu::Buffer>>,
     spares: Mutex<Vec<wgpu::Buffer>>,
-    /// The uniform buffers and the probes of [`Context::check_alive`] so far.
-    #[cfg(test)]
-    pub filled_buffers: AtomicU64,
+
     pub unsettled: Unsettled,
     pub bind_groups: Arc<BindGroups>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,
+    /// Every operator that was built, for as long as it is in use.
+    pub operators: Mutex<Vec<Weak<dyn Any + Send + Sync>>>,
     pub allocated_bytes: Arc<AtomicU64>,
 }
 
@@ -53,14 +56,18 @@ impl Context {
             loss,
             uniforms: Mutex::new(LruCache::new(MOST_KEPT)),
             spares: Mutex::default(),
-            #[cfg(test)]
-            filled_buffers: AtomicU64::new(0),
+            operators: Mutex::default(),
             unsettled: Unsettled::default(),
             bind_groups: Arc::default(),
             programs: Mutex::default(),
             allocated_bytes: Arc::default(),
         };
-        Self { shared: Arc::new(shared), capabilities: Arc::new(capabilities), choices: Arc::default() }
+        Self {
+            shared: Arc::new(shared),
+            capabilities: Arc::new(capabilities),
+            choices: Arc::default(),
+            templates: Templates::embedded(),
+        }
     }
 
     /// The same device, held to `tier`; an error if it lacks that tier.
@@ -81,6 +88,13 @@ impl Context {
         let mut context = self.clone();
         change(Arc::make_mut(&mut context.capabilities));
         context
+    }
+
+    /// Whether an operator is the same when it is planned on `other`, which has the same device.
+    pub(crate) fn plans_like(&self, other: &Self) -> bool {
+        self.capabilities == other.capabilities
+            && self.choices == other.choices
+            && Arc::ptr_eq(&self.templates, &other.templates)
     }
 
     /// The device.
@@ -160,8 +174,6 @@ impl Context {
     }
 
     fn filled_buffer(&self, words: &[u32], usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
-        #[cfg(test)]
-        self.shared.filled_buffers.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let buffer = self.device().create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size: size_of_val(words) as u64,

@@ -57,8 +57,7 @@ impl Capabilities {
             rounds_f16_natively: false,
             caveats: Vec::new(),
             emulates_matrices: false,
-            #[cfg(test)]
-            fault: None,
+
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             has_coarse_clocks: in_browser,
             destroys_dropped_buffers: false,

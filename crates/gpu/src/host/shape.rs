@@ -35,14 +35,17 @@ pub fn with_cols(shape: &[usize], cols: usize) -> Vec<usize> {
     [&shape[..shape.len().saturating_sub(1)], &[cols]].concat()
 }
 
+pub(crate) fn dims<const N: usize>(name: &str, shape: &[usize], form: &str) -> Result<[usize; N]> {
+    shape.try_into().map_err(|_| Error::tensor(name, format!("expected the shape {form}, got {shape:?}")))
+}
+
 /// What host and GPU tensors have in common.
 pub trait Shaped {
     fn dtype_and_shape(&self) -> (DType, &[usize]);
 
     /// The tensor's `N` dimensions; `form` names them for the error, as in `"[M, K]"`.
     fn dims<const N: usize>(&self, name: &str, form: &str) -> Result<[usize; N]> {
-        let shape = self.dtype_and_shape().1;
-        shape.try_into().map_err(|_| Error::tensor(name, format!("expected the shape {form}, got {shape:?}")))
+        dims(name, self.dtype_and_shape().1, form)
     }
 
     /// Fails unless the tensor is as `spec` describes it.

@@ -47,6 +47,11 @@ impl HostTensor {
         Self::from_bytes(DType::I32, shape, bytemuck::cast_slice(values).to_vec())
     }
 
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::from_bytes(dtype, shape, zeroed_bytes(byte_count(dtype, shape)?)?)
+    }
+
     /// Normal values of mean zero. They take no host memory, and are generated on the GPU when uploaded.
     pub fn random(dtype: DType, shape: &[usize], seed: u32, deviation: f32) -> Result<Self> {
         dtype.require_float()?;

@@ -81,6 +81,6 @@ impl Fixed {
     }
 
     pub fn admits(&self, name: &str, tensor: &Tensor) -> bool {
-        self.pitches.get(name).is_none_or(|&pitch| tensor.first_row == 0 && tensor.row_pitch() == pitch)
+        self.pitches.get(name).is_none_or(|&pitch| tensor.starts_binding() && tensor.row_pitch() == pitch)
     }
 }

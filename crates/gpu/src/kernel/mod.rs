@@ -2,7 +2,9 @@
 
 pub(crate) mod bind_groups;
 pub(crate) mod call;
+pub(crate) mod compiling;
 pub(crate) mod fixed;
+pub(crate) mod launch;
 pub(crate) mod plan;
 pub(crate) mod planner;
 pub(crate) mod prepared;
@@ -10,3 +12,4 @@ pub(crate) mod program;
 pub(crate) mod shader;
 pub(crate) mod source;
 pub(crate) mod spirv;
+pub(crate) mod templates;

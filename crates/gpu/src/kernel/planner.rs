@@ -1,29 +1,24 @@
 //! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
 
-use crate::Limit;
-use rayon::prelude::*;
-use std::collections::{HashMap, HashSet};
+use crate::{Limit, TensorSpec};
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
-use web_time::Instant;
 
 use crate::device::context::Shared;
 use crate::kernel::fixed::Fixed;
 use crate::kernel::program::Program;
-use crate::kernel::source::Source;
 use crate::{
     Capabilities, Context, DType, Decision, Error, HostTensor, Kernel, KernelPlan, Placement, Plan,
     Reachable, Result, Shader, Tensor, Tier, describe_driver, distinct, lock,
 };
 
-/// A tensor that the operator owns. It exists once its planner has been built.
+/// A tensor that the operator owns. It dereferences to that [`Tensor`], which exists only once planning is over.
 #[derive(Clone)]
 pub struct Scratch {
     dtype: DType,
     shape: Vec<usize>,
     pieces: usize,
-    /// What it starts with, if not zeros.
+    /// What it holds for good, if no kernel writes it.
     contents: Option<HostTensor>,
     tensor: Arc<OnceLock<Tensor>>,
 }
@@ -33,6 +28,11 @@ pub struct Scratch {
 pub struct Tables(Mutex<Vec<(Weak<Shared>, String, Scratch)>>);
 
 impl Scratch {
+    pub(crate) fn is_constant(&self) -> bool {
+        self.contents.is_some()
+    }
+
+    /// The bindings that it spans, for [`Shader::spanning`].
     pub fn pieces(&self) -> usize {
         self.pieces
     }
@@ -46,6 +46,7 @@ impl std::ops::Deref for Scratch {
     }
 }
 
+/// Collects an operator's kernels and scratch memory, so that they can be inspected before they exist.
 pub struct Planner {
     context: Context,
     dtype: DType,
@@ -55,6 +56,7 @@ pub struct Planner {
 }
 
 impl Planner {
+    #[doc(hidden)]
     pub fn new(context: &Context, dtype: DType) -> Self {
         let plan = Plan {
             tier: Tier::Portable,
@@ -66,14 +68,17 @@ impl Planner {
         Self { context: context.clone(), dtype, programs: Vec::new(), scratch: Vec::new(), plan }
     }
 
+    /// The device that is planned for.
     pub fn context(&self) -> &Context {
         &self.context
     }
 
+    #[doc(hidden)]
     pub fn capabilities(&self) -> &Capabilities {
         self.context.capabilities()
     }
 
+    /// The operator's float type.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -93,11 +98,12 @@ impl Planner {
             false => capabilities.subgroup_sizes.clone(),
         };
         let (least, most) = sizes.unwrap_or(0..=0).into_inner();
+        let is_amended = capabilities.takes_spirv && shader.text.is_none();
         let shader = shader
             .with("subgroup_min", least)
             .with("subgroup_max", most)
             .with("loads_scalars", capabilities.loads_scalars)
-            .with("amended", capabilities.takes_spirv);
+            .with("amended", is_amended);
         // Before assembling too, which would take long for thousands of bindings.
         self.check_bindings(&shader, shader.pieces.values().copied().fold(0, usize::max))?;
         let program = Program::cached(&self.context, &shader)?;
@@ -163,6 +169,7 @@ impl Planner {
     }
 
     /// How a tensor of this type and shape will be laid out; the error names it.
+    #[doc(hidden)]
     pub fn placement(&self, name: &str, dtype: DType, shape: &[usize]) -> Result<Placement> {
         Placement::new(self.capabilities(), dtype, shape, None).map_err(|error| match error {
             // A shape that overflows is one more that this device cannot hold.
@@ -176,16 +183,41 @@ impl Planner {
         Ok(self.placement(name, self.dtype, shape)?.pieces())
     }
 
+    /// Lets each tensor of `specs`, which describe the largest call, span as many bindings as it then needs.
+    pub fn spanning(&self, shader: Shader, specs: &[TensorSpec]) -> Result<Shader> {
+        specs.iter().try_fold(shader, |shader, spec| {
+            let (dtype, shape) = spec.format.storage(spec.dtype, &spec.shape);
+            Ok(shader.spanning(spec.name, self.placement(spec.name, dtype, &shape)?.pieces()))
+        })
+    }
+
+    /// A tensor for what one kernel leaves to the next. `name` is for errors.
     pub fn scratch(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Scratch> {
+        self.own(name, dtype, shape, None)
+    }
+
+    /// A tensor that kernels only read. It is uploaded when the operator is built.
+    pub fn constant(&mut self, name: &str, contents: HostTensor) -> Result<Scratch> {
+        self.own(name, contents.dtype(), contents.shape(), Some(contents.clone()))
+    }
+
+    fn own(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+        contents: Option<HostTensor>,
+    ) -> Result<Scratch> {
         let placement = self.placement(name, dtype, shape)?;
         self.plan.scratch_bytes += placement.bytes() as u64;
         let (shape, pieces) = (shape.to_vec(), placement.pieces());
-        let scratch = Scratch { dtype, shape, pieces, contents: None, tensor: Arc::default() };
+        let scratch = Scratch { dtype, shape, pieces, contents, tensor: Arc::default() };
         self.scratch.push(scratch.clone());
         Ok(scratch)
     }
 
     /// A table of words in one binding. It is built and uploaded only if `tables` lacks it for this device.
+    #[doc(hidden)]
     pub fn table(
         &mut self,
         tables: &Tables,
@@ -240,6 +272,7 @@ impl Planner {
     }
 
     /// Like [`Planner::choose`], where `default` is one of several choices that `check` is to run.
+    #[doc(hidden)]
     pub fn choose_by_rules<T: Display>(
         &mut self,
         class: impl Display,
@@ -264,6 +297,7 @@ impl Planner {
 
     /// For kernels that the planned, largest call does not run. Stored choices apply to them, but `tune` and `check`
     /// leave their decisions to a case that runs them.
+    #[doc(hidden)]
     pub fn for_other_calls<T>(&mut self, plan: impl FnOnce(&mut Self) -> T) -> T {
         let known = self.plan.decisions.len();
         let planned = plan(self);
@@ -288,8 +322,9 @@ impl Planner {
         self.plan.clone()
     }
 
-    /// Allocates the scratch memory and compiles the kernels, on all cores.
-    pub fn build(self) -> Result<()> {
+    /// Allocates the scratch memory, which it gives, and compiles the kernels on all cores.
+    #[doc(hidden)]
+    pub fn build(self) -> Result<Vec<Scratch>> {
         self.context.check_alive()?;
         for scratch in self.scratch.iter().filter(|scratch| scratch.tensor.get().is_none()) {
             let tensor = match &scratch.contents {
@@ -298,52 +333,7 @@ impl Planner {
             };
             scratch.tensor.get_or_init(|| tensor);
         }
-        self.context.compile(&self.programs).into_iter().try_for_each(|time| time.map(drop))
-    }
-}
-
-/// How long each kernel took that was compiled ahead.
-#[derive(Default)]
-pub struct CompileTimes(Mutex<HashMap<Arc<Source>, Duration>>);
-
-impl CompileTimes {
-    /// The time of the plan's kernels, except those that an earlier plan has claimed.
-    pub fn claim(&self, plan: &Plan) -> Duration {
-        let mut times = lock(&self.0);
-        plan.kernels.iter().filter_map(|kernel| times.remove(&kernel.source)).sum()
-    }
-}
-
-impl Context {
-    /// Compiles the kernels of many plans at once. One that fails does so again when its operator is built.
-    pub fn compile_ahead(&self, plans: &[Plan]) -> CompileTimes {
-        if !self.compiles_in_parallel() {
-            return CompileTimes::default();
-        }
-        let kernels = plans.iter().flat_map(|plan| &plan.kernels);
-        let wanted: HashSet<_> = kernels.map(|kernel| Arc::as_ptr(&kernel.source)).collect();
-        let mut programs: Vec<_> = lock(&self.shared.programs).values().cloned().collect();
-        programs.retain(|program| wanted.contains(&Arc::as_ptr(&program.source)));
-        let times = programs.iter().zip(self.compile(&programs));
-        let timed = times.filter_map(|(program, time)| Some((Arc::clone(&program.source), time.ok()?)));
-        CompileTimes(Mutex::new(timed.collect()))
-    }
-
-    /// Tells how long each took.
-    fn compile(&self, programs: &[Arc<Program>]) -> Vec<Result<Duration>> {
-        let timed = |program: &Arc<Program>| {
-            let started = Instant::now();
-            program.compile(self).map(|()| started.elapsed())
-        };
-        match self.compiles_in_parallel() {
-            // One task each, since some take a hundred times as long as others.
-            true => programs.par_iter().with_max_len(1).map(timed).collect(),
-            false => programs.iter().map(timed).collect(),
-        }
-    }
-
-    /// OpenGL has one lock, which wgpu waits for only briefly, and a browser gives one thread.
-    pub fn compiles_in_parallel(&self) -> bool {
-        !matches!(self.adapter_info().backend, wgpu::Backend::Gl | wgpu::Backend::BrowserWebGpu)
+        self.context.compile_programs(&self.programs).into_iter().try_for_each(|time| time.map(drop))?;
+        Ok(self.scratch)
     }
 }

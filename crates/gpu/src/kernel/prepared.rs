@@ -1,9 +1,9 @@
 //! A call that is validated once and encoded many times.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use crate::kernel::call::{Call, Dispatch, begin_pass};
-use crate::tensor::Allocation;
+use crate::Call;
 
 /// One call of an operator on fixed tensors, validated and bound by the operator's `prepare`.
 ///
@@ -36,10 +36,46 @@ use crate::tensor::Allocation;
 pub struct PreparedCall {
     dispatches: Arc<[Dispatch]>,
     /// The bind groups hold the buffers; these keep them in the context's count of memory.
-    _held: Arc<[Arc<Allocation>]>,
+    _held: Arc<[Arc<dyn Any + Send + Sync>]>,
+}
+
+/// One run of a kernel, with all that it binds.
+pub struct Dispatch {
+    pub(crate) name: &'static str,
+    pub(crate) pipeline: wgpu::ComputePipeline,
+    pub(crate) bindings: wgpu::BindGroup,
+    pub(crate) arrays: Option<wgpu::BindGroup>,
+    pub(crate) grid: [u32; 3],
+}
+
+impl Dispatch {
+    /// The kernel's name, as in the plan.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Adds it to a pass. It changes the pass's pipeline and its bind groups 0 and 1.
+    pub fn encode(&self, pass: &mut wgpu::ComputePass) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bindings, &[]);
+        if let Some(arrays) = &self.arrays {
+            pass.set_bind_group(1, arrays, &[]);
+        }
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], self.grid[2]);
+    }
+}
+
+pub(crate) fn begin_pass(encoder: &mut wgpu::CommandEncoder) -> wgpu::ComputePass<'_> {
+    encoder
+        .begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("wgsparse"), timestamp_writes: None })
 }
 
 impl PreparedCall {
+    /// Its dispatches, in order.
+    pub fn dispatches(&self) -> &[Dispatch] {
+        &self.dispatches
+    }
+
     /// Records the call in a compute pass of its own.
     pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
         self.encode(&mut begin_pass(encoder));

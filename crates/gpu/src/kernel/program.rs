@@ -9,7 +9,7 @@ use crate::kernel::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use crate::kernel::source::{Source, parse};
 use crate::{Context, Error, Result, Shader, Tier, lock};
 
-/// A planned kernel. It can be launched once its planner has been built.
+/// A planned kernel, for [`Call::launch`](crate::Call::launch).
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) name: &'static str,
@@ -27,6 +27,8 @@ pub(crate) struct Program {
     pub tier: Tier,
     pub threads: usize,
     pub workgroup_bytes: usize,
+    /// Whether it is one of the embedded kernels, which run without bounds checks.
+    is_trusted: bool,
     compiled: OnceLock<Compiled>,
     /// A browser refuses a pipeline only after it has handed it out.
     refusal: Arc<OnceLock<Error>>,
@@ -42,10 +44,9 @@ pub(crate) struct Compiled {
 impl Program {
     /// The context's one program for this shader and these constants.
     pub fn cached(context: &Context, shader: &Shader) -> Result<Arc<Self>> {
+        let Shader { path, text, dtype, constants, pieces, arrays, .. } = shader;
         let key =
-            format!("{:?}", (shader.path, shader.dtype, &shader.constants, &shader.pieces, &shader.arrays));
-        #[cfg(test)]
-        let key = format!("{key} {:?}", context.capabilities().fault);
+            format!("{:?}", (path, text, dtype, constants, pieces, arrays, &context.templates.replaced));
         if let Some(program) = lock(&context.shared.programs).get(&key) {
             return Ok(Arc::clone(program));
         }
@@ -54,13 +55,7 @@ impl Program {
     }
 
     fn new(shader: &Shader, context: &Context) -> Result<Self> {
-        let (wgsl, slots) = shader.assemble()?;
-        #[cfg(test)]
-        let wgsl = context
-            .capabilities()
-            .fault
-            .into_iter()
-            .fold(wgsl, |wgsl, [right, wrong]| wgsl.replace(right, wrong));
+        let (wgsl, slots) = shader.assemble(&context.templates)?;
         let (module, _) = parse(shader.path, &wgsl)?;
         let has_type =
             |wanted: fn(&naga::TypeInner) -> bool| module.types.iter().any(|(_, ty)| wanted(&ty.inner));
@@ -88,7 +83,9 @@ impl Program {
             }
         }
         let sizes = module.entry_points.iter().flat_map(|entry| entry.workgroup_size);
-        let amended_to = shader.dtype.filter(|_| context.capabilities().takes_spirv && tier == Tier::Matrix);
+        let is_trusted = shader.text.is_none();
+        let amended_to =
+            shader.dtype.filter(|_| is_trusted && context.capabilities().takes_spirv && tier == Tier::Matrix);
         Ok(Self {
             source: Arc::new(Source { path: shader.path, wgsl, amended_to }),
             slots,
@@ -96,6 +93,7 @@ impl Program {
             tier,
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
+            is_trusted,
             compiled: OnceLock::new(),
             refusal: Arc::default(),
         })
@@ -152,6 +150,9 @@ impl Program {
             label,
             source: wgpu::ShaderSource::Wgsl(self.source.wgsl.as_str().into()),
         };
+        if !self.is_trusted {
+            return Ok(device.create_shader_module(descriptor));
+        }
         // SAFETY: naga's checks cost a tenth of a product's speed. Without them the shaders stay in bounds
         // because calls validate every shape, and shaders clamp every index that they read.
         Ok(unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) })
@@ -193,7 +194,7 @@ impl Program {
             entry_point: Some("main"),
             compilation_options: wgpu::PipelineCompilationOptions {
                 constants: &[],
-                zero_initialize_workgroup_memory: false,
+                zero_initialize_workgroup_memory: !self.is_trusted,
             },
             cache: None,
         });

@@ -4,11 +4,12 @@
 //! declare a tensor and its accessors (`shaders/common/tensor.wgsl`); a second argument names the
 //! WGSL type to address it in. A shader's own sizes are `var<uniform> params` at binding 0.
 
+use crate::kernel::templates::Templates;
 use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior, Value, context};
+use minijinja::{Value, context};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use crate::{DType, Error, Number, Result, lock};
 
@@ -17,21 +18,13 @@ pub(crate) const PLACEMENTS_BINDING: u32 = 1;
 pub(crate) const UNIFORM_BINDINGS: u32 = 2;
 const FIRST_TENSOR_BINDING: usize = UNIFORM_BINDINGS as usize;
 
-static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
-    let mut templates = Environment::new();
-    let mut syntax = minijinja::syntax::SyntaxConfig::builder();
-    syntax.line_statement_prefix("#").keep_trailing_newline(true);
-    templates.set_syntax(syntax.build().expect("the delimiters are distinct"));
-    templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    templates.set_loader(|path| Ok(wgsparse_shaders::template(path)));
-    templates
-});
-
 /// A shader file and the constants to assemble it with.
 #[derive(Clone, Debug)]
 pub struct Shader {
     pub(crate) name: &'static str,
     pub(crate) path: &'static str,
+    /// The application's template. Without one, `path` names an embedded template.
+    pub(crate) text: Option<&'static str>,
     pub(crate) dtype: Option<DType>,
     pub(crate) constants: BTreeMap<&'static str, serde_json::Value>,
     pub(crate) pieces: BTreeMap<&'static str, usize>,
@@ -56,11 +49,20 @@ pub(crate) struct Slot {
 }
 
 impl Shader {
-    /// `name` labels the kernel in plans and in the breakdown of a time.
+    /// A kernel from the application's own template. `name` labels it in plans and errors.
+    ///
+    /// It is compiled with wgpu's bounds checks, so no mistake in it can reach another buffer.
+    pub fn from_template(name: &'static str, text: &'static str) -> Self {
+        Self { text: Some(text), ..Self::new(name, name) }
+    }
+
+    /// A kernel from an embedded template, which is trusted to stay in bounds if it is launched rightly.
+    #[doc(hidden)]
     pub fn new(name: &'static str, path: &'static str) -> Self {
         Self {
             name,
             path,
+            text: None,
             dtype: None,
             constants: BTreeMap::new(),
             pieces: BTreeMap::new(),
@@ -71,6 +73,7 @@ impl Shader {
         }
     }
 
+    /// Its label.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -109,6 +112,7 @@ impl Shader {
 
     /// Compiles in every [`Shader::param`] and the pitches of tensors with these columns, if all are powers of two.
     /// The template must declare its `params` through `common/params.wgsl`. See `fixed.rs`.
+    #[doc(hidden)]
     pub fn fixing(mut self, widths: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
         self.widths.extend(widths);
         self
@@ -121,10 +125,11 @@ impl Shader {
     }
 
     /// The WGSL text, and the tensors that it declares.
-    pub(crate) fn assemble(&self) -> Result<(String, Vec<Slot>)> {
+    pub(crate) fn assemble(&self, templates: &Arc<Templates>) -> Result<(String, Vec<Slot>)> {
         let slots = Arc::new(Mutex::new(Vec::<Slot>::new()));
         let declare = |writable: bool| {
             let (slots, pieces, dtype) = (Arc::clone(&slots), self.pieces.clone(), self.dtype);
+            let templates = Arc::clone(templates);
             let (arrays, fixed) = (self.arrays.clone(), self.constants.get("fixed").cloned());
             Value::from_function(move |name: String, element: Option<String>| {
                 let element = element.unwrap_or_else(|| "vec4<u32>".into());
@@ -150,7 +155,7 @@ impl Shader {
                 let (index, dtype) = (slots.len(), Serde(dtype));
                 let pitch =
                     fixed.as_ref().and_then(|fixed| Some(fixed["pitches"][&name].as_u64()? / unit as u64));
-                let declaration = TEMPLATES.get_template("common/tensor.wgsl")?;
+                let declaration = templates.environment.get_template("common/tensor.wgsl")?;
                 declaration.render(
                     context! { name, element, writable, pieces, is_array, first_binding, index, dtype, pitch },
                 )
@@ -160,15 +165,19 @@ impl Shader {
             self.constants.iter().map(|(&name, value)| (name, Serde(value).into())).collect();
         values.insert("input", declare(false));
         values.insert("output", declare(true));
-        let render = |path: &str, values: &BTreeMap<&str, Value>| {
-            let rendered = TEMPLATES.get_template(path).and_then(|template| template.render(values.clone()));
+        let render = |path: &str, text: Option<&str>, values: &BTreeMap<&str, Value>| {
+            let (environment, values) = (&templates.environment, values.clone());
+            let rendered = match text {
+                Some(text) => environment.render_named_str(path, text, values),
+                None => environment.get_template(path).and_then(|template| template.render(values)),
+            };
             rendered.map_err(|error| Error::Validation(format!("assembling {}: {error:#}", self.path)))
         };
         values.insert("dtype", Serde(self.dtype).into());
-        let body = render(self.path, &values)?;
+        let body = render(self.path, self.text, &values)?;
         let slots = lock(&slots).clone();
         values.insert("tensor_count", slots.len().into());
         values.insert("has_arrays", slots.iter().any(|slot| slot.is_array).into());
-        Ok((render("common/prelude.wgsl", &values)? + &body, slots))
+        Ok((render("common/prelude.wgsl", None, &values)? + &body, slots))
     }
 }

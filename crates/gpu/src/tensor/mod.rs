@@ -27,6 +27,8 @@ pub struct Tensor {
     pub(crate) placement: Placement,
     /// Rows of the first piece that come before this tensor, when it is a view.
     pub(crate) first_row: usize,
+    /// Bytes of the only piece that come before those rows. They are fewer than a row has.
+    pub(crate) first_byte: usize,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) allocation: Arc<Allocation>,
 }
@@ -100,9 +102,15 @@ impl Context {
             shape: shape.to_vec(),
             placement,
             first_row: 0,
+            first_byte: 0,
             pieces,
             allocation: self.allocation(Some(reservation)),
         })
+    }
+
+    /// The GPU memory of this device's tensors that are alive, scratch included and wrapped buffers not.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.shared.allocated_bytes.load(Ordering::Relaxed)
     }
 
     fn allocation(&self, reservation: Option<Reservation>) -> Arc<Allocation> {
@@ -181,6 +189,7 @@ impl Context {
             shape: shape.to_vec(),
             placement,
             first_row: 0,
+            first_byte: 0,
             pieces,
             allocation: self.allocation(None),
         })
@@ -213,7 +222,7 @@ impl Tensor {
     ///
     /// A binding cannot start at every row, so a view has the whole bindings that its rows lie in. With
     /// `i = first_row() + r`, row `r` is in binding `i / rows_per_binding()`, at the byte
-    /// `i % rows_per_binding() * row_pitch()`.
+    /// `first_byte() + i % rows_per_binding() * row_pitch()`.
     pub fn bindings(&self) -> impl ExactSizeIterator<Item = wgpu::BufferBinding<'_>> {
         self.pieces.iter().map(Piece::binding)
     }
@@ -229,7 +238,11 @@ impl Tensor {
 
     /// Whether the rows follow each other without gaps, from the start of the first binding.
     pub fn is_tight(&self) -> bool {
-        self.first_row == 0 && self.placement.pitch == self.placement.row_bytes
+        self.starts_binding() && self.placement.pitch == self.placement.row_bytes
+    }
+
+    pub(crate) fn starts_binding(&self) -> bool {
+        (self.first_row, self.first_byte) == (0, 0)
     }
 
     /// Rows in every piece but the last.
@@ -242,7 +255,7 @@ impl Tensor {
         let Placement { piece_rows, pitch, .. } = self.placement;
         let row = self.first_row + row;
         let piece = &self.pieces[row / piece_rows];
-        (&piece.buffer, piece.bytes.start + (row % piece_rows * pitch) as u64)
+        (&piece.buffer, piece.bytes.start + (self.first_byte + row % piece_rows * pitch) as u64)
     }
 }
 

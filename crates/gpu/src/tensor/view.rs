@@ -23,25 +23,68 @@ impl Tensor {
         Ok(self.row_range(rows))
     }
 
-    /// The same rows under other leading dimensions, for an operator that takes no matrix.
+    /// The same elements under another shape, without a copy. It is an error if any would have to move.
+    ///
+    /// The leading dimensions may always change. The last may change too where no row, old or new, is padded: its
+    /// bytes must be a multiple of 16, as when `[T, H·d]` becomes `[T, H, d]`.
     ///
     /// Rows that span bindings must be cut between slices of the new shape, as a new tensor's would be.
     pub fn view_as(&self, shape: &[usize]) -> Result<Tensor> {
         let refuse = |reason: &str| {
-            Err(Error::invalid(format!("cannot view the shape {:?} as {shape:?}: {reason}", self.shape)))
+            Error::invalid(format!("cannot view the shape {:?} as {shape:?}: {reason}", self.shape))
         };
-        byte_count(self.dtype(), shape)?;
-        if rows_and_cols(shape) != (self.rows(), self.cols()) {
-            return refuse("the last dimension and the number of rows must stay");
+        if byte_count(self.dtype, shape)? != byte_count(self.dtype, &self.shape)? {
+            return Err(refuse("the number of elements must stay"));
         }
+        let view = match rows_and_cols(shape) {
+            same if same == (self.rows(), self.cols()) => self.reshaped(shape),
+            (rows, _) if rows > i32::MAX as usize => return Err(refuse("it would have 2^31 rows or more")),
+            _ => self.with_other_rows(shape).map_err(refuse)?,
+        };
         // A kernel may pick one binding for a whole slice, such as an expert's matrix.
         let mut slices = (1..shape.len()).map(|first| rows_and_cols(&shape[first..]).0);
-        let slice_rows = slices.find(|&rows| rows <= self.piece_rows()).unwrap_or(1);
+        let slice_rows = slices.find(|&rows| rows <= view.piece_rows()).unwrap_or(1);
         let is_whole = |rows: usize| rows.is_multiple_of(slice_rows);
-        if self.pieces.len() > 1 && !(is_whole(self.first_row) && is_whole(self.piece_rows())) {
-            return refuse(&format!("a binding ends inside a slice of {slice_rows} rows"));
+        if view.pieces.len() > 1 && !(is_whole(view.first_row) && is_whole(view.piece_rows())) {
+            return Err(refuse(&format!("a binding ends inside a slice of {slice_rows} rows")));
         }
-        Ok(self.reshaped(shape))
+        Ok(view)
+    }
+
+    /// The same bytes, cut into rows of another length.
+    fn with_other_rows(&self, shape: &[usize]) -> Result<Tensor, &'static str> {
+        let (rows, cols) = rows_and_cols(shape);
+        let row_bytes = cols * self.dtype.size();
+        let mut view = Tensor { shape: shape.to_vec(), ..self.clone() };
+        if shape.contains(&0) {
+            let pitch = row_bytes.next_multiple_of(16);
+            view.placement = Placement { rows, row_bytes: pitch, pitch, piece_rows: rows.max(1) };
+            (view.first_row, view.first_byte) = (0, 0);
+            view.pieces.truncate(1);
+            return Ok(view);
+        }
+        if self.rows() > 1 && self.row_pitch() != self.cols() * self.dtype.size() {
+            return Err("its rows have gaps between them, so the last dimension must stay");
+        }
+        if !row_bytes.is_multiple_of(16) {
+            return Err("each new row would have to start on a 16-byte boundary");
+        }
+        let start = self.first_byte + self.first_row * self.row_pitch();
+        (view.first_row, view.first_byte) = (start / row_bytes, start % row_bytes);
+        let piece_bytes = self.piece_rows() * self.row_pitch();
+        let piece_rows = match self.pieces.len() {
+            1 => view.first_row + rows,
+            _ if view.first_byte == 0 && piece_bytes.is_multiple_of(row_bytes) => piece_bytes / row_bytes,
+            _ => return Err("a binding ends inside a new row"),
+        };
+        view.placement = Placement { rows, row_bytes, pitch: row_bytes, piece_rows };
+        Ok(view)
+    }
+
+    /// The bytes of the first of [`bindings`](Self::bindings) that come before its row 0. They are zero, unless a
+    /// view of some rows was then given another last dimension.
+    pub fn first_byte(&self) -> usize {
+        self.first_byte
     }
 
     /// The rows of the first of [`bindings`](Self::bindings) that come before this tensor's. Only a view has any.
@@ -65,6 +108,7 @@ impl Tensor {
             shape: vec![rows.len(), self.cols()],
             placement: Placement { rows: rows.len(), ..self.placement },
             first_row: start - first_piece * piece_rows,
+            first_byte: self.first_byte,
             pieces: self.pieces[first_piece..last_piece].to_vec(),
             allocation: Arc::clone(&self.allocation),
         }

@@ -2,7 +2,7 @@
 
 use crate::host::memory::zeroed_bytes;
 use crate::host::shape::Shaped;
-use crate::{Call, Context, DType, Error, HostTensor, HostWeights, Result, Tensor, TensorSpec, WeightFormat};
+use crate::{Context, DType, HostTensor, HostWeights, Result, Tensor, WeightFormat};
 
 /// An upload converts this much at a time.
 const BATCH_BYTES: usize = 32 << 20;
@@ -13,7 +13,52 @@ pub struct WeightTensor {
     format: WeightFormat,
     shape: Vec<usize>,
     /// The elements, or the words of each packed band of rows.
-    pub storage: Tensor,
+    storage: Tensor,
+}
+
+/// A [`Tensor`] or a [`WeightTensor`], for the arguments that may be quantized.
+pub trait AnyTensor: std::fmt::Debug + Send + Sync + sealed::Sealed {
+    /// The format, which is plain for a [`Tensor`].
+    fn format(&self) -> WeightFormat;
+    /// The dimensions, in weights.
+    fn shape(&self) -> &[usize];
+    /// What a kernel binds: the elements, or the packed words of quantized weights.
+    fn storage(&self) -> &Tensor;
+}
+
+/// Kernels trust that the three answers agree.
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Tensor {}
+    impl Sealed for super::WeightTensor {}
+}
+
+impl AnyTensor for Tensor {
+    fn format(&self) -> WeightFormat {
+        WeightFormat::Plain
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn storage(&self) -> &Tensor {
+        self
+    }
+}
+
+impl AnyTensor for WeightTensor {
+    fn format(&self) -> WeightFormat {
+        self.format
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn storage(&self) -> &Tensor {
+        &self.storage
+    }
 }
 
 impl From<Tensor> for WeightTensor {
@@ -38,9 +83,11 @@ impl WeightTensor {
         self.storage.placement.bytes() as u64
     }
 
-    #[cfg(test)]
-    pub(crate) fn with_storage(self, storage: Tensor) -> Self {
-        Self { storage, ..self }
+    /// The same weights in another tensor, which must hold the same as their storage.
+    #[doc(hidden)]
+    pub fn with_storage(self, storage: Tensor) -> Result<Self> {
+        storage.require("storage", self.storage.dtype(), self.storage.shape())?;
+        Ok(Self { storage, ..self })
     }
 }
 
@@ -81,37 +128,6 @@ impl Context {
             self.write(&view, &HostTensor::from_bytes(dtype, view.shape(), bytes)?)?;
         }
         Ok(WeightTensor { format: source.format(), shape: source.shape().to_vec(), storage })
-    }
-}
-
-impl TensorSpec {
-    /// Fails unless weights have this format and shape.
-    pub fn require_weights(&self, format: WeightFormat, shape: &[usize]) -> Result<()> {
-        let problem = if format != self.format {
-            format!("expected {} weights, got {format}", self.format)
-        } else if shape != self.shape {
-            format!("expected the shape {:?}, got {shape:?}", self.shape)
-        } else {
-            return Ok(());
-        };
-        Err(Error::tensor(self.name, problem))
-    }
-
-    /// The tensor that holds it on the GPU.
-    pub fn stored(&self) -> Self {
-        let (dtype, shape) = self.format.storage(self.dtype, &self.shape);
-        Self { dtype, shape, format: WeightFormat::Plain, ..self.clone() }
-    }
-}
-
-impl Call {
-    /// Checks weights against their description.
-    pub fn weights(&mut self, spec: &TensorSpec, weights: &WeightTensor) -> Result<()> {
-        if !(spec.format.is_quantized() || weights.format.is_quantized()) {
-            weights.storage.require(spec.name, spec.dtype, &spec.shape)?;
-        }
-        spec.require_weights(weights.format, &weights.shape)?;
-        self.argument(&spec.stored(), &weights.storage)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use crate::blocksparse::Layout;
 use crate::parts::sparsity::checked_count;
-use wgsparse_gpu::host::shape::Shaped;
+use serde::{Deserialize, Serialize};
+use wgsparse_gpu::{Named, TensorFault, tensors};
+
 use wgsparse_gpu::{DType, Error, Result, Tensor, TensorSpec};
 
 const HEAD_SIZE_STEP: usize = 8;
@@ -11,7 +13,8 @@ const LARGEST_HEAD_SIZE: usize = 256;
 pub(super) const LONGEST: usize = 1 << 29;
 
 /// What an [`Attention`](super::Attention) is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AttentionConfig {
     /// The type of every tensor but `lse` and `lengths`.
@@ -36,7 +39,7 @@ pub struct AttentionConfig {
     pub window: Option<usize>,
     /// The blocks that are not hidden, `[H or 1, ⌈M/block⌉, ⌈N/block⌉]`.
     pub layout: Option<Layout>,
-    /// Whether to plan [`Attention::record_backward`](super::Attention::record_backward) too.
+    /// Whether to plan `Attention::record_backward` too.
     pub backward: bool,
 }
 
@@ -65,22 +68,15 @@ impl AttentionConfig {
 
     /// `q`, `k`, `v`, `lengths`, `o` and `lse`, for a call with these many query rows and keys.
     pub fn tensors(&self, queries: usize, keys: usize) -> Vec<TensorSpec> {
-        let q = TensorSpec::input("q", self.dtype, &[self.batch, self.heads, queries, self.head_size]);
-        let k = TensorSpec::input("k", self.dtype, &[self.batch, self.key_heads, keys, self.head_size]);
-        let lengths = TensorSpec::input("lengths", DType::I32, &[self.batch]);
-        let (v, o, lse) =
-            (k.as_input("v"), q.as_output("o"), TensorSpec::output("lse", DType::F32, &q.shape[..3]));
-        vec![q, k, v, lengths, o, lse]
+        AttentionTensors::specs(self, queries, keys)
     }
 
     /// The tensors of the backward call, or none without `backward`: the forward ones, `do`, `dq`, `dk` and `dv`.
     pub fn gradients(&self, queries: usize, keys: usize) -> Vec<TensorSpec> {
-        let forward = self.tensors(queries, keys);
-        let ([q, k, ..], true) = (&forward[..], self.backward) else { return Vec::new() };
-        let gradients = [q.as_input("do"), q.as_output("dq"), k.as_output("dk"), k.as_output("dv")];
-        forward.iter().map(|spec| spec.as_input(spec.name)).chain(gradients).collect()
+        if self.backward { AttentionGradients::specs(&self.tensors(queries, keys)) } else { Vec::new() }
     }
 
+    /// Refuses a configuration that no device could run.
     pub fn validate(&self) -> Result<()> {
         let Self { batch, heads, key_heads, max_queries, max_keys, head_size, .. } = *self;
         if !(1..=LARGEST_HEAD_SIZE).contains(&head_size) || head_size % HEAD_SIZE_STEP != 0 {
@@ -126,19 +122,21 @@ impl AttentionConfig {
     }
 
     /// A call's M and N, if the plan allows them.
-    pub(super) fn sizes_of(&self, q: &Tensor, k: &Tensor) -> Result<[usize; 2]> {
-        let length = |name, tensor: &Tensor, form, what, planned: usize| {
-            let [_, _, length, _] = tensor.dims::<4>(name, form)?;
-            let allowed = match self.layout {
-                Some(_) if length != planned => "a plan with a layout takes exactly",
-                None if length > planned => "the plan allows at most",
+    pub(super) fn sizes_of(&self, given: &Named) -> Result<[usize; 2]> {
+        let length = |name, form, what, planned: usize| {
+            let [_, _, length, _] = given.dims(name, form)?;
+            let (fault, allowed) = match self.layout {
+                Some(_) if length != planned => (TensorFault::Other, "a plan with a layout takes exactly"),
+                None if length > planned => {
+                    (TensorFault::TooManyRows { planned, found: length }, "the plan allows at most")
+                }
                 _ => return Ok(length),
             };
-            Err(Error::tensor(name, format!("has {length} {what}, but {allowed} {planned}")))
+            Err(fault.described(name, format!("has {length} {what}, but {allowed} {planned}")))
         };
         Ok([
-            length("q", q, "[Z, H, M, d]", "query rows", self.max_queries)?,
-            length("k", k, "[Z, G, N, d]", "keys", self.max_keys)?,
+            length(AttentionTensors::NAMES.q, "[Z, H, M, d]", "query rows", self.max_queries)?,
+            length(AttentionTensors::NAMES.k, "[Z, G, N, d]", "keys", self.max_keys)?,
         ])
     }
 
@@ -152,41 +150,45 @@ impl AttentionConfig {
     }
 }
 
-/// The tensors of [`Attention::record`](super::Attention::record).
-#[derive(Clone, Copy, Debug)]
-pub struct AttentionTensors<'a> {
-    /// The queries, `[Z, H, M, d]`.
-    pub q: &'a Tensor,
-    /// The keys, `[Z, G, N, d]`.
-    pub k: &'a Tensor,
-    /// The values, like `k`.
-    pub v: &'a Tensor,
-    /// The keys that each sequence has, `[Z]` in i32; N without it. An entry is clamped to 0..=N.
-    pub lengths: Option<&'a Tensor>,
-    /// Output, like `q`.
-    pub o: &'a Tensor,
-    /// Output: each row's ln Σ exp(score), `[Z, H, M]` in f32.
-    pub lse: &'a Tensor,
-}
-
-impl AttentionTensors<'_> {
-    /// As [`AttentionConfig::tensors`] lists them.
-    pub(super) fn in_order(&self) -> [Option<&Tensor>; 6] {
-        [Some(self.q), Some(self.k), Some(self.v), self.lengths, Some(self.o), Some(self.lse)]
+tensors! {
+    /// The tensors of `Attention::record`.
+    pub struct AttentionTensors<'a>(config: &AttentionConfig, queries: usize, keys: usize) {
+        /// The queries, `[Z, H, M, d]`.
+        pub q: &'a Tensor =
+            TensorSpec::input(config.dtype, &[config.batch, config.heads, queries, config.head_size]),
+        /// The keys, `[Z, G, N, d]`.
+        pub k: &'a Tensor =
+            TensorSpec::input(config.dtype, &[config.batch, config.key_heads, keys, config.head_size]),
+        /// The values, like `k`.
+        pub v: &'a Tensor = k.clone(),
+        /// The keys that each sequence has, `[Z]` in i32; N without it. An entry is clamped to 0..=N.
+        pub lengths: Option<&'a Tensor> = TensorSpec::input(DType::I32, &[config.batch]).optional(),
+        /// Output, like `q`.
+        pub o: &'a Tensor = q.as_output(),
+        /// Output: each row's ln Σ exp(score), `[Z, H, M]` in f32.
+        pub lse: &'a Tensor = TensorSpec::output(DType::F32, &q.shape[..3]),
     }
 }
 
-/// The tensors of [`Attention::record_backward`](super::Attention::record_backward).
-#[derive(Clone, Copy, Debug)]
-pub struct AttentionGradients<'a> {
-    /// Those of the forward call, with its results.
-    pub forward: AttentionTensors<'a>,
-    /// The gradient of `o`. Files and errors call it `do`.
-    pub d_o: &'a Tensor,
-    /// Output: the gradient of `q`.
-    pub dq: &'a Tensor,
-    /// Output: the gradient of `k`, which is zero from a sequence's length on.
-    pub dk: &'a Tensor,
-    /// Output: the gradient of `v`, likewise.
-    pub dv: &'a Tensor,
+tensors! {
+    /// The tensors of `Attention::record_backward`.
+    pub struct AttentionGradients<'a>(of_forward: &[TensorSpec]) {
+        /// Those of the forward call, with its results.
+        pub forward: AttentionTensors<'a> = of_forward.iter().map(TensorSpec::as_input).collect::<Vec<_>>(),
+        /// The gradient of `o`. Files and errors call it `do`.
+        pub d_o as "do": &'a Tensor = TensorSpec::input(forward[0].dtype, &forward[0].shape),
+        /// Output: the gradient of `q`.
+        pub dq: &'a Tensor = d_o.as_output(),
+        /// Output: the gradient of `k`, which is zero from a sequence's length on.
+        pub dk: &'a Tensor = TensorSpec::output(forward[1].dtype, &forward[1].shape),
+        /// Output: the gradient of `v`, likewise.
+        pub dv: &'a Tensor = dk.clone(),
+    }
+}
+
+impl AttentionTensors<'_> {
+    /// M and N, of tensors that match their descriptions.
+    pub(super) fn sizes(&self) -> [usize; 2] {
+        [self.q, self.k].map(|tensor| tensor.shape()[2])
+    }
 }

@@ -13,12 +13,12 @@ mod tests;
 mod tiling;
 
 use crate::parts::team::Team;
-use crate::{checked_call, operator, planned_backward};
-use pass::Pass;
+use pass::{Bind, Pass};
 use role::Role;
 use rules::{Family, Problem, choose_family};
 use wgsparse_gpu::{
-    Call, Context, DType, Kernel, Plan, Planner, PreparedCall, Result, Scratch, Shader, Tensor,
+    Call, Context, DType, Differentiable, Kernel, Launch, Named, Op, Operator, Plan, Planner, PreparedCall,
+    Result, Scratch, Shader, Tensor, TensorSpec,
 };
 
 pub use config::{AttentionConfig, AttentionGradients, AttentionTensors};
@@ -53,10 +53,10 @@ const WIDEST_JOINT_HEAD: usize = 128;
 /// assert!((context.download(&lse)?.to_f32()[0] - 10f32.ln()).abs() < 1e-4);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-pub struct Attention {
-    context: Context,
-    config: AttentionConfig,
-    plan: Plan,
+pub type Attention = Op<AttentionKernels>;
+
+/// The kernels of an [`Attention`].
+pub struct AttentionKernels {
     forward: Pass,
     /// For calls with few rows, if others may have many.
     decoding: Option<Pass>,
@@ -74,8 +74,6 @@ struct Backward {
     team: Team,
     passes: Vec<Pass>,
 }
-
-operator!(Attention, AttentionConfig);
 
 fn plan_pass(
     planner: &mut Planner,
@@ -112,9 +110,24 @@ impl Backward {
     }
 }
 
-impl Attention {
-    fn design(planner: &mut Planner, config: &AttentionConfig) -> Result<Self> {
-        config.validate()?;
+impl Operator for AttentionKernels {
+    const NAME: &'static str = "attention";
+    type Config = AttentionConfig;
+    type Tensors<'a> = AttentionTensors<'a>;
+
+    fn dtype(config: &AttentionConfig) -> DType {
+        config.dtype
+    }
+
+    fn validate(config: &AttentionConfig) -> Result<()> {
+        config.validate()
+    }
+
+    fn signature(config: &AttentionConfig, given: &Named) -> Result<Vec<TensorSpec>> {
+        config.sizes_of(given).map(|[queries, keys]| config.tensors(queries, keys))
+    }
+
+    fn plan(planner: &mut Planner, config: &AttentionConfig) -> Result<Self> {
         let family = choose_family(planner, config);
         let forward = plan_pass(planner, config, family, Role::Forward, config.max_queries)?;
         let has_both = config.layout.is_none()
@@ -131,71 +144,53 @@ impl Attention {
             .fold(forward.partial_quads(), usize::max);
         let work = planner.scratch("work", DType::F32, &[4 * quads.max(1)])?;
         let no_lengths = planner.scratch("no lengths", DType::I32, &[1])?;
-        let (context, config, plan) = (planner.context().clone(), config.clone(), planner.plan());
-        Ok(Self { context, config, plan, forward, decoding, backward, work, no_lengths })
+        Ok(Self { forward, decoding, backward, work, no_lengths })
     }
 
-    /// Records the attention.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &AttentionTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
+    fn dispatch(&self, config: &AttentionConfig, call: &mut Call, tensors: &AttentionTensors) -> Result<()> {
+        let sizes @ [queries, _] = tensors.sizes();
+        let pass = self.decoding.as_ref().filter(|pass| config.sharing() * queries <= pass.tiling.rows);
+        pass.unwrap_or(&self.forward).launch(call, config, sizes, &|launch| self.bind(launch, tensors))
+    }
+}
+
+impl Differentiable for AttentionKernels {
+    type Gradients<'a> = AttentionGradients<'a>;
+
+    fn has_backward(config: &AttentionConfig) -> bool {
+        config.backward
     }
 
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &AttentionTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
+    fn backward_signature(config: &AttentionConfig, given: &Named) -> Result<Vec<TensorSpec>> {
+        config.sizes_of(given).map(|[queries, keys]| config.gradients(queries, keys))
     }
 
-    /// Records the gradients of `q`, `k` and `v`.
-    pub fn record_backward(
+    fn dispatch_backward(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
+        config: &AttentionConfig,
+        call: &mut Call,
         tensors: &AttentionGradients,
     ) -> Result<()> {
-        self.call_backward(tensors)?.record(encoder)
+        let Backward { kernel, statistics, team, passes } = self.backward.as_ref().expect("it was planned");
+        let sizes @ [queries, _] = tensors.forward.sizes();
+        // WGSL reserves the name `do`.
+        let bind: &Bind = &|launch| {
+            self.bind(launch, &tensors.forward)
+                .bind_all(tensors)
+                .bind("d_o", tensors.d_o)
+                .bind("statistics", statistics)
+        };
+        bind(call.launch(kernel, team.groups(row_pairs(config, queries)))).param("queries", queries).add()?;
+        passes.iter().try_for_each(|pass| pass.launch(call, config, sizes, bind))
     }
+}
 
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, tensors: &AttentionGradients) -> Result<PreparedCall> {
-        self.call_backward(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, tensors: &AttentionTensors) -> Result<Call> {
-        let sizes @ [queries, keys] = self.config.sizes_of(tensors.q, tensors.k)?;
-        let mut call = checked_call(&self.context, &self.config.tensors(queries, keys), tensors.in_order())?;
-        let pass = self.decoding.as_ref().filter(|pass| self.config.sharing() * queries <= pass.tiling.rows);
-        pass.unwrap_or(&self.forward).launch(
-            &mut call,
-            &self.config,
-            sizes,
-            &self.bindings(tensors),
-            tensors.lengths.is_some(),
-        )?;
-        Ok(call)
-    }
-
-    pub fn call_backward(&self, tensors: &AttentionGradients) -> Result<Call> {
-        let Backward { kernel, statistics, team, passes } = planned_backward(self.backward.as_ref())?;
-        let AttentionGradients { ref forward, d_o, dq, dk, dv } = *tensors;
-        let sizes @ [queries, keys] = self.config.sizes_of(forward.q, forward.k)?;
-        let given = forward.in_order().into_iter().chain([d_o, dq, dk, dv].map(Some));
-        let mut call = checked_call(&self.context, &self.config.gradients(queries, keys), given)?;
-        let has_lengths = forward.lengths.is_some();
-        let of_gradients = [("statistics", &**statistics), ("d_o", d_o), ("dq", dq), ("dk", dk), ("dv", dv)];
-        let bindings = [&self.bindings(forward)[..], &of_gradients].concat();
-        let launch = call.launch(kernel, team.groups(row_pairs(&self.config, queries)));
-        pass::bind_all(launch, &bindings)
-            .param("queries", queries)
-            .param("has_lengths", usize::from(has_lengths))
-            .add()?;
-        passes
-            .iter()
-            .try_for_each(|pass| pass.launch(&mut call, &self.config, sizes, &bindings, has_lengths))?;
-        Ok(call)
-    }
-
-    fn bindings<'a>(&'a self, tensors: &AttentionTensors<'a>) -> [(&'static str, &'a Tensor); 7] {
-        let AttentionTensors { q, k, v, lengths, o, lse } = *tensors;
-        let lengths = lengths.unwrap_or(&self.no_lengths);
-        [("q", q), ("k", k), ("v", v), ("lengths", lengths), ("o", o), ("lse", lse), ("work", &self.work)]
+impl AttentionKernels {
+    fn bind<'c, 'a>(&'a self, launch: Launch<'c, 'a>, tensors: &AttentionTensors<'a>) -> Launch<'c, 'a> {
+        let lengths = Some(tensors.lengths.unwrap_or(&self.no_lengths));
+        launch
+            .bind_all(&AttentionTensors { lengths, ..*tensors })
+            .bind("work", &self.work)
+            .param("has_lengths", tensors.lengths.is_some())
     }
 }

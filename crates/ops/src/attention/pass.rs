@@ -3,10 +3,10 @@
 use std::f64::consts::LOG2_E;
 use std::ops::RangeInclusive;
 
-use super::AttentionConfig;
 use super::role::Role;
 use super::schedule::{SHORTEST_SLICE, Schedule, Tiles};
 use super::tiling::Tiling;
+use super::{AttentionConfig, AttentionGradients};
 use crate::parts::team::Team;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables, Tensor};
 
@@ -17,17 +17,12 @@ const SPARE_SHARE: usize = 32;
 /// The threads that share the slices of one column, where a tile has few lines.
 const JOIN_SHARERS: usize = 8;
 
-/// A call's tensors, by their names in the shaders.
-pub(super) type Bindings<'a> = [(&'static str, &'a Tensor)];
+/// Gives a launch all of a call's tensors, of which its kernel takes those that it declares.
+pub(super) type Bind<'a> = dyn for<'c> Fn(Launch<'c, 'a>) -> Launch<'c, 'a> + 'a;
 
 /// Whether weights become operands by losing their lower half.
 pub(super) fn truncates(is_in_registers: bool, dtype: DType) -> bool {
     is_in_registers && dtype == DType::Bf16
-}
-
-/// A kernel takes those that it declares.
-pub(super) fn bind_all<'a>(launch: Launch<'a>, bindings: &Bindings<'a>) -> Launch<'a> {
-    bindings.iter().fold(launch, |launch, (name, tensor)| launch.bind(name, tensor))
 }
 
 pub(super) struct Pass {
@@ -48,17 +43,13 @@ pub(super) struct Pass {
 /// Lets each of a kernel's tensors span the bindings that it does in the largest call.
 pub(super) fn spanning(shader: Shader, planner: &Planner, config: &AttentionConfig) -> Result<Shader> {
     let specs = config.tensors(config.max_queries, config.max_keys);
-    let pieces = |place: usize| {
-        let spec = &specs[place];
-        planner.placement(spec.name, spec.dtype, &spec.shape).map(|placement| placement.pieces())
-    };
-    let groups: [(&[_], _); 3] = [
-        (&["q", "o", "d_o", "dq"], pieces(0)?),
-        (&["k", "v", "dk", "dv"], pieces(1)?),
-        (&["lse"], pieces(5)?),
-    ];
-    let named = groups.into_iter().flat_map(|(names, pieces)| names.iter().map(move |&name| (name, pieces)));
-    Ok(named.fold(shader, |shader, (name, pieces)| shader.spanning(name, pieces)))
+    let mut specs = AttentionGradients::specs(&specs);
+    // WGSL reserves the name `do`.
+    specs
+        .iter_mut()
+        .filter(|spec| spec.name == AttentionGradients::NAMES.d_o)
+        .for_each(|spec| spec.name = "d_o");
+    planner.spanning(shader, &specs)
 }
 
 impl Pass {
@@ -139,13 +130,12 @@ impl Pass {
     }
 
     /// Adds its dispatches for these M and N.
-    pub fn launch(
-        &self,
+    pub fn launch<'a>(
+        &'a self,
         call: &mut Call,
         config: &AttentionConfig,
         sizes: [usize; 2],
-        bindings: &Bindings,
-        has_lengths: bool,
+        bind: &Bind<'a>,
     ) -> Result<()> {
         let tiles = Tiles::new(config, self.role.by_keys(), self.tiling.rows, sizes);
         let (schedule, table) = match &self.listed {
@@ -153,7 +143,6 @@ impl Pass {
             None => (tiles.even_schedule(self.fill, self.room), None),
         };
         let params = [
-            ("has_lengths", has_lengths.into()),
             ("own_count", tiles.own_count),
             ("other_count", tiles.other_count),
             ("own_sharing", tiles.own_sharing),
@@ -176,7 +165,7 @@ impl Pass {
         for (kernel, groups) in
             [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.crowd))].into_iter().chain(join)
         {
-            let launch = bind_all(call.launch(kernel, groups).bind_optional("table", table), bindings);
+            let launch = bind(call.launch(kernel, groups).bind_optional("table", table));
             params.iter().fold(launch, |launch, &(name, value)| launch.param(name, value)).add()?;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! The blocks that a sparse tensor stores.
 
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,7 +26,8 @@ const BLOCKS: [usize; 4] = [16, 32, 64, 128];
 /// assert_eq!(layout.unpack(&sparse)?.to_f32()[16], 0.0);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Blocks", into = "Blocks")]
 pub struct Layout {
     pub sparsity: Arc<Sparsity>,
     pub(super) tables: Arc<Tables>,
@@ -214,5 +216,45 @@ fn check_size(block: usize, [heads, rows, cols]: [usize; 3]) -> Result<usize> {
 impl std::fmt::Debug for Layout {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Layout({} of {:?} blocks of {})", self.stored_blocks(), self.shape(), self.block())
+    }
+}
+
+impl PartialEq for Layout {
+    fn eq(&self, other: &Self) -> bool {
+        self.sparsity == other.sparsity
+    }
+}
+
+/// A layout as it is serialized.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Blocks {
+    block: usize,
+    shape: [usize; 3],
+    positions: Vec<[usize; 3]>,
+}
+
+impl From<Layout> for Blocks {
+    fn from(layout: Layout) -> Self {
+        Self { block: layout.block(), shape: layout.shape(), positions: layout.positions().collect() }
+    }
+}
+
+impl TryFrom<Blocks> for Layout {
+    type Error = Error;
+
+    fn try_from(Blocks { block, shape, positions }: Blocks) -> Result<Self> {
+        check_size(block, shape)?;
+        let is_inside = |position: &[usize; 3]| position.iter().zip(shape).all(|(&index, side)| index < side);
+        if !(positions.iter().all(is_inside) && positions.is_sorted_by(|before, after| before < after)) {
+            return Err(Error::tensor(
+                "layout",
+                format!("its positions must ascend within the shape {shape:?}"),
+            ));
+        }
+        let start = |line| positions.partition_point(|[head, row, _]| head * shape[1] + row < line);
+        Self::collect(block, shape, positions.len(), |line| {
+            positions[start(line)..start(line + 1)].iter().map(|&[.., col]| col)
+        })
     }
 }

@@ -5,9 +5,10 @@ use super::dense_result::DenseResult;
 use super::sparse_result::SparseResult;
 use super::unstaged::Unstaged;
 use crate::parts::gemm::Operands;
-use crate::{checked_call, operator, planned_backward, product_gradients};
+use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Plan, Planner, PreparedCall, Result, Shader, Tensor, TensorSpec, named_choices,
+    Call, Context, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Shader,
+    Tensor, TensorSpec, named_choices, tensors,
 };
 
 /// Which of `c`, `a` and `b`, in that order, is sparse.
@@ -24,7 +25,8 @@ pub enum Mode {
 named_choices!(Mode, "mode", { Sdd => "sdd", Dsd => "dsd", Dds => "dds" });
 
 /// What a [`Matmul`] is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct MatmulConfig {
     /// The type of every tensor.
@@ -41,7 +43,7 @@ pub struct MatmulConfig {
     pub trans_a: bool,
     /// Whether `b` is stored as N × K.
     pub trans_b: bool,
-    /// Whether to plan [`Matmul::record_backward`] too.
+    /// Whether to plan `Matmul::record_backward` too.
     pub backward: bool,
 }
 
@@ -79,17 +81,12 @@ impl MatmulConfig {
 
     /// `a`, `b` and `c`.
     pub fn tensors(&self) -> Vec<TensorSpec> {
-        let [a, b, c] = self.shapes();
-        vec![
-            TensorSpec::input("a", self.dtype, &a),
-            TensorSpec::input("b", self.dtype, &b),
-            TensorSpec::output("c", self.dtype, &c),
-        ]
+        MatmulTensors::specs(self.dtype, self.shapes())
     }
 
     /// The tensors of the backward call, or none without `backward`: `a`, `b`, `dc`, `da` and `db`.
     pub fn gradients(&self) -> Vec<TensorSpec> {
-        product_gradients(&self.tensors(), self.backward, ["dc", "da", "db"])
+        if self.backward { MatmulGradients::specs(self.dtype, self.shapes()) } else { Vec::new() }
     }
 
     fn sparse_role(&self) -> Role {
@@ -101,30 +98,32 @@ impl MatmulConfig {
     }
 }
 
-/// The tensors of [`Matmul::record`], with the shapes of [`MatmulConfig::shapes`].
-#[derive(Clone, Copy, Debug)]
-pub struct MatmulTensors<'a> {
-    /// The left operand.
-    pub a: &'a Tensor,
-    /// The right operand.
-    pub b: &'a Tensor,
-    /// The output.
-    pub c: &'a Tensor,
+tensors! {
+    /// The tensors of `Matmul::record`, with the shapes of [`MatmulConfig::shapes`].
+    pub struct MatmulTensors<'a>(dtype: DType, shapes: [[usize; 4]; 3]) {
+        /// The left operand.
+        pub a: &'a Tensor = TensorSpec::input(dtype, &shapes[A]),
+        /// The right operand.
+        pub b: &'a Tensor = TensorSpec::input(dtype, &shapes[B]),
+        /// The output.
+        pub c: &'a Tensor = TensorSpec::output(dtype, &shapes[C]),
+    }
 }
 
-/// The tensors of [`Matmul::record_backward`]. Each gradient has the shape and storage of its tensor.
-#[derive(Clone, Copy, Debug)]
-pub struct MatmulGradients<'a> {
-    /// As in the forward call.
-    pub a: &'a Tensor,
-    /// As in the forward call.
-    pub b: &'a Tensor,
-    /// The gradient of `c`.
-    pub dc: &'a Tensor,
-    /// Output: the gradient of `a`.
-    pub da: &'a Tensor,
-    /// Output: the gradient of `b`.
-    pub db: &'a Tensor,
+tensors! {
+    /// The tensors of `Matmul::record_backward`. Each gradient has the shape and storage of its tensor.
+    pub struct MatmulGradients<'a>(dtype: DType, shapes: [[usize; 4]; 3]) {
+        /// As in the forward call.
+        pub a: &'a Tensor = TensorSpec::input(dtype, &shapes[A]),
+        /// As in the forward call.
+        pub b: &'a Tensor = TensorSpec::input(dtype, &shapes[B]),
+        /// The gradient of `c`.
+        pub dc: &'a Tensor = TensorSpec::input(dtype, &shapes[C]),
+        /// Output: the gradient of `a`.
+        pub da: &'a Tensor = a.as_output(),
+        /// Output: the gradient of `b`.
+        pub db: &'a Tensor = b.as_output(),
+    }
 }
 
 /// `c = op(a)·op(b)` for each batch and head, where one of the three tensors is block-sparse.
@@ -145,10 +144,10 @@ pub struct MatmulGradients<'a> {
 /// assert_eq!(context.download(&c)?.to_f32()[15..17], [16.0, 32.0]);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-pub struct Matmul {
-    context: Context,
-    config: MatmulConfig,
-    plan: Plan,
+pub type Matmul = Op<MatmulKernels>;
+
+/// The kernels of a [`Matmul`].
+pub struct MatmulKernels {
     forward: Step,
     backward: Option<[Step; 2]>,
 }
@@ -174,10 +173,20 @@ enum Kernels {
     Unstaged(Unstaged),
 }
 
-operator!(Matmul, MatmulConfig);
+impl Operator for MatmulKernels {
+    const NAME: &'static str = "blocksparse-matmul";
+    type Config = MatmulConfig;
+    type Tensors<'a> = MatmulTensors<'a>;
 
-impl Matmul {
-    fn design(planner: &mut Planner, config: &MatmulConfig) -> Result<Self> {
+    fn dtype(config: &MatmulConfig) -> DType {
+        config.dtype
+    }
+
+    fn signature(config: &MatmulConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.tensors())
+    }
+
+    fn plan(planner: &mut Planner, config: &MatmulConfig) -> Result<Self> {
         let (a, b, dc) = ((A, config.trans_a), (B, config.trans_b), (C, false));
         let forward = Step::plan(planner, config, "product", [a, b], C)?;
         let transpose = |(role, transposed): Factor| (role, !transposed);
@@ -189,51 +198,39 @@ impl Matmul {
         if config.backward {
             backward = Some([gradient("da", a, [dc, transpose(b)])?, gradient("db", b, [transpose(a), dc])?]);
         }
-        Ok(Self {
-            context: planner.context().clone(),
-            config: config.clone(),
-            plan: planner.plan(),
-            forward,
-            backward,
-        })
+        Ok(Self { forward, backward })
     }
 
-    /// Records the product.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &MatmulTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &MatmulTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    /// Records both gradients.
-    pub fn record_backward(
+    fn dispatch(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
-        tensors: &MatmulGradients,
+        config: &MatmulConfig,
+        call: &mut Call,
+        &MatmulTensors { a, b, c }: &MatmulTensors,
     ) -> Result<()> {
-        self.call_backward(tensors)?.record(encoder)
+        self.forward.add(call, config, [a, b, c])
+    }
+}
+
+impl Differentiable for MatmulKernels {
+    type Gradients<'a> = MatmulGradients<'a>;
+
+    fn has_backward(config: &MatmulConfig) -> bool {
+        config.backward
     }
 
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, tensors: &MatmulGradients) -> Result<PreparedCall> {
-        self.call_backward(tensors).map(PreparedCall::from)
+    fn backward_signature(config: &MatmulConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients())
     }
 
-    pub fn call(&self, &MatmulTensors { a, b, c }: &MatmulTensors) -> Result<Call> {
-        let mut call = checked_call(&self.context, &self.config.tensors(), [a, b, c])?;
-        self.forward.add(&mut call, &self.config, [a, b, c])?;
-        Ok(call)
-    }
-
-    pub fn call_backward(&self, &MatmulGradients { a, b, dc, da, db }: &MatmulGradients) -> Result<Call> {
-        let [of_a, of_b] = planned_backward(self.backward.as_ref())?;
-        let mut call = checked_call(&self.context, &self.config.gradients(), [a, b, dc, da, db])?;
-        of_a.add(&mut call, &self.config, [da, b, dc])?;
-        of_b.add(&mut call, &self.config, [a, db, dc])?;
-        Ok(call)
+    fn dispatch_backward(
+        &self,
+        config: &MatmulConfig,
+        call: &mut Call,
+        &MatmulGradients { a, b, dc, da, db }: &MatmulGradients,
+    ) -> Result<()> {
+        let [of_a, of_b] = self.backward.as_ref().expect("it was planned");
+        of_a.add(call, config, [da, b, dc])?;
+        of_b.add(call, config, [a, db, dc])
     }
 }
 

@@ -14,5 +14,5 @@ mod unstaged;
 mod tests;
 
 pub use layout::Layout;
-pub use matmul::{Matmul, MatmulConfig, MatmulGradients, MatmulTensors, Mode};
-pub use softmax::{Softmax, SoftmaxConfig, SoftmaxGradients, SoftmaxTensors};
+pub use matmul::{Matmul, MatmulConfig, MatmulGradients, MatmulKernels, MatmulTensors, Mode};
+pub use softmax::{Softmax, SoftmaxConfig, SoftmaxGradients, SoftmaxKernels, SoftmaxTensors};

@@ -2,10 +2,10 @@
 
 use super::Layout;
 use crate::parts::team::Team;
-use crate::{checked_call, operator, planned_backward};
+use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Error, Kernel, Launch, Plan, Planner, PreparedCall, Result, Scratch, Shader,
-    Tensor, TensorSpec,
+    Call, Context, DType, Differentiable, Error, Kernel, Launch, Named, Op, Operator, Plan, Planner,
+    PreparedCall, Result, Scratch, Shader, Tensor, TensorSpec, tensors,
 };
 
 /// The entries that a lane loads at once.
@@ -18,7 +18,8 @@ const UNBOUNDED: usize = 1 << 31;
 const RELATIVE_THREADS: usize = 128;
 
 /// What a [`Softmax`] is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SoftmaxConfig {
     /// The type of every tensor.
@@ -33,7 +34,7 @@ pub struct SoftmaxConfig {
     pub causal: bool,
     /// L, the last dimension of `rel`, if calls have relative logits.
     pub rel_width: Option<usize>,
-    /// Whether to plan [`Softmax::record_backward`] too.
+    /// Whether to plan `Softmax::record_backward` too.
     pub backward: bool,
 }
 
@@ -53,20 +54,15 @@ impl SoftmaxConfig {
 
     /// `a`, `y` and, with a `rel_width`, `rel`.
     pub fn tensors(&self) -> Vec<TensorSpec> {
-        let a = TensorSpec::input("a", self.dtype, &self.layout.sparse_shape(self.batch));
-        let (y, rel) =
-            (a.as_output("y"), self.rel_shape().map(|shape| TensorSpec::input("rel", self.dtype, &shape)));
-        [a, y].into_iter().chain(rel).collect()
+        SoftmaxTensors::specs(self)
     }
 
     /// The tensors of the backward call, or none without `backward`: `y`, `dy`, `da` and, with a `rel_width`, `drel`.
     pub fn gradients(&self) -> Vec<TensorSpec> {
-        let forward = self.tensors();
-        let ([a, y, rel @ ..], true) = (&forward[..], self.backward) else { return Vec::new() };
-        let drel = rel.iter().map(|rel| rel.as_output("drel"));
-        [y.as_input("y"), y.as_input("dy"), a.as_output("da")].into_iter().chain(drel).collect()
+        if self.backward { SoftmaxGradients::specs(self) } else { Vec::new() }
     }
 
+    /// Refuses a configuration that no device could run.
     pub fn validate(&self) -> Result<()> {
         if !self.scale.is_finite() {
             return Err(Error::invalid(format!("the scale must be finite, not {}", self.scale)));
@@ -84,33 +80,37 @@ impl SoftmaxConfig {
     }
 }
 
-/// The tensors of [`Softmax::record`].
-#[derive(Clone, Copy, Debug)]
-pub struct SoftmaxTensors<'a> {
-    /// The sparse logits.
-    pub a: &'a Tensor,
-    /// Relative logits, `[Z, H, rows, L]`, exactly when the plan has a `rel_width`.
-    pub rel: Option<&'a Tensor>,
-    /// The sparse output.
-    pub y: &'a Tensor,
+tensors! {
+    /// The tensors of `Softmax::record`.
+    pub struct SoftmaxTensors<'a>(config: &SoftmaxConfig) {
+        /// The sparse logits.
+        pub a: &'a Tensor = TensorSpec::input(config.dtype, &config.layout.sparse_shape(config.batch)),
+        /// The sparse output.
+        pub y: &'a Tensor = a.as_output(),
+        /// Relative logits, `[Z, H, rows, L]`, exactly when the plan has a `rel_width`.
+        pub rel: Option<&'a Tensor> = config.rel_shape().map(|shape| TensorSpec::input(config.dtype, &shape)),
+    }
 }
 
-/// The tensors of [`Softmax::record_backward`].
-#[derive(Clone, Copy, Debug)]
-pub struct SoftmaxGradients<'a> {
-    /// The forward output.
-    pub y: &'a Tensor,
-    /// Its gradient.
-    pub dy: &'a Tensor,
-    /// Output: the gradient of `a`.
-    pub da: &'a Tensor,
-    /// Output: the gradient of `rel`, exactly when the plan has a `rel_width`.
-    pub drel: Option<&'a Tensor>,
+tensors! {
+    /// The tensors of `Softmax::record_backward`.
+    pub struct SoftmaxGradients<'a>(config: &SoftmaxConfig) {
+        /// The forward output.
+        pub y: &'a Tensor = TensorSpec::input(config.dtype, &config.layout.sparse_shape(config.batch)),
+        /// Its gradient.
+        pub dy: &'a Tensor = y.clone(),
+        /// Output: the gradient of `a`.
+        pub da: &'a Tensor = y.as_output(),
+        /// Output: the gradient of `rel`, exactly when the plan has a `rel_width`.
+        pub drel: Option<&'a Tensor> =
+            config.rel_shape().map(|shape| TensorSpec::output(config.dtype, &shape)),
+    }
 }
 
 /// `y = softmax(scale·a + rel[z, h, m, L − 1 − m + n])` over the stored entries `n` of each row `m`.
 ///
-/// Masked entries are zero, and so is a row with nothing left or only −∞.
+/// Masked entries are zero, and so is a row with nothing left or only −∞. With `q = y·(dy − Σ y·dy)`, the gradients
+/// are `da = scale·q`, and `drel = q` at each entry's index.
 ///
 /// ```
 /// use wgsparse::blocksparse::{Layout, Softmax, SoftmaxConfig, SoftmaxTensors};
@@ -128,10 +128,10 @@ pub struct SoftmaxGradients<'a> {
 /// assert_eq!(context.download(&y)?.to_f32()[16..19], [0.5, 0.5, 0.0]);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-pub struct Softmax {
-    context: Context,
-    config: SoftmaxConfig,
-    plan: Plan,
+pub type Softmax = Op<SoftmaxKernels>;
+
+/// The kernels of a [`Softmax`].
+pub struct SoftmaxKernels {
     /// Absent when all block rows are equally long, which spares the kernel a dependent load.
     block_rows: Option<Scratch>,
     columns: Option<Scratch>,
@@ -151,8 +151,6 @@ struct RelativeGradient {
     starts: Scratch,
     means: Scratch,
 }
-
-operator!(Softmax, SoftmaxConfig);
 
 /// The built-in team for rows of `units`: two units a lane in one or two subgroups, and four in more.
 fn default_team(units: usize, least_threads: usize) -> Team {
@@ -174,9 +172,24 @@ fn choose_team(planner: &mut Planner, block: usize, units: usize) -> Team {
     planner.choose(class, default_team(units, least_threads), teams.filter(fits))
 }
 
-impl Softmax {
-    fn design(planner: &mut Planner, config: &SoftmaxConfig) -> Result<Self> {
-        config.validate()?;
+impl Operator for SoftmaxKernels {
+    const NAME: &'static str = "blocksparse-softmax";
+    type Config = SoftmaxConfig;
+    type Tensors<'a> = SoftmaxTensors<'a>;
+
+    fn dtype(config: &SoftmaxConfig) -> DType {
+        config.dtype
+    }
+
+    fn validate(config: &SoftmaxConfig) -> Result<()> {
+        config.validate()
+    }
+
+    fn signature(config: &SoftmaxConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.tensors())
+    }
+
+    fn plan(planner: &mut Planner, config: &SoftmaxConfig) -> Result<Self> {
         let Layout { sparsity, tables } = &config.layout;
         let (rows, block) = (&sparsity.by_row, sparsity.block);
         let pieces = planner.pieces("a", &config.layout.sparse_shape(config.batch))?;
@@ -259,82 +272,52 @@ impl Softmax {
         } else {
             None
         };
-        let (context, config, plan) = (planner.context().clone(), config.clone(), planner.plan());
-        Ok(Self { context, config, plan, block_rows, columns, passes, relative_gradient })
+        Ok(Self { block_rows, columns, passes, relative_gradient })
     }
 
-    /// Records the softmax.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SoftmaxTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
+    fn dispatch(&self, _: &SoftmaxConfig, call: &mut Call, tensors: &SoftmaxTensors) -> Result<()> {
+        self.passes.iter().try_for_each(|pass| self.launch(call, pass, &pass.forward).bind_all(tensors).add())
+    }
+}
+
+impl Differentiable for SoftmaxKernels {
+    type Gradients<'a> = SoftmaxGradients<'a>;
+
+    fn has_backward(config: &SoftmaxConfig) -> bool {
+        config.backward
     }
 
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &SoftmaxTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
+    fn backward_signature(config: &SoftmaxConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients())
     }
 
-    /// Records the gradients: with `q = y·(dy − Σ y·dy)`, `da = scale·q`, and `drel = q` at each entry's index.
-    pub fn record_backward(
+    fn dispatch_backward(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
+        _: &SoftmaxConfig,
+        call: &mut Call,
         tensors: &SoftmaxGradients,
     ) -> Result<()> {
-        self.call_backward(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, tensors: &SoftmaxGradients) -> Result<PreparedCall> {
-        self.call_backward(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &SoftmaxTensors { a, rel, y }: &SoftmaxTensors) -> Result<Call> {
-        self.check_relative("rel", rel)?;
-        let mut call = checked_call(&self.context, &self.config.tensors(), [Some(a), Some(y), rel])?;
-        for pass in &self.passes {
-            self.launch(&mut call, pass, &pass.forward)
-                .bind("a", a)
-                .bind_optional("rel", rel)
-                .bind("y", y)
-                .add()?;
-        }
-        Ok(call)
-    }
-
-    pub fn call_backward(&self, &SoftmaxGradients { y, dy, da, drel }: &SoftmaxGradients) -> Result<Call> {
-        planned_backward(self.config.backward.then_some(()))?;
-        self.check_relative("drel", drel)?;
-        let mut call =
-            checked_call(&self.context, &self.config.gradients(), [Some(y), Some(dy), Some(da), drel])?;
         let means = self.relative_gradient.as_ref().map(|gradient| &*gradient.means);
         for pass in &self.passes {
-            let launch = self.launch(&mut call, pass, planned_backward(pass.backward.as_ref())?);
-            launch.bind("y", y).bind("dy", dy).bind("da", da).bind_optional("means", means).add()?;
+            let launch = self.launch(call, pass, pass.backward.as_ref().expect("it was planned"));
+            launch.bind_all(tensors).bind_optional("means", means).add()?;
         }
-        if let (Some(gradient), Some(drel)) = (&self.relative_gradient, drel) {
+        if let (Some(gradient), Some(drel)) = (&self.relative_gradient, tensors.drel) {
             let units = drel.rows() * drel.cols().div_ceil(UNIT);
             call.launch(&gradient.kernel, units.div_ceil(RELATIVE_THREADS))
                 .bind_optional("columns", self.columns.as_deref())
                 .bind("starts", &gradient.starts)
                 .bind("means", &gradient.means)
-                .bind("y", y)
-                .bind("dy", dy)
-                .bind("drel", drel)
+                .bind_all(tensors)
                 .param("units", units)
                 .add()?;
         }
-        Ok(call)
+        Ok(())
     }
+}
 
-    /// Fails unless the call and the plan agree on having `rel` or `drel`.
-    fn check_relative(&self, name: &str, tensor: Option<&Tensor>) -> Result<()> {
-        match (tensor, self.config.rel_width) {
-            (Some(_), None) => Err(Error::tensor(name, "is given, but the plan has no `rel_width`")),
-            (None, Some(_)) => Err(Error::tensor(name, "is missing, but the plan has a `rel_width`")),
-            _ => Ok(()),
-        }
-    }
-
-    fn launch<'a>(&'a self, call: &'a mut Call, pass: &Pass, kernel: &'a Kernel) -> Launch<'a> {
+impl SoftmaxKernels {
+    fn launch<'c, 'a>(&'a self, call: &'c mut Call, pass: &Pass, kernel: &'a Kernel) -> Launch<'c, 'a> {
         call.launch(kernel, pass.groups)
             .bind_optional("block_rows", self.block_rows.as_deref())
             .bind_optional("columns", self.columns.as_deref())

@@ -14,6 +14,6 @@ mod spmm;
 mod tests;
 
 pub use pattern::Pattern;
-pub use sddmm::{Sddmm, SddmmConfig, SddmmGradients, SddmmTensors};
-pub use softmax::{Softmax, SoftmaxConfig, SoftmaxGradients, SoftmaxTensors};
-pub use spmm::{Spmm, SpmmConfig, SpmmGradients, SpmmTensors};
+pub use sddmm::{Sddmm, SddmmConfig, SddmmGradients, SddmmKernels, SddmmTensors};
+pub use softmax::{Softmax, SoftmaxConfig, SoftmaxGradients, SoftmaxKernels, SoftmaxTensors};
+pub use spmm::{Spmm, SpmmConfig, SpmmGradients, SpmmKernels, SpmmTensors};

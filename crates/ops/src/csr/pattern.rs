@@ -1,5 +1,6 @@
 //! The entries that a CSR matrix stores.
 
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ pub(super) const UNIT: usize = 8;
 /// A validated CSR pattern.
 ///
 /// Look-up tables are built and uploaded when an operator first needs them. Clones share them.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Lists", into = "Lists")]
 pub struct Pattern {
     pub sparsity: Arc<Sparsity>,
     pub(super) tables: Arc<Tables>,
@@ -151,5 +153,36 @@ fn cut(lines: &Lines, length: usize) -> (Vec<[usize; 4]>, Vec<[usize; 4]>) {
 impl std::fmt::Debug for Pattern {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Pattern({} of {:?})", self.nnz(), self.shape())
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.sparsity == other.sparsity
+    }
+}
+
+/// A pattern as it is serialized: the arguments of [`Pattern::new`].
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Lists {
+    cols: usize,
+    indptr: Vec<i32>,
+    indices: Vec<i32>,
+}
+
+impl From<Pattern> for Lists {
+    fn from(pattern: Pattern) -> Self {
+        let Lines { starts, indices, .. } = &pattern.sparsity.by_row;
+        let [indptr, indices] = [starts, indices].map(|list| bytemuck::cast_slice(list).to_vec());
+        Self { cols: pattern.shape()[1], indptr, indices }
+    }
+}
+
+impl TryFrom<Lists> for Pattern {
+    type Error = Error;
+
+    fn try_from(Lists { cols, indptr, indices }: Lists) -> Result<Self> {
+        Self::new(cols, &indptr, &indices)
     }
 }

@@ -4,11 +4,15 @@ use super::Pattern;
 use super::sampled_product::SampledProduct;
 use super::sizes::Sizes;
 use super::sparse_product::SparseProduct;
-use crate::{checked_call, operator, planned_backward, product_gradients};
-use wgsparse_gpu::{Call, Context, DType, Plan, Planner, PreparedCall, Result, Tensor, TensorSpec};
+use serde::{Deserialize, Serialize};
+use wgsparse_gpu::{
+    Call, Context, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
+    TensorSpec, tensors,
+};
 
 /// What an [`Sddmm`] is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SddmmConfig {
     /// The type of every tensor.
@@ -19,7 +23,7 @@ pub struct SddmmConfig {
     pub k: usize,
     /// Z; 1 by default.
     pub batch: usize,
-    /// Whether to plan [`Sddmm::record_backward`] too.
+    /// Whether to plan `Sddmm::record_backward` too.
     pub backward: bool,
 }
 
@@ -31,17 +35,12 @@ impl SddmmConfig {
 
     /// `a`, `b` and `values`.
     pub fn tensors(&self) -> Vec<TensorSpec> {
-        let sizes = self.sizes();
-        vec![
-            TensorSpec::input("a", self.dtype, &sizes.of_rows()),
-            TensorSpec::input("b", self.dtype, &sizes.of_columns()),
-            TensorSpec::output("values", self.dtype, &sizes.values()),
-        ]
+        SddmmTensors::specs(self.dtype, self.sizes())
     }
 
     /// The tensors of the backward call, or none without `backward`: `a`, `b`, `dvalues`, `da` and `db`.
     pub fn gradients(&self) -> Vec<TensorSpec> {
-        product_gradients(&self.tensors(), self.backward, ["dvalues", "da", "db"])
+        if self.backward { SddmmGradients::specs(self.dtype, self.sizes()) } else { Vec::new() }
     }
 
     fn sizes(&self) -> Sizes<'_> {
@@ -49,30 +48,32 @@ impl SddmmConfig {
     }
 }
 
-/// The tensors of [`Sddmm::record`].
-#[derive(Clone, Copy, Debug)]
-pub struct SddmmTensors<'a> {
-    /// `[Z, M, K]`.
-    pub a: &'a Tensor,
-    /// `[Z, N, K]`.
-    pub b: &'a Tensor,
-    /// Output: `[Z, nnz]`.
-    pub values: &'a Tensor,
+tensors! {
+    /// The tensors of `Sddmm::record`.
+    pub struct SddmmTensors<'a>(dtype: DType, sizes: Sizes) {
+        /// `[Z, M, K]`.
+        pub a: &'a Tensor = TensorSpec::input(dtype, &sizes.of_rows()),
+        /// `[Z, N, K]`.
+        pub b: &'a Tensor = TensorSpec::input(dtype, &sizes.of_columns()),
+        /// Output: `[Z, nnz]`.
+        pub values: &'a Tensor = TensorSpec::output(dtype, &sizes.values()),
+    }
 }
 
-/// The tensors of [`Sddmm::record_backward`].
-#[derive(Clone, Copy, Debug)]
-pub struct SddmmGradients<'a> {
-    /// As in the forward call.
-    pub a: &'a Tensor,
-    /// As in the forward call.
-    pub b: &'a Tensor,
-    /// The gradient of `values`.
-    pub dvalues: &'a Tensor,
-    /// Output: the gradient of `a`.
-    pub da: &'a Tensor,
-    /// Output: the gradient of `b`.
-    pub db: &'a Tensor,
+tensors! {
+    /// The tensors of `Sddmm::record_backward`.
+    pub struct SddmmGradients<'a>(dtype: DType, sizes: Sizes) {
+        /// As in the forward call.
+        pub a: &'a Tensor = TensorSpec::input(dtype, &sizes.of_rows()),
+        /// As in the forward call.
+        pub b: &'a Tensor = TensorSpec::input(dtype, &sizes.of_columns()),
+        /// The gradient of `values`.
+        pub dvalues: &'a Tensor = TensorSpec::input(dtype, &sizes.values()),
+        /// Output: the gradient of `a`.
+        pub da: &'a Tensor = a.as_output(),
+        /// Output: the gradient of `b`.
+        pub db: &'a Tensor = b.as_output(),
+    }
 }
 
 /// `values[z, e] = a[z, i]·b[z, j]` for each stored entry `e` at row `i` and column `j`.
@@ -92,68 +93,67 @@ pub struct SddmmGradients<'a> {
 /// assert_eq!(context.download(&values)?.to_f32(), [4.0, 6.0, 8.0]);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-pub struct Sddmm {
-    context: Context,
-    config: SddmmConfig,
-    plan: Plan,
+pub type Sddmm = Op<SddmmKernels>;
+
+/// The kernels of an [`Sddmm`].
+pub struct SddmmKernels {
     forward: SampledProduct,
     backward: Option<[SparseProduct; 2]>,
 }
 
-operator!(Sddmm, SddmmConfig);
+impl Operator for SddmmKernels {
+    const NAME: &'static str = "csr-sddmm";
+    type Config = SddmmConfig;
+    type Tensors<'a> = SddmmTensors<'a>;
 
-impl Sddmm {
-    fn design(planner: &mut Planner, config: &SddmmConfig) -> Result<Self> {
+    fn dtype(config: &SddmmConfig) -> DType {
+        config.dtype
+    }
+
+    fn signature(config: &SddmmConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.tensors())
+    }
+
+    fn plan(planner: &mut Planner, config: &SddmmConfig) -> Result<Self> {
         let sizes = config.sizes();
-        let pieces = sizes.pieces(planner, ["values", "a", "b"])?;
+        let names = SddmmTensors::NAMES;
+        let pieces = sizes.pieces(planner, [names.values, names.a, names.b])?;
         let forward = SampledProduct::plan(planner, "sddmm", sizes, pieces)?;
         let mut gradient = |name, transposed| SparseProduct::plan(planner, name, sizes, pieces, transposed);
         let backward =
             if config.backward { Some([gradient("da", false)?, gradient("db", true)?]) } else { None };
-        Ok(Self {
-            context: planner.context().clone(),
-            config: config.clone(),
-            plan: planner.plan(),
-            forward,
-            backward,
-        })
+        Ok(Self { forward, backward })
     }
 
-    /// Records the product.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SddmmTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &SddmmTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    /// Records both gradients.
-    pub fn record_backward(
+    fn dispatch(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
-        tensors: &SddmmGradients,
+        _: &SddmmConfig,
+        call: &mut Call,
+        &SddmmTensors { a, b, values }: &SddmmTensors,
     ) -> Result<()> {
-        self.call_backward(tensors)?.record(encoder)
+        self.forward.add(call, a, b, values)
+    }
+}
+
+impl Differentiable for SddmmKernels {
+    type Gradients<'a> = SddmmGradients<'a>;
+
+    fn has_backward(config: &SddmmConfig) -> bool {
+        config.backward
     }
 
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, tensors: &SddmmGradients) -> Result<PreparedCall> {
-        self.call_backward(tensors).map(PreparedCall::from)
+    fn backward_signature(config: &SddmmConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients())
     }
 
-    pub fn call(&self, &SddmmTensors { a, b, values }: &SddmmTensors) -> Result<Call> {
-        let mut call = checked_call(&self.context, &self.config.tensors(), [a, b, values])?;
-        self.forward.add(&mut call, a, b, values)?;
-        Ok(call)
-    }
-
-    pub fn call_backward(&self, &SddmmGradients { a, b, dvalues, da, db }: &SddmmGradients) -> Result<Call> {
-        let [of_a, of_b] = planned_backward(self.backward.as_ref())?;
-        let mut call = checked_call(&self.context, &self.config.gradients(), [a, b, dvalues, da, db])?;
-        of_a.add(&mut call, dvalues, b, da)?;
-        of_b.add(&mut call, dvalues, a, db)?;
-        Ok(call)
+    fn dispatch_backward(
+        &self,
+        _: &SddmmConfig,
+        call: &mut Call,
+        &SddmmGradients { a, b, dvalues, da, db }: &SddmmGradients,
+    ) -> Result<()> {
+        let [of_a, of_b] = self.backward.as_ref().expect("it was planned");
+        of_a.add(call, dvalues, b, da)?;
+        of_b.add(call, dvalues, a, db)
     }
 }

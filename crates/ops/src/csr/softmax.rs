@@ -2,13 +2,15 @@
 
 use super::softmax_passes::{Pass, Phase};
 use super::{Pattern, softmax_passes};
-use crate::{checked_call, operator, planned_backward};
+use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Kernel, Plan, Planner, PreparedCall, Result, Scratch, Shader, Tensor, TensorSpec,
+    Arguments, Call, Context, DType, Differentiable, Kernel, Named, Op, Operator, Plan, Planner,
+    PreparedCall, Result, Scratch, Shader, Tensor, TensorSpec, tensors,
 };
 
 /// What a [`Softmax`] is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SoftmaxConfig {
     /// The type of every tensor.
@@ -17,7 +19,7 @@ pub struct SoftmaxConfig {
     pub pattern: Pattern,
     /// Z; 1 by default.
     pub batch: usize,
-    /// Whether to plan [`Softmax::record_backward`] too.
+    /// Whether to plan `Softmax::record_backward` too.
     pub backward: bool,
 }
 
@@ -29,45 +31,39 @@ impl SoftmaxConfig {
 
     /// `values` and `y`.
     pub fn tensors(&self) -> Vec<TensorSpec> {
-        vec![self.entries().as_input("values"), self.entries()]
+        SoftmaxTensors::specs(self)
     }
 
     /// The tensors of the backward call, or none without `backward`: `y`, `dy` and `dvalues`.
     pub fn gradients(&self) -> Vec<TensorSpec> {
-        let y = self.entries();
-        if self.backward {
-            vec![y.as_input("y"), y.as_input("dy"), y.as_output("dvalues")]
-        } else {
-            Vec::new()
-        }
-    }
-
-    fn entries(&self) -> TensorSpec {
-        TensorSpec::output("y", self.dtype, &[self.batch, self.pattern.nnz()])
+        if self.backward { SoftmaxGradients::specs(self) } else { Vec::new() }
     }
 }
 
-/// The tensors of [`Softmax::record`].
-#[derive(Clone, Copy, Debug)]
-pub struct SoftmaxTensors<'a> {
-    /// The logits, `[Z, nnz]`.
-    pub values: &'a Tensor,
-    /// Output: `[Z, nnz]`.
-    pub y: &'a Tensor,
+tensors! {
+    /// The tensors of `Softmax::record`.
+    pub struct SoftmaxTensors<'a>(config: &SoftmaxConfig) {
+        /// The logits, `[Z, nnz]`.
+        pub values: &'a Tensor = TensorSpec::input(config.dtype, &[config.batch, config.pattern.nnz()]),
+        /// Output: `[Z, nnz]`.
+        pub y: &'a Tensor = values.as_output(),
+    }
 }
 
-/// The tensors of [`Softmax::record_backward`].
-#[derive(Clone, Copy, Debug)]
-pub struct SoftmaxGradients<'a> {
-    /// The forward output.
-    pub y: &'a Tensor,
-    /// Its gradient.
-    pub dy: &'a Tensor,
-    /// Output: the gradient of `values`.
-    pub dvalues: &'a Tensor,
+tensors! {
+    /// The tensors of `Softmax::record_backward`.
+    pub struct SoftmaxGradients<'a>(config: &SoftmaxConfig) {
+        /// The forward output.
+        pub y: &'a Tensor = TensorSpec::input(config.dtype, &[config.batch, config.pattern.nnz()]),
+        /// Its gradient.
+        pub dy: &'a Tensor = y.clone(),
+        /// Output: the gradient of `values`.
+        pub dvalues: &'a Tensor = y.as_output(),
+    }
 }
 
 /// The softmax of each row's stored entries. A row of only −∞ gives zeros.
+/// The gradient is `dvalues = y·(dy − Σ y·dy)`.
 ///
 /// ```
 /// use wgsparse::csr::{Pattern, Softmax, SoftmaxConfig, SoftmaxTensors};
@@ -83,10 +79,10 @@ pub struct SoftmaxGradients<'a> {
 /// assert_eq!(context.download(&y)?.to_f32(), [1.0, 0.5, 0.5]);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-pub struct Softmax {
-    context: Context,
-    config: SoftmaxConfig,
-    plan: Plan,
+pub type Softmax = Op<SoftmaxKernels>;
+
+/// The kernels of a [`Softmax`].
+pub struct SoftmaxKernels {
     passes: Vec<Pass>,
     /// Only long rows need them.
     sums: Option<Scratch>,
@@ -95,12 +91,23 @@ pub struct Softmax {
     backward: Option<Vec<Kernel>>,
 }
 
-operator!(Softmax, SoftmaxConfig);
+impl Operator for SoftmaxKernels {
+    const NAME: &'static str = "csr-softmax";
+    type Config = SoftmaxConfig;
+    type Tensors<'a> = SoftmaxTensors<'a>;
 
-impl Softmax {
-    fn design(planner: &mut Planner, config: &SoftmaxConfig) -> Result<Self> {
+    fn dtype(config: &SoftmaxConfig) -> DType {
+        config.dtype
+    }
+
+    fn signature(config: &SoftmaxConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.tensors())
+    }
+
+    fn plan(planner: &mut Planner, config: &SoftmaxConfig) -> Result<Self> {
         let pattern = &config.pattern;
-        let pieces = planner.pieces("values", &[config.batch, pattern.nnz()])?;
+        let specs = [SoftmaxTensors::specs(config), SoftmaxGradients::specs(config)].concat();
+        planner.pieces(specs[0].name, &specs[0].shape)?;
         let (passes, places) = softmax_passes::plan(planner, pattern, config.batch)?;
         let sums = (places > 0)
             .then(|| planner.scratch("row sums", DType::F32, &[config.batch, 2 * places]))
@@ -113,9 +120,8 @@ impl Softmax {
                     Phase::Parts => Shader::new("sums of long rows", "csr/softmax.wgsl"),
                     Phase::Join => Shader::new("join long rows", "csr/softmax_join.wgsl"),
                 };
-                let shader = ["values", "y", "dy", "dvalues"]
-                    .into_iter()
-                    .fold(shader, |shader, name| shader.spanning(name, pieces))
+                let shader = planner
+                    .spanning(shader, &specs)?
                     .spanning("sums", sums.as_ref().map_or(1, Scratch::pieces))
                     .with("backward", backward)
                     .with("is_batched", config.batch > 1)
@@ -128,51 +134,47 @@ impl Softmax {
         };
         let forward = kernels(false, "softmax")?;
         let backward = config.backward.then(|| kernels(true, "softmax gradient")).transpose()?;
-        let (context, config, plan) = (planner.context().clone(), config.clone(), planner.plan());
-        Ok(Self { context, config, plan, passes, sums, forward, backward })
+        Ok(Self { passes, sums, forward, backward })
     }
 
-    /// Records the softmax.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SoftmaxTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
+    fn dispatch(&self, config: &SoftmaxConfig, call: &mut Call, tensors: &SoftmaxTensors) -> Result<()> {
+        self.add(config, call, &self.forward, tensors)
+    }
+}
+
+impl Differentiable for SoftmaxKernels {
+    type Gradients<'a> = SoftmaxGradients<'a>;
+
+    fn has_backward(config: &SoftmaxConfig) -> bool {
+        config.backward
     }
 
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &SoftmaxTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
+    fn backward_signature(config: &SoftmaxConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients())
     }
 
-    /// Records `dvalues = y·(dy − Σ y·dy)`.
-    pub fn record_backward(
+    fn dispatch_backward(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
+        config: &SoftmaxConfig,
+        call: &mut Call,
         tensors: &SoftmaxGradients,
     ) -> Result<()> {
-        self.call_backward(tensors)?.record(encoder)
+        self.add(config, call, self.backward.as_ref().expect("it was planned"), tensors)
     }
+}
 
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, tensors: &SoftmaxGradients) -> Result<PreparedCall> {
-        self.call_backward(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &SoftmaxTensors { values, y }: &SoftmaxTensors) -> Result<Call> {
-        self.call_of(&self.forward, &self.config.tensors(), &[values, y])
-    }
-
-    pub fn call_backward(&self, &SoftmaxGradients { y, dy, dvalues }: &SoftmaxGradients) -> Result<Call> {
-        self.call_of(planned_backward(self.backward.as_deref())?, &self.config.gradients(), &[y, dy, dvalues])
-    }
-
-    fn call_of(&self, kernels: &[Kernel], specs: &[TensorSpec], tensors: &[&Tensor]) -> Result<Call> {
-        let mut call = checked_call(&self.context, specs, tensors.iter().copied())?;
+impl SoftmaxKernels {
+    fn add<'a>(
+        &self,
+        config: &SoftmaxConfig,
+        call: &mut Call,
+        kernels: &[Kernel],
+        tensors: &impl Arguments<'a>,
+    ) -> Result<()> {
         for (Pass { team, table, segments, .. }, kernel) in self.passes.iter().zip(kernels) {
-            let teams = self.config.batch * segments.len();
-            let named = specs.iter().zip(tensors);
-            named
-                .fold(call.launch(kernel, team.groups(teams)), |launch, (spec, tensor)| {
-                    launch.bind(spec.name, tensor)
-                })
+            let teams = config.batch * segments.len();
+            call.launch(kernel, team.groups(teams))
+                .bind_all(tensors)
                 .bind("segments", table)
                 .bind_optional("sums", self.sums.as_deref())
                 .param("teams", teams)
@@ -180,6 +182,6 @@ impl Softmax {
                 .param("segments", segments.len())
                 .add()?;
         }
-        Ok(call)
+        Ok(())
     }
 }

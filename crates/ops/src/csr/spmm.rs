@@ -4,11 +4,15 @@ use super::Pattern;
 use super::sampled_product::SampledProduct;
 use super::sizes::Sizes;
 use super::sparse_product::SparseProduct;
-use crate::{checked_call, operator, planned_backward, product_gradients};
-use wgsparse_gpu::{Call, Context, DType, Plan, Planner, PreparedCall, Result, Tensor, TensorSpec};
+use serde::{Deserialize, Serialize};
+use wgsparse_gpu::{
+    Call, Context, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
+    TensorSpec, tensors,
+};
 
 /// What an [`Spmm`] is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SpmmConfig {
     /// The type of every tensor.
@@ -19,7 +23,7 @@ pub struct SpmmConfig {
     pub k: usize,
     /// Z; 1 by default.
     pub batch: usize,
-    /// Whether to plan [`Spmm::record_backward`] too.
+    /// Whether to plan `Spmm::record_backward` too.
     pub backward: bool,
 }
 
@@ -31,17 +35,12 @@ impl SpmmConfig {
 
     /// `values`, `b` and `c`.
     pub fn tensors(&self) -> Vec<TensorSpec> {
-        let sizes = self.sizes();
-        vec![
-            TensorSpec::input("values", self.dtype, &sizes.values()),
-            TensorSpec::input("b", self.dtype, &sizes.of_columns()),
-            TensorSpec::output("c", self.dtype, &sizes.of_rows()),
-        ]
+        SpmmTensors::specs(self.dtype, self.sizes())
     }
 
     /// The tensors of the backward call, or none without `backward`: `values`, `b`, `dc`, `dvalues` and `db`.
     pub fn gradients(&self) -> Vec<TensorSpec> {
-        product_gradients(&self.tensors(), self.backward, ["dc", "dvalues", "db"])
+        if self.backward { SpmmGradients::specs(self.dtype, self.sizes()) } else { Vec::new() }
     }
 
     fn sizes(&self) -> Sizes<'_> {
@@ -49,30 +48,32 @@ impl SpmmConfig {
     }
 }
 
-/// The tensors of [`Spmm::record`].
-#[derive(Clone, Copy, Debug)]
-pub struct SpmmTensors<'a> {
-    /// `[Z, nnz]`.
-    pub values: &'a Tensor,
-    /// `[Z, N, K]`.
-    pub b: &'a Tensor,
-    /// Output: `[Z, M, K]`.
-    pub c: &'a Tensor,
+tensors! {
+    /// The tensors of `Spmm::record`.
+    pub struct SpmmTensors<'a>(dtype: DType, sizes: Sizes) {
+        /// `[Z, nnz]`.
+        pub values: &'a Tensor = TensorSpec::input(dtype, &sizes.values()),
+        /// `[Z, N, K]`.
+        pub b: &'a Tensor = TensorSpec::input(dtype, &sizes.of_columns()),
+        /// Output: `[Z, M, K]`.
+        pub c: &'a Tensor = TensorSpec::output(dtype, &sizes.of_rows()),
+    }
 }
 
-/// The tensors of [`Spmm::record_backward`].
-#[derive(Clone, Copy, Debug)]
-pub struct SpmmGradients<'a> {
-    /// As in the forward call.
-    pub values: &'a Tensor,
-    /// As in the forward call.
-    pub b: &'a Tensor,
-    /// The gradient of `c`.
-    pub dc: &'a Tensor,
-    /// Output: the gradient of `values`.
-    pub dvalues: &'a Tensor,
-    /// Output: the gradient of `b`.
-    pub db: &'a Tensor,
+tensors! {
+    /// The tensors of `Spmm::record_backward`.
+    pub struct SpmmGradients<'a>(dtype: DType, sizes: Sizes) {
+        /// As in the forward call.
+        pub values: &'a Tensor = TensorSpec::input(dtype, &sizes.values()),
+        /// As in the forward call.
+        pub b: &'a Tensor = TensorSpec::input(dtype, &sizes.of_columns()),
+        /// The gradient of `c`.
+        pub dc: &'a Tensor = TensorSpec::input(dtype, &sizes.of_rows()),
+        /// Output: the gradient of `values`.
+        pub dvalues: &'a Tensor = values.as_output(),
+        /// Output: the gradient of `b`.
+        pub db: &'a Tensor = b.as_output(),
+    }
 }
 
 /// `c[z, i] = Σ values[z, e]·b[z, j]` over the stored entries `e` of row `i`, each at its column `j`.
@@ -92,69 +93,69 @@ pub struct SpmmGradients<'a> {
 /// assert_eq!(context.download(&c)?.to_f32(), [1.0, 23.0]);
 /// # Ok::<(), wgsparse::Error>(())
 /// ```
-pub struct Spmm {
-    context: Context,
-    config: SpmmConfig,
-    plan: Plan,
+pub type Spmm = Op<SpmmKernels>;
+
+/// The kernels of an [`Spmm`].
+pub struct SpmmKernels {
     forward: SparseProduct,
     backward: Option<(SampledProduct, SparseProduct)>,
 }
 
-operator!(Spmm, SpmmConfig);
+impl Operator for SpmmKernels {
+    const NAME: &'static str = "csr-spmm";
+    type Config = SpmmConfig;
+    type Tensors<'a> = SpmmTensors<'a>;
 
-impl Spmm {
-    fn design(planner: &mut Planner, config: &SpmmConfig) -> Result<Self> {
+    fn dtype(config: &SpmmConfig) -> DType {
+        config.dtype
+    }
+
+    fn signature(config: &SpmmConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.tensors())
+    }
+
+    fn plan(planner: &mut Planner, config: &SpmmConfig) -> Result<Self> {
         let sizes = config.sizes();
-        let pieces = sizes.pieces(planner, ["values", "c", "b"])?;
+        let names = SpmmTensors::NAMES;
+        let pieces = sizes.pieces(planner, [names.values, names.c, names.b])?;
         let forward = SparseProduct::plan(planner, "spmm", sizes, pieces, false)?;
         let mut backward = None;
         if config.backward {
             let of_values = SampledProduct::plan(planner, "dvalues", sizes, pieces)?;
             backward = Some((of_values, SparseProduct::plan(planner, "db", sizes, pieces, true)?));
         }
-        Ok(Self {
-            context: planner.context().clone(),
-            config: config.clone(),
-            plan: planner.plan(),
-            forward,
-            backward,
-        })
+        Ok(Self { forward, backward })
     }
 
-    /// Records the product.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SpmmTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &SpmmTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    /// Records both gradients.
-    pub fn record_backward(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SpmmGradients) -> Result<()> {
-        self.call_backward(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, tensors: &SpmmGradients) -> Result<PreparedCall> {
-        self.call_backward(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &SpmmTensors { values, b, c }: &SpmmTensors) -> Result<Call> {
-        let mut call = checked_call(&self.context, &self.config.tensors(), [values, b, c])?;
-        self.forward.add(&mut call, values, b, c)?;
-        Ok(call)
-    }
-
-    pub fn call_backward(
+    fn dispatch(
         &self,
+        _: &SpmmConfig,
+        call: &mut Call,
+        &SpmmTensors { values, b, c }: &SpmmTensors,
+    ) -> Result<()> {
+        self.forward.add(call, values, b, c)
+    }
+}
+
+impl Differentiable for SpmmKernels {
+    type Gradients<'a> = SpmmGradients<'a>;
+
+    fn has_backward(config: &SpmmConfig) -> bool {
+        config.backward
+    }
+
+    fn backward_signature(config: &SpmmConfig, _: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients())
+    }
+
+    fn dispatch_backward(
+        &self,
+        _: &SpmmConfig,
+        call: &mut Call,
         &SpmmGradients { values, b, dc, dvalues, db }: &SpmmGradients,
-    ) -> Result<Call> {
-        let (of_values, of_b) = planned_backward(self.backward.as_ref())?;
-        let mut call = checked_call(&self.context, &self.config.gradients(), [values, b, dc, dvalues, db])?;
-        of_values.add(&mut call, dc, b, dvalues)?;
-        of_b.add(&mut call, values, dc, db)?;
-        Ok(call)
+    ) -> Result<()> {
+        let (of_values, of_b) = self.backward.as_ref().expect("it was planned");
+        of_values.add(call, dc, b, dvalues)?;
+        of_b.add(call, values, dc, db)
     }
 }

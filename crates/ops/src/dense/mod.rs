@@ -18,14 +18,16 @@
 #[cfg(test)]
 mod tests;
 
-use super::{check_rows, checked_call, operator};
 use crate::parts::gemm::{Operands, Problem, Product};
+use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Plan, Planner, PreparedCall, Result, Shader, Tensor, TensorSpec, row_segments,
+    Call, Context, DType, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Shader, Tensor,
+    TensorFault, TensorSpec, row_segments, tensors,
 };
 
 /// The type and shapes of a [`Dense`] product.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
     /// The type of all three tensors.
@@ -52,42 +54,58 @@ impl Config {
 
     /// `a`, `b` and `c` of a call with `m` rows.
     pub fn tensors(&self, m: usize) -> Vec<TensorSpec> {
-        let stored = |rows, cols, transposed| {
-            [&self.batch[..], &if transposed { [cols, rows] } else { [rows, cols] }].concat()
-        };
-        vec![
-            TensorSpec::input("a", self.dtype, &stored(m, self.k, self.trans_a)),
-            TensorSpec::input("b", self.dtype, &stored(self.k, self.n, self.trans_b)),
-            TensorSpec::output("c", self.dtype, &stored(m, self.n, false)),
-        ]
+        Tensors::specs(self, m)
+    }
+
+    fn stored(&self, rows: usize, cols: usize, transposed: bool) -> Vec<usize> {
+        [&self.batch[..], &if transposed { [cols, rows] } else { [rows, cols] }].concat()
     }
 }
 
-/// The tensors of one call.
-#[derive(Clone, Copy, Debug)]
-pub struct Tensors<'a> {
-    /// `[.., M, K]`, or `[.., K, M]` with `trans_a`.
-    pub a: &'a Tensor,
-    /// `[.., K, N]`, or `[.., N, K]` with `trans_b`.
-    pub b: &'a Tensor,
-    /// The output, `[.., M, N]`.
-    pub c: &'a Tensor,
+tensors! {
+    /// The tensors of one call.
+    pub struct Tensors<'a>(config: &Config, m: usize) {
+        /// `[.., M, K]`, or `[.., K, M]` with `trans_a`.
+        pub a: &'a Tensor = TensorSpec::input(config.dtype, &config.stored(m, config.k, config.trans_a)),
+        /// `[.., K, N]`, or `[.., N, K]` with `trans_b`.
+        pub b: &'a Tensor =
+            TensorSpec::input(config.dtype, &config.stored(config.k, config.n, config.trans_b)),
+        /// The output, `[.., M, N]`.
+        pub c: &'a Tensor = TensorSpec::output(config.dtype, &config.stored(m, config.n, false)),
+    }
 }
 
 /// A planned dense product.
-pub struct Dense {
-    context: Context,
-    config: Config,
-    plan: Plan,
+pub type Dense = Op<DenseKernels>;
+
+/// The kernels of a [`Dense`].
+pub struct DenseKernels {
     product: Product,
     /// The bindings that the kernel has for `a`, `b` and `c`.
     pieces: [usize; 3],
 }
 
-operator!(Dense, Config);
+impl Operator for DenseKernels {
+    const NAME: &'static str = "dense";
+    type Config = Config;
+    type Tensors<'a> = Tensors<'a>;
 
-impl Dense {
-    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
+    fn dtype(config: &Config) -> DType {
+        config.dtype
+    }
+
+    fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
+        let (a, planned) = (Tensors::NAMES.a, config.max_rows);
+        // A shape that lacks the dimension is refused by its description.
+        let m =
+            given.shape(a)?.get(config.batch.len() + usize::from(config.trans_a)).copied().unwrap_or(planned);
+        if m > planned {
+            return Err(TensorFault::TooManyRows { planned, found: m }.of(a));
+        }
+        Ok(config.tensors(m))
+    }
+
+    fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
         let mut shader = Shader::new("product", "dense/product.wgsl");
         let mut pieces = [0; 3];
         for (spec, pieces) in config.tensors(config.max_rows).iter().zip(&mut pieces) {
@@ -102,34 +120,16 @@ impl Dense {
         let problem = Problem::new([config.max_rows, config.n, config.k], config.batch.iter().product());
         let product = Product::plan(planner, "dense", shader, operands, problem)?;
         product.check_depth(planner, config.k)?;
-        Ok(Self {
-            context: planner.context().clone(),
-            config: config.clone(),
-            plan: planner.plan(),
-            product,
-            pieces,
-        })
+        Ok(Self { product, pieces })
     }
 
-    /// Records one call.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &Tensors { a, b, c }: &Tensors) -> Result<Call> {
-        let Config { max_rows, n, k, ref batch, trans_a, .. } = self.config;
-        let m = c.shape().get(batch.len()).copied().unwrap_or(max_rows);
-        check_rows("c", m, max_rows)?;
-        let mut call = checked_call(&self.context, &self.config.tensors(m), [a, b, c])?;
+    fn dispatch(&self, config: &Config, call: &mut Call, &Tensors { a, b, c }: &Tensors) -> Result<()> {
+        let Config { n, k, ref batch, trans_a, .. } = *config;
+        let m = c.shape()[batch.len()];
         let products: usize = batch.iter().product();
         let mut add = |a: &Tensor, c: &Tensor, m: usize| {
             let launch = call.launch(&self.product.kernel, products * self.product.tiles(m, n));
-            launch.bind("a", a).bind("b", b).bind("c", c).param("m", m).param("n", n).param("k", k).add()
+            launch.bind_all(&Tensors { a, b, c }).param("m", m).param("n", n).param("k", k).add()
         };
         // A view may cross the end of a binding that a tensor of its size would fit in.
         let fits = a.bindings().len() <= self.pieces[0] && c.bindings().len() <= self.pieces[2];
@@ -140,6 +140,6 @@ impl Dense {
                 add(&a.row_range(rows.clone()), &c.row_range(rows.clone()), rows.len())?;
             }
         }
-        Ok(call)
+        Ok(())
     }
 }

@@ -1,13 +1,18 @@
 //! The block with every neuron active.
 
 use super::Weights;
-use super::block::{Block, Gradients};
-use crate::operator;
+use super::block::Block;
+use super::specs::Sizes;
 use crate::parts::swiglu::Shape;
-use wgsparse_gpu::{Call, DType, Plan, Planner, PreparedCall, Result, Tensor};
+use serde::{Deserialize, Serialize};
+use wgsparse_gpu::{
+    Call, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
+    TensorSpec, tensors,
+};
 
 /// The type and shapes of a [`DenseFfn`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DenseFfnConfig {
     /// The type of every tensor.
@@ -28,97 +33,121 @@ impl DenseFfnConfig {
         Self { dtype, max_tokens, d, f, backward: false }
     }
 
+    /// The tensors of a forward call whose `x` has the leading dimensions of `x_shape`: `x`, `w_gate`, `w_up`,
+    /// `w_down`, `y` and, with `backward`, the optional `activations`.
+    pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        DenseFfnTensors::specs(self.sizes(x_shape))
+    }
+
+    /// The tensors of the backward call, or none without `backward`: the four inputs, `activations`, `dy`, and
+    /// the outputs `dx`, `dw_gate`, `dw_up` and `dw_down`.
+    pub fn gradients(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        if self.backward { DenseFfnGradients::specs(self.sizes(x_shape)) } else { Vec::new() }
+    }
+
+    fn sizes<'a>(&self, x_shape: &'a [usize]) -> Sizes<'a> {
+        Sizes { dtype: self.dtype, shape: self.shape(), x_shape }
+    }
+
     pub(super) fn shape(&self) -> Shape {
         Shape { d: self.d, groups: 1, width: self.f, choices: 0, experts: false, training: self.backward }
     }
 }
 
-/// The tensors of a forward call.
-#[derive(Clone, Copy, Debug)]
-pub struct DenseFfnTensors<'a> {
-    /// `[T, D]`. T may be several dimensions, or none; the other tensors then have the same, but for `activations`.
-    pub x: &'a Tensor,
-    /// The weights.
-    pub weights: Weights<'a>,
-    /// The output, `[T, D]`.
-    pub y: &'a Tensor,
-    /// An output for the backward call, of [`DenseFfn::activations_shape`].
-    pub activations: Option<&'a Tensor>,
+tensors! {
+    /// The tensors of a forward call.
+    pub struct DenseFfnTensors<'a>(sizes: Sizes) {
+        /// `[T, D]`. T may be several dimensions, or none; the other tensors then have the same, but for `activations`.
+        pub x: &'a Tensor = sizes.tokens(),
+        /// The weights.
+        pub weights: Weights<'a> = sizes.weights(),
+        /// The output, `[T, D]`.
+        pub y: &'a Tensor = x.as_output(),
+        /// An output for the backward call, of [`DenseFfnKernels::activations_shape`].
+        pub activations: Option<&'a Tensor> = sizes.saved(),
+    }
 }
 
-/// The tensors of a backward call.
-#[derive(Clone, Copy, Debug)]
-pub struct DenseFfnGradients<'a> {
-    /// As in the forward call.
-    pub x: &'a Tensor,
-    /// As in the forward call.
-    pub weights: Weights<'a>,
-    /// What the forward call saved.
-    pub activations: &'a Tensor,
-    /// The gradient of `y`.
-    pub dy: &'a Tensor,
-    /// The output for `x`.
-    pub dx: &'a Tensor,
-    /// The outputs for the weights.
-    pub dw: Weights<'a>,
+tensors! {
+    /// The tensors of a backward call.
+    pub struct DenseFfnGradients<'a>(sizes: Sizes) {
+        /// As in the forward call.
+        pub x: &'a Tensor = sizes.tokens(),
+        /// As in the forward call.
+        pub weights: Weights<'a> = sizes.weights(),
+        /// What the forward call saved.
+        pub activations: &'a Tensor = sizes.activations(),
+        /// The gradient of `y`.
+        pub dy: &'a Tensor = x.clone(),
+        /// The output for `x`.
+        pub dx: &'a Tensor = x.as_output(),
+        /// The outputs for the weights.
+        pub dw: Weights<'a> = sizes.weight_gradients(),
+    }
 }
 
 /// A planned dense block.
-pub struct DenseFfn {
-    config: DenseFfnConfig,
-    plan: Plan,
+pub type DenseFfn = Op<DenseFfnKernels>;
+
+/// The kernels of a [`DenseFfn`].
+pub struct DenseFfnKernels {
     block: Block,
 }
 
-operator!(DenseFfn, DenseFfnConfig);
-
-impl DenseFfn {
-    fn design(planner: &mut Planner, config: &DenseFfnConfig) -> Result<Self> {
-        let shape = config.shape();
-        let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, 0)?;
-        let block = Block::plan(planner, shape, config.max_tokens, chunk_tokens, true)?;
-        Ok(Self { config: config.clone(), plan: planner.plan(), block })
-    }
-
+impl DenseFfnKernels {
     /// The shape of `activations` for a call of `tokens` tokens. Its contents are not part of the API.
     pub fn activations_shape(&self, tokens: usize) -> [usize; 2] {
         [tokens, self.block.shape.activation_cols()]
     }
+}
 
-    /// Records the forward pass.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &DenseFfnTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
+impl Operator for DenseFfnKernels {
+    const NAME: &'static str = "dense-ffn";
+    type Config = DenseFfnConfig;
+    type Tensors<'a> = DenseFfnTensors<'a>;
+
+    fn dtype(config: &DenseFfnConfig) -> DType {
+        config.dtype
     }
 
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &DenseFfnTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
+    fn signature(config: &DenseFfnConfig, given: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.tensors(given.shape_up_to(DenseFfnTensors::NAMES.x, config.max_tokens)?))
     }
 
-    /// Records the backward pass.
-    pub fn record_backward(
+    fn plan(planner: &mut Planner, config: &DenseFfnConfig) -> Result<Self> {
+        let shape = config.shape();
+        let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, 0)?;
+        let block = Block::plan(planner, shape, chunk_tokens, true)?;
+        Ok(Self { block })
+    }
+
+    fn dispatch(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
+        _: &DenseFfnConfig,
+        call: &mut Call,
+        &DenseFfnTensors { x, weights, y, activations }: &DenseFfnTensors,
+    ) -> Result<()> {
+        self.block.add_forward(call, [x, y], weights, activations, None, |_, _| Ok(()))
+    }
+}
+
+impl Differentiable for DenseFfnKernels {
+    type Gradients<'a> = DenseFfnGradients<'a>;
+
+    fn has_backward(config: &DenseFfnConfig) -> bool {
+        config.backward
+    }
+
+    fn backward_signature(config: &DenseFfnConfig, given: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients(given.shape_up_to(DenseFfnGradients::NAMES.x, config.max_tokens)?))
+    }
+
+    fn dispatch_backward(
+        &self,
+        _: &DenseFfnConfig,
+        call: &mut Call,
         gradients: &DenseFfnGradients,
     ) -> Result<()> {
-        self.call_backward(gradients)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, gradients: &DenseFfnGradients) -> Result<PreparedCall> {
-        self.call_backward(gradients).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &DenseFfnTensors { x, weights, y, activations }: &DenseFfnTensors) -> Result<Call> {
-        let mut call =
-            self.block.begin(&self.config.tensors(x.shape()), x, weights, &[Some(y), activations])?;
-        self.block.add_forward(&mut call, [x, y], weights, activations, None, |_, _| Ok(()))?;
-        Ok(call)
-    }
-
-    pub fn call_backward(&self, gradients: &DenseFfnGradients) -> Result<Call> {
-        let &DenseFfnGradients { x, weights, activations, dy, dx, dw } = gradients;
-        let gradients = Gradients { x, weights, indices: None, activations, dy, dx, dw };
-        self.block.call_backward(&self.config.gradients(x.shape()), &gradients)
+        self.block.add_backward(call, gradients, None)
     }
 }

@@ -38,9 +38,10 @@ mod specs;
 #[cfg(test)]
 mod tests;
 
-pub use dense::{DenseFfn, DenseFfnConfig, DenseFfnGradients, DenseFfnTensors};
+pub use dense::{DenseFfn, DenseFfnConfig, DenseFfnGradients, DenseFfnKernels, DenseFfnTensors};
 pub use sparse::{
-    Balance, Indices, SparseFfn, SparseFfnConfig, SparseFfnGradients, SparseFfnTensors, check_indices,
+    Balance, Indices, SparseFfn, SparseFfnConfig, SparseFfnGradients, SparseFfnKernels, SparseFfnTensors,
+    check_indices,
 };
 
 pub use crate::parts::swiglu::Weights;

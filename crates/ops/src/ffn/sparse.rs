@@ -1,17 +1,22 @@
 //! The block in which each token uses a few groups of neurons.
 
-use super::Weights;
-use super::block::{Block, Gradients};
+use super::block::Block;
 use super::selection::Selection;
-use crate::operator;
+use super::specs::Sizes;
+use super::{DenseFfnGradients, Weights};
 use crate::parts::swiglu::Shape;
-use wgsparse_gpu::{Call, DType, Error, Kernel, Plan, Planner, PreparedCall, Result, Shader, Tensor};
+use serde::{Deserialize, Serialize};
+use wgsparse_gpu::{
+    Call, DType, Differentiable, Error, Field, Kernel, Named, Op, Operator, Plan, Planner, PreparedCall,
+    Result, Shader, Tensor, TensorSpec, tensors,
+};
 
 /// The scoring shader multiplies two sample numbers in 32 bits.
 const MOST_SAMPLES: usize = 1 << 16;
 
 /// The type and shapes of a [`SparseFfn`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SparseFfnConfig {
     /// The type of the float tensors, except the bias.
@@ -51,6 +56,24 @@ impl SparseFfnConfig {
         self.f.checked_div(self.group_size).unwrap_or(0)
     }
 
+    /// The tensors of a forward call whose `x` has the leading dimensions of `x_shape`: `x`, `w_gate`, `w_up`,
+    /// `w_down`, `bias`, `indices`, `y`, `load`, `bias_next` and, with `backward`, `activations`.
+    ///
+    /// A call may leave out `bias`, `bias_next` and `activations`, and may give `indices` as an input.
+    pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        SparseFfnTensors::specs(self.sizes(x_shape), true, true)
+    }
+
+    /// The tensors of the backward call, or none without `backward`: those of
+    /// [`DenseFfnConfig::gradients`](super::DenseFfnConfig::gradients), and then `indices`.
+    pub fn gradients(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
+        if self.backward { SparseFfnGradients::specs(self.sizes(x_shape)) } else { Vec::new() }
+    }
+
+    fn sizes<'a>(&self, x_shape: &'a [usize]) -> Sizes<'a> {
+        Sizes { dtype: self.dtype, shape: self.shape(), x_shape }
+    }
+
     pub(super) fn shape(&self) -> Shape {
         let (groups, width, choices) = (self.groups(), self.group_size, self.active_groups);
         Shape { d: self.d, groups, width, choices, experts: false, training: self.backward }
@@ -60,6 +83,7 @@ impl SparseFfnConfig {
         self.samples_per_group.min(self.group_size)
     }
 
+    /// Refuses a configuration that no device could run.
     pub fn validate(&self) -> Result<()> {
         let Self { f, group_size, active_groups, .. } = *self;
         let problem = if group_size == 0 || !f.is_multiple_of(group_size) {
@@ -87,6 +111,26 @@ pub enum Indices<'a> {
     Given(&'a Tensor),
 }
 
+impl Indices<'_> {
+    /// In a call by names, this number makes `indices` an input unless it is zero.
+    pub const GIVEN: &'static str = "given_indices";
+
+    fn are_given(named: &Named) -> bool {
+        named.number(Self::GIVEN).is_some_and(|flag| flag != 0.0)
+    }
+}
+
+impl<'a> Field<'a> for Indices<'a> {
+    fn put(&self, name: &'static str, named: Named<'a>) -> Named<'a> {
+        let (Self::Select(indices) | Self::Given(indices)) = *self;
+        named.with(name, indices).with_number(Self::GIVEN, matches!(self, Self::Given(_)).into())
+    }
+
+    fn take(name: &'static str, named: &'a Named<'a>) -> Result<Option<Self>> {
+        Ok(Field::take(name, named)?.map(if Self::are_given(named) { Self::Given } else { Self::Select }))
+    }
+}
+
 /// The load-balancing step `bias_next = bias + rate·sign(mean load − load)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Balance<'a> {
@@ -97,68 +141,104 @@ pub struct Balance<'a> {
 }
 
 impl Balance<'_> {
-    pub fn check_rate(rate: f32) -> Result<()> {
-        match rate.is_finite() {
-            true => Ok(()),
-            false => Err(Error::invalid(format!("the balance rate must be finite, not {rate}"))),
-        }
+    /// In a call by names, the number that is the rate, and that asks for `bias_next`.
+    pub const RATE: &'static str = "balance_rate";
+    const BIAS_NEXT: &'static str = "bias_next";
+}
+
+impl<'a> Field<'a> for Balance<'a> {
+    fn put(&self, _: &'static str, named: Named<'a>) -> Named<'a> {
+        named.with_number(Self::RATE, self.rate.into()).with(Self::BIAS_NEXT, self.bias_next)
+    }
+
+    fn take(_: &'static str, named: &'a Named<'a>) -> Result<Option<Self>> {
+        let Some(rate) = named.number(Self::RATE) else { return Ok(None) };
+        Ok(Some(Self { rate: rate as f32, bias_next: Field::require(Self::BIAS_NEXT, named)? }))
     }
 }
 
-/// The tensors of a forward call.
-#[derive(Clone, Copy, Debug)]
-pub struct SparseFfnTensors<'a> {
-    /// `[T, D]`. T may be several dimensions, or none; the other tensors then have the same, but for `activations`.
-    pub x: &'a Tensor,
-    /// The weights.
-    pub weights: Weights<'a>,
-    /// `[F/G]`, f32: added to the scores. It steers the selection only.
-    pub bias: Option<&'a Tensor>,
-    /// Each token's groups.
-    pub indices: Indices<'a>,
-    /// The output, `[T, D]`.
-    pub y: &'a Tensor,
-    /// An output, `[F/G]`, i32: the tokens that each group received.
-    pub load: &'a Tensor,
-    /// Asks for the next bias.
-    pub balance: Option<Balance<'a>>,
-    /// An output for the backward call, of [`SparseFfn::activations_shape`].
-    pub activations: Option<&'a Tensor>,
+tensors! {
+    /// The tensors of a forward call.
+    pub struct SparseFfnTensors<'a>(sizes: Sizes, selects: bool, balances: bool) {
+        /// `[T, D]`. T may be several dimensions, or none; the other tensors then have the same, but for `activations`.
+        pub x: &'a Tensor = sizes.tokens(),
+        /// The weights.
+        pub weights: Weights<'a> = sizes.weights(),
+        /// `[F/G]`, f32: added to the scores. It steers the selection only.
+        pub bias: Option<&'a Tensor> = TensorSpec::input(DType::F32, &[sizes.shape.groups]).optional(),
+        /// Each token's groups.
+        pub indices: Indices<'a> = if selects { sizes.indices().as_output() } else { sizes.indices() },
+        /// The output, `[T, D]`.
+        pub y: &'a Tensor = x.as_output(),
+        /// An output, `[F/G]`, i32: the tokens that each group received.
+        pub load: &'a Tensor = TensorSpec::output(DType::I32, &bias.shape),
+        /// Asks for the next bias.
+        pub balance: Option<Balance<'a>> = balances.then(|| bias.as_output().named(Balance::BIAS_NEXT)),
+        /// An output for the backward call, of [`SparseFfnKernels::activations_shape`].
+        pub activations: Option<&'a Tensor> = sizes.saved(),
+    }
 }
 
-/// The tensors of a backward call. The indices are held fixed.
-#[derive(Clone, Copy, Debug)]
-pub struct SparseFfnGradients<'a> {
-    /// As in the forward call.
-    pub x: &'a Tensor,
-    /// As in the forward call.
-    pub weights: Weights<'a>,
-    /// What the forward call selected or was given.
-    pub indices: &'a Tensor,
-    /// What the forward call saved.
-    pub activations: &'a Tensor,
-    /// The gradient of `y`.
-    pub dy: &'a Tensor,
-    /// The output for `x`.
-    pub dx: &'a Tensor,
-    /// The outputs for the weights; zero for a group that no token chose.
-    pub dw: Weights<'a>,
+tensors! {
+    /// The tensors of a backward call. The indices are held fixed.
+    pub struct SparseFfnGradients<'a>(sizes: Sizes) {
+        /// As in the forward call.
+        pub x: &'a Tensor = sizes.tokens(),
+        /// As in the forward call.
+        pub weights: Weights<'a> = sizes.weights(),
+        /// What the forward call saved.
+        pub activations: &'a Tensor = sizes.activations(),
+        /// The gradient of `y`.
+        pub dy: &'a Tensor = x.clone(),
+        /// The output for `x`.
+        pub dx: &'a Tensor = x.as_output(),
+        /// The outputs for the weights; zero for a group that no token chose.
+        pub dw: Weights<'a> = sizes.weight_gradients(),
+        /// What the forward call selected or was given.
+        pub indices: &'a Tensor = sizes.indices(),
+    }
 }
 
 /// A planned group-sparse block.
-pub struct SparseFfn {
-    config: SparseFfnConfig,
-    plan: Plan,
+pub type SparseFfn = Op<SparseFfnKernels>;
+
+/// The kernels of a [`SparseFfn`].
+pub struct SparseFfnKernels {
     selection: Selection,
     block: Block,
     balance: Kernel,
 }
 
-operator!(SparseFfn, SparseFfnConfig);
+impl SparseFfnKernels {
+    /// The shape of `activations` for a call of `tokens` tokens. Its contents are not part of the API.
+    pub fn activations_shape(&self, tokens: usize) -> [usize; 2] {
+        [tokens, self.block.shape.activation_cols()]
+    }
+}
 
-impl SparseFfn {
-    fn design(planner: &mut Planner, config: &SparseFfnConfig) -> Result<Self> {
-        config.validate()?;
+impl Operator for SparseFfnKernels {
+    const NAME: &'static str = "sparse-ffn";
+    type Config = SparseFfnConfig;
+    type Tensors<'a> = SparseFfnTensors<'a>;
+
+    fn dtype(config: &SparseFfnConfig) -> DType {
+        config.dtype
+    }
+
+    fn validate(config: &SparseFfnConfig) -> Result<()> {
+        config.validate()
+    }
+
+    fn signature(config: &SparseFfnConfig, given: &Named) -> Result<Vec<TensorSpec>> {
+        let x = given.shape_up_to(SparseFfnTensors::NAMES.x, config.max_tokens)?;
+        let rate = given.number(Balance::RATE).map(|rate| rate as f32);
+        if let Some(rate) = rate.filter(|rate| !rate.is_finite()) {
+            return Err(Error::invalid(format!("the balance rate must be finite, not {rate}")));
+        }
+        Ok(SparseFfnTensors::specs(config.sizes(x), !Indices::are_given(given), rate.is_some()))
+    }
+
+    fn plan(planner: &mut Planner, config: &SparseFfnConfig) -> Result<Self> {
         planner.placement("w_gate", config.dtype, &[config.f, config.d])?;
         let shape @ Shape { width, choices, .. } = config.shape();
         if width < 16 {
@@ -169,54 +249,19 @@ impl SparseFfn {
         let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, Selection::score_cols(config))?;
         Ok(Self {
             selection: Selection::plan(planner, config, chunk_tokens)?,
-            block: Block::plan(planner, shape, config.max_tokens, chunk_tokens, choices > 0)?,
+            block: Block::plan(planner, shape, chunk_tokens, choices > 0)?,
             balance: planner.kernel(Shader::new("balance", "ffn/balance.wgsl").dtype(DType::F32))?,
-            config: config.clone(),
-            plan: planner.plan(),
         })
     }
 
-    /// The shape of `activations` for a call of `tokens` tokens. Its contents are not part of the API.
-    pub fn activations_shape(&self, tokens: usize) -> [usize; 2] {
-        [tokens, self.block.shape.activation_cols()]
-    }
-
-    /// Records the selection, the forward pass and the balancing step.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &SparseFfnTensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &SparseFfnTensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    /// Records the backward pass.
-    pub fn record_backward(
-        &self,
-        encoder: &mut wgpu::CommandEncoder,
-        gradients: &SparseFfnGradients,
-    ) -> Result<()> {
-        self.call_backward(gradients)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record_backward`](Self::record_backward) would record, to be encoded many times.
-    pub fn prepare_backward(&self, gradients: &SparseFfnGradients) -> Result<PreparedCall> {
-        self.call_backward(gradients).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, tensors: &SparseFfnTensors) -> Result<Call> {
+    fn dispatch(&self, config: &SparseFfnConfig, call: &mut Call, tensors: &SparseFfnTensors) -> Result<()> {
         let &SparseFfnTensors { x, weights, bias, indices, y, load, balance, activations } = tensors;
-        let (groups, k) = (self.config.groups(), self.config.active_groups);
+        let (groups, k) = (config.groups(), config.active_groups);
         let (tokens, selects) = (x.rows(), matches!(indices, Indices::Select(_)));
         let (Indices::Select(indices) | Indices::Given(indices)) = indices;
-        let mut specs = self.config.tensors(x.shape());
-        specs.iter_mut().filter(|spec| spec.name == "indices").for_each(|spec| spec.is_output = selects);
-        let bias_next = balance.map(|balance| balance.bias_next);
-        let rest = [bias, Some(indices), Some(y), Some(load), bias_next, activations];
-        let mut call = self.block.begin(&specs, x, weights, &rest)?;
+
         self.block.add_forward(
-            &mut call,
+            call,
             [x, y],
             weights,
             activations,
@@ -227,7 +272,6 @@ impl SparseFfn {
             },
         )?;
         if let Some(Balance { rate, bias_next }) = balance {
-            Balance::check_rate(rate)?;
             call.launch(&self.balance, groups.div_ceil(256))
                 .bind("tally", load)
                 .bind("bias", bias.unwrap_or(&self.selection.top_k.zero_bias))
@@ -238,13 +282,33 @@ impl SparseFfn {
                 .param("rate", rate)
                 .add()?;
         }
-        Ok(call)
+        Ok(())
+    }
+}
+
+impl Differentiable for SparseFfnKernels {
+    type Gradients<'a> = SparseFfnGradients<'a>;
+
+    fn has_backward(config: &SparseFfnConfig) -> bool {
+        config.backward
     }
 
-    pub fn call_backward(&self, gradients: &SparseFfnGradients) -> Result<Call> {
+    fn backward_signature(config: &SparseFfnConfig, given: &Named) -> Result<Vec<TensorSpec>> {
+        Ok(config.gradients(given.shape_up_to(SparseFfnGradients::NAMES.x, config.max_tokens)?))
+    }
+
+    fn dispatch_backward(
+        &self,
+        _: &SparseFfnConfig,
+        call: &mut Call,
+        gradients: &SparseFfnGradients,
+    ) -> Result<()> {
         let &SparseFfnGradients { x, weights, indices, activations, dy, dx, dw } = gradients;
-        let gradients = Gradients { x, weights, indices: Some(indices), activations, dy, dx, dw };
-        self.block.call_backward(&self.config.gradients(x.shape()), &gradients)
+        self.block.add_backward(
+            call,
+            &DenseFfnGradients { x, weights, activations, dy, dx, dw },
+            Some(indices),
+        )
     }
 }
 

@@ -1,69 +1,76 @@
-//! The names, types and shapes of both blocks' tensors.
+//! The names, types and shapes of the tensors that both blocks have.
 
-use super::{DenseFfnConfig, SparseFfnConfig};
-use crate::parts::swiglu::Shape;
 use wgsparse_gpu::host::shape::{rows_and_cols, with_cols};
-use wgsparse_gpu::{DType, TensorSpec};
+use wgsparse_gpu::{DType, Error, Field, Named, Result, TensorSpec};
 
-impl DenseFfnConfig {
-    /// The tensors of a forward call whose `x` has the leading dimensions of `x_shape`: `x`, `w_gate`, `w_up`,
-    /// `w_down`, `y` and, with `backward`, the optional `activations`.
-    pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
-        let [x, w_gate, w_up, w_down] = inputs(self.dtype, self.shape(), x_shape);
-        let (y, saved) = (x.as_output("y"), activations(self.dtype, self.shape(), x_shape));
-        [x, w_gate, w_up, w_down, y].into_iter().chain(saved).collect()
+use super::Weights;
+use crate::parts::swiglu::Shape;
+
+/// The tensors of a [`Weights`] field: `dw` holds the gradients, and any other the weights.
+fn weight_names(field: &str) -> [&'static str; 3] {
+    if field == "dw" { ["dw_gate", "dw_up", "dw_down"] } else { ["w_gate", "w_up", "w_down"] }
+}
+
+impl<'a> Field<'a> for Weights<'a> {
+    fn put(&self, field: &'static str, named: Named<'a>) -> Named<'a> {
+        let [gate, up, down] = weight_names(field);
+        named.with(gate, self.gate).with(up, self.up).with(down, self.down)
     }
 
-    /// The tensors of the backward call, or none without `backward`: the four inputs, `activations`, `dy`, and
-    /// the outputs `dx`, `dw_gate`, `dw_up` and `dw_down`.
-    pub fn gradients(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
-        gradients(self.dtype, self.shape(), x_shape)
+    fn take(field: &'static str, named: &'a Named<'a>) -> Result<Option<Self>> {
+        let [gate, up, down] = weight_names(field).map(|name| Field::require(name, named));
+        Ok(Some(Self { gate: gate?, up: up?, down: down? }))
     }
 }
 
-impl SparseFfnConfig {
-    /// The tensors of a forward call whose `x` has the leading dimensions of `x_shape`: `x`, `w_gate`, `w_up`,
-    /// `w_down`, `bias`, `indices`, `y`, `load`, `bias_next` and, with `backward`, `activations`.
-    ///
-    /// A call may leave out `bias`, `bias_next` and `activations`, and may give `indices` as an input.
-    pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
-        let [x, w_gate, w_up, w_down] = inputs(self.dtype, self.shape(), x_shape);
-        let bias = TensorSpec::input("bias", DType::F32, &[self.groups()]);
-        let load = TensorSpec::output("load", DType::I32, &bias.shape);
-        let (y, bias_next) = (x.as_output("y"), bias.as_output("bias_next"));
-        let always = [x, w_gate, w_up, w_down, bias, self.indices(x_shape), y, load, bias_next];
-        always.into_iter().chain(activations(self.dtype, self.shape(), x_shape)).collect()
+/// What the descriptions of one call's tensors follow from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes<'a> {
+    pub dtype: DType,
+    pub shape: Shape,
+    pub x_shape: &'a [usize],
+}
+
+impl Sizes<'_> {
+    pub fn tokens(self) -> TensorSpec {
+        TensorSpec::input(self.dtype, &with_cols(self.x_shape, self.shape.d))
     }
 
-    /// The tensors of the backward call, or none without `backward`: those of [`DenseFfnConfig::gradients`],
-    /// and then `indices`.
-    pub fn gradients(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
-        let mut specs = gradients(self.dtype, self.shape(), x_shape);
-        specs.extend(self.backward.then(|| self.indices(x_shape).as_input("indices")));
-        specs
+    pub fn indices(self) -> TensorSpec {
+        TensorSpec::input(DType::I32, &with_cols(self.x_shape, self.shape.choices))
     }
 
-    fn indices(&self, x_shape: &[usize]) -> TensorSpec {
-        TensorSpec::output("indices", DType::I32, &with_cols(x_shape, self.active_groups))
+    pub fn activations(self) -> TensorSpec {
+        TensorSpec::input(self.dtype, &[rows_and_cols(self.x_shape).0, self.shape.activation_cols()])
+    }
+
+    /// What a forward call may save for the backward one, if that is planned.
+    pub fn saved(self) -> Option<TensorSpec> {
+        self.shape.training.then(|| self.activations().as_output().optional())
+    }
+
+    pub fn weights(self) -> Vec<TensorSpec> {
+        self.matrices("weights", TensorSpec::input)
+    }
+
+    pub fn weight_gradients(self) -> Vec<TensorSpec> {
+        self.matrices("dw", TensorSpec::output)
+    }
+
+    fn matrices(self, field: &str, describe: fn(DType, &[usize]) -> TensorSpec) -> Vec<TensorSpec> {
+        let [up, down] = self.shape.weight_shapes();
+        let shapes = weight_names(field).into_iter().zip([&up, &up, &down]);
+        shapes.map(|(name, shape)| describe(self.dtype, shape).named(name)).collect()
     }
 }
 
-fn inputs(dtype: DType, shape: Shape, x_shape: &[usize]) -> [TensorSpec; 4] {
-    let [up, down] = shape.weight_shapes();
-    [("x", &with_cols(x_shape, shape.d)), ("w_gate", &up), ("w_up", &up), ("w_down", &down)]
-        .map(|(name, shape)| TensorSpec::input(name, dtype, shape))
-}
-
-fn activations(dtype: DType, shape: Shape, x_shape: &[usize]) -> Option<TensorSpec> {
-    let saved = || [rows_and_cols(x_shape).0, shape.activation_cols()];
-    shape.training.then(|| TensorSpec::output("activations", dtype, &saved()))
-}
-
-fn gradients(dtype: DType, shape: Shape, x_shape: &[usize]) -> Vec<TensorSpec> {
-    let Some(saved) = activations(dtype, shape, x_shape) else { return Vec::new() };
-    let inputs = inputs(dtype, shape, x_shape);
-    let more = [saved.as_input(saved.name), inputs[0].as_input("dy")];
-    let outputs =
-        inputs.iter().zip(["dx", "dw_gate", "dw_up", "dw_down"]).map(|(of, name)| of.as_output(name));
-    inputs.iter().cloned().chain(more).chain(outputs).collect()
+/// A tile picks one binding for a whole group, which a view that starts inside a binding may cut.
+pub(super) fn check_views(Weights { gate, up, down }: Weights) -> Result<()> {
+    let mut weights = weight_names("weights").into_iter().zip([gate, up, down]);
+    weights.find(|(_, weights)| weights.bindings().len() > 1 && weights.first_row() > 0).map_or(
+        Ok(()),
+        |(name, _)| {
+            Err(Error::tensor(name, "a view of weights that spans bindings must start where a binding does"))
+        },
+    )
 }

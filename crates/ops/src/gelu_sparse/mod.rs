@@ -23,14 +23,13 @@
 mod split;
 #[cfg(test)]
 mod tests;
-pub mod unfused;
 
-use super::{check_rows, checked_call, operator};
+use serde::{Deserialize, Serialize};
 use split::{Geometry, Split};
 use wgsparse_gpu::host::shape::{rows_and_cols, with_cols};
 use wgsparse_gpu::{
-    Call, Context, DType, Error, Kernel, Plan, Planner, PreparedCall, Result, Shader, Tensor, TensorSpec,
-    named_choices, row_segments,
+    Call, Context, DType, Error, Kernel, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Shader,
+    Tensor, TensorSpec, named_choices, row_segments, tensors,
 };
 
 /// A plan for more rows than this also gets a kernel for calls of this many: those of decoding.
@@ -49,7 +48,8 @@ pub enum Approximate {
 named_choices!(Approximate, "approximation", { Tanh => "tanh", None => "none" });
 
 /// What a [`GeluSparse`] is planned for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
     /// The type of `x` and `y`.
@@ -74,12 +74,10 @@ impl Config {
 
     /// `x` and `y` of a call whose `x` has the leading dimensions of `x_shape`.
     pub fn tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
-        vec![
-            TensorSpec::input("x", self.dtype, &with_cols(x_shape, self.d.saturating_mul(2))),
-            TensorSpec::output("y", self.dtype, &with_cols(x_shape, self.d)),
-        ]
+        Tensors::specs(self, x_shape)
     }
 
+    /// Refuses a configuration that no device could run.
     pub fn validate(&self) -> Result<()> {
         if !self.std_multiplier.is_finite() {
             return Err(Error::invalid(format!(
@@ -92,26 +90,22 @@ impl Config {
         Ok(())
     }
 
-    /// Validates, and refuses rows that the device cannot hold.
-    fn validate_for(&self, planner: &Planner) -> Result<()> {
-        self.validate()?;
-        planner.pieces("x", &[self.max_rows.max(1), self.d.saturating_mul(2)]).map(drop)
+    /// Refuses rows that the device cannot hold.
+    #[doc(hidden)]
+    pub fn check_size(&self, planner: &Planner) -> Result<()> {
+        planner.pieces(Tensors::NAMES.x, &[self.max_rows.max(1), self.d.saturating_mul(2)]).map(drop)
     }
 
-    fn chunks(&self) -> usize {
+    /// The 16-byte chunks of a row of `y`.
+    #[doc(hidden)]
+    pub fn chunks(&self) -> usize {
         self.d.div_ceil(self.dtype.per_chunk())
     }
 
     /// The bytes by which u misses the start of a chunk.
-    fn skew(&self) -> usize {
+    #[doc(hidden)]
+    pub fn skew(&self) -> usize {
         self.d * self.dtype.size() % 16
-    }
-
-    /// A call with its tensors checked.
-    fn begin(&self, context: &Context, &Tensors { x, y }: &Tensors) -> Result<Call> {
-        let call = checked_call(context, &self.tensors(x.shape()), [x, y])?;
-        check_rows("x", x.rows(), self.max_rows)?;
-        Ok(call)
     }
 }
 
@@ -125,20 +119,21 @@ pub fn output_shape(x: &[usize]) -> Result<Vec<usize>> {
     Ok([&x[..x.len() - 1], &[cols / 2]].concat())
 }
 
-/// The tensors of one call.
-#[derive(Clone, Copy, Debug)]
-pub struct Tensors<'a> {
-    /// The input, `[..., 2d]`.
-    pub x: &'a Tensor,
-    /// The output, `[..., d]`.
-    pub y: &'a Tensor,
+tensors! {
+    /// The tensors of one call.
+    pub struct Tensors<'a>(config: &Config, x_shape: &[usize]) {
+        /// The input, `[..., 2d]`.
+        pub x: &'a Tensor = TensorSpec::input(config.dtype, &with_cols(x_shape, config.d.saturating_mul(2))),
+        /// The output, `[..., d]`.
+        pub y: &'a Tensor = TensorSpec::output(config.dtype, &with_cols(x_shape, config.d)),
+    }
 }
 
 /// The planned operator. It runs one kernel and holds no scratch memory.
-pub struct GeluSparse {
-    context: Context,
-    config: Config,
-    plan: Plan,
+pub type GeluSparse = Op<GeluSparseKernels>;
+
+/// The kernels of a [`GeluSparse`].
+pub struct GeluSparseKernels {
     /// A call takes the first that fits it; the last fits all. There is none when d is 0.
     variants: Vec<Variant>,
 }
@@ -150,11 +145,26 @@ struct Variant {
     tight_rows: Option<usize>,
 }
 
-operator!(GeluSparse, Config);
+impl Operator for GeluSparseKernels {
+    const NAME: &'static str = "gelu-sparse";
+    type Config = Config;
+    type Tensors<'a> = Tensors<'a>;
 
-impl GeluSparse {
-    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
-        config.validate_for(planner)?;
+    fn dtype(config: &Config) -> DType {
+        config.dtype
+    }
+
+    fn validate(config: &Config) -> Result<()> {
+        config.validate()
+    }
+
+    fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
+        let x = given.shape_up_to(Tensors::NAMES.x, config.max_rows)?;
+        Ok(config.tensors(x))
+    }
+
+    fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
+        config.check_size(planner)?;
         let mut variants = Vec::new();
         if config.d > 0 {
             let (rows, chunks) = (config.max_rows, config.chunks());
@@ -169,26 +179,10 @@ impl GeluSparse {
                 planner.note("a gate this wide does not stay on chip, and is read twice");
             }
         }
-        Ok(Self {
-            context: planner.context().clone(),
-            config: config.clone(),
-            plan: planner.plan(),
-            variants,
-        })
+        Ok(Self { variants })
     }
 
-    /// Records one call, of at most `max_rows` rows.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, tensors: &Tensors) -> Result<Call> {
-        let mut call = self.config.begin(&self.context, tensors)?;
+    fn dispatch(&self, _: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {
         for rows in row_segments(&[tensors.x, tensors.y], usize::MAX) {
             let (x, y) = (tensors.x.row_range(rows.clone()), tensors.y.row_range(rows.clone()));
             let tight = x.is_tight() && y.is_tight();
@@ -196,10 +190,10 @@ impl GeluSparse {
             let fits =
                 |variant: &&Variant| variant.tight_rows.is_none_or(|most| tight && tensors.x.rows() <= most);
             if let Some(Variant { kernel, parts, .. }) = self.variants.iter().find(fits) {
-                call.launch(kernel, rows.len() * parts).bind("x", &x).bind("y", &y).add()?;
+                call.launch(kernel, rows.len() * parts).bind_all(&Tensors { x: &x, y: &y }).add()?;
             }
         }
-        Ok(call)
+        Ok(())
     }
 }
 
@@ -233,7 +227,8 @@ impl Variant {
 }
 
 /// A thread walks its row at most four times, and adds up the subgroups' sums after three of them.
-fn check_row_loops(planner: &Planner, config: &Config, threads: usize) -> Result<()> {
+#[doc(hidden)]
+pub fn check_row_loops(planner: &Planner, config: &Config, threads: usize) -> Result<()> {
     let iterations = 4 * (config.chunks().div_ceil(threads) + 1) + threads;
     planner.check_loops(iterations, format_args!("a gate of {} elements", config.d))
 }

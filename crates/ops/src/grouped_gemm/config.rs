@@ -1,5 +1,7 @@
 //! The options of a grouped GEMM, and the checks on group sizes that the host can see.
 
+use super::Tensors;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
 use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat, named_choices};
@@ -39,7 +41,8 @@ pub enum Schedule {
 named_choices!(Schedule, "schedule", { Auto => "auto", Padded => "padded", Nopad => "nopad", Persistent => "persistent" });
 
 /// Where the groups start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Offsets {
     /// One after another from row 0; calls give no `offsets`.
@@ -52,7 +55,8 @@ pub enum Offsets {
 }
 
 /// The type and shapes of a [`GroupedGemm`](super::GroupedGemm).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
     /// The type of `a`, `b` and `c`.
@@ -71,7 +75,7 @@ pub struct Config {
     pub schedule: Schedule,
     /// Where the groups start.
     pub offsets: Offsets,
-    /// The format of `b`. A quantized one needs [`Layout::Nt`], and [`QuantizedTensors`](super::QuantizedTensors).
+    /// The format of `b`. A quantized one needs [`Layout::Nt`].
     pub format: WeightFormat,
 }
 
@@ -93,22 +97,16 @@ impl Config {
 
     /// The tensors of a call with `m` rows: `a`, `b`, `sizes`, `offsets` and `c`. Packed groups leave `offsets` out.
     pub fn tensors(&self, m: usize) -> [TensorSpec; 5] {
-        let [a, b, c] = self.shapes(m);
-        [
-            TensorSpec::input("a", self.dtype, &a),
-            TensorSpec::input("b", self.dtype, &b).in_format(self.format),
-            TensorSpec::input("sizes", DType::I32, &[self.groups]),
-            TensorSpec::input("offsets", DType::I32, &[self.groups]),
-            TensorSpec::output("c", self.dtype, &c),
-        ]
+        Tensors::specs(self, self.shapes(m)).try_into().expect("there are five")
     }
 
+    /// Refuses a configuration that no device could run.
     pub fn validate(&self) -> Result<()> {
         if self.format.is_quantized() && self.layout != Layout::Nt {
             let problem = format!("{} weights need the layout nt, not {}", self.format, self.layout);
-            return Err(Error::tensor("b", problem));
+            return Err(Error::tensor(Tensors::NAMES.b, problem));
         }
-        self.format.check_cols("b", self.k)
+        self.format.check_cols(Tensors::NAMES.b, self.k)
     }
 
     /// The shapes of `a`, `b` and `c` with `m` rows.

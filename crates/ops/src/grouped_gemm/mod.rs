@@ -31,117 +31,75 @@ mod weights;
 
 pub use config::{Config, Layout, Offsets, SLAB_ROWS, Schedule, host_spans};
 
-use super::{check_rows, operator};
 use rows::RowProducts;
 use weights::WeightProducts;
-use wgsparse_gpu::{Call, Context, DType, Error, Plan, Planner, PreparedCall, Result, Tensor, WeightTensor};
+use wgsparse_gpu::host::shape::rows_and_cols;
+use wgsparse_gpu::{
+    AnyTensor, Call, Context, DType, Error, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
+    TensorSpec, WeightTensor, tensors,
+};
 
-/// The tensors of one call. [`Layout`] gives the shapes of `a`, `b` and `c`.
-#[derive(Clone, Copy, Debug)]
-pub struct Tensors<'a> {
-    /// The grouped rows.
-    pub a: &'a Tensor,
-    /// The weights, or for [`Layout::Tn`] and [`Layout::Tt`] the second set of grouped rows.
-    pub b: &'a Tensor,
-    /// `[E]`, i32: the rows of each group. Values that leave `0..M` are clamped.
-    pub sizes: &'a Tensor,
-    /// `[E]`, i32: each group's first row, ascending and without overlap. Given unless [`Offsets::Packed`].
-    pub offsets: Option<&'a Tensor>,
-    /// The output. Rows of no group are zero, and so is the matrix of an empty group.
-    pub c: &'a Tensor,
-}
-
-/// [`Tensors`] whose weights may be quantized.
-#[derive(Clone, Copy, Debug)]
-pub struct QuantizedTensors<'a> {
-    /// `[M, K]`.
-    pub a: &'a Tensor,
-    /// `[E, N, K]`, in the configuration's format.
-    pub b: &'a WeightTensor,
-    /// As [`Tensors::sizes`].
-    pub sizes: &'a Tensor,
-    /// As [`Tensors::offsets`].
-    pub offsets: Option<&'a Tensor>,
-    /// The output, `[M, N]`.
-    pub c: &'a Tensor,
+tensors! {
+    /// The tensors of one call. [`Layout`] gives the shapes of `a`, `b` and `c`.
+    pub struct Tensors<'a>(config: &Config, shapes: [Vec<usize>; 3]) {
+        /// The grouped rows.
+        pub a: &'a Tensor = TensorSpec::input(config.dtype, &shapes[0]),
+        /// The weights, as a [`Tensor`] or as a [`WeightTensor`](wgsparse_gpu::WeightTensor) in the configuration's
+        /// format. For [`Layout::Tn`] and [`Layout::Tt`] it is the second set of grouped rows.
+        pub b: &'a dyn AnyTensor = TensorSpec::input(config.dtype, &shapes[1]).in_format(config.format),
+        /// `[E]`, i32: the rows of each group. Values that leave `0..M` are clamped.
+        pub sizes: &'a Tensor = TensorSpec::input(DType::I32, &[config.groups]),
+        /// `[E]`, i32: each group's first row, ascending and without overlap. Given unless [`Offsets::Packed`].
+        pub offsets: Option<&'a Tensor> = sizes.clone(),
+        /// The output. Rows of no group are zero, and so is the matrix of an empty group.
+        pub c: &'a Tensor = TensorSpec::output(config.dtype, &shapes[2]),
+    }
 }
 
 /// A planned grouped GEMM.
-pub struct GroupedGemm {
-    context: Context,
-    config: Config,
-    plan: Plan,
-    kernels: Kernels,
-}
+pub type GroupedGemm = Op<GroupedGemmKernels>;
+
+/// The kernels of a [`GroupedGemm`].
+pub struct GroupedGemmKernels(Kernels);
 
 enum Kernels {
     Rows(Box<RowProducts>),
     Weights(Box<WeightProducts>),
 }
 
-operator!(GroupedGemm, Config);
+impl Operator for GroupedGemmKernels {
+    const NAME: &'static str = "grouped-gemm";
+    type Config = Config;
+    type Tensors<'a> = Tensors<'a>;
 
-impl GroupedGemm {
-    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
-        config.validate()?;
-        planner.placement("sizes", DType::I32, &[config.groups])?;
+    fn dtype(config: &Config) -> DType {
+        config.dtype
+    }
+
+    fn validate(config: &Config) -> Result<()> {
+        config.validate()
+    }
+
+    fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
+        let a = given.shape_up_to(Tensors::NAMES.a, config.max_rows)?;
+        let mut specs = Vec::from(config.tensors(rows_and_cols(a).0));
+        specs.retain(|spec| spec.name != Tensors::NAMES.offsets || config.offsets != Offsets::Packed);
+        Ok(specs)
+    }
+
+    fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
+        planner.placement(Tensors::NAMES.sizes, DType::I32, &[config.groups])?;
         let kernels = match config.layout {
             Layout::Nt | Layout::Nn => Kernels::Rows(Box::new(RowProducts::plan(planner, config)?)),
             Layout::Tn | Layout::Tt => Kernels::Weights(Box::new(WeightProducts::plan(planner, config)?)),
         };
-        Ok(Self { context: planner.context().clone(), config: config.clone(), plan: planner.plan(), kernels })
+        Ok(Self(kernels))
     }
 
-    /// Records one call.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &Tensors { a, b, sizes, offsets, c }: &Tensors) -> Result<Call> {
-        self.call_quantized(&QuantizedTensors { a, b: &b.clone().into(), sizes, offsets, c })
-    }
-
-    /// Records one call on weights of any format.
-    pub fn record_quantized(
-        &self,
-        encoder: &mut wgpu::CommandEncoder,
-        tensors: &QuantizedTensors,
-    ) -> Result<()> {
-        self.call_quantized(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record_quantized`](Self::record_quantized) would record, to be encoded many times.
-    pub fn prepare_quantized(&self, tensors: &QuantizedTensors) -> Result<PreparedCall> {
-        self.call_quantized(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call_quantized(&self, tensors: &QuantizedTensors) -> Result<Call> {
-        let (config, &QuantizedTensors { a, b, sizes, offsets, c }) = (&self.config, tensors);
-        check_rows("a", a.rows(), config.max_rows)?;
-        let [a_spec, b_spec, sizes_spec, offsets_spec, c_spec] = config.tensors(a.rows());
-        let mut call = Call::new(&self.context);
-        call.argument(&a_spec, a)?;
-        call.weights(&b_spec, b)?;
-        call.argument(&sizes_spec, sizes)?;
-        match (offsets, config.offsets) {
-            (None, Offsets::Packed) => {}
-            (Some(_), Offsets::Packed) => {
-                return Err(Error::tensor("offsets", "is given, but the plan is for packed groups"));
-            }
-            (None, _) => return Err(Error::tensor("offsets", "is missing, but the plan expects it")),
-            (Some(offsets), _) => call.argument(&offsets_spec, offsets)?,
+    fn dispatch(&self, config: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {
+        match &self.0 {
+            Kernels::Rows(kernels) => kernels.add(call, config, tensors),
+            Kernels::Weights(kernels) => kernels.add(call, config, tensors),
         }
-        call.argument(&c_spec, c)?;
-        let tensors = Tensors { a, b: &b.storage, sizes, offsets, c };
-        match &self.kernels {
-            Kernels::Rows(kernels) => kernels.add(&mut call, config, &tensors)?,
-            Kernels::Weights(kernels) => kernels.add(&mut call, config, &tensors)?,
-        }
-        Ok(call)
     }
 }

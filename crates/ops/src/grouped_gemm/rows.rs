@@ -131,7 +131,7 @@ impl RowProducts {
             }
             None => (tile_count, 1),
         };
-        for (groups, [weights]) in self.windows.split([b])? {
+        for (groups, [weights]) in self.windows.split([b.storage()])? {
             call.launch(&self.product.kernel, workgroups)
                 .bind("a", self.slabs.as_ref().map_or(a, |(_, slabs)| slabs))
                 .bind("b", &weights)

@@ -42,7 +42,7 @@ impl WeightProducts {
         for (groups, [matrices]) in self.windows.split([c])? {
             call.launch(&self.product.kernel, groups.len() * self.product.tiles(config.n, config.k))
                 .bind("a", a)
-                .bind("b", b)
+                .bind("b", b.storage())
                 .bind("spans", &self.spans.table)
                 .bind("c", &matrices)
                 .param("n", config.n)

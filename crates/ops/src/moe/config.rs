@@ -1,11 +1,13 @@
 //! The options of a layer, and the tensors that follow from them.
 
-use super::Parameter;
+use super::{Parameter, Tensors};
+use serde::{Deserialize, Serialize};
 use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat};
 
 /// Where a token's experts and their weights come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Routing {
     /// The scores are the softmax of the router's logits.
@@ -18,7 +20,8 @@ pub enum Routing {
 }
 
 /// The experts form equal runs, each scored by the sum of its two best. A token chooses within its best runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct GroupLimit {
     /// The number of runs.
     pub groups: usize,
@@ -27,7 +30,8 @@ pub struct GroupLimit {
 }
 
 /// How an expert's gate g and up u become its hidden value.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Activation {
     /// silu(g)·u.
@@ -50,7 +54,8 @@ impl Activation {
 }
 
 /// The formats of an expert's three matrices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Formats {
     /// Of the gate projection.
     pub gate: WeightFormat,
@@ -68,7 +73,8 @@ impl Formats {
 }
 
 /// An expert that every token uses. It has the layer's activation, and no biases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SharedExpert {
     /// Its neurons S.
@@ -87,7 +93,8 @@ impl SharedExpert {
 }
 
 /// The type, shapes and options of a [`Moe`](super::Moe) layer. Equal ones can share a plan.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
     /// The type of the tokens, the results and the plain weights.
@@ -154,10 +161,10 @@ impl Config {
         let shared = self.shared.unwrap_or(SharedExpert::new(0));
         let (s, has_shared) = (shared.intermediate, self.shared.is_some());
         let matrix = |parameter: Parameter, shape: &[usize], format| {
-            (parameter, TensorSpec::input(parameter.name(), self.dtype, shape).in_format(format))
+            (parameter, TensorSpec::input(self.dtype, shape).named(parameter.name()).in_format(format))
         };
         let bias = |parameter: Parameter, shape: &[usize]| {
-            (parameter, TensorSpec::input(parameter.name(), DType::F32, shape))
+            (parameter, TensorSpec::input(DType::F32, shape).named(parameter.name()))
         };
         let all = [
             (self.routing != Routing::Given, matrix(Router, &[e, d], WeightFormat::Plain)),
@@ -180,16 +187,12 @@ impl Config {
     /// The tensors that have a row a token, for an `x` of this shape: `x`, `y`, `indices`, and with
     /// [`Routing::Given`] `weights`.
     pub fn token_tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
-        let (wide, narrow) = (with_cols(x_shape, self.d), with_cols(x_shape, self.top_k));
-        let mut specs =
-            vec![TensorSpec::input("x", self.dtype, &wide), TensorSpec::output("y", self.dtype, &wide)];
-        if self.routing == Routing::Given {
-            specs.push(TensorSpec::input("indices", DType::I32, &narrow));
-            specs.push(TensorSpec::input("weights", DType::F32, &narrow));
-        } else {
-            specs.push(TensorSpec::output("indices", DType::I32, &narrow));
-        }
-        specs
+        Tensors::specs(self, x_shape, Vec::new())
+    }
+
+    pub(super) fn indices(&self, x_shape: &[usize]) -> TensorSpec {
+        let given = TensorSpec::input(DType::I32, &with_cols(x_shape, self.top_k));
+        if self.routing == Routing::Given { given } else { given.as_output() }
     }
 
     pub fn shared_width(&self) -> usize {
@@ -205,6 +208,7 @@ impl Config {
         self.has_selection_bias || self.group_limit.is_some()
     }
 
+    /// Refuses a configuration that no device could run.
     pub fn validate(&self) -> Result<()> {
         let Self { experts, top_k, .. } = *self;
         let refuse = |problem: String| Err(Error::invalid(problem));

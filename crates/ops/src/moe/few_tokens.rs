@@ -231,14 +231,14 @@ impl FewTokens {
     }
 
     /// Adds what both kernels take, and those of `optional` that the layer has.
-    fn complete<'a>(
+    fn complete<'c, 'a>(
         &'a self,
-        launch: Launch<'a>,
+        launch: Launch<'c, 'a>,
         config: &Config,
         chunk: &'a Chunk,
         experts: Range<usize>,
         optional: &[Parameter],
-    ) -> Launch<'a> {
+    ) -> Launch<'c, 'a> {
         chunk
             .bind(launch, optional)
             .bind("indices", &chunk.indices)

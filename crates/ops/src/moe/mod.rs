@@ -1,26 +1,31 @@
 //! A whole mixture-of-experts layer: router, top-k, sort, SwiGLU experts and their weighted sum.
 //!
-//! The options of [`Config`] give each published family's layer, with plain or quantized weights. Such a layer takes
-//! [`LayerTensors`], and the `checkpoint` feature loads one from a model's files. A plain one also takes [`Tensors`]:
+//! The options of [`Config`] give each published family's layer, with plain or quantized weights. The `checkpoint`
+//! feature loads one from a model's files.
 //!
 //! ```
-//! use wgsparse::moe::{Config, Moe, Tensors, Weights};
+//! use wgsparse::moe::{Config, Moe, Parameter, Parameters, Tensors};
 //! use wgsparse::{Context, ContextOptions, DType, HostTensor};
 //!
 //! let context = Context::new(&ContextOptions::with_software_fallback())?;
 //! let (tokens, experts, d, i) = (2, 16, 32, 24);
 //! let random = |shape: &[usize], seed| context.upload(&HostTensor::random(DType::Bf16, shape, seed, 0.2)?);
-//! let (gate, up, down) = (random(&[experts, i, d], 1)?, random(&[experts, i, d], 2)?, random(&[experts, d, i], 3)?);
+//! let parameters = Parameters::from([
+//!     (Parameter::Router, random(&[experts, d], 4)?),
+//!     (Parameter::Gate, random(&[experts, i, d], 1)?),
+//!     (Parameter::Up, random(&[experts, i, d], 2)?),
+//!     (Parameter::Down, random(&[experts, d, i], 3)?),
+//! ]);
 //!
 //! let mut config = Config::new(DType::Bf16, tokens, experts, d, i);
 //! config.top_k = 4;
 //! let moe = Moe::new(&context, &config)?;
 //! let tensors = Tensors {
 //!     x: &random(&[tokens, d], 0)?,
-//!     w_router: &random(&[experts, d], 4)?,
-//!     weights: Weights { gate: &gate, up: &up, down: &down },
+//!     parameters: &parameters,
 //!     y: &context.zeros(DType::Bf16, &[tokens, d])?,
 //!     indices: &context.zeros(DType::I32, &[tokens, 4])?,
+//!     weights: None,
 //! };
 //! context.submit(|encoder| moe.record(encoder, &tensors))?;
 //! assert!(context.download(tensors.y)?.to_f32().iter().any(|&value| value != 0.0));
@@ -37,47 +42,34 @@ mod router;
 #[cfg(test)]
 mod tests;
 
-pub use crate::parts::swiglu::Weights;
 pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert};
-pub use parameters::{Parameter, Parameters, required};
+use parameters::required;
+pub use parameters::{Parameter, ParameterSet, Parameters};
 
-use super::{check_rows, operator};
 use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::ManyTokens;
 use router::Router;
+use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{
-    Call, Context, Error, Filler, HostWeights, Launch, Plan, Planner, PreparedCall, Result, Tensor,
-    TensorSpec, WeightTensor, distinct, row_segments,
+    AnyTensor, Call, Context, DType, Error, Filler, HostWeights, Launch, Named, Op, Operator, Plan, Planner,
+    PreparedCall, Result, Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
 };
 
-/// The tensors of one call of a plain layer: one with a router, plain weights and no other parameter.
-#[derive(Clone, Copy, Debug)]
-pub struct Tensors<'a> {
-    /// `[T, D]`. T may be several dimensions, or none; the outputs then have the same.
-    pub x: &'a Tensor,
-    /// `[E, D]`.
-    pub w_router: &'a Tensor,
-    /// The experts' weights.
-    pub weights: Weights<'a>,
-    /// The output, `[T, D]`.
-    pub y: &'a Tensor,
-    /// An output, `[T, k]`, i32: each token's experts, best first.
-    pub indices: &'a Tensor,
-}
-
-/// The tensors of one call of any layer.
-#[derive(Clone, Copy, Debug)]
-pub struct LayerTensors<'a> {
-    /// `[T, D]`. T may be several dimensions, or none; the others then have the same.
-    pub x: &'a Tensor,
-    /// Exactly those that [`Config::parameters`] lists.
-    pub parameters: &'a Parameters<WeightTensor>,
-    /// The output, `[T, D]`.
-    pub y: &'a Tensor,
-    /// `[T, k]`, i32: each token's experts. An output, best first; with [`Routing::Given`], an input.
-    pub indices: &'a Tensor,
-    /// `[T, k]`, f32: their weights, with [`Routing::Given`] and only then.
-    pub weights: Option<&'a Tensor>,
+tensors! {
+    /// The tensors of one call.
+    pub struct Tensors<'a>(config: &Config, x_shape: &[usize], of_parameters: Vec<TensorSpec>) {
+        /// `[T, D]`. T may be several dimensions, or none; the others then have the same.
+        pub x: &'a Tensor = TensorSpec::input(config.dtype, &with_cols(x_shape, config.d)),
+        /// Exactly those that [`Config::parameters`] lists, as [`Parameters`] of tensors or of weights.
+        pub parameters: &'a dyn ParameterSet = of_parameters,
+        /// The output, `[T, D]`.
+        pub y: &'a Tensor = x.as_output(),
+        /// `[T, k]`, i32: each token's experts. An output, best first; with [`Routing::Given`], an input.
+        pub indices: &'a Tensor = config.indices(x_shape),
+        /// `[T, k]`, f32: their weights, with [`Routing::Given`] and only then.
+        pub weights: Option<&'a Tensor> =
+            indices.is_input.then(|| TensorSpec::input(DType::F32, &indices.shape)),
+    }
 }
 
 /// The tokens that go through the kernels together.
@@ -86,20 +78,20 @@ struct Chunk<'a> {
     y: Tensor,
     indices: Tensor,
     weights: Option<Tensor>,
-    parameters: &'a Parameters<WeightTensor>,
+    parameters: &'a dyn ParameterSet,
 }
 
 impl Chunk<'_> {
     fn required(&self, parameter: Parameter) -> Result<&Tensor> {
-        required(self.parameters, parameter).map(|weights| &weights.storage)
+        self.optional(parameter).ok_or_else(|| TensorFault::Missing.of(parameter.name()))
     }
 
     fn optional(&self, parameter: Parameter) -> Option<&Tensor> {
-        self.parameters.get(&parameter).map(|weights| &weights.storage)
+        self.parameters.parameter(parameter).map(AnyTensor::storage)
     }
 
     /// Binds those of `parameters` that the layer has, by their names.
-    fn bind<'a>(&'a self, launch: Launch<'a>, parameters: &[Parameter]) -> Launch<'a> {
+    fn bind<'c, 'a>(&'a self, launch: Launch<'c, 'a>, parameters: &[Parameter]) -> Launch<'c, 'a> {
         parameters.iter().fold(launch, |launch, &parameter| {
             launch.bind_optional(parameter.name(), self.optional(parameter))
         })
@@ -121,23 +113,18 @@ impl Config {
         self.parameters().into_iter().map(upload).collect()
     }
 
-    pub fn check_parameters(&self, given: &Parameters<HostWeights>) -> Result<()> {
-        self.each_parameter(given, |spec, weights| spec.require_weights(weights.format(), weights.shape()))
-    }
-
-    /// Visits each parameter, and fails if `given` has too few or too many.
-    fn each_parameter<T>(
-        &self,
-        given: &Parameters<T>,
-        mut visit: impl FnMut(&TensorSpec, &T) -> Result<()>,
-    ) -> Result<()> {
+    /// Fails unless `given` has exactly the layer's parameters, in their formats and shapes.
+    fn check_parameters(&self, given: &Parameters<HostWeights>) -> Result<()> {
         let wanted = self.parameters();
         if let Some(stray) =
             given.keys().find(|&stray| wanted.iter().all(|(parameter, _)| parameter != stray))
         {
-            return Err(Error::tensor(stray.name(), "is given, but the configuration has no use for it"));
+            return Err(TensorFault::Unused.of(stray.name()));
         }
-        wanted.iter().try_for_each(|(parameter, spec)| visit(spec, required(given, *parameter)?))
+        wanted.iter().try_for_each(|(parameter, spec)| {
+            let weights = required(given, *parameter)?;
+            spec.require_weights(weights.format(), weights.shape())
+        })
     }
 
     /// Up to this many tokens, each reads its experts by itself. Beyond, so many share an expert that a sort pays.
@@ -147,12 +134,10 @@ impl Config {
 }
 
 /// A planned mixture-of-experts layer. One plan serves every layer of the same configuration.
-pub struct Moe {
-    context: Context,
-    config: Config,
-    plan: Plan,
-    kernels: Kernels,
-}
+pub type Moe = Op<MoeKernels>;
+
+/// The kernels of a [`Moe`].
+pub struct MoeKernels(Kernels);
 
 enum Kernels {
     /// With no expert to choose, `y` is zero.
@@ -186,11 +171,25 @@ impl Paths {
     }
 }
 
-operator!(Moe, Config);
+impl Operator for MoeKernels {
+    const NAME: &'static str = "moe";
+    type Config = Config;
+    type Tensors<'a> = Tensors<'a>;
 
-impl Moe {
-    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
-        config.validate()?;
+    fn dtype(config: &Config) -> DType {
+        config.dtype
+    }
+
+    fn validate(config: &Config) -> Result<()> {
+        config.validate()
+    }
+
+    fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
+        let x = given.shape_up_to(Tensors::NAMES.x, config.max_tokens)?;
+        Ok(Tensors::specs(config, x, config.parameters().into_iter().map(|(_, spec)| spec).collect()))
+    }
+
+    fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
         let chunk_tokens = config.chunk_tokens(planner)?;
         let kernels = if config.top_k.min(config.experts) == 0 {
             Kernels::Idle(Filler::constant(planner)?)
@@ -212,52 +211,16 @@ impl Moe {
                 chunk_tokens,
             }))
         };
-        Ok(Self { context: planner.context().clone(), config: config.clone(), plan: planner.plan(), kernels })
+        Ok(Self(kernels))
     }
 
-    /// Records one call of a plain layer.
-    pub fn record(&self, encoder: &mut wgpu::CommandEncoder, tensors: &Tensors) -> Result<()> {
-        self.call(tensors)?.record(encoder)
-    }
-
-    /// Records one call of any layer.
-    pub fn record_layer(&self, encoder: &mut wgpu::CommandEncoder, tensors: &LayerTensors) -> Result<()> {
-        self.call_layer(tensors)?.record(encoder)
-    }
-
-    /// Validates and binds what [`record`](Self::record) would record, to be encoded many times.
-    pub fn prepare(&self, tensors: &Tensors) -> Result<PreparedCall> {
-        self.call(tensors).map(PreparedCall::from)
-    }
-
-    /// Validates and binds what [`record_layer`](Self::record_layer) would record, to be encoded many times.
-    pub fn prepare_layer(&self, tensors: &LayerTensors) -> Result<PreparedCall> {
-        self.call_layer(tensors).map(PreparedCall::from)
-    }
-
-    pub fn call(&self, &Tensors { x, w_router, weights, y, indices }: &Tensors) -> Result<Call> {
-        use Parameter::*;
-        let plain = [(Router, w_router), (Gate, weights.gate), (Up, weights.up), (Down, weights.down)];
-        let parameters = &plain.map(|(parameter, tensor)| (parameter, tensor.clone().into())).into();
-        self.call_layer(&LayerTensors { x, parameters, y, indices, weights: None })
-    }
-
-    pub fn call_layer(&self, tensors: &LayerTensors) -> Result<Call> {
-        let (config, &LayerTensors { x, parameters, y, indices, weights }) = (&self.config, tensors);
-        check_rows("x", x.rows(), config.max_tokens)?;
-        let by_token: Vec<&Tensor> = [x, y, indices].into_iter().chain(weights).collect();
-        let specs = config.token_tensors(x.shape());
-        if specs.len() != by_token.len() {
-            return Err(Error::tensor("weights", "is needed with given routing, and only then"));
-        }
-        let mut call = Call::new(&self.context);
-        config.each_parameter(parameters, |spec, weights| call.weights(spec, weights))?;
-        specs.iter().zip(&by_token).try_for_each(|(spec, tensor)| call.argument(spec, tensor))?;
-
-        let paths = match &self.kernels {
-            Kernels::Idle(filler) => return filler.zero(&mut call, y).map(|()| call),
+    fn dispatch(&self, config: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {
+        let &Tensors { x, parameters, y, indices, weights } = tensors;
+        let paths = match &self.0 {
+            Kernels::Idle(filler) => return filler.zero(call, y),
             Kernels::Active(paths) => paths,
         };
+        let by_token: Vec<&Tensor> = [x, y, indices].into_iter().chain(weights).collect();
         for rows in row_segments(&by_token, paths.chunk_tokens) {
             let part = |tensor: &Tensor| tensor.row_range(rows.clone());
             let chunk = Chunk {
@@ -267,8 +230,8 @@ impl Moe {
                 weights: weights.map(part),
                 parameters,
             };
-            paths.add(&mut call, config, &chunk)?;
+            paths.add(call, config, &chunk)?;
         }
-        Ok(call)
+        Ok(())
     }
 }

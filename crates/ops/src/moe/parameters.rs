@@ -1,8 +1,9 @@
 //! A layer's weights and biases, by name.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 
-use wgsparse_gpu::{Error, Result};
+use wgsparse_gpu::{AnyTensor, Field, Named, Result, TensorFault};
 
 /// One of a layer's weights or biases. [`Config::parameters`](super::Config::parameters) says which it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,6 +38,25 @@ pub enum Parameter {
 }
 
 impl Parameter {
+    const ALL: [Self; 13] = {
+        use Parameter::*;
+        [
+            Router,
+            RouterBias,
+            SelectionBias,
+            Gate,
+            Up,
+            Down,
+            GateBias,
+            UpBias,
+            DownBias,
+            SharedGate,
+            SharedUp,
+            SharedDown,
+            SharedRouter,
+        ]
+    };
+
     /// Its name in errors and files.
     pub fn name(self) -> &'static str {
         match self {
@@ -57,11 +77,40 @@ impl Parameter {
     }
 }
 
-/// A layer's parameters: `HostWeights` on the host, and `WeightTensor`s on the GPU.
+/// A layer's parameters: `HostWeights` on the host, and `WeightTensor`s or `Tensor`s on the GPU.
 pub type Parameters<T> = BTreeMap<Parameter, T>;
+
+/// Where a call finds a layer's parameters on the GPU.
+pub trait ParameterSet: Debug + Send + Sync {
+    /// One of them, if the layer has it.
+    fn parameter(&self, parameter: Parameter) -> Option<&dyn AnyTensor>;
+}
+
+impl<T: AnyTensor> ParameterSet for Parameters<T> {
+    fn parameter(&self, parameter: Parameter) -> Option<&dyn AnyTensor> {
+        self.get(&parameter).map(|weights| weights as _)
+    }
+}
+
+impl ParameterSet for Named<'_> {
+    fn parameter(&self, parameter: Parameter) -> Option<&dyn AnyTensor> {
+        self.tensor(parameter.name())
+    }
+}
+
+impl<'a> Field<'a> for &'a dyn ParameterSet {
+    fn put(&self, _: &'static str, named: Named<'a>) -> Named<'a> {
+        Parameter::ALL
+            .iter()
+            .fold(named, |named, &parameter| (*self).parameter(parameter).put(parameter.name(), named))
+    }
+
+    fn take(_: &'static str, named: &'a Named<'a>) -> Result<Option<Self>> {
+        Ok(Some(named))
+    }
+}
 
 /// The error names a parameter that is missing.
 pub fn required<T>(parameters: &Parameters<T>, parameter: Parameter) -> Result<&T> {
-    let missing = || Error::tensor(parameter.name(), "is missing, but the configuration has it");
-    parameters.get(&parameter).ok_or_else(missing)
+    parameters.get(&parameter).ok_or_else(|| TensorFault::Missing.of(parameter.name()))
 }

@@ -119,7 +119,12 @@ impl Router {
     }
 
     /// Gives a kernel what `shaders/moe/routing.wgsl` needs.
-    pub fn complete<'a>(&'a self, launch: Launch<'a>, config: &Config, chunk: &'a Chunk) -> Launch<'a> {
+    pub fn complete<'c, 'a>(
+        &'a self,
+        launch: Launch<'c, 'a>,
+        config: &Config,
+        chunk: &'a Chunk,
+    ) -> Launch<'c, 'a> {
         use Parameter::*;
         chunk
             .bind(launch, &[RouterBias, SelectionBias, SharedRouter])

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use wgsparse_gpu::{Error, Result};
 
 /// The stored blocks of each block row, or of each block column, over all heads.
+#[derive(PartialEq)]
 pub struct Lines {
     /// Where each line starts in the lists below, and where the last one ends.
     pub starts: Vec<u32>,
@@ -70,6 +71,13 @@ pub struct Sparsity {
     pub cols: usize,
     pub by_row: Lines,
     by_col: OnceLock<Lines>,
+}
+
+impl PartialEq for Sparsity {
+    fn eq(&self, other: &Self) -> bool {
+        let sides = |own: &Self| [own.block, own.heads, own.rows, own.cols];
+        std::ptr::eq(self, other) || (sides(self) == sides(other) && self.by_row == other.by_row)
+    }
 }
 
 impl Sparsity {

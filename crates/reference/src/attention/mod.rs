@@ -7,9 +7,11 @@ mod rows;
 mod tests;
 mod visibility;
 
+use crate::Sources;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use wgsparse_gpu::Result;
 
 use super::memo::Memo;
 use super::{Bound, Exact, Expected};
@@ -38,6 +40,14 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    /// `d_o` goes with a configuration that has `backward`.
+    pub fn sources(&self, d_o: Option<&HostTensor>) -> Result<Sources> {
+        let lengths =
+            self.lengths.map(|lengths| HostTensor::from_i32(&[lengths.len()], lengths)).transpose()?;
+        let forward = Sources::new().with("q", self.q).with("k", self.k).with("v", self.v);
+        Ok(forward.with("lengths", lengths.as_ref()).with("do", d_o))
+    }
+
     /// M and N.
     pub fn sizes(&self) -> [usize; 2] {
         [self.q.shape()[2], self.k.shape()[2]]

@@ -1,6 +1,7 @@
 //! Generated layers of each family, for the suite and the tests.
 
 use super::Inputs;
+use crate::Sources;
 use wgsparse_gpu::host::random;
 use wgsparse_gpu::{DType, HostTensor, HostWeights, Result, TensorSpec, named_choices, with};
 use wgsparse_ops::moe::{Activation, Config, GroupLimit, Parameter, Routing, SharedExpert};
@@ -60,6 +61,14 @@ impl Family {
 }
 
 impl Inputs {
+    pub fn sources(&self) -> Sources {
+        let (indices, weights) = self.given.as_ref().map(|[indices, weights]| (indices, weights)).unzip();
+        let tokens = Sources::new().with("x", &self.x).with("indices", indices).with("weights", weights);
+        self.parameters
+            .iter()
+            .fold(tokens, |all, (parameter, weights)| all.with_weights(parameter.name(), weights))
+    }
+
     /// Normal tokens, and weights that keep each product's results near unit size. It is quick at any size,
     /// except with given routing.
     pub fn random(config: &Config, tokens: usize, seed: u32) -> Result<Self> {

@@ -1,16 +1,19 @@
 //! Fused attention under each kind of mask, beside the block-sparse operators in a row.
 
 mod presets;
+#[cfg(feature = "run")]
+mod run;
 mod unfused;
 
 use std::sync::OnceLock;
-use wgsparse_gpu::with;
+use wgsparse_gpu::{Op, with};
+use wgsparse_ops::attention::AttentionKernels;
+use wgsparse_reference::{Placed, WithGradients};
 
-use super::pass::Pass;
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimensions, Prepare, Suite, Trial, Work};
-use crate::resident::attention as resident;
+use crate::suites::pass::Pass;
 use unfused::Unfused;
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, DType, Error, HostTensor, Plan, Result, named_choices};
@@ -22,12 +25,17 @@ use wgsparse_reference::attention::{BATCH_ROWS, Inputs, Visibility};
 pub const SUITE: Suite = Suite {
     name: "attention",
     operators: &[],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Mode::Hot,
     variants: &[UNFUSED, "fused"],
     dimensions: presets::dimensions,
     grids: presets::grids,
     case,
 };
+
+type Kernels = WithGradients<AttentionKernels>;
 
 const UNFUSED: &str = "unfused";
 const DEFAULT_DENSITY: f64 = 0.1;
@@ -192,12 +200,12 @@ impl Case for Workload {
         }
     }
 
-    fn load(&self, mut context: &Context) -> Result<Prepare> {
+    fn load(&self, context: &Context) -> Result<Prepare> {
         let (config, tensors) = (self.config()?.clone(), self.tensors.clone());
-        let placed = resident::place(&mut context, &config, &inputs(&tensors), self.d_o())?;
+        let sources = inputs(&tensors).sources(self.d_o())?;
+        let placed = Placed::new(context, &sources.signature::<Kernels>(&config)?, &sources)?;
         let expected = reference::all_outputs(&config, &inputs(&tensors), self.d_o());
-        let outputs: Vec<_> =
-            placed.outputs().into_iter().map(|(_, tensor)| tensor.clone()).zip(expected).collect();
+
         // The scores are large, so they are allocated only if that variant runs.
         let (unfused_config, unfused, base) = (self.config_of(UNFUSED)?, OnceLock::new(), context.clone());
         Ok(Box::new(move |context, variant| {
@@ -205,9 +213,7 @@ impl Case for Workload {
                 let load = || Unfused::load(&base, &unfused_config, &inputs(&tensors), &placed);
                 return unfused.get_or_init(load).as_ref().map_err(Error::clone)?.trial(context);
             }
-            let (attention, placed) = (Attention::new(context, &config)?, placed.clone());
-            let plan = attention.plan().clone();
-            Ok(Trial::new(&plan, outputs.clone(), move || resident::call(&attention, &placed)))
+            Ok(Trial::new(Op::<Kernels>::new(context, &config)?, &placed, expected.clone()))
         }))
     }
 }

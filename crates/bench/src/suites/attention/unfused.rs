@@ -1,15 +1,14 @@
 //! Attention as the block-sparse sdd, softmax and dsd in a row, with the scores in memory.
 
-use crate::measure::suite::Trial;
-use crate::resident::Placed;
+use crate::measure::suite::{Trial, float_scratch};
 use wgsparse_gpu::host::memory::with_room;
-use wgsparse_gpu::{Context, Error, Plan, Result, Tensor, distinct, with};
+use wgsparse_gpu::{Context, Error, Named, Plan, Result, Sequence, Tensor, distinct, with};
 use wgsparse_ops::attention::AttentionConfig;
 use wgsparse_ops::blocksparse::{
     Layout, Matmul, MatmulConfig, MatmulTensors, Mode, Softmax, SoftmaxConfig, SoftmaxTensors,
 };
 use wgsparse_reference::attention::Inputs;
-use wgsparse_reference::{Expected, attention as reference};
+use wgsparse_reference::{Expected, Placed, attention as reference};
 
 /// The largest first, as those reuse the most of what they load.
 const BLOCKS: [usize; 4] = [128, 64, 32, 16];
@@ -98,7 +97,7 @@ impl Unfused {
     ) -> Result<Self> {
         let steps = Steps::new(config)?;
         let sparse = || context.zeros(config.dtype, &steps.softmax.layout.sparse_shape(config.batch));
-        let [q, k, v] = placed.named(["q", "k", "v"]).map(Tensor::clone);
+        let [q, k, v] = ["q", "k", "v"].map(|name| placed[name].clone());
         let tensors = [q, k, v, sparse()?, sparse()?, context.zeros(config.dtype, inputs.q.shape())?];
         Ok(Self { steps, tensors, expected: reference::unfused(config, inputs) })
     }
@@ -109,11 +108,20 @@ impl Unfused {
         let softmax = Softmax::new(context, &self.steps.softmax)?;
         let plan = joined([scores.plan(), softmax.plan(), mix.plan()]);
         let [q, k, v, s, p, o] = self.tensors.clone();
-        Ok(Trial::new(&plan, vec![(o.clone(), self.expected.clone())], move || {
-            Ok(scores
-                .call(&MatmulTensors { a: &q, b: &k, c: &s })?
-                .then(softmax.call(&SoftmaxTensors { a: &s, rel: None, y: &p })?)
-                .then(mix.call(&MatmulTensors { a: &p, b: &v, c: &o })?))
-        }))
+        let between: Vec<_> = [s.clone(), p.clone()]
+            .into_iter()
+            .chain(float_scratch(&scores))
+            .chain(float_scratch(&mix))
+            .collect();
+        let mut trial = Trial::of_calls(plan, o.clone(), self.expected.clone(), move || {
+            let product = |a, b, c| Named::new().with("a", a).with("b", b).with("c", c);
+            Ok(Sequence::from_iter([
+                scores.prepare_named(&product(&q, &k, &s))?,
+                softmax.prepare_named(&Named::new().with("a", &s).with("y", &p))?,
+                mix.prepare_named(&product(&p, &v, &o))?,
+            ]))
+        });
+        trial.outputs.extend(between);
+        Ok(trial)
     }
 }

@@ -1,5 +1,7 @@
 //! Block-sparse products and softmax, beside the same result from the dense and the CSR operators.
 
+#[cfg(feature = "run")]
+pub(super) mod run;
 mod variants;
 
 use std::sync::OnceLock;
@@ -14,6 +16,9 @@ use wgsparse_ops::blocksparse::Layout;
 pub const SUITE: Suite = Suite {
     name: "blocksparse",
     operators: &[("blocksparse-matmul", "--op sdd,dsd,dds"), ("blocksparse-softmax", "--op softmax")],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Timing::Cold,
     variants: &["dense", "csr", "blocksparse"],
     dimensions,
@@ -150,7 +155,7 @@ impl Case for Sweep {
     }
 
     fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
-        self.workload()?.plan(context, variant).map(Some)
+        self.workload()?.subject(variant)?.inspect(context).map(Some)
     }
 
     fn load(&self, context: &Context) -> Result<Prepare> {

@@ -1,7 +1,9 @@
 //! One workload, as each of the three variants computes it.
 
+use crate::measure::subject::{Subject, subject};
 use std::sync::OnceLock;
 use wgsparse_gpu::with;
+use wgsparse_reference::Sources;
 
 use super::Op;
 use crate::measure::suite::{Prepare, Trial, Work};
@@ -28,27 +30,8 @@ pub(super) struct Workload {
     b: HostTensor,
 }
 
-/// Plans one variant on tensors that are already on the GPU.
-type Variant = Box<dyn Fn(&Context) -> Result<Trial> + Send + Sync>;
-
-/// `call` gets the inputs, and the output after them.
-fn variant<Operator: Send + 'static>(
-    context: &Context,
-    inputs: &[&HostTensor],
-    expected: Expected,
-    new: impl Fn(&Context) -> Result<Operator> + Send + Sync + 'static,
-    plan: fn(&Operator) -> &Plan,
-    call: fn(&Operator, &[Tensor]) -> Result<Call>,
-) -> Result<Variant> {
-    let mut tensors = inputs.iter().map(|input| context.upload(input)).collect::<Result<Vec<_>>>()?;
-    let output = context.zeros(expected.dtype(), expected.shape())?;
-    tensors.push(output.clone());
-    Ok(Box::new(move |context| {
-        let (operator, tensors) = (new(context)?, tensors.clone());
-        let plan = plan(&operator).clone();
-        Ok(Trial::new(&plan, vec![(output.clone(), expected.clone())], move || call(&operator, &tensors)))
-    }))
-}
+/// A variant's inputs, and its true result.
+type Problem = (Sources, Expected);
 
 impl Workload {
     pub fn new(op: Op, dtype: DType, layout: Layout, seed: u32) -> Result<Self> {
@@ -76,39 +59,54 @@ impl Workload {
         Work { flops, bytes: Some(elements * self.dtype.size() as f64) }
     }
 
-    pub fn plan(&self, context: &Context, variant: &str) -> Result<Plan> {
+    pub fn subject(&self, variant: &str) -> Result<Box<dyn Subject>> {
         let (dtype, size) = (self.dtype, self.size);
-        let softmax = |layout| blocksparse::Softmax::inspect(context, &SoftmaxConfig::new(dtype, layout));
-        match (variant, self.matmul_config()) {
-            ("dense", Some(_)) => dense::Dense::inspect(context, &self.dense_config()),
+        let softmax = |layout| subject::<blocksparse::SoftmaxKernels>(SoftmaxConfig::new(dtype, layout));
+        Ok(match (variant, self.matmul_config()) {
+            ("dense", Some(_)) => subject::<dense::DenseKernels>(with!(
+                dense::Config::new(dtype, size, size, size),
+                batch = vec![1, 1]
+            )),
             ("dense", None) => softmax(&Layout::single_block(size)?),
-            ("csr", _) => {
-                let (pattern, _) = self.fine_pattern(self.op == Op::Dds)?;
-                match self.op {
-                    Op::Sdd => csr::Sddmm::inspect(context, &csr::SddmmConfig::new(dtype, &pattern, size)),
-                    Op::Dsd | Op::Dds => {
-                        csr::Spmm::inspect(context, &csr::SpmmConfig::new(dtype, &pattern, size))
-                    }
-                    Op::Softmax => csr::Softmax::inspect(context, &csr::SoftmaxConfig::new(dtype, &pattern)),
-                }
-            }
-            (_, Some(config)) => blocksparse::Matmul::inspect(context, &config),
+            ("csr", _) => self.csr_subject(&self.fine_pattern(self.op == Op::Dds)?.0),
+            (_, Some(config)) => subject::<blocksparse::MatmulKernels>(config),
             (_, None) => softmax(&self.layout),
+        })
+    }
+
+    fn csr_subject(&self, pattern: &Pattern) -> Box<dyn Subject> {
+        let (dtype, size) = (self.dtype, self.size);
+        match self.op {
+            Op::Sdd => subject::<csr::SddmmKernels>(csr::SddmmConfig::new(dtype, pattern, size)),
+            Op::Dsd | Op::Dds => subject::<csr::SpmmKernels>(csr::SpmmConfig::new(dtype, pattern, size)),
+            Op::Softmax => subject::<csr::SoftmaxKernels>(csr::SoftmaxConfig::new(dtype, pattern)),
         }
     }
 
     pub fn load(&self, context: &Context) -> Prepare {
         // Each variant stores the operands its own way, so they are uploaded when it is first prepared.
-        let (workload, loaded) = (self.clone(), [const { OnceLock::new() }; 3]);
-        let base = context.clone();
+        let (workload, base, loaded) = (self.clone(), context.clone(), [const { OnceLock::new() }; 3]);
         Box::new(move |context, variant| {
-            let (slot, load): (_, fn(&Workload, &Context) -> Result<Variant>) = match variant {
-                "dense" => (&loaded[0], Workload::dense),
-                "csr" => (&loaded[1], Workload::csr),
-                _ => (&loaded[2], Workload::blocksparse),
-            };
-            slot.get_or_init(|| load(&workload, &base)).as_ref().map_err(Error::clone)?(context)
+            let slot = &loaded[super::SUITE.variants.iter().position(|&name| name == variant).unwrap_or(0)];
+            slot.get_or_init(|| workload.load_variant(&base, variant)).as_ref().map_err(Error::clone)?(
+                context, variant,
+            )
         })
+    }
+
+    fn load_variant(&self, context: &Context, variant: &str) -> Result<Prepare> {
+        let (subject, (sources, expected)) = match variant {
+            "dense" => (self.subject(variant)?, self.dense()?),
+            "csr" => {
+                let (pattern, offsets) = self.fine_pattern(self.op == Op::Dds)?;
+                (self.csr_subject(&pattern), self.csr(&pattern, &offsets)?)
+            }
+            _ => {
+                let b = (self.op != Op::Softmax).then_some(&self.b);
+                (self.subject(variant)?, (Sources::new().with("a", &self.a).with("b", b), self.expected()))
+            }
+        };
+        subject.load(context, &sources, vec![expected])
     }
 
     fn matmul_config(&self) -> Option<MatmulConfig> {
@@ -119,10 +117,6 @@ impl Workload {
             Op::Softmax => return None,
         };
         Some(MatmulConfig::new(self.dtype, mode, &self.layout, self.size))
-    }
-
-    fn dense_config(&self) -> dense::Config {
-        with!(dense::Config::new(self.dtype, self.size, self.size, self.size), batch = vec![1, 1])
     }
 
     pub fn expected(&self) -> Expected {
@@ -144,42 +138,28 @@ impl Workload {
         }
     }
 
-    fn blocksparse(&self, context: &Context) -> Result<Variant> {
-        use blocksparse::{Matmul, MatmulTensors};
-        let Some(config) = self.matmul_config() else {
-            return softmax(context, &self.layout, &self.a);
-        };
-        let new = move |context: &Context| Matmul::new(context, &config);
-        variant(context, &[&self.a, &self.b], self.expected(), new, Matmul::plan, |matmul, t| {
-            matmul.call(&MatmulTensors { a: &t[0], b: &t[1], c: &t[2] })
-        })
-    }
-
     /// The full product of the masked operands, or a softmax over whole rows that are −∞ where masked.
-    fn dense(&self, context: &Context) -> Result<Variant> {
+    fn dense(&self) -> Result<Problem> {
         let (a, b) = match self.op {
             Op::Sdd => (self.a.clone(), self.b.clone()),
             Op::Dsd => (self.layout.unpack(&self.a)?, self.b.clone()),
             Op::Dds => (self.a.clone(), self.layout.unpack(&self.b)?),
             Op::Softmax => {
                 let masked = self.layout.unpack_over(&self.a, f64::NEG_INFINITY)?;
-                return softmax(context, &Layout::single_block(self.size)?, &masked);
+                let config = SoftmaxConfig::new(self.dtype, &Layout::single_block(self.size)?);
+                return Ok((
+                    Sources::new().with("a", &masked),
+                    SparseSoftmax::blocksparse(&config, &masked, None).y(),
+                ));
             }
         };
-        let config = self.dense_config();
-        let new = move |context: &Context| dense::Dense::new(context, &config);
-        let expected = reference::dense::product(&a, &b, false, false);
-        variant(context, &[&a, &b], expected, new, dense::Dense::plan, |dense, t| {
-            dense.call(&dense::Tensors { a: &t[0], b: &t[1], c: &t[2] })
-        })
+        Ok((Sources::new().with("a", &a).with("b", &b), reference::dense::product(&a, &b, false, false)))
     }
 
     /// The operands are put into the form that the CSR operators take outside the time: sdd gets bᵀ, and dds
     /// is computed as cᵀ = bᵀ·aᵀ.
-    fn csr(&self, context: &Context) -> Result<Variant> {
-        use csr::{Sddmm, SddmmConfig, SddmmTensors, Softmax, SoftmaxTensors, Spmm, SpmmConfig, SpmmTensors};
+    fn csr(&self, pattern: &Pattern, offsets: &[usize]) -> Result<Problem> {
         let (dtype, size) = (self.dtype, self.size);
-        let (pattern, offsets) = self.fine_pattern(self.op == Op::Dds)?;
         let values = |sparse: &HostTensor| {
             let (bytes, width) = (sparse.bytes(), dtype.size());
             let gathered = offsets.iter().flat_map(|offset| &bytes[offset * width..][..width]);
@@ -197,28 +177,21 @@ impl Workload {
             Op::Sdd => {
                 let (a, b, nnz) = (matrix(&self.a), transposed(&self.b)?, pattern.nnz());
                 let sampled = (0..nnz).step_by((nnz / SAMPLED) | 1).chain([nnz - 1]);
-                let expected = SparseProduct::sddmm(&pattern, &a, &b).result("values").sampling_cols(sampled);
-                let new =
-                    move |context: &Context| Sddmm::new(context, &SddmmConfig::new(dtype, &pattern, size));
-                return variant(context, &[&a, &b], expected, new, Sddmm::plan, |sddmm, t| {
-                    sddmm.call(&SddmmTensors { a: &t[0], b: &t[1], values: &t[2] })
-                });
+                let expected = SparseProduct::sddmm(pattern, &a, &b).result("values").sampling_cols(sampled);
+                return Ok((Sources::new().with("a", &a).with("b", &b), expected));
             }
             Op::Softmax => {
                 let values = values(&self.a)?;
-                let expected = SparseSoftmax::csr(&pattern, &values).y();
-                let new =
-                    move |context: &Context| Softmax::new(context, &csr::SoftmaxConfig::new(dtype, &pattern));
-                return variant(context, &[&values], expected, new, Softmax::plan, |softmax, t| {
-                    softmax.call(&SoftmaxTensors { values: &t[0], y: &t[1] })
-                });
+                return Ok((
+                    Sources::new().with("values", &values),
+                    SparseSoftmax::csr(pattern, &values).y(),
+                ));
             }
         };
-        let expected = SparseProduct::spmm(&pattern, &values, &b).result("c");
-        let new = move |context: &Context| Spmm::new(context, &SpmmConfig::new(dtype, &pattern, size));
-        variant(context, &[&values, &b], expected, new, Spmm::plan, |spmm, t| {
-            spmm.call(&SpmmTensors { values: &t[0], b: &t[1], c: &t[2] })
-        })
+        Ok((
+            Sources::new().with("values", &values).with("b", &b),
+            SparseProduct::spmm(pattern, &values, &b).result("c"),
+        ))
     }
 
     /// The stored elements as a CSR pattern, with each one's offset in the block-sparse tensor.
@@ -237,14 +210,4 @@ impl Workload {
         }
         Ok((Pattern::new(self.size, &indptr, &indices)?, offsets))
     }
-}
-
-fn softmax(context: &Context, layout: &Layout, a: &HostTensor) -> Result<Variant> {
-    use blocksparse::{Softmax, SoftmaxTensors};
-    let config = SoftmaxConfig::new(a.dtype(), layout);
-    let expected = SparseSoftmax::blocksparse(&config, a, None).y();
-    let new = move |context: &Context| Softmax::new(context, &config);
-    variant(context, &[a], expected, new, Softmax::plan, |softmax, t| {
-        softmax.call(&SoftmaxTensors { a: &t[0], rel: None, y: &t[1] })
-    })
 }

@@ -1,6 +1,10 @@
 //! The CSR products and softmax, on generated patterns or on the user's matrices.
 
 mod generated;
+#[cfg(feature = "run")]
+mod operands;
+#[cfg(feature = "run")]
+mod run;
 mod source;
 mod workload;
 
@@ -14,6 +18,9 @@ use workload::Workload;
 pub const SUITE: Suite = Suite {
     name: "csr",
     operators: &[("csr-sddmm", "--op sddmm"), ("csr-spmm", "--op spmm"), ("csr-softmax", "--op softmax")],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Mode::Cold,
     variants: &["csr"],
     dimensions,

@@ -3,15 +3,16 @@
 use super::Op;
 use super::source::Source;
 use crate::measure::footprint::Footprint;
+use crate::measure::subject::{Subject, subject};
 use crate::measure::suite::{Case, Prepare, Trial, Work};
 use crate::suites::seeds;
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result};
 use wgsparse_ops::csr::{
-    Pattern, Sddmm, SddmmConfig, SddmmTensors, Softmax, SoftmaxConfig, SoftmaxTensors, Spmm, SpmmConfig,
-    SpmmTensors,
+    Pattern, Sddmm, SddmmConfig, SddmmKernels, SddmmTensors, Softmax, SoftmaxConfig, SoftmaxKernels,
+    SoftmaxTensors, Spmm, SpmmConfig, SpmmKernels, SpmmTensors,
 };
 use wgsparse_reference as reference;
-use wgsparse_reference::Expected;
+use wgsparse_reference::{Expected, Sources};
 
 /// Roughly what a pattern, its tables and the reference hold on the host.
 const HOST_BYTES_PER_ENTRY: usize = 32;
@@ -46,6 +47,16 @@ impl Workload {
     fn inputs(&self, pattern: &Pattern) -> Result<Vec<HostTensor>> {
         let shapes = self.shapes(pattern.nnz()).0.into_iter().zip(seeds::<2>(self.seed));
         shapes.map(|(shape, seed)| HostTensor::random(self.dtype, &shape, seed, 1.0)).collect()
+    }
+
+    /// The operator, and the names of its inputs.
+    fn subject(&self, pattern: &Pattern) -> (Box<dyn Subject>, &'static [&'static str]) {
+        let &Self { dtype, k, .. } = self;
+        match self.op {
+            Op::Sddmm => (subject::<SddmmKernels>(SddmmConfig::new(dtype, pattern, k)), &["a", "b"]),
+            Op::Spmm => (subject::<SpmmKernels>(SpmmConfig::new(dtype, pattern, k)), &["values", "b"]),
+            Op::Softmax => (subject::<SoftmaxKernels>(SoftmaxConfig::new(dtype, pattern)), &["values"]),
+        }
     }
 
     fn expected(&self, pattern: &Pattern, inputs: &[HostTensor]) -> Expected {
@@ -89,44 +100,14 @@ impl Case for Workload {
     }
 
     fn plan(&self, context: &Context, _: &str) -> Result<Option<Plan>> {
-        let (pattern, dtype, k) = (self.source.pattern()?, self.dtype, self.k);
-        let plan = match self.op {
-            Op::Sddmm => Sddmm::inspect(context, &SddmmConfig::new(dtype, &pattern, k)),
-            Op::Spmm => Spmm::inspect(context, &SpmmConfig::new(dtype, &pattern, k)),
-            Op::Softmax => Softmax::inspect(context, &SoftmaxConfig::new(dtype, &pattern)),
-        };
-        plan.map(Some)
+        self.subject(&self.source.pattern()?).0.inspect(context).map(Some)
     }
 
     fn load(&self, context: &Context) -> Result<Prepare> {
-        let (pattern, &Self { op, dtype, k, .. }) = (self.source.pattern()?, self);
-        let sources = self.inputs(&pattern)?;
-        let expected = self.expected(&pattern, &sources);
-        let inputs = sources.iter().map(|source| context.upload(source)).collect::<Result<Vec<_>>>()?;
-        let output = context.zeros(dtype, expected.shape())?;
-        Ok(Box::new(move |context, _| {
-            let (inputs, output) = (inputs.clone(), output.clone());
-            let checked = vec![(output.clone(), expected.clone())];
-            Ok(match op {
-                Op::Sddmm => {
-                    let sddmm = Sddmm::new(context, &SddmmConfig::new(dtype, &pattern, k))?;
-                    Trial::new(&sddmm.plan().clone(), checked, move || {
-                        sddmm.call(&SddmmTensors { a: &inputs[0], b: &inputs[1], values: &output })
-                    })
-                }
-                Op::Spmm => {
-                    let spmm = Spmm::new(context, &SpmmConfig::new(dtype, &pattern, k))?;
-                    Trial::new(&spmm.plan().clone(), checked, move || {
-                        spmm.call(&SpmmTensors { values: &inputs[0], b: &inputs[1], c: &output })
-                    })
-                }
-                Op::Softmax => {
-                    let softmax = Softmax::new(context, &SoftmaxConfig::new(dtype, &pattern))?;
-                    Trial::new(&softmax.plan().clone(), checked, move || {
-                        softmax.call(&SoftmaxTensors { values: &inputs[0], y: &output })
-                    })
-                }
-            })
-        }))
+        let pattern = self.source.pattern()?;
+        let ((subject, names), inputs) = (self.subject(&pattern), self.inputs(&pattern)?);
+        let sources =
+            names.iter().zip(&inputs).fold(Sources::new(), |all, (name, input)| all.with(name, input));
+        subject.load(context, &sources, vec![self.expected(&pattern, &inputs)])
     }
 }

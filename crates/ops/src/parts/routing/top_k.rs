@@ -1,6 +1,8 @@
 //! Each token's best groups, from f32 scores.
 
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor, named_choices};
+use wgsparse_gpu::{
+    Call, DType, HostTensor, Kernel, Planner, Result, Scratch, Shader, Tensor, named_choices,
+};
 
 /// Insertion keeps this many choices in registers at most.
 const MOST_KEPT: usize = 16;
@@ -81,7 +83,7 @@ impl TopK {
             kernel: planner.kernel(shader.dtype(DType::F32).with("parts", parts).detail(method))?,
             method,
             scores: planner.scratch("scores", DType::F32, &[max_tokens, groups * parts])?,
-            zero_bias: planner.scratch("bias", DType::F32, &[groups])?,
+            zero_bias: planner.constant("bias", HostTensor::zeros(DType::F32, &[groups])?)?,
             runs,
             groups,
             k,

@@ -36,11 +36,11 @@ pub(crate) struct Shape {
 /// A block's three weights, or their gradients, laid out as in Llama-style checkpoints.
 #[derive(Clone, Copy, Debug)]
 pub struct Weights<'a> {
-    /// `[F, D]`; in a MoE layer, `[E, I, D]`.
+    /// `[F, D]`.
     pub gate: &'a Tensor,
-    /// `[F, D]`; in a MoE layer, `[E, I, D]`.
+    /// `[F, D]`.
     pub up: &'a Tensor,
-    /// `[D, F]`; in a MoE layer, `[E, D, I]`.
+    /// `[D, F]`.
     pub down: &'a Tensor,
 }
 

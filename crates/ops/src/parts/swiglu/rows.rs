@@ -108,14 +108,14 @@ impl Rows {
     }
 
     /// Starts a dispatch of a product from `plan_product`, over the rows of `tokens` tokens in `groups`.
-    pub fn launch_product<'a>(
+    pub fn launch_product<'c, 'a>(
         &'a self,
-        call: &'a mut Call,
+        call: &'c mut Call,
         product: &'a Product,
         tokens: usize,
         cols: usize,
         groups: Range<usize>,
-    ) -> Launch<'a> {
+    ) -> Launch<'c, 'a> {
         let rows = tokens * self.shape.rows_per_token();
         let tile_map = self.tile_map(product);
         let workgroups =
@@ -127,13 +127,13 @@ impl Rows {
     }
 
     /// Starts a dispatch of any kernel that includes `rows.wgsl`. Later parameters override these.
-    pub fn launch<'a>(
+    pub fn launch<'c, 'a>(
         &'a self,
-        call: &'a mut Call,
+        call: &'c mut Call,
         kernel: &'a Kernel,
         workgroups: usize,
         rows: usize,
-    ) -> Launch<'a> {
+    ) -> Launch<'c, 'a> {
         call.launch(kernel, workgroups)
             .bind_optional("order", self.sort.as_ref().map(|sort| &*sort.order))
             .param("rows", rows)

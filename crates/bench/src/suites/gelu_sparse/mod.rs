@@ -1,18 +1,24 @@
 //! The sparse GELU gate, fused and as a pass for each step.
 
+#[cfg(feature = "run")]
+mod run;
+mod unfused;
+
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
-use crate::resident::Placed;
-use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result};
-use wgsparse_ops::gelu_sparse::unfused::Unfused;
-use wgsparse_ops::gelu_sparse::{Config, GeluSparse, Tensors};
+use unfused::Unfused;
+use wgsparse_gpu::{Context, DType, HostTensor, Op, Plan, Result};
+use wgsparse_ops::gelu_sparse::{Config, GeluSparse, GeluSparseKernels, Tensors};
 use wgsparse_reference as reference;
-use wgsparse_reference::Expected;
+use wgsparse_reference::{Expected, Placed, Sources};
 
 pub const SUITE: Suite = Suite {
     name: "gelu-sparse",
     operators: &[],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Mode::Hot,
     variants: &["unfused", "fused"],
     dimensions,
@@ -71,22 +77,18 @@ impl Case for Gate {
     }
 
     fn plan(&self, context: &Context, variant: &str) -> Result<Option<Plan>> {
-        let inspect = if variant == "fused" { GeluSparse::inspect } else { Unfused::inspect };
+        let inspect = if variant == "fused" { GeluSparse::inspect } else { Op::<Unfused>::inspect };
         inspect(context, &self.config).map(Some)
     }
 
-    fn load(&self, mut context: &Context) -> Result<Prepare> {
-        let (config, expected) = (self.config.clone(), self.expected()?);
-        let placed = Placed::new(&mut context, config.tensors(self.x.shape()), &[("x", Some(&self.x))])?;
+    fn load(&self, context: &Context) -> Result<Prepare> {
+        let (config, expected, sources) =
+            (self.config.clone(), vec![self.expected()?], Sources::new().with("x", &self.x));
+        let placed = Placed::new(context, &sources.signature::<GeluSparseKernels>(&config)?, &sources)?;
         Ok(Box::new(move |context, variant| {
-            let [x, y] = placed.named(["x", "y"]).map(Clone::clone);
-            let outputs = vec![(y.clone(), expected.clone())];
-            Ok(if variant == "fused" {
-                let gate = GeluSparse::new(context, &config)?;
-                Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
-            } else {
-                let gate = Unfused::new(context, &config)?;
-                Trial::new(&gate.plan().clone(), outputs, move || gate.call(&Tensors { x: &x, y: &y }))
+            Ok(match variant {
+                "fused" => Trial::new(GeluSparse::new(context, &config)?, &placed, expected.clone()),
+                _ => Trial::new(Op::<Unfused>::new(context, &config)?, &placed, expected.clone()),
             })
         }))
     }

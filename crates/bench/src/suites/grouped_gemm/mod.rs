@@ -1,8 +1,13 @@
 //! Grouped GEMM at the sizes of Qwen3-235B (128 experts) and DeepSeek-V3 (256).
 
+#[cfg(feature = "run")]
+mod run;
+
 use std::ops::Range;
 use std::sync::OnceLock;
 use wgsparse_gpu::with;
+use wgsparse_ops::grouped_gemm::GroupedGemmKernels;
+use wgsparse_reference::{Placed, Sources};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
@@ -11,15 +16,16 @@ use wgsparse_gpu::{
     Context, DType, Error, HostTensor, HostWeights, Plan, Result, Tensor, WeightFormat, WeightTensor,
     named_choices,
 };
-use wgsparse_ops::grouped_gemm::{
-    Config, GroupedGemm, Layout, Offsets, QuantizedTensors, SLAB_ROWS, Schedule,
-};
+use wgsparse_ops::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule};
 use wgsparse_reference as reference;
 use wgsparse_reference::Expected;
 
 pub const SUITE: Suite = Suite {
     name: "grouped-gemm",
     operators: &[],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Mode::Hot,
     variants: &["padded", "nopad", "persistent", "auto"],
     dimensions,
@@ -160,11 +166,7 @@ impl Workload {
 #[derive(Clone)]
 struct Loaded {
     config: Config,
-    a: Tensor,
-    b: WeightTensor,
-    sizes: Tensor,
-    offsets: Option<Tensor>,
-    c: Tensor,
+    placed: Placed,
     expected: Expected,
 }
 
@@ -173,23 +175,22 @@ impl Arrangement {
         reference::grouped_gemm::product(&self.config, &self.a, &self.b, &self.spans)
     }
 
-    /// `weights` is `b`, where it is already on the GPU.
-    fn load(&self, context: &Context, weights: Option<&WeightTensor>) -> Result<Loaded> {
+    /// It shares the tensors of `other` that do not depend on the arrangement.
+    fn load(&self, context: &Context, other: &Placed) -> Result<Loaded> {
         let indices = |of: fn(&Range<usize>) -> usize| {
             let values: Vec<i32> = self.spans.iter().map(|span| of(span) as i32).collect();
-            context.upload(&HostTensor::from_i32(&[values.len()], &values)?)
+            HostTensor::from_i32(&[values.len()], &values)
         };
-        Ok(Loaded {
-            config: self.config.clone(),
-            b: weights.cloned().map_or_else(|| context.upload_weights(&self.b, self.config.dtype), Ok)?,
-            a: context.upload(&self.a)?,
-            sizes: indices(Range::len)?,
-            offsets: (self.config.offsets == Offsets::Aligned)
-                .then(|| indices(|span| span.start))
-                .transpose()?,
-            c: context.zeros(self.config.dtype, &self.config.shapes(self.a.rows())[2])?,
-            expected: self.expected(),
-        })
+        let offsets =
+            (self.config.offsets == Offsets::Aligned).then(|| indices(|span| span.start)).transpose()?;
+        let sources = Sources::new()
+            .with("a", &self.a)
+            .with_weights("b", &self.b)
+            .with("sizes", &indices(Range::len)?)
+            .with("offsets", offsets.as_ref());
+        let placed =
+            other.reusing(context, &sources.signature::<GroupedGemmKernels>(&self.config)?, &sources)?;
+        Ok(Loaded { config: self.config.clone(), placed, expected: self.expected() })
     }
 }
 
@@ -237,21 +238,17 @@ impl Case for Workload {
     }
 
     fn load(&self, context: &Context) -> Result<Prepare> {
-        let packed = self.arrange(Offsets::Packed)?.load(context, None)?;
+        let packed = self.arrange(Offsets::Packed)?.load(context, &Placed::default())?;
         // The padded copy is made only if that variant runs.
         let (aligned, padded) = (self.arrange(Offsets::Aligned)?, OnceLock::new());
         Ok(Box::new(move |context, variant| {
             let schedule = variant.parse()?;
             let loaded = match offsets_for(schedule, packed.config.layout) {
-                Offsets::Aligned => padded.get_or_init(|| aligned.load(context, Some(&packed.b))).clone()?,
+                Offsets::Aligned => padded.get_or_init(|| aligned.load(context, &packed.placed)).clone()?,
                 _ => packed.clone(),
             };
             let gemm = GroupedGemm::new(context, &with!(loaded.config.clone(), schedule))?;
-            let (plan, outputs) = (gemm.plan().clone(), vec![(loaded.c.clone(), loaded.expected.clone())]);
-            Ok(Trial::new(&plan, outputs, move || {
-                let Loaded { a, b, sizes, offsets, c, .. } = &loaded;
-                gemm.call_quantized(&QuantizedTensors { a, b, sizes, offsets: offsets.as_ref(), c })
-            }))
+            Ok(Trial::new(gemm, &loaded.placed, vec![loaded.expected]))
         }))
     }
 }

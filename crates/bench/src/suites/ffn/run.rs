@@ -1,18 +1,23 @@
 //! `wgsparse run sparse-ffn` and `dense-ffn`.
 
-use super::{Operation, Outputs, require_specs};
-use crate::resident::ffn::Routing;
-use crate::resident::{Placed, ffn as resident};
+use super::{Dense, Sparse};
+use crate::suites::tokens::{check_empty_block, read_tokens};
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
 use wgsparse_gpu::{Context, HostTensor, Result, with};
-use wgsparse_ops::ffn::{Balance, DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig, check_indices};
+use wgsparse_ops::ffn::{Balance, DenseFfnConfig, Indices, SparseFfnConfig, check_indices};
 use wgsparse_reference as reference;
 use wgsparse_reference::swiglu::Block;
 use wgsparse_reference::top_k;
 
+use crate::run::{Command, Job, Operation, Outputs};
+
+pub const COMMANDS: &[Command] =
+    &[Command::of::<SparseFlags>("sparse-ffn"), Command::of::<DenseFlags>("dense-ffn")];
+
+/// The group-sparse SwiGLU block: x, w_gate, w_up, w_down and optional bias, indices, dy
 #[derive(clap::Args)]
-pub struct SparseFlags {
+struct SparseFlags {
     /// The neurons in a group: any divisor of F
     #[arg(long, default_value_t = 32, value_name = "G")]
     group_size: usize,
@@ -27,16 +32,19 @@ pub struct SparseFlags {
     balance_rate: Option<f32>,
 }
 
+/// The same block with every neuron active: x, w_gate, w_up, w_down and optional dy
 #[derive(clap::Args)]
-pub struct DenseFlags {}
+struct DenseFlags {}
 
-/// The float inputs and `dy`, checked against the dense block that they describe.
-fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>, DenseFfnConfig)> {
-    let (block, dy) = (super::read_block(inputs)?, inputs.optional_float("dy")?);
-    let (x, [f, _]) = (&block.x, block.w_gate.dims("w_gate", "[F, D]")?);
-    let config = with!(DenseFfnConfig::new(x.dtype(), x.rows(), x.cols(), f), backward = dy.is_some());
-    require_specs(&resident::dense_specs(&config, x), &resident::sources(&block, dy.as_ref()))?;
-    Ok((block, dy, config))
+const INTERNAL: &[&str] = &["activations"];
+
+/// The float inputs, and F.
+fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>, usize)> {
+    let (x, w_gate) = (read_tokens(inputs)?, inputs.float("w_gate")?);
+    check_empty_block(&x, w_gate.shape())?;
+    let [f, _] = w_gate.dims("w_gate", "[F, D]")?;
+    let block = Block { x, w_gate, w_up: inputs.float("w_up")?, w_down: inputs.float("w_down")? };
+    Ok((block, inputs.optional_float("dy")?, f))
 }
 
 impl Operation for DenseFlags {
@@ -45,15 +53,13 @@ impl Operation for DenseFlags {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (block, dy, config) = read_floats(inputs)?;
-        let Some(mut context) = context else {
-            return Outputs::evaluate(&reference::ffn::dense(&block, dy.as_ref())?);
-        };
-        let ffn = DenseFfn::new(context, &config)?;
-        let specs = resident::dense_specs(&config, &block.x);
-        let placed = Placed::new(&mut context, specs, &resident::sources(&block, dy.as_ref()))?;
-        context.submit(|encoder| resident::dense_call(&ffn, &placed)?.record(encoder))?;
-        Outputs::download(context, ffn.plan(), &resident::outputs(&placed))
+        let (block, dy, f) = read_floats(inputs)?;
+        let config = with!(
+            DenseFfnConfig::new(block.x.dtype(), block.x.rows(), block.x.cols(), f),
+            backward = dy.is_some()
+        );
+        let job = with!(Job::<Dense>::new(&config, block.sources(dy.as_ref()))?, internal = INTERNAL);
+        job.run(context, || Outputs::evaluate(&reference::ffn::dense(&block, dy.as_ref())?))
     }
 }
 
@@ -67,10 +73,10 @@ impl Operation for SparseFlags {
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (block, dy, _) = read_floats(inputs)?;
+        let (block, dy, f) = read_floats(inputs)?;
         let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);
         let tokens = block.x.rows();
-        let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), block.w_gate.rows());
+        let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), f);
         let k = self.active_groups.or(given.as_ref().map(HostTensor::cols)).unwrap_or(defaults.active_groups);
         let indices_shape = with_cols(block.x.shape(), k);
         // Routers usually work on flattened tokens.
@@ -83,28 +89,23 @@ impl Operation for SparseFlags {
             samples_per_group = self.samples_per_group,
             backward = dy.is_some()
         );
-        config.validate()?;
-        self.balance_rate.into_iter().try_for_each(Balance::check_rate)?;
-        require_specs(
-            &config.tensors(block.x.shape()),
-            &[("bias", bias.as_ref()), ("indices", given.as_ref())],
-        )?;
+        let sources = block
+            .sources(dy.as_ref())
+            .with("bias", bias.as_ref())
+            .with("indices", given.as_ref())
+            .with_number(Indices::GIVEN, f64::from(given.is_some()))
+            .with_number(Balance::RATE, self.balance_rate.map(f64::from));
+        let job = with!(Job::<Sparse>::new(&config, sources)?, internal = INTERNAL);
         given.iter().try_for_each(|indices| check_indices(&indices.to_i32(), k, config.groups()))?;
 
-        let Some(mut context) = context else {
+        let outputs = job.run(context, || {
             let select = || top_k::choose(tokens, k, reference::ffn::scorer(&config, &block, bias.as_ref()));
             let indices = given.as_ref().map_or_else(select, HostTensor::to_i32);
             let mut expected = reference::ffn::sparse(&config, &block, &indices, dy.as_ref())?;
             expected.extend(reference::ffn::balancing(&config, &indices, bias.as_ref(), self.balance_rate));
-            let mut outputs = Outputs::evaluate(&expected)?;
-            outputs.tensors.push(("indices", HostTensor::from_i32(&indices_shape, &indices)?));
-            return Ok(outputs);
-        };
-        let ffn = SparseFfn::new(context, &config)?;
-        let routing = Routing { bias, given, balance_rate: self.balance_rate };
-        let placed = routing.place(&mut context, Placed::default(), &config, &block, dy.as_ref())?;
-        context.submit(|encoder| routing.call(&ffn, &placed)?.record(encoder))?;
-        let outputs = [resident::outputs(&placed), vec![("indices", &placed["indices"])]].concat();
-        Outputs::download(context, ffn.plan(), &outputs)
+            Ok(Outputs::evaluate(&expected)?
+                .with("indices", Some(HostTensor::from_i32(&indices_shape, &indices)?)))
+        });
+        Ok(outputs?.with("indices", given))
     }
 }

@@ -1,14 +1,18 @@
 //! The sigma schedule, built on the host or on the GPU.
 
+mod host;
+#[cfg(feature = "run")]
+mod run;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use wgsparse_reference::{Placed, Sources};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
-use crate::resident::Placed;
+use host::HostSchedule;
 use wgsparse_gpu::{Context, Plan, Result, Tensor, lock};
-use wgsparse_ops::sigma_schedule::host::HostSchedule;
 use wgsparse_ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
 use wgsparse_reference::Verdict;
 use wgsparse_reference::sigma_schedule::Schedule;
@@ -16,6 +20,9 @@ use wgsparse_reference::sigma_schedule::Schedule;
 pub const SUITE: Suite = Suite {
     name: "sigma",
     operators: &[("sigma-schedule", "")],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Mode::Wall,
     variants: &["cpu", "cpu-upload", "gpu"],
     dimensions,
@@ -121,9 +128,9 @@ impl Sigma {
 }
 
 /// Room for `length` sigmas, their timesteps and their count.
-fn outputs(mut context: &Context, length: usize) -> Result<[Tensor; 3]> {
-    let placed = Placed::new(&mut context, Config::new(length).tensors(length), &[])?;
-    Ok(placed.named(["sigmas", "timesteps", "num_model_evals"]).map(Clone::clone))
+fn outputs(context: &Context, length: usize) -> Result<[Tensor; 3]> {
+    let placed = Placed::new(context, &Config::new(length).tensors(length), &Sources::new())?;
+    Ok(["sigmas", "timesteps", "num_model_evals"].map(|name| placed[name].clone()))
 }
 
 /// `build` leaves the schedule in `outputs`, and gives its length.

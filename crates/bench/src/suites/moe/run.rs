@@ -1,20 +1,21 @@
 //! `wgsparse run moe`.
 
+use crate::suites::tokens::{check_empty_block, read_tokens};
 use std::path::PathBuf;
-use wgsparse_gpu::with;
-
-use super::{Operation, Outputs};
-use crate::resident::moe::Resident;
 use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
-use wgsparse_gpu::{Context, Error, HostTensor, HostWeights, Result};
-use wgsparse_ops::moe::{Config, Formats, Moe, Parameter, Parameters, Routing, required};
-use wgsparse_reference::moe as reference;
-use wgsparse_reference::moe::Layer;
+use wgsparse_gpu::{Context, Error, HostTensor, HostWeights, Result, with};
+use wgsparse_ops::moe::{Config, Formats, MoeKernels, Parameter, Parameters, Routing};
+use wgsparse_reference::moe::{self as reference, Layer};
 
+use crate::run::{Command, Job, Operation, Outputs};
+
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>("moe")];
+
+/// A mixture-of-experts layer: x with --model, or with w_gate, w_up, w_down and w_router or indices and weights
 #[derive(clap::Args)]
-pub struct Flags {
+struct Flags {
     /// The experts that each token uses [default: 8]
     #[arg(long, value_name = "K", conflicts_with = "model")]
     top_k: Option<usize>,
@@ -31,7 +32,7 @@ pub struct Flags {
 
 impl Flags {
     fn read(&self, inputs: &Inputs) -> Result<reference::Inputs> {
-        let x = super::read_tokens(inputs)?;
+        let x = read_tokens(inputs)?;
         let (config, parameters, given) = match self.model.as_ref().zip(self.layer) {
             Some((path, layer)) => {
                 let (config, parameters) = Checkpoint::open(path)?.layer(layer, x.dtype(), x.rows())?;
@@ -44,12 +45,7 @@ impl Flags {
                 (config, parameters, given)
             }
         };
-        config.validate()?;
-        config.check_parameters(&parameters)?;
-        let (indices, weights) = given.as_ref().map(|[indices, weights]| (indices, weights)).unzip();
-        let sources = [("x", Some(&x)), ("indices", indices), ("weights", weights)];
-        super::require_specs(&config.token_tensors(x.shape()), &sources)?;
-        indices.map_or(Ok(()), |indices| check_experts(indices, config.experts))?;
+
         Ok(reference::Inputs { config, x, parameters, given })
     }
 
@@ -84,8 +80,8 @@ impl Flags {
         let names = [Gate, Up, Down].into_iter().chain(indices.is_none().then_some(Router));
         let read = |parameter: Parameter| Ok((parameter, inputs.weights(parameter.name())?));
         let parameters: Parameters<_> = names.map(read).collect::<Result<_>>()?;
-        let w_gate = required(&parameters, Gate)?;
-        super::check_empty_block(x, w_gate.shape())?;
+        let w_gate = &parameters[&Gate];
+        check_empty_block(x, w_gate.shape())?;
         let [experts, i, _] = w_gate.dims("w_gate", "[E, I, D]")?;
         let [gate, up, down] = [Gate, Up, Down].map(|parameter| parameters[&parameter].format());
         let usual = Config::new(x.dtype(), x.rows(), experts, x.cols(), i);
@@ -129,17 +125,15 @@ impl Operation for Flags {
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let inputs = self.read(inputs)?;
-        let Some(mut context) = context else {
+        let job = Job::<MoeKernels>::new(&inputs.config, inputs.sources())?;
+        let given = inputs.given.as_ref().map(|[indices, _]| indices);
+        given.iter().try_for_each(|indices| check_experts(indices, inputs.config.experts))?;
+        let outputs = job.run(context, || {
             let layer = Layer::new(&inputs)?;
-            let indices = layer.choose();
-            let mut outputs = Outputs::evaluate(&[layer.y(&indices)])?;
-            let shape = with_cols(inputs.x.shape(), inputs.config.top_k);
-            outputs.tensors.push(("indices", HostTensor::from_i32(&shape, &indices)?));
-            return Ok(outputs);
-        };
-        let moe = Moe::new(context, &inputs.config)?;
-        let resident = Resident::new(&mut context, &inputs)?;
-        context.submit(|encoder| moe.record_layer(encoder, &resident.tensors()))?;
-        Outputs::download(context, moe.plan(), &[("y", &resident.y), ("indices", &resident.indices)])
+            let (indices, shape) = (layer.choose(), with_cols(inputs.x.shape(), inputs.config.top_k));
+            Ok(Outputs::evaluate(&[layer.y(&indices)])?
+                .with("indices", Some(HostTensor::from_i32(&shape, &indices)?)))
+        });
+        Ok(outputs?.with("indices", given.cloned()))
     }
 }

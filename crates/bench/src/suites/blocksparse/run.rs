@@ -1,19 +1,22 @@
 //! `blocksparse-matmul` and `blocksparse-softmax`.
 
-use super::{Operation, Outputs, require_specs};
-use crate::resident::{Placed, Sources};
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, Error, HostTensor, Result, TensorSpec, with};
-use wgsparse_ops::blocksparse;
-use wgsparse_ops::blocksparse::{Layout, MatmulConfig, Mode, SoftmaxConfig};
-use wgsparse_reference::{SparseProduct, SparseSoftmax};
+use wgsparse_gpu::{Context, Error, HostTensor, Result, TensorFault, with};
+use wgsparse_ops::blocksparse::{Layout, MatmulConfig, MatmulKernels, Mode, SoftmaxConfig, SoftmaxKernels};
+use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
+
+use crate::run::{Command, Job, Operation, Outputs};
+
+pub const COMMANDS: &[Command] =
+    &[Command::of::<Matmul>("blocksparse-matmul"), Command::of::<Softmax>("blocksparse-softmax")];
 
 const DENSE_FORM: &str = "[Z, H, rows, columns]";
 const SPARSE_FORM: &str = "[Z, stored blocks, block, block]";
 
+/// c = op(a)·op(b), where one of the three is block-sparse: a, b, layout, dc? to c, da, db
 #[derive(clap::Args)]
-pub struct Matmul {
+struct Matmul {
     /// Which of c, a and b is sparse
     #[arg(long, value_name = "sdd|dsd|dds")]
     mode: Mode,
@@ -28,8 +31,9 @@ pub struct Matmul {
     trans_b: bool,
 }
 
+/// Softmax over each row's stored blocks: a, layout, rel?, dy? to y, da, drel
 #[derive(clap::Args)]
-pub struct Softmax {
+struct Softmax {
     /// The side of a block
     #[arg(long, value_name = "16|32|64|128")]
     block: usize,
@@ -42,7 +46,7 @@ pub struct Softmax {
 }
 
 /// A layout of two dimensions is every head's; `heads` counts them, given one head's layout.
-pub(super) fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) -> Result<Layout> {
+pub fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) -> Result<Layout> {
     let mask = inputs.mask("layout")?;
     let stored: Vec<bool> = mask.to_i32().iter().map(|&entry| entry != 0).collect();
     let &[rows, cols] = mask.shape() else {
@@ -52,18 +56,11 @@ pub(super) fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout)
     head.repeated(heads(&head))
 }
 
-/// Like `require_specs`, but says what the layout has to do with a wrong shape.
-fn require_fit(specs: &[TensorSpec], sources: &Sources, layout: &Layout) -> Result<()> {
-    for &(name, source) in sources {
-        let spec = specs.iter().find(|spec| spec.name == name);
-        if let Some((source, spec)) = source.zip(spec).filter(|(source, spec)| source.shape() != spec.shape) {
-            let (stored, blocks, block) = (layout.stored_blocks(), layout.shape(), layout.block());
-            let shapes = format!("expected the shape {:?}, got {:?}", spec.shape, source.shape());
-            let cause = format!("`layout` stores {stored} of {blocks:?} blocks of {block}");
-            return Err(Error::tensor(name, format!("{shapes}; {cause}")));
-        }
-    }
-    require_specs(specs, sources)
+/// Says what the layout has to do with a wrong shape.
+fn explain(error: Error, layout: &Layout) -> Error {
+    let Error::InvalidTensor { fault: TensorFault::Shape { .. }, .. } = error else { return error };
+    let (stored, blocks, block) = (layout.stored_blocks(), layout.shape(), layout.block());
+    error.because(format!("`layout` stores {stored} of {blocks:?} blocks of {block}"))
 }
 
 impl Operation for Matmul {
@@ -90,26 +87,15 @@ impl Operation for Matmul {
             trans_b,
             backward = dc.is_some()
         );
-        let specs = [config.tensors(), config.gradients()].concat();
-        let sources = [("a", Some(&a)), ("b", Some(&b)), ("dc", dc.as_ref())];
-        require_fit(&specs, &sources, &layout)?;
-        let Some(mut context) = context else {
+        let sources = Sources::new().with("a", &a).with("b", &b).with("dc", dc.as_ref());
+        let job = Job::<WithGradients<MatmulKernels>>::new(&config, sources)
+            .map_err(|error| explain(error, &layout))?;
+        job.run(context, || {
             let product = SparseProduct::blocksparse(&config, &a, &b);
             let mut expected = vec![product.result("c")];
             expected.extend(dc.iter().flat_map(|dc| product.gradients(["da", "db"], dc)));
-            return Outputs::evaluate(&expected);
-        };
-
-        let matmul = blocksparse::Matmul::new(context, &config)?;
-        let placed = Placed::new(&mut context, specs, &sources)?;
-        let [a, b, c] = placed.named(["a", "b", "c"]);
-        context.submit(|encoder| matmul.record(encoder, &blocksparse::MatmulTensors { a, b, c }))?;
-        if config.backward {
-            let [dc, da, db] = placed.named(["dc", "da", "db"]);
-            let gradients = blocksparse::MatmulGradients { a, b, dc, da, db };
-            context.submit(|encoder| matmul.record_backward(encoder, &gradients))?;
-        }
-        Outputs::download(context, matmul.plan(), &placed.outputs())
+            Outputs::evaluate(&expected)
+        })
     }
 }
 
@@ -132,30 +118,16 @@ impl Operation for Softmax {
             rel_width = rel.as_ref().map(HostTensor::cols),
             backward = dy.is_some()
         );
-        config.validate()?;
-        let specs = [config.tensors(), config.gradients()].concat();
-        let sources = [("a", Some(&a)), ("rel", rel.as_ref()), ("dy", dy.as_ref())];
-        require_fit(&specs, &sources, &layout)?;
-        let Some(mut context) = context else {
+        let sources = Sources::new().with("a", &a).with("rel", rel.as_ref()).with("dy", dy.as_ref());
+        let job = Job::<WithGradients<SoftmaxKernels>>::new(&config, sources)
+            .map_err(|error| explain(error, &layout))?;
+        job.run(context, || {
             let softmax = SparseSoftmax::blocksparse(&config, &a, rel.as_ref());
             let mut expected = vec![softmax.y()];
             expected.extend(
                 dy.iter().flat_map(|dy| [Some(softmax.gradient("da", dy)), softmax.drel(dy)]).flatten(),
             );
-            return Outputs::evaluate(&expected);
-        };
-
-        let softmax = blocksparse::Softmax::new(context, &config)?;
-        let placed = Placed::new(&mut context, specs, &sources)?;
-        let [a, y] = placed.named(["a", "y"]);
-        context.submit(|encoder| {
-            softmax.record(encoder, &blocksparse::SoftmaxTensors { a, y, rel: placed.get("rel") })
-        })?;
-        if config.backward {
-            let [dy, da] = placed.named(["dy", "da"]);
-            let gradients = blocksparse::SoftmaxGradients { y, dy, da, drel: placed.get("drel") };
-            context.submit(|encoder| softmax.record_backward(encoder, &gradients))?;
-        }
-        Outputs::download(context, softmax.plan(), &placed.outputs())
+            Outputs::evaluate(&expected)
+        })
     }
 }

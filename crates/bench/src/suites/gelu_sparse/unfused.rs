@@ -1,15 +1,13 @@
 //! The baseline: a pass over memory for each step, as an eager framework runs the gate.
 
-use super::{Config, Tensors, check_row_loops};
-use crate::operator;
-use wgsparse_gpu::{Call, Context, DType, Kernel, Plan, Planner, Result, Scratch, Shader, row_segments};
+use wgsparse_gpu::{
+    Call, DType, Kernel, Named, Operator, Planner, Result, Scratch, Shader, TensorSpec, row_segments,
+};
+use wgsparse_ops::gelu_sparse::{Config, GeluSparseKernels, Tensors, check_row_loops};
 
 const STEP_THREADS: usize = 256;
 
 pub struct Unfused {
-    context: Context,
-    config: Config,
-    plan: Plan,
     measure: Kernel,
     steps: Vec<Kernel>,
     statistics: Scratch,
@@ -18,14 +16,23 @@ pub struct Unfused {
     activations: [Scratch; 2],
 }
 
-operator!(Unfused, Config);
+impl Operator for Unfused {
+    const NAME: &'static str = "gelu-unfused";
+    type Config = Config;
+    type Tensors<'a> = Tensors<'a>;
 
-impl Unfused {
-    fn design(planner: &mut Planner, config: &Config) -> Result<Self> {
-        config.validate_for(planner)?;
-        let context = planner.context().clone();
+    fn dtype(config: &Config) -> DType {
+        config.dtype
+    }
+
+    fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
+        GeluSparseKernels::signature(config, given)
+    }
+
+    fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
+        config.check_size(planner)?;
         let threads =
-            if config.chunks() > 1024 && context.capabilities().workgroup_threads >= 512 { 512 } else { 256 };
+            if config.chunks() > 1024 && planner.capabilities().workgroup_threads >= 512 { 512 } else { 256 };
         check_row_loops(planner, config, threads)?;
         let measure = planner
             .kernel(Shader::new("statistics", "gelu/unfused_statistics.wgsl").with("threads", threads))?;
@@ -46,13 +53,12 @@ impl Unfused {
         let cutoffs = planner.scratch("cutoffs", config.dtype, &[rows, 1])?;
         let mut activation = || planner.scratch("activations", config.dtype, &[rows, config.d]);
         let activations = [activation()?, activation()?];
-        let (config, plan) = (config.clone(), planner.plan());
-        Ok(Self { context, config, plan, measure, steps, statistics, cutoffs, activations })
+
+        Ok(Self { measure, steps, statistics, cutoffs, activations })
     }
 
-    pub fn call(&self, tensors: &Tensors) -> Result<Call> {
-        let mut call = self.config.begin(&self.context, tensors)?;
-        let Config { d, std_multiplier, .. } = self.config;
+    fn dispatch(&self, config: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {
+        let Config { d, std_multiplier, .. } = *config;
         let [odd, even] = &self.activations;
         // Each step reads one of these and writes the next.
         let chain = [&*self.statistics, &*self.cutoffs, odd, even, odd, tensors.y];
@@ -63,7 +69,7 @@ impl Unfused {
             let launch = call.launch(&self.measure, rows.len()).param("width", d);
             launch.bind("x", &x).bind("statistics", &chain[0]).add()?;
             for (kernel, [before, result]) in self.steps.iter().zip(chain.array_windows()) {
-                let chunks = result.cols().div_ceil(self.config.dtype.per_chunk());
+                let chunks = result.cols().div_ceil(config.dtype.per_chunk());
                 call.launch(kernel, (rows.len() * chunks).div_ceil(STEP_THREADS))
                     .bind("x", &x)
                     .bind("before", before)
@@ -74,6 +80,6 @@ impl Unfused {
                     .add()?;
             }
         }
-        Ok(call)
+        Ok(())
     }
 }

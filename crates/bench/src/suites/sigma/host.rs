@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::Grid;
+use wgsparse_ops::sigma_schedule::Grid;
 
 /// The points of one task, which stay in its core's cache. A schedule of one task wakes no thread.
 const BLOCK: usize = 1 << 15;

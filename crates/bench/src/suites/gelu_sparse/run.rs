@@ -1,14 +1,18 @@
 //! `wgsparse run gelu-sparse`.
 
-use super::{Operation, Outputs};
-use crate::resident::Placed;
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::{Context, Result};
-use wgsparse_ops::gelu_sparse::{Approximate, Config, GeluSparse, Tensors};
+use wgsparse_ops::gelu_sparse::{Approximate, Config, GeluSparseKernels};
 use wgsparse_reference as reference;
+use wgsparse_reference::Sources;
 
+use crate::run::{Command, Job, Operation, Outputs};
+
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>("gelu-sparse")];
+
+/// The sparse GELU gate of Gemma 3n: x [..., 2d] to y [..., d]
 #[derive(clap::Args)]
-pub struct Flags {
+struct Flags {
     /// How many deviations above its mean a gate is cut off
     #[arg(long, value_name = "M", default_value_t = Config::STD_MULTIPLIER, allow_hyphen_values = true)]
     std_multiplier: f32,
@@ -27,12 +31,7 @@ impl Operation for Flags {
         let mut config = Config::new(x.dtype(), x.rows(), x.cols() / 2);
         (config.std_multiplier, config.approximate) = (self.std_multiplier, self.approximate);
         let expected = reference::gelu_sparse::expected(&x, &config)?;
-        let Some(mut context) = context else {
-            return Outputs::evaluate(&[expected]);
-        };
-        let gate = GeluSparse::new(context, &config)?;
-        let placed = Placed::new(&mut context, config.tensors(x.shape()), &[("x", Some(&x))])?;
-        context.submit(|encoder| gate.record(encoder, &Tensors { x: &placed["x"], y: &placed["y"] }))?;
-        Outputs::download(context, gate.plan(), &placed.outputs())
+        Job::<GeluSparseKernels>::new(&config, Sources::new().with("x", &x))?
+            .run(context, || Outputs::evaluate(&[expected]))
     }
 }

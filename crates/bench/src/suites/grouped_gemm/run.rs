@@ -1,17 +1,21 @@
 //! `wgsparse run grouped-gemm`.
 
-use super::{Operation, Outputs, upload};
-use crate::resident::{Memory, WeightMemory};
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
 use wgsparse_gpu::{Context, HostTensor, HostWeights, Result, with};
 use wgsparse_ops::grouped_gemm::{
-    Config, GroupedGemm, Layout, Offsets, QuantizedTensors, SLAB_ROWS, Schedule, host_spans,
+    Config, GroupedGemmKernels, Layout, Offsets, SLAB_ROWS, Schedule, host_spans,
 };
 use wgsparse_reference as reference;
+use wgsparse_reference::Sources;
 
+use crate::run::{Command, Job, Operation, Outputs};
+
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>("grouped-gemm")];
+
+/// One product for each group of rows: a, b, sizes and optional offsets to c
 #[derive(clap::Args)]
-pub struct Flags {
+struct Flags {
     /// The product that each group takes
     #[arg(long, default_value = "nt", value_name = "nt|nn|tn|tt")]
     layout: Layout,
@@ -22,6 +26,7 @@ pub struct Flags {
 
 impl Flags {
     fn config(&self, a: &HostTensor, b: &HostWeights, groups: usize) -> Result<Config> {
+        // A format that the layout cannot take is the cause, and not the shape that follows from it.
         with!(Config::new(a.dtype(), 0, 0, 0, 0), layout = self.layout, format = b.format()).validate()?;
         let (m, n, k) = match self.layout {
             Layout::Nt => (a.dims::<2>("a", "[M, K]")?[0], b.dims::<3>("b", "[E, N, K]")?[1], a.cols()),
@@ -31,14 +36,12 @@ impl Flags {
         };
         // With weights, they say how many groups there are, and `sizes` is what disagrees.
         let groups = if b.shape().len() == 3 { b.shape()[0] } else { groups };
-        let config = with!(
+        Ok(with!(
             Config::new(a.dtype(), m, groups, n, k),
             layout = self.layout,
             schedule = self.schedule,
             format = b.format()
-        );
-        config.tensors(m)[1].require_weights(b.format(), b.shape())?;
-        Ok(config)
+        ))
     }
 }
 
@@ -51,29 +54,15 @@ impl Operation for Flags {
         let (a, b) = (inputs.float("a")?, inputs.weights("b")?);
         let (sizes, offsets) = (inputs.index("sizes")?, inputs.optional_index("offsets")?);
         let mut config = self.config(&a, &b, sizes.dims::<1>("sizes", "[E]")?[0])?;
-        let [_, b_spec, sizes_spec, offsets_spec, c_spec] = config.tensors(a.rows());
-        sizes.require_spec(&sizes_spec)?;
-        offsets.iter().try_for_each(|offsets| offsets.require_spec(&offsets_spec))?;
-        let spans =
-            host_spans(&sizes.to_i32(), offsets.as_ref().map(HostTensor::to_i32).as_deref(), a.rows())?;
-        let Some(mut context) = context else {
-            return Outputs::evaluate(&[reference::grouped_gemm::product(&config, &a, &b, &spans)]);
+        let starts = offsets.as_ref().map(HostTensor::to_i32);
+        config.offsets = match &starts {
+            None => Offsets::Packed,
+            Some(starts) if starts.iter().all(|&start| start % SLAB_ROWS as i32 == 0) => Offsets::Aligned,
+            Some(_) => Offsets::Given,
         };
-
-        if offsets.is_some() {
-            let aligned = spans.iter().all(|span| span.start.is_multiple_of(SLAB_ROWS));
-            config.offsets = if aligned { Offsets::Aligned } else { Offsets::Given };
-        }
-        let gemm = GroupedGemm::new(context, &config)?;
-        let offsets = offsets.map(|offsets| upload(context, "offsets", &offsets)).transpose()?;
-        let tensors = QuantizedTensors {
-            c: &context.output("c", c_spec.dtype, &c_spec.shape)?,
-            a: &upload(context, "a", &a)?,
-            b: &context.weights(&b_spec, &b)?,
-            sizes: &upload(context, "sizes", &sizes)?,
-            offsets: offsets.as_ref(),
-        };
-        context.submit(|encoder| gemm.record_quantized(encoder, &tensors))?;
-        Outputs::download(context, gemm.plan(), &[("c", tensors.c)])
+        let sources = Sources::new().with("a", &a).with_weights("b", &b).with("sizes", &sizes);
+        let job = Job::<GroupedGemmKernels>::new(&config, sources.with("offsets", offsets.as_ref()))?;
+        let spans = host_spans(&sizes.to_i32(), starts.as_deref(), a.rows())?;
+        job.run(context, || Outputs::evaluate(&[reference::grouped_gemm::product(&config, &a, &b, &spans)]))
     }
 }

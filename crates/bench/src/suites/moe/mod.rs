@@ -1,23 +1,34 @@
 //! A whole MoE layer: at the sizes of Qwen3-30B-A3B, or from a checkpoint.
 
+#[cfg(feature = "run")]
+mod run;
+
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use wgsparse_gpu::with;
+use wgsparse_ops::moe::MoeKernels;
+use wgsparse_reference::{Accuracy, Placed};
 
-use super::routed::{LastChoice, SUM_BYTES};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
-use crate::measure::suite::{
-    Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
-};
-use crate::resident::moe::Resident;
+use crate::measure::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
+use crate::suites::routed::{LastChoice, SUM_BYTES};
 use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_gpu::{Call, Context, DType, Error, HostWeights, Plan, Result, TensorSpec, WeightFormat};
 use wgsparse_ops::moe::{Config, Formats, Moe, Parameter, Parameters, Routing};
 use wgsparse_reference::moe::{Family, Inputs, Layer};
 
-pub const SUITE: Suite =
-    Suite { name: "moe", operators: &[], mode: Mode::Hot, variants: &["moe"], dimensions, grids, case };
+pub const SUITE: Suite = Suite {
+    name: "moe",
+    operators: &[],
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
+    mode: Mode::Hot,
+    variants: &["moe"],
+    dimensions,
+    grids,
+    case,
+};
 
 /// The dimension that names a checkpoint.
 pub const MODEL: &str = "model";
@@ -188,38 +199,27 @@ impl Case for Workload {
         Moe::inspect(context, &self.config).map(Some)
     }
 
-    fn load(&self, mut context: &Context) -> Result<Prepare> {
+    fn load(&self, context: &Context) -> Result<Prepare> {
         let inputs = self.inputs()?;
-        let copies = (0..self.copies()).map(|_| Resident::new(&mut context, &inputs));
-        let copies = Arc::new(copies.collect::<Result<Vec<_>>>()?);
-        let judge = Arc::new((Layer::new(&inputs)?, LastChoice::default()));
+        let sources = inputs.sources();
+        let specs = sources.signature::<MoeKernels>(&inputs.config)?;
+        let copies =
+            (0..self.copies()).map(|_| Placed::new(context, &specs, &sources)).collect::<Result<Vec<_>>>()?;
+        let judge = Arc::new((Layer::new(&inputs)?, LastChoice::default(), copies.clone()));
         Ok(Box::new(move |context, _| {
-            let moe = Moe::new(context, &inputs.config)?;
-            let (timed, checked, judge) = (Arc::clone(&copies), Arc::clone(&copies), Arc::clone(&judge));
-            let chooses = inputs.given.is_none();
-            let outputs =
-                copies.iter().flat_map(|copy| [&copy.y].into_iter().chain(chooses.then_some(&copy.indices)));
-            Ok(Trial {
-                plan: Some(moe.plan().clone()),
-                outputs: outputs.cloned().collect(),
-                job: Job::Device(Box::new(move || {
-                    let call = |copy: &Resident| moe.call_layer(&copy.tensors());
-                    timed[1..]
-                        .iter()
-                        .try_fold(call(&timed[0])?, |so_far: Call, copy| Ok(so_far.and_again(call(copy)?)))
-                })),
-                verify: Box::new(async move |context: &Context| {
-                    let ((layer, last), mut outputs) = (&*judge, Vec::new());
-                    for copy in checked.iter() {
-                        let chosen = context.download_async(&copy.indices).await?.to_i32();
-                        let expected = last.expected(chosen, |chosen| {
-                            layer.verify_choice(chosen).map(|()| vec![layer.y(chosen)])
-                        })?;
-                        outputs.extend([copy.y.clone()].into_iter().zip(expected));
-                    }
-                    verify_all(context, &outputs).await
-                }),
-            })
+            let judge = Arc::clone(&judge);
+            let verify = async move |context: &Context| {
+                let ((layer, last, copies), mut accuracy) = (&*judge, Accuracy::default());
+                for copy in copies {
+                    let chosen = context.download_async(&copy["indices"]).await?.to_i32();
+                    let expected = last.expected(chosen, |chosen| {
+                        layer.verify_choice(chosen).map(|()| vec![layer.y(chosen)])
+                    })?;
+                    accuracy = accuracy.and(copy.verify(context, &expected).await?);
+                }
+                Ok(accuracy)
+            };
+            Ok(Trial::in_turn(Moe::new(context, &inputs.config)?, copies.clone(), verify))
         }))
     }
 }

@@ -68,14 +68,9 @@ impl<'a> Sparse<'a> {
         let TensorSpec { dtype, shape, .. } =
             specs.iter().find(|spec| spec.name == name).expect("a tensor that was read has a spec");
         let is_shared = tensor.shape().len() < shape.len();
-        tensor.require(name, *dtype, &shape[usize::from(is_shared)..]).map_err(|error| {
-            match (error, &self.matrix) {
-                (Error::InvalidTensor { problem, .. }, Some(matrix)) => {
-                    Error::tensor(name, format!("{problem}; {matrix}"))
-                }
-                (error, _) => error,
-            }
-        })?;
+        tensor
+            .require(name, *dtype, &shape[usize::from(is_shared)..])
+            .map_err(|error| self.matrix.iter().fold(error, Error::because))?;
         if !is_shared || shape[0] == 1 {
             return Ok(tensor.reshaped(shape));
         }

@@ -1,18 +1,19 @@
 //! The group-sparse FFN beside the dense one.
 
-use std::sync::{Arc, OnceLock};
-use wgsparse_gpu::with;
+#[cfg(feature = "run")]
+mod run;
 
-use super::pass::Pass;
-use super::routed;
-use super::routed::LastChoice;
+use std::sync::{Arc, OnceLock};
+use wgsparse_gpu::{Op, with};
+use wgsparse_ops::ffn::{DenseFfnKernels, SparseFfnKernels};
+use wgsparse_reference::{Placed, Sources, WithGradients};
+
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
-use crate::measure::suite::{
-    Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work, verify_all,
-};
-use crate::resident::ffn::Routing;
-use crate::resident::{Placed, ffn as resident};
+use crate::measure::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
+use crate::suites::pass::Pass;
+use crate::suites::routed;
+use crate::suites::routed::LastChoice;
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, Tensor, named_choices};
 use wgsparse_ops::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use wgsparse_reference as reference;
@@ -22,12 +23,18 @@ use wgsparse_reference::{Expected, Verdict, top_k};
 pub const SUITE: Suite = Suite {
     name: "ffn",
     operators: &[("sparse-ffn", "--variant sparse"), ("dense-ffn", "--variant dense")],
+
+    #[cfg(feature = "run")]
+    commands: run::COMMANDS,
     mode: Mode::Wall,
     variants: &["dense", "sparse"],
     dimensions,
     grids: |_| Vec::new(),
     case,
 };
+
+type Dense = WithGradients<DenseFfnKernels>;
+type Sparse = WithGradients<SparseFfnKernels>;
 
 /// Skewed routing sends this share of the choices to a fifth of the groups.
 const POPULAR_SHARE: f64 = 0.8;
@@ -175,13 +182,15 @@ impl Case for Workload {
         }
     }
 
-    fn load(&self, mut context: &Context) -> Result<Prepare> {
+    fn load(&self, context: &Context) -> Result<Prepare> {
         // Both variants share the float tensors, except the activations, whose width differs.
-        let specs = resident::dense_specs(&self.dense_config(), &self.block.x);
-        let shared = specs.into_iter().filter(|spec| spec.name != "activations");
+        let floats = self.block.sources(self.dy.as_ref());
+        let mut specs = floats.signature::<Dense>(&self.dense_config())?;
+        specs.retain(|spec| spec.name != "activations");
         let loaded = Arc::new(Loaded {
-            shared: Placed::new(&mut context, shared, &resident::sources(&self.block, self.dy.as_ref()))?,
-            routing: Routing { bias: self.bias()?, ..Routing::default() },
+            shared: Placed::new(context, &specs, &floats)?,
+            floats,
+            bias: self.bias()?,
             workload: self.clone(),
             dense_expected: OnceLock::new(),
             sparse_expected: LastChoice::default(),
@@ -195,68 +204,44 @@ impl Case for Workload {
 
 struct Loaded {
     workload: Workload,
+    floats: Sources,
+    bias: Option<HostTensor>,
     shared: Placed,
-    routing: Routing,
     dense_expected: OnceLock<Result<Vec<Expected>>>,
     sparse_expected: LastChoice,
 }
 
-fn outputs(placed: &Placed) -> Vec<Tensor> {
-    resident::outputs(placed).into_iter().map(|(_, tensor)| tensor.clone()).collect()
-}
-
 impl Loaded {
-    fn dense_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
+    fn dense_trial(self: Arc<Self>, context: &Context) -> Result<Trial> {
         let config = self.workload.dense_config();
-        let ffn = DenseFfn::new(context, &config)?;
-        let specs = resident::dense_specs(&config, &self.workload.block.x);
-        let placed = self.shared.clone().with(&mut context, specs, &[])?;
-        let outputs = outputs(&placed);
-        Ok(Trial {
-            plan: Some(ffn.plan().clone()),
-            job: Job::Device(Box::new(move || resident::dense_call(&ffn, &placed))),
-            outputs: outputs.clone(),
-            verify: Box::new(async move |context: &Context| {
-                let expected = self
-                    .dense_expected
-                    .get_or_init(|| reference::ffn::dense(&self.workload.block, self.workload.dy.as_ref()));
-                verify_all(context, &outputs.iter().cloned().zip(expected.clone()?).collect::<Vec<_>>()).await
-            }),
-        })
+        let ffn = Op::<Dense>::new(context, &config)?;
+        let placed = self.shared.reusing(context, &self.floats.signature::<Dense>(&config)?, &self.floats)?;
+        Ok(Trial::in_turn(ffn, vec![placed.clone()], async move |context: &Context| {
+            let Workload { block, dy, .. } = &self.workload;
+            let expected = self.dense_expected.get_or_init(|| reference::ffn::dense(block, dy.as_ref()));
+            placed.verify(context, &expected.clone()?).await
+        }))
     }
 
-    fn sparse_trial(self: Arc<Self>, mut context: &Context) -> Result<Trial> {
-        let Workload { config, block, dy, .. } = &self.workload;
-        let ffn = SparseFfn::new(context, config)?;
-        let placed = self.routing.place(&mut context, self.shared.clone(), config, block, dy.as_ref())?;
-        let (routing, outputs, indices) = (self.routing.clone(), outputs(&placed), placed["indices"].clone());
-        Ok(Trial {
-            plan: Some(ffn.plan().clone()),
-            job: Job::Device(Box::new(move || routing.call(&ffn, &placed))),
-            outputs: [outputs.clone(), vec![indices.clone()]].concat(),
-            verify: Box::new(async move |context: &Context| {
-                self.verify_sparse(context, &outputs, &indices).await
-            }),
-        })
+    fn sparse_trial(self: Arc<Self>, context: &Context) -> Result<Trial> {
+        let (config, sources) = (&self.workload.config, self.floats.clone().with("bias", self.bias.as_ref()));
+        let ffn = Op::<Sparse>::new(context, config)?;
+        let placed = self.shared.reusing(context, &sources.signature::<Sparse>(config)?, &sources)?;
+        Ok(Trial::in_turn(ffn, vec![placed.clone()], async move |context: &Context| {
+            self.verify_sparse(context, &placed).await
+        }))
     }
 
-    async fn verify_sparse(&self, context: &Context, outputs: &[Tensor], indices: &Tensor) -> Verdict {
-        let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.routing.bias.as_ref());
-        let expected =
-            self.sparse_expected.expected(context.download_async(indices).await?.to_i32(), |indices| {
-                top_k::verify(
-                    indices,
-                    config.active_groups,
-                    config.groups(),
-                    reference::ffn::scorer(config, block, bias),
-                )?;
-                Ok([
-                    reference::ffn::sparse(config, block, indices, dy.as_ref())?,
-                    reference::ffn::balancing(config, indices, bias, None),
-                ]
-                .concat())
-            })?;
-        verify_all(context, &outputs.iter().cloned().zip(expected).collect::<Vec<_>>()).await
+    async fn verify_sparse(&self, context: &Context, placed: &Placed) -> Verdict {
+        let (Workload { config, block, dy, .. }, bias) = (&self.workload, self.bias.as_ref());
+        let chosen = context.download_async(&placed["indices"]).await?.to_i32();
+        let expected = self.sparse_expected.expected(chosen, |indices| {
+            let scorer = reference::ffn::scorer(config, block, bias);
+            top_k::verify(indices, config.active_groups, config.groups(), scorer)?;
+            let floats = reference::ffn::sparse(config, block, indices, dy.as_ref())?;
+            Ok([floats, reference::ffn::balancing(config, indices, bias, None)].concat())
+        })?;
+        placed.verify(context, &expected).await
     }
 }
 

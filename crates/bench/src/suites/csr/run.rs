@@ -1,23 +1,30 @@
 //! `csr-sddmm`, `csr-spmm` and `csr-softmax`.
 
-mod operands;
-
-use super::{Operation, Outputs};
-use crate::resident::Placed;
-use operands::{Sparse, batch_of, sides};
+use super::operands::{Sparse, batch_of, sides};
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::{Context, DType, Result, with};
 use wgsparse_ops::csr;
-use wgsparse_reference::{SparseProduct, SparseSoftmax};
+use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
 
-#[derive(clap::Args)]
-pub struct Sddmm {}
+use crate::run::{Command, Job, Operation, Outputs};
 
-#[derive(clap::Args)]
-pub struct Spmm {}
+pub const COMMANDS: &[Command] = &[
+    Command::of::<Sddmm>("csr-sddmm"),
+    Command::of::<Spmm>("csr-spmm"),
+    Command::of::<Softmax>("csr-softmax"),
+];
 
+/// a·bᵀ at the entries of a CSR pattern: a, b, matrix or indptr and indices, dvalues? to values, da, db
 #[derive(clap::Args)]
-pub struct Softmax {}
+struct Sddmm {}
+
+/// A CSR matrix times a dense one: b, matrix or values, indptr and indices, dc? to c, dvalues, db
+#[derive(clap::Args)]
+struct Spmm {}
+
+/// Softmax over each row of a CSR matrix: matrix or values, indptr and indices, dy? to y, dvalues
+#[derive(clap::Args)]
+struct Softmax {}
 
 impl Operation for Sddmm {
     fn input_names(&self) -> &'static [&'static str] {
@@ -39,24 +46,14 @@ impl Operation for Sddmm {
         let specs = [config.tensors(), config.gradients()].concat();
         let (a, b) = (sparse.fit(&specs, "a", a)?, sparse.fit(&specs, "b", b)?);
         let dvalues = dvalues.map(|dvalues| sparse.fit(&specs, "dvalues", dvalues)).transpose()?;
-        let sources = [("a", Some(&a)), ("b", Some(&b)), ("dvalues", dvalues.as_ref())];
-        let Some(mut context) = context else {
+        let sources = Sources::new().with("a", &a).with("b", &b).with("dvalues", dvalues.as_ref());
+        let outputs = Job::<WithGradients<csr::SddmmKernels>>::new(&config, sources)?.run(context, || {
             let product = SparseProduct::sddmm(&sparse.pattern, &a, &b);
             let mut expected = vec![product.result("values")];
             expected.extend(dvalues.iter().flat_map(|dvalues| product.gradients(["da", "db"], dvalues)));
-            return sparse.finish(Outputs::evaluate(&expected)?, batch);
-        };
-
-        let sddmm = csr::Sddmm::new(context, &config)?;
-        let placed = Placed::new(&mut context, specs, &sources)?;
-        let [a, b, values] = placed.named(["a", "b", "values"]);
-        context.submit(|encoder| sddmm.record(encoder, &csr::SddmmTensors { a, b, values }))?;
-        if config.backward {
-            let [dvalues, da, db] = placed.named(["dvalues", "da", "db"]);
-            let gradients = csr::SddmmGradients { a, b, dvalues, da, db };
-            context.submit(|encoder| sddmm.record_backward(encoder, &gradients))?;
-        }
-        sparse.finish(Outputs::download(context, sddmm.plan(), &placed.outputs())?, batch)
+            Outputs::evaluate(&expected)
+        });
+        sparse.finish(outputs?, batch)
     }
 }
 
@@ -79,24 +76,14 @@ impl Operation for Spmm {
         let specs = [config.tensors(), config.gradients()].concat();
         let (values, b) = (sparse.fit(&specs, "values", values)?, sparse.fit(&specs, "b", b)?);
         let dc = dc.map(|dc| sparse.fit(&specs, "dc", dc)).transpose()?;
-        let sources = [("values", Some(&values)), ("b", Some(&b)), ("dc", dc.as_ref())];
-        let Some(mut context) = context else {
+        let sources = Sources::new().with("values", &values).with("b", &b).with("dc", dc.as_ref());
+        let outputs = Job::<WithGradients<csr::SpmmKernels>>::new(&config, sources)?.run(context, || {
             let product = SparseProduct::spmm(&sparse.pattern, &values, &b);
             let mut expected = vec![product.result("c")];
             expected.extend(dc.iter().flat_map(|dc| product.gradients(["dvalues", "db"], dc)));
-            return sparse.finish(Outputs::evaluate(&expected)?, batch);
-        };
-
-        let spmm = csr::Spmm::new(context, &config)?;
-        let placed = Placed::new(&mut context, specs, &sources)?;
-        let [values, b, c] = placed.named(["values", "b", "c"]);
-        context.submit(|encoder| spmm.record(encoder, &csr::SpmmTensors { values, b, c }))?;
-        if config.backward {
-            let [dc, dvalues, db] = placed.named(["dc", "dvalues", "db"]);
-            let gradients = csr::SpmmGradients { values, b, dc, dvalues, db };
-            context.submit(|encoder| spmm.record_backward(encoder, &gradients))?;
-        }
-        sparse.finish(Outputs::download(context, spmm.plan(), &placed.outputs())?, batch)
+            Outputs::evaluate(&expected)
+        });
+        sparse.finish(outputs?, batch)
     }
 }
 
@@ -119,23 +106,13 @@ impl Operation for Softmax {
         let specs = [config.tensors(), config.gradients()].concat();
         let values = sparse.fit(&specs, "values", values)?;
         let dy = dy.map(|dy| sparse.fit(&specs, "dy", dy)).transpose()?;
-        let sources = [("values", Some(&values)), ("dy", dy.as_ref())];
-        let Some(mut context) = context else {
+        let sources = Sources::new().with("values", &values).with("dy", dy.as_ref());
+        let outputs = Job::<WithGradients<csr::SoftmaxKernels>>::new(&config, sources)?.run(context, || {
             let softmax = SparseSoftmax::csr(&sparse.pattern, &values);
             let mut expected = vec![softmax.y()];
             expected.extend(dy.map(|dy| softmax.gradient("dvalues", &dy)));
-            return sparse.finish(Outputs::evaluate(&expected)?, batch);
-        };
-
-        let softmax = csr::Softmax::new(context, &config)?;
-        let placed = Placed::new(&mut context, specs, &sources)?;
-        let [values, y] = placed.named(["values", "y"]);
-        context.submit(|encoder| softmax.record(encoder, &csr::SoftmaxTensors { values, y }))?;
-        if config.backward {
-            let [dy, dvalues] = placed.named(["dy", "dvalues"]);
-            let gradients = csr::SoftmaxGradients { y, dy, dvalues };
-            context.submit(|encoder| softmax.record_backward(encoder, &gradients))?;
-        }
-        sparse.finish(Outputs::download(context, softmax.plan(), &placed.outputs())?, batch)
+            Outputs::evaluate(&expected)
+        });
+        sparse.finish(outputs?, batch)
     }
 }

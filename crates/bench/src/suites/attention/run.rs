@@ -1,17 +1,21 @@
 //! `wgsparse run attention`.
 
-use super::blocksparse::read_layout;
-use super::{Operation, Outputs, require_specs};
-use crate::resident::attention as resident;
+use super::Kernels;
+use crate::suites::blocksparse::run::read_layout;
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
 use wgsparse_gpu::{Context, Error, HostTensor, Result, with};
-use wgsparse_ops::attention::{Attention, AttentionConfig};
+use wgsparse_ops::attention::AttentionConfig;
 use wgsparse_ops::blocksparse::Layout;
 use wgsparse_reference::attention as reference;
 
+use crate::run::{Command, Job, Operation, Outputs};
+
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>("attention")];
+
+/// Fused attention under a mask: q, k, v, layout?, lengths?, do? to o, lse, dq, dk, dv
 #[derive(clap::Args)]
-pub struct Flags {
+struct Flags {
     /// Hide the keys after a row's position
     #[arg(long)]
     causal: bool,
@@ -65,21 +69,12 @@ impl Operation for Flags {
             layout = self.layout(inputs)?,
             backward = d_o.is_some()
         );
-        config.validate()?;
-        require_specs(
-            &resident::specs(&config, [config.max_queries, keys]),
-            &[("k", Some(&k)), ("v", Some(&v)), ("lengths", lengths.as_ref()), ("do", d_o.as_ref())],
-        )?;
-        let lengths = lengths.as_ref().map(HostTensor::to_i32);
-        lengths.iter().try_for_each(|lengths| check_lengths(lengths, keys))?;
-
-        let tensors = reference::Inputs { q: &q, k: &k, v: &v, lengths: lengths.as_deref() };
-        let Some(mut context) = context else {
-            return Outputs::evaluate(&reference::all_outputs(&config, &tensors, d_o.as_ref()));
-        };
-        let attention = Attention::new(context, &config)?;
-        let placed = resident::place(&mut context, &config, &tensors, d_o.as_ref())?;
-        context.submit(|encoder| resident::call(&attention, &placed)?.record(encoder))?;
-        Outputs::download(context, attention.plan(), &placed.outputs())
+        let entries = lengths.as_ref().map(HostTensor::to_i32);
+        let tensors = reference::Inputs { q: &q, k: &k, v: &v, lengths: None };
+        let job =
+            Job::<Kernels>::new(&config, tensors.sources(d_o.as_ref())?.with("lengths", lengths.as_ref()))?;
+        entries.iter().try_for_each(|entries| check_lengths(entries, keys))?;
+        let tensors = reference::Inputs { lengths: entries.as_deref(), ..tensors };
+        job.run(context, || Outputs::evaluate(&reference::all_outputs(&config, &tensors, d_o.as_ref())))
     }
 }

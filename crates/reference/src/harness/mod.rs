@@ -1,0 +1,11 @@
+//! Runs any operator on inputs from the host, by the names of its tensors.
+
+mod guards;
+mod placed;
+mod sources;
+mod with_gradients;
+
+pub use guards::Guards;
+pub use placed::{Allocator, Placed};
+pub use sources::Sources;
+pub use with_gradients::WithGradients;
