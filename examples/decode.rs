@@ -5,7 +5,7 @@
 //! Without arguments it takes a tiny checkpoint of the tests.
 
 use wgsparse::checkpoint::Checkpoint;
-use wgsparse::moe::{LayerTensors, Moe};
+use wgsparse::moe::{Moe, Tensors};
 use wgsparse::{Context, ContextOptions, DType, HostTensor};
 
 const TINY_MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/checkpoints/qwen3moe_q4_k_m.gguf");
@@ -31,7 +31,7 @@ fn prefill_and_decode(path: &str, layer: usize) -> wgsparse::Result<f32> {
     let indices = context.zeros(DType::I32, &[MOST_TOKENS, config.top_k])?;
     let prepare = |tokens: usize| {
         let [x, y, indices] = [&x, &y, &indices].map(|tensor| tensor.view_rows(0..tokens));
-        moe.prepare_layer(&LayerTensors { x: &x?, parameters, y: &y?, indices: &indices?, weights: None })
+        moe.prepare(&Tensors { x: &x?, parameters, y: &y?, indices: &indices?, weights: None })
     };
     let run = |call: &wgsparse::PreparedCall, tokens: &HostTensor| {
         context.write_rows(&x, 0, tokens)?;

@@ -11,7 +11,9 @@ const F32_CHAIN: f64 = 5e-5;
 /// An element's true value, and how far from it a result may be.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Exact {
+    /// The true value.
     pub value: f64,
+    /// The most that a result may differ from it.
     pub tolerance: f64,
     /// The [noise](super::noise) of the value before it is rounded to the output's type.
     noise: f64,
@@ -23,6 +25,7 @@ impl Exact {
         Self::within(value, 0.0)
     }
 
+    /// A value that may be missed by `tolerance`.
     pub fn within(value: f64, tolerance: f64) -> Self {
         Self { value, tolerance, noise: 0.0 }
     }
@@ -53,6 +56,7 @@ pub enum Bound {
 }
 
 impl Bound {
+    /// The bound for outputs of this type.
     pub fn of(self, dtype: DType) -> Option<f64> {
         let [f32_bound, f16_bound, bf16_bound] = match self {
             Bound::Single => [2e-5, 5e-4, 4e-3],
@@ -102,6 +106,7 @@ impl Accuracy {
 pub enum Failure {
     /// The result is wrong; this names the first wrong element.
     Wrong(String),
+    /// There is no result to judge.
     Error(Error),
 }
 
@@ -115,12 +120,24 @@ impl Failure {
     }
 }
 
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Failure::Wrong(element) => f.pad(element),
+            Failure::Error(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Failure::Error(error)
     }
 }
 
+/// The outcome of a check.
 pub type Verdict = Result<Accuracy, Failure>;
 
 /// Holds `results` against `exact`, both in rows of `width`. `position` gives an index's row and column in the

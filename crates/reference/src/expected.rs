@@ -24,6 +24,8 @@ const SCATTERED: u32 = 32;
 
 type Block = dyn Fn(&[usize], &[usize]) -> Vec<Exact> + Send + Sync;
 
+/// An output's true values, and the bounds that a result must keep.
+///
 /// Clones share the sample, so the variants of a case pay for it once.
 #[derive(Clone)]
 pub struct Expected {
@@ -108,14 +110,17 @@ impl Expected {
         Self { reads: reads.clone(), ..self }
     }
 
+    /// The output's name in the operator.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
+    /// The output's type.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The output's dimensions.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }

@@ -3,9 +3,9 @@
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::subject::subject;
-use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, with};
-use wgsparse_ops::dense::{Config, Dense, DenseKernels, Tensors};
+use wgsparse_ops::dense::{Config, Dense, DenseKernels};
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Sources};
 

@@ -27,6 +27,7 @@ pub(crate) const ARRAY_FEATURES: Features = Features::BUFFER_BINDING_ARRAY
     .union(Features::SAMPLED_TEXTURE_AND_STORAGE_BUFFER_ARRAY_NON_UNIFORM_INDEXING);
 
 /// What a device can do, as it reports and as its probes find. It is no stable API.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct Capabilities {
     /// The sizes that a subgroup may have; a kernel must be right for each.

@@ -84,6 +84,7 @@ impl Context {
     }
 
     /// The same device, planned for as if its capabilities were different.
+    #[doc(hidden)]
     pub fn with_capabilities(&self, change: impl FnOnce(&mut Capabilities)) -> Self {
         let mut context = self.clone();
         change(Arc::make_mut(&mut context.capabilities));
@@ -123,6 +124,7 @@ impl Context {
         &self.capabilities.caveats
     }
 
+    #[doc(hidden)]
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }

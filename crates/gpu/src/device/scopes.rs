@@ -44,6 +44,7 @@ impl Unsettled {
 impl Context {
     /// Runs wgpu calls, and returns their errors instead of letting wgpu panic.
     /// In a browser those come from [`Context::settle`], or else from a later call of this.
+    #[doc(hidden)]
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.guarded_as(|error| error, work)
     }
@@ -74,6 +75,7 @@ impl Context {
     }
 
     /// Waits for the errors of all guarded calls so far, though not for the GPU's work.
+    #[doc(hidden)]
     pub async fn settle(&self) -> Result<()> {
         let reported = self.shared.unsettled.settle().await;
         self.check_reported_loss().and(reported)

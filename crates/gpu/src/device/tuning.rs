@@ -10,6 +10,7 @@ use crate::{Context, Error, Result, describe_driver};
 const FORMAT: &str = "wgsparse-tuning";
 const VERSION: u32 = 1;
 
+#[doc(hidden)]
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TuningFile {
     format: String,
@@ -91,6 +92,7 @@ impl Context {
     }
 
     /// The same device, with one decision forced.
+    #[doc(hidden)]
     pub fn with_choice(&self, class: &str, choice: &str) -> Self {
         let mut context = self.clone();
         Arc::make_mut(&mut context.choices).insert(class.into(), choice.into());

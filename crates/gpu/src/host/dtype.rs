@@ -39,6 +39,7 @@ impl DType {
         16 / self.size()
     }
 
+    #[doc(hidden)]
     pub fn require_float(self) -> crate::Result<()> {
         match self {
             DType::I32 => Err(Error::invalid("the element type must be f32, f16 or bf16, not i32")),
@@ -76,6 +77,7 @@ impl DType {
     }
 
     /// Decodes little-endian elements.
+    #[doc(hidden)]
     pub fn decode(self, bytes: &[u8], values: &mut [f64]) {
         fn each<const N: usize>(bytes: &[u8], values: &mut [f64], read: impl Fn([u8; N]) -> f64) {
             for (value, element) in values.iter_mut().zip(bytes.as_chunks().0) {
@@ -91,6 +93,7 @@ impl DType {
     }
 
     /// The infinities and NaNs among little-endian elements.
+    #[doc(hidden)]
     pub fn count_non_finite(self, bytes: &[u8]) -> usize {
         // The exponent lies in an element's last two bytes.
         let exponent = match self {
@@ -103,6 +106,7 @@ impl DType {
     }
 
     /// Rounds `values` and encodes them, little-endian.
+    #[doc(hidden)]
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         for (value, element) in values.iter().zip(bytes.chunks_exact_mut(self.size())) {
             let value = self.round(*value);

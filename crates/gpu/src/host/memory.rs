@@ -55,6 +55,7 @@ fn refused(bytes: usize) -> Error {
     Memory::Host.exhausted(Some(bytes as u64), None, format!("the host cannot allocate {bytes} bytes"))
 }
 
+/// So many zero bytes, or an error where the host has no room for them.
 pub fn zeroed_bytes(count: usize) -> Result<Vec<u8>> {
     check_room(count)?;
     bytemuck::try_zeroed_vec(count).map_err(|()| refused(count))

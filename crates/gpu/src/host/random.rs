@@ -15,6 +15,7 @@ pub fn bits(seed: u32, row: u32, col: u32) -> u32 {
 /// Normal values of mean zero: a count of 32 coin flips, smoothed by a uniform fraction.
 ///
 /// That takes only integer steps and one multiplication, which every device rounds alike.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct Normal {
     pub seed: u32,

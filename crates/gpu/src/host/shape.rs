@@ -41,6 +41,7 @@ pub(crate) fn dims<const N: usize>(name: &str, shape: &[usize], form: &str) -> R
 
 /// What host and GPU tensors have in common.
 pub trait Shaped {
+    /// The element type and the dimensions.
     fn dtype_and_shape(&self) -> (DType, &[usize]);
 
     /// The tensor's `N` dimensions; `form` names them for the error, as in `"[M, K]"`.

@@ -59,6 +59,7 @@ impl HostTensor {
         Ok(Self { dtype, shape: shape.to_vec(), contents: Contents::Generated(Normal::new(seed, deviation)) })
     }
 
+    /// Rounds `values` to `dtype`, to nearest even.
     pub fn from_f64(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Self> {
         let mut bytes = zeroed_bytes(values.len() * dtype.size())?;
         dtype.encode(values, &mut bytes);
@@ -66,6 +67,7 @@ impl HostTensor {
     }
 
     /// Builds a tensor on all cores; `fill` gets a row's number and its values, zeroed.
+    #[doc(hidden)]
     pub fn from_rows(dtype: DType, shape: &[usize], fill: impl Fn(usize, &mut [f64]) + Sync) -> Result<Self> {
         let mut bytes = zeroed_bytes(byte_count(dtype, shape)?)?;
         let cols = rows_and_cols(shape).1.max(1);
@@ -127,6 +129,7 @@ impl HostTensor {
         self.to_f64().into_iter().map(|v| v as i32).collect()
     }
 
+    /// Every element as `f64`, which is exact.
     pub fn to_f64(&self) -> Vec<f64> {
         let mut values = vec![0.0; self.len()];
         let rows = values.par_chunks_mut(self.cols().max(1)).enumerate();
@@ -143,6 +146,7 @@ impl HostTensor {
     }
 
     /// The same values, in memory.
+    #[doc(hidden)]
     pub fn stored(&self) -> Result<Self> {
         match self.contents {
             Contents::Stored(..) => Ok(self.clone()),
@@ -155,11 +159,13 @@ impl HostTensor {
     }
 
     /// The same rows under other leading dimensions.
+    #[doc(hidden)]
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         assert_eq!(rows_and_cols(shape), rows_and_cols(&self.shape), "a reshape keeps rows and columns");
         Self { shape: shape.to_vec(), ..self.clone() }
     }
 
+    #[doc(hidden)]
     pub fn len(&self) -> usize {
         self.rows() * self.cols()
     }
@@ -169,10 +175,12 @@ impl HostTensor {
         rows_and_cols(&self.shape).0
     }
 
+    /// The last dimension.
     pub fn cols(&self) -> usize {
         rows_and_cols(&self.shape).1
     }
 
+    #[doc(hidden)]
     pub fn generator(&self) -> Option<Normal> {
         match self.contents {
             Contents::Generated(normal) => Some(normal),
@@ -181,6 +189,7 @@ impl HostTensor {
     }
 
     /// Fills `values` from `row`, starting at `first_col`.
+    #[doc(hidden)]
     pub fn read(&self, row: usize, first_col: usize, values: &mut [f64]) {
         match &self.contents {
             Contents::Stored(bytes, range) => {
@@ -195,12 +204,14 @@ impl HostTensor {
         }
     }
 
+    /// One row. It panics if there is no such row.
     pub fn row(&self, row: usize) -> Vec<f64> {
         let mut values = vec![0.0; self.cols()];
         self.read(row, 0, &mut values);
         values
     }
 
+    /// One element. It panics if there is no such row.
     pub fn at(&self, row: usize, col: usize) -> f64 {
         let mut value = [0.0];
         self.read(row, col, &mut value);
@@ -208,11 +219,13 @@ impl HostTensor {
     }
 
     /// The element at a row-major offset.
+    #[doc(hidden)]
     pub fn at_offset(&self, offset: usize) -> f64 {
         self.at(offset / self.cols(), offset % self.cols())
     }
 
     /// Column `col` over `rows`.
+    #[doc(hidden)]
     pub fn column(&self, rows: Range<usize>, col: usize) -> Vec<f64> {
         rows.map(|row| self.at(row, col)).collect()
     }

@@ -13,7 +13,9 @@ use crate::{Context, DType, Error, Result, Shader, Tensor};
 /// A member of a shader's `params`.
 #[derive(Clone, Copy, Debug)]
 pub enum Number {
+    /// A `u32`.
     Count(usize),
+    /// An `f32`.
     Float(f32),
 }
 

@@ -17,6 +17,7 @@ pub struct Plan {
     pub scratch_bytes: u64,
     /// Why the shape, type or device misses a faster path.
     pub notes: Vec<String>,
+    #[doc(hidden)]
     pub decisions: Vec<Decision>,
 }
 
@@ -30,6 +31,7 @@ pub struct KernelPlan {
     pub tier: Tier,
     /// Its tile or other work split, in words; empty for a kernel that has none to choose.
     pub tile: String,
+    #[doc(hidden)]
     pub source: Arc<Source>,
 }
 
@@ -46,6 +48,7 @@ impl KernelPlan {
 }
 
 /// A choice that tuning may override.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub class: String,
@@ -55,6 +58,7 @@ pub struct Decision {
 }
 
 /// All that the built-in rules may choose for a kernel on this device, at any size.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Reachable<T> {
     /// Kernels of one family share the code that these choices change.

@@ -4,8 +4,9 @@ use serde_json::json;
 
 use crate::{Call, Context, DType, HostTensor, Planner, Result, Shader};
 
-/// The fragment's side and the subgroup's size in the quad layout (`shaders/gemm/units/elements.wgsl`).
+/// The fragment's side in the quad layout (`shaders/gemm/units/elements.wgsl`).
 pub const QUAD_SIDE: usize = 16;
+/// The subgroup's size in that layout.
 pub const QUAD_LANES: usize = 32;
 const OWN_ELEMENTS: usize = 8;
 

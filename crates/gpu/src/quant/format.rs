@@ -36,11 +36,13 @@ named_choices!(WeightFormat, "weight format", {
 });
 
 impl WeightFormat {
+    /// Whether it is anything but plain.
     pub fn is_quantized(self) -> bool {
         self != Self::Plain
     }
 
     /// A block's elements and bytes on the host. They are GGUF's; an FP8 block is its codes and then an f32 scale.
+    #[doc(hidden)]
     pub fn block(self, plain: DType) -> (usize, usize) {
         match self {
             Self::Plain => (1, plain.size()),
@@ -58,12 +60,14 @@ impl WeightFormat {
     }
 
     /// The bytes of a row on the host.
+    #[doc(hidden)]
     pub fn row_bytes(self, plain: DType, cols: usize) -> usize {
         let (elements, bytes) = self.block(plain);
         cols.div_ceil(elements) * bytes
     }
 
     /// Fails unless rows of `cols` can be stored in this format.
+    #[doc(hidden)]
     pub fn check_cols(self, name: &str, cols: usize) -> Result<()> {
         let (elements, _) = self.block(DType::F32);
         if self == Self::Fp8 || cols.is_multiple_of(elements) {

@@ -61,6 +61,7 @@ impl HostWeights {
     }
 
     /// Weights that `read` gives on demand, from any thread. `plain` is the type of plain elements.
+    #[doc(hidden)]
     pub fn unread(
         format: WeightFormat,
         plain: DType,
@@ -99,15 +100,18 @@ impl HostWeights {
         HostTensor::from_bytes(dtype, &self.shape, bytes)
     }
 
+    /// The product of all dimensions but the last.
     pub fn rows(&self) -> usize {
         rows_and_cols(&self.shape).0
     }
 
+    /// The last dimension.
     pub fn cols(&self) -> usize {
         rows_and_cols(&self.shape).1
     }
 
     /// The tensor that plain weights were made from.
+    #[doc(hidden)]
     pub fn tensor(&self) -> Option<&HostTensor> {
         match &self.contents {
             Contents::Tensor(tensor) => Some(tensor),
@@ -116,6 +120,7 @@ impl HostWeights {
     }
 
     /// The type of plain elements, and f32 for others.
+    #[doc(hidden)]
     pub fn dtype(&self) -> DType {
         match &self.contents {
             Contents::Tensor(tensor) => tensor.dtype(),
@@ -123,11 +128,13 @@ impl HostWeights {
         }
     }
 
+    #[doc(hidden)]
     pub fn row_bytes(&self) -> usize {
         self.format.row_bytes(self.dtype(), self.cols())
     }
 
     /// Some rows, as elements or blocks.
+    #[doc(hidden)]
     pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let mut bytes = zeroed_bytes(rows.len() * self.row_bytes())?;
         match &self.contents {
@@ -143,6 +150,7 @@ impl HostWeights {
     }
 
     /// The exact values of some rows, one after another.
+    #[doc(hidden)]
     pub fn values(&self, rows: Range<usize>) -> Result<Vec<f64>> {
         let (cols, mut values) = (self.cols().max(1), vec![0.0; rows.len() * self.cols()]);
         if let Some(tensor) = self.tensor() {

@@ -44,6 +44,7 @@ enum Scales {
     Float,
 }
 
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Packing {
     codes: Codes,
@@ -58,6 +59,7 @@ pub struct Packing {
 
 impl WeightFormat {
     /// For matrices of this shape; `None` for plain weights.
+    #[doc(hidden)]
     pub fn packing(self, shape: &[usize]) -> Option<Packing> {
         use Codes::Integer;
         use Scales::*;

@@ -232,11 +232,13 @@ impl Tensor {
         self.placement.rows
     }
 
+    /// The last dimension.
     pub fn cols(&self) -> usize {
         rows_and_cols(&self.shape).1
     }
 
     /// Whether the rows follow each other without gaps, from the start of the first binding.
+    #[doc(hidden)]
     pub fn is_tight(&self) -> bool {
         self.starts_binding() && self.placement.pitch == self.placement.row_bytes
     }
@@ -246,11 +248,13 @@ impl Tensor {
     }
 
     /// Rows in every piece but the last.
+    #[doc(hidden)]
     pub fn piece_rows(&self) -> usize {
         self.placement.piece_rows
     }
 
     /// The piece that holds `row`, and the row's offset in that piece's buffer.
+    #[doc(hidden)]
     pub fn locate(&self, row: usize) -> (&wgpu::Buffer, u64) {
         let Placement { piece_rows, pitch, .. } = self.placement;
         let row = self.first_row + row;

@@ -3,6 +3,7 @@
 use crate::host::shape::{beyond_address_space, byte_count, rows_and_cols};
 use crate::{Capabilities, DType, Error, Limit, Result};
 
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub rows: usize,

@@ -14,6 +14,7 @@ const STAGING_BYTES: usize = 64 << 20;
 const THREADS: usize = 256;
 
 /// A kernel that writes every chunk of a tensor without reading anything.
+#[doc(hidden)]
 pub struct Filler(pub(crate) Kernel);
 
 impl Filler {
@@ -102,6 +103,7 @@ impl Context {
     }
 
     /// Fills a tensor with NaN, or -1, so that an element nobody writes shows.
+    #[doc(hidden)]
     pub fn poison(&self, tensor: &Tensor) -> Result<()> {
         self.fill_now(tensor, Filler::constant, &[("word", u32::MAX)])
     }
@@ -127,6 +129,7 @@ impl Context {
     }
 
     /// Downloads only these rows, as a matrix.
+    #[doc(hidden)]
     pub async fn download_rows(&self, tensor: &Tensor, rows: &[usize]) -> Result<HostTensor> {
         let runs = rows.chunk_by(|before, after| before + 1 == *after);
         let runs: Vec<_> = runs.map(|run| run[0]..run[0] + run.len()).collect();
@@ -184,6 +187,7 @@ impl Context {
     }
 
     /// A buffer to copy into and then read with [`Context::read_mapped`].
+    #[doc(hidden)]
     pub fn readable_buffer(&self, bytes: usize) -> Result<wgpu::Buffer> {
         self.guarded(|| {
             Ok(self.device().create_buffer(&wgpu::BufferDescriptor {
@@ -196,6 +200,7 @@ impl Context {
     }
 
     /// Waits for all submitted work, and shows `read` the buffer's bytes.
+    #[doc(hidden)]
     pub async fn read_mapped<T>(&self, buffer: &wgpu::Buffer, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let lost = || Error::DeviceLost("a result could not be read back".into());
         let (sender, receiver) = oneshot::channel();

@@ -98,6 +98,7 @@ impl Tensor {
     }
 
     /// Some of the rows, as a matrix that binds only the pieces they lie in.
+    #[doc(hidden)]
     pub fn row_range(&self, rows: Range<usize>) -> Tensor {
         let piece_rows = self.placement.piece_rows;
         let start = self.first_row + rows.start;
@@ -115,6 +116,7 @@ impl Tensor {
     }
 
     /// The same rows under other leading dimensions.
+    #[doc(hidden)]
     pub fn reshaped(&self, shape: &[usize]) -> Tensor {
         assert_eq!(rows_and_cols(shape), (self.rows(), self.cols()), "a reshape keeps rows and columns");
         Tensor { shape: shape.to_vec(), ..self.clone() }

@@ -93,6 +93,7 @@ impl WeightTensor {
 
 impl WeightFormat {
     /// The type and shape of the tensor that holds such weights on the GPU.
+    #[doc(hidden)]
     pub fn storage(self, plain: DType, shape: &[usize]) -> (DType, Vec<usize>) {
         match self.packing(shape) {
             Some(packing) => (DType::I32, packing.stored_shape(shape)),

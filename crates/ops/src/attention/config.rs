@@ -140,6 +140,7 @@ impl AttentionConfig {
         ])
     }
 
+    /// The factor of q·k that is in effect.
     pub fn score_scale(&self) -> f64 {
         self.scale.map_or((self.head_size as f64).sqrt().recip(), f64::from)
     }

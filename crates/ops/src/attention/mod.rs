@@ -17,8 +17,8 @@ use pass::{Bind, Pass};
 use role::Role;
 use rules::{Family, Problem, choose_family};
 use wgsparse_gpu::{
-    Call, Context, DType, Differentiable, Kernel, Launch, Named, Op, Operator, Plan, Planner, PreparedCall,
-    Result, Scratch, Shader, Tensor, TensorSpec,
+    Call, DType, Differentiable, Kernel, Launch, Named, Op, Operator, Planner, Result, Scratch, Shader,
+    TensorSpec,
 };
 
 pub use config::{AttentionConfig, AttentionGradients, AttentionTensors};

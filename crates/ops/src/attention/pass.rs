@@ -8,7 +8,7 @@ use super::schedule::{SHORTEST_SLICE, Schedule, Tiles};
 use super::tiling::Tiling;
 use super::{AttentionConfig, AttentionGradients};
 use crate::parts::team::Team;
-use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables, Tensor};
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables};
 
 /// The scales that a kernel applies within its exponentials; see `HIDDEN` in `parts/weights.wgsl`.
 const PLAIN_SCALES: RangeInclusive<f64> = 1e-18..=1e6;

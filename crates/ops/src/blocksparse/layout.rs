@@ -29,6 +29,7 @@ const BLOCKS: [usize; 4] = [16, 32, 64, 128];
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Blocks", into = "Blocks")]
 pub struct Layout {
+    #[doc(hidden)]
     pub sparsity: Arc<Sparsity>,
     pub(super) tables: Arc<Tables>,
 }
@@ -91,6 +92,7 @@ impl Layout {
     }
 
     /// A whole matrix of `side` × `side` as one block. Only the softmax takes it; `side` is a multiple of 8.
+    #[doc(hidden)]
     pub fn single_block(side: usize) -> Result<Self> {
         Self::collect(side, [1; 3], 1, |_| 0..1)
     }
@@ -143,6 +145,7 @@ impl Layout {
         [batch, self.stored_blocks(), self.block(), self.block()]
     }
 
+    /// The shape of a dense tensor: `[batch, heads, rows, columns]`.
     pub fn dense_shape(&self, batch: usize) -> [usize; 4] {
         let [rows, cols] = self.sparsity.extent();
         [batch, self.sparsity.heads, rows, cols]
@@ -177,6 +180,7 @@ impl Layout {
         self.unpack_over(sparse, 0.0)
     }
 
+    /// Like [`unpack`](Self::unpack), with `background` in place of zero.
     pub fn unpack_over(&self, sparse: &HostTensor, background: f64) -> Result<HostTensor> {
         let [batch, ..] = sparse.dims::<4>("sparse", "[Z, stored blocks, block, block]")?;
         let (dtype, shape) = (sparse.dtype(), self.dense_shape(batch));

@@ -7,8 +7,8 @@ use super::unstaged::Unstaged;
 use crate::parts::gemm::Operands;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Shader,
-    Tensor, TensorSpec, named_choices, tensors,
+    Call, DType, Differentiable, Named, Op, Operator, Planner, Result, Shader, Tensor, TensorSpec,
+    named_choices, tensors,
 };
 
 /// Which of `c`, `a` and `b`, in that order, is sparse.

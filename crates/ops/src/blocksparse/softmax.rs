@@ -4,8 +4,8 @@ use super::Layout;
 use crate::parts::team::Team;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Differentiable, Error, Kernel, Launch, Named, Op, Operator, Plan, Planner,
-    PreparedCall, Result, Scratch, Shader, Tensor, TensorSpec, tensors,
+    Call, DType, Differentiable, Error, Kernel, Launch, Named, Op, Operator, Planner, Result, Scratch,
+    Shader, Tensor, TensorSpec, tensors,
 };
 
 /// The entries that a lane loads at once.

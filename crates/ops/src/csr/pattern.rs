@@ -16,6 +16,7 @@ pub(super) const UNIT: usize = 8;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Lists", into = "Lists")]
 pub struct Pattern {
+    #[doc(hidden)]
     pub sparsity: Arc<Sparsity>,
     pub(super) tables: Arc<Tables>,
 }

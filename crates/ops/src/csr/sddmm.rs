@@ -6,8 +6,7 @@ use super::sizes::Sizes;
 use super::sparse_product::SparseProduct;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
-    TensorSpec, tensors,
+    Call, DType, Differentiable, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, tensors,
 };
 
 /// What an [`Sddmm`] is planned for.

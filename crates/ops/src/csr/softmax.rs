@@ -4,8 +4,8 @@ use super::softmax_passes::{Pass, Phase};
 use super::{Pattern, softmax_passes};
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Arguments, Call, Context, DType, Differentiable, Kernel, Named, Op, Operator, Plan, Planner,
-    PreparedCall, Result, Scratch, Shader, Tensor, TensorSpec, tensors,
+    Arguments, Call, DType, Differentiable, Kernel, Named, Op, Operator, Planner, Result, Scratch, Shader,
+    Tensor, TensorSpec, tensors,
 };
 
 /// What a [`Softmax`] is planned for.

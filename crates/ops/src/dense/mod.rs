@@ -21,8 +21,8 @@ mod tests;
 use crate::parts::gemm::{Operands, Problem, Product};
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, Context, DType, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Shader, Tensor,
-    TensorFault, TensorSpec, row_segments, tensors,
+    Call, DType, Named, Op, Operator, Planner, Result, Shader, Tensor, TensorFault, TensorSpec, row_segments,
+    tensors,
 };
 
 /// The type and shapes of a [`Dense`] product.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::specs::check_views;
 use super::{DenseFfnGradients, Weights};
 use crate::parts::swiglu::{Backward, Chunk, Extras, Forward, GradientChunk, Options, Shape};
-use wgsparse_gpu::{Call, Context, Error, Filler, Planner, Result, Tensor, TensorSpec, row_segments};
+use wgsparse_gpu::{Call, Filler, Planner, Result, Tensor, row_segments};
 
 pub(super) struct Block {
     chunk_tokens: usize,

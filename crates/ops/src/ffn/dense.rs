@@ -6,8 +6,7 @@ use super::specs::Sizes;
 use crate::parts::swiglu::Shape;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, DType, Differentiable, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
-    TensorSpec, tensors,
+    Call, DType, Differentiable, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, tensors,
 };
 
 /// The type and shapes of a [`DenseFfn`].

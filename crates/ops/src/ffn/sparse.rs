@@ -7,8 +7,8 @@ use super::{DenseFfnGradients, Weights};
 use crate::parts::swiglu::Shape;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
-    Call, DType, Differentiable, Error, Field, Kernel, Named, Op, Operator, Plan, Planner, PreparedCall,
-    Result, Shader, Tensor, TensorSpec, tensors,
+    Call, DType, Differentiable, Error, Field, Kernel, Named, Op, Operator, Planner, Result, Shader, Tensor,
+    TensorSpec, tensors,
 };
 
 /// The scoring shader multiplies two sample numbers in 32 bits.
@@ -52,6 +52,7 @@ impl SparseFfnConfig {
         }
     }
 
+    /// The number of groups, F/G.
     pub fn groups(&self) -> usize {
         self.f.checked_div(self.group_size).unwrap_or(0)
     }
@@ -79,6 +80,7 @@ impl SparseFfnConfig {
         Shape { d: self.d, groups, width, choices, experts: false, training: self.backward }
     }
 
+    /// The gate rows that really score a group.
     pub fn samples(&self) -> usize {
         self.samples_per_group.min(self.group_size)
     }

@@ -28,8 +28,8 @@ use serde::{Deserialize, Serialize};
 use split::{Geometry, Split};
 use wgsparse_gpu::host::shape::{rows_and_cols, with_cols};
 use wgsparse_gpu::{
-    Call, Context, DType, Error, Kernel, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Shader,
-    Tensor, TensorSpec, named_choices, row_segments, tensors,
+    Call, DType, Error, Kernel, Named, Op, Operator, Planner, Result, Shader, Tensor, TensorSpec,
+    named_choices, row_segments, tensors,
 };
 
 /// A plan for more rows than this also gets a kernel for calls of this many: those of decoding.
@@ -65,6 +65,7 @@ pub struct Config {
 }
 
 impl Config {
+    /// Gemma 3n's multiplier.
     pub const STD_MULTIPLIER: f32 = 1.644_853_6;
 
     /// The gate as Gemma 3n has it.
@@ -110,6 +111,7 @@ impl Config {
 }
 
 /// The shape of `y` for an `x` of this shape.
+#[doc(hidden)]
 pub fn output_shape(x: &[usize]) -> Result<Vec<usize>> {
     let cols = rows_and_cols(x).1;
     if !cols.is_multiple_of(2) {

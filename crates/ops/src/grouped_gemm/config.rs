@@ -126,6 +126,7 @@ impl Config {
 }
 
 /// Each group's rows; the error names the first entry that is wrong.
+#[doc(hidden)]
 pub fn host_spans(sizes: &[i32], offsets: Option<&[i32]>, rows: usize) -> Result<Vec<Range<usize>>> {
     let natural = |name, group: usize, value: i32| {
         usize::try_from(value)

@@ -35,8 +35,7 @@ use rows::RowProducts;
 use weights::WeightProducts;
 use wgsparse_gpu::host::shape::rows_and_cols;
 use wgsparse_gpu::{
-    AnyTensor, Call, Context, DType, Error, Named, Op, Operator, Plan, Planner, PreparedCall, Result, Tensor,
-    TensorSpec, WeightTensor, tensors,
+    AnyTensor, Call, DType, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, tensors,
 };
 
 tensors! {

@@ -45,6 +45,7 @@ pub enum Activation {
 }
 
 impl Activation {
+    #[doc(hidden)]
     pub fn limit(self) -> Option<f32> {
         match self {
             Self::Swiglu => None,
@@ -195,10 +196,12 @@ impl Config {
         if self.routing == Routing::Given { given } else { given.as_output() }
     }
 
+    /// The shared expert's neurons, or zero without one.
     pub fn shared_width(&self) -> usize {
         self.shared.map_or(0, |shared| shared.intermediate)
     }
 
+    #[doc(hidden)]
     pub fn gates_shared(&self) -> bool {
         self.shared.is_some_and(|shared| shared.is_gated)
     }

@@ -51,8 +51,8 @@ use many_tokens::ManyTokens;
 use router::Router;
 use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{
-    AnyTensor, Call, Context, DType, Error, Filler, HostWeights, Launch, Named, Op, Operator, Plan, Planner,
-    PreparedCall, Result, Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
+    AnyTensor, Call, Context, DType, Filler, HostWeights, Launch, Named, Op, Operator, Planner, Result,
+    Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
 };
 
 tensors! {
@@ -128,6 +128,7 @@ impl Config {
     }
 
     /// Up to this many tokens, each reads its experts by itself. Beyond, so many share an expert that a sort pays.
+    #[doc(hidden)]
     pub fn few_tokens(&self) -> usize {
         (5 * self.experts / (4 * self.top_k.max(1))).clamp(8, 32)
     }

@@ -4,9 +4,7 @@ use crate::measure::suite::{Trial, float_scratch};
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, Error, Named, Plan, Result, Sequence, Tensor, distinct, with};
 use wgsparse_ops::attention::AttentionConfig;
-use wgsparse_ops::blocksparse::{
-    Layout, Matmul, MatmulConfig, MatmulTensors, Mode, Softmax, SoftmaxConfig, SoftmaxTensors,
-};
+use wgsparse_ops::blocksparse::{Layout, Matmul, MatmulConfig, Mode, Softmax, SoftmaxConfig};
 use wgsparse_reference::attention::Inputs;
 use wgsparse_reference::{Expected, Placed, attention as reference};
 

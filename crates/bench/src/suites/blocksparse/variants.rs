@@ -6,10 +6,10 @@ use wgsparse_gpu::with;
 use wgsparse_reference::Sources;
 
 use super::Op;
-use crate::measure::suite::{Prepare, Trial, Work};
+use crate::measure::suite::{Prepare, Work};
 use crate::suites::seeds;
 use wgsparse_gpu::host::memory::with_room;
-use wgsparse_gpu::{Call, Context, DType, Error, HostTensor, Plan, Result, Tensor};
+use wgsparse_gpu::{Context, DType, Error, HostTensor, Result};
 use wgsparse_ops::blocksparse::{Layout, MatmulConfig, Mode, SoftmaxConfig};
 use wgsparse_ops::csr::Pattern;
 use wgsparse_ops::{blocksparse, csr, dense};

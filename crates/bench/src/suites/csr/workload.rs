@@ -4,12 +4,11 @@ use super::Op;
 use super::source::Source;
 use crate::measure::footprint::Footprint;
 use crate::measure::subject::{Subject, subject};
-use crate::measure::suite::{Case, Prepare, Trial, Work};
+use crate::measure::suite::{Case, Prepare, Work};
 use crate::suites::seeds;
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result};
 use wgsparse_ops::csr::{
-    Pattern, Sddmm, SddmmConfig, SddmmKernels, SddmmTensors, Softmax, SoftmaxConfig, SoftmaxKernels,
-    SoftmaxTensors, Spmm, SpmmConfig, SpmmKernels, SpmmTensors,
+    Pattern, SddmmConfig, SddmmKernels, SoftmaxConfig, SoftmaxKernels, SpmmConfig, SpmmKernels,
 };
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Sources};

@@ -10,11 +10,11 @@ use wgsparse_reference::{Placed, Sources, WithGradients};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
-use crate::measure::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::suites::pass::Pass;
 use crate::suites::routed;
 use crate::suites::routed::LastChoice;
-use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, Tensor, named_choices};
+use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, named_choices};
 use wgsparse_ops::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use wgsparse_reference as reference;
 use wgsparse_reference::swiglu::Block;

@@ -13,8 +13,7 @@ use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use wgsparse_gpu::{
-    Context, DType, Error, HostTensor, HostWeights, Plan, Result, Tensor, WeightFormat, WeightTensor,
-    named_choices,
+    Context, DType, Error, HostTensor, HostWeights, Plan, Result, WeightFormat, named_choices,
 };
 use wgsparse_ops::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule};
 use wgsparse_reference as reference;

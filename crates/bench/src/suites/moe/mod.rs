@@ -11,10 +11,10 @@ use wgsparse_reference::{Accuracy, Placed};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
-use crate::measure::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::suites::routed::{LastChoice, SUM_BYTES};
 use wgsparse_formats::checkpoint::Checkpoint;
-use wgsparse_gpu::{Call, Context, DType, Error, HostWeights, Plan, Result, TensorSpec, WeightFormat};
+use wgsparse_gpu::{Context, DType, Error, HostWeights, Plan, Result, TensorSpec, WeightFormat};
 use wgsparse_ops::moe::{Config, Formats, Moe, Parameter, Parameters, Routing};
 use wgsparse_reference::moe::{Family, Inputs, Layer};
 
