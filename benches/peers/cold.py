@@ -20,7 +20,7 @@ from timing import (
     warm_up_beside,
 )
 
-# Both as in src/bench/sampler.rs.
+# Both as in crates/bench/src/measure/sampler.rs.
 FLUSH_BYTES = 256 << 20
 FENCE_BYTES = 4096
 # How long the GPU idles before each sample, so that the host can queue all of it.

@@ -11,14 +11,14 @@ BAND_REACH = 1
 
 
 def mix(x: torch.Tensor) -> torch.Tensor:
-    """`mix` of src/random.rs. Products stay within an int64 when the factors are signed words."""
+    """`mix` of host/random.rs. Products stay within an int64 when the factors are signed words."""
     x = ((x ^ (x >> 16)) * 0x7FEB_352D) & WORD
     x = ((x ^ (x >> 15)) * (0x846C_A68B - 2**32)) & WORD
     return x ^ (x >> 16)
 
 
 def random_bits(seed: int, row: torch.Tensor, column: torch.Tensor) -> torch.Tensor:
-    """`bits` of src/random.rs."""
+    """`bits` of host/random.rs."""
     return mix((mix(row ^ int(mix(torch.tensor(seed)))) + column * 0x9E37_79B9) & WORD)
 
 

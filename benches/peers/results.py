@@ -1,4 +1,4 @@
-"""The result file, in the format of src/bench/results.rs."""
+"""The result file, in the format of crates/bench/src/measure/results.rs."""
 
 import json
 import os

@@ -27,7 +27,7 @@ pub use host::tensor::HostTensor;
 pub use kernel::call::Call;
 pub use kernel::fixed::Number;
 pub use kernel::launch::{Launch, Word};
-pub use kernel::plan::{Decision, KernelPlan, Plan, Reachable, STAGED};
+pub use kernel::plan::{Decision, KernelPlan, Plan, Reachable};
 pub use kernel::planner::{Planner, Scratch, Tables};
 pub use kernel::prepared::{Dispatch, PreparedCall};
 pub use kernel::program::Kernel;

@@ -1,4 +1,4 @@
-"""The suite's square patterns, entry for entry those of src/bench/suites/csr/generated.rs."""
+"""The suite's square patterns, entry for entry those of the Rust suite's csr/generated.rs."""
 
 import functools
 

@@ -10,7 +10,8 @@ use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
 use wgsparse_formats::say;
-use wgsparse_gpu::{Context, Error, Plan, Reachable, Result, STAGED};
+use wgsparse_gpu::{Context, Error, Plan, Reachable, Result};
+use wgsparse_ops::parts::STAGED;
 use wgsparse_reference::Failure;
 
 /// Classes of decision, and the choice to force on each.

@@ -66,9 +66,6 @@ pub struct Reachable<T> {
     pub choices: Vec<T>,
 }
 
-/// Where a product has two loops to choose from, the choice that brings decisions of its own.
-pub const STAGED: &str = "staged";
-
 impl Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} tier, {} bytes of scratch", self.tier, self.scratch_bytes)?;

@@ -75,6 +75,15 @@ impl Program {
                     workgroup_bytes += (ty.size(module.to_ctx()) as usize).next_multiple_of(16);
                 }
                 (_, Some("params"), naga::TypeInner::Struct { members, .. }) => {
+                    if let Some(wide) =
+                        members.iter().find(|m| module.types[m.ty].inner.size(module.to_ctx()) != 4)
+                    {
+                        let name = wide.name.as_deref().unwrap_or_default();
+                        return Err(Error::Validation(format!(
+                            "{}: `params.{name}` must be one 32-bit number",
+                            shader.path
+                        )));
+                    }
                     let place =
                         |m: &naga::StructMember| (m.name.clone().unwrap_or_default(), m.offset as usize / 4);
                     params = members.iter().map(place).collect();

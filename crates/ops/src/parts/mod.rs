@@ -8,3 +8,6 @@ pub(crate) mod swiglu;
 pub(crate) mod team;
 
 pub use swiglu::partial_dtype;
+
+/// Where a product has two loops to choose from, the choice that brings decisions of its own.
+pub const STAGED: &str = "staged";

@@ -5,9 +5,10 @@ use std::fmt;
 use super::rules::{Work, neighbours};
 use super::{MatmulConfig, Mode, tables};
 use crate::blocksparse::sparse_result::count_patches;
+use crate::parts::STAGED;
 use crate::parts::gemm::{Operands, Workers, coarse};
 use crate::parts::sparsity::{Lines, Sparsity};
-use wgsparse_gpu::{Capabilities, Planner, Reachable, STAGED, distinct};
+use wgsparse_gpu::{Capabilities, Planner, Reachable, distinct};
 
 /// `sdd` counts as clustered if, in bands of this many rows, the block columns in use are this full.
 const CLUSTER_ROWS: usize = 256;
