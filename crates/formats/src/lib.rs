@@ -6,5 +6,14 @@
 
 pub mod checkpoint;
 #[cfg(feature = "files")]
+mod container;
+#[cfg(feature = "files")]
 pub mod files;
+mod gguf;
+#[cfg(feature = "files")]
+mod matrix;
+#[cfg(feature = "files")]
+mod numpy;
+mod safetensors;
+mod stored;
 pub mod text;

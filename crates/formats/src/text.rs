@@ -1,4 +1,11 @@
-//! Foreign text, made safe to show.
+//! Foreign text: decoded, and made safe to show.
+
+use std::borrow::Cow;
+
+/// UTF-8, or UTF-16 after a byte order mark, which is what Windows PowerShell's `>` writes.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
 
 /// Text from a file or a driver on one line, with nothing that a terminal or XML would act on.
 pub fn printable(text: &str) -> String {

@@ -1,35 +1,48 @@
-//! What a config.json says of a model's MoE layers.
+//! What a config.json says of a model and its MoE layers.
 
 use serde_json::{Map, Value, json};
 use std::path::Path;
 
-use super::families;
 use super::families::{Extras, FAMILIES, Family, Renormalize, SWIGLU_LIMIT};
-use super::file::{DataFile, fault};
 use super::settings::Settings;
+use super::{Description, MoeLayers, families, naming};
+use crate::stored::file::{DataFile, fault};
 use wgsparse_gpu::Result;
 use wgsparse_ops::moe::{Config, Routing};
 
 const MOST_BYTES: u64 = 8 << 20;
 const EXPERT_KEYS: [&str; 3] = ["num_experts", "num_local_experts", "n_routed_experts"];
+const FAMILY: &str = "model_type";
+const LAYERS: &str = "num_hidden_layers";
 const SWIGLU_ALPHA: f32 = 1.702;
 
-/// The family, its number of layers, and the options of its MoE layers.
-pub(super) fn read(path: &Path) -> Result<(&'static Family, usize, Config)> {
-    let mut values: Map<String, Value> = DataFile::open(path)?.json(MOST_BYTES)?;
-    if let Some(Value::Object(mut text)) = values.remove("text_config") {
+pub(super) fn read(path: &Path) -> Result<Description> {
+    let mut keys: Map<String, Value> = DataFile::open(path)?.json(MOST_BYTES)?;
+    if let Some(Value::Object(mut text)) = keys.get("text_config").cloned() {
         // A null here must not hide the whole model's quantization.
         text.retain(|key, value| !(key == "quantization_config" && value.is_null()));
-        values.extend(text);
+        keys.extend(text);
     }
-    let settings = Settings::new(path, &values);
-    let family = settings.choose("model_type", FAMILIES, |family| family.name)?;
+    let settings = Settings::new(path, &keys);
     check_quantization(&settings)?;
-    check_functions(&settings, family.extras)?;
-    let layers = settings.size("num_hidden_layers", Some(family.sizes[0]))?;
-    let config = layer_config(&settings, family)?;
-    config.validate().map_err(|error| fault(path, error))?;
-    Ok((family, layers, config))
+    let known = settings.choose(FAMILY, FAMILIES, |family| family.name);
+    let layers = settings.size(LAYERS, known.as_ref().ok().map(|family| family.sizes[0]));
+    Ok(Description {
+        path: path.to_owned(),
+        family: settings.text(FAMILY).to_owned(),
+        layers: *layers.as_ref().unwrap_or(&0),
+        moe: known.and_then(|family| layers.and_then(|_| moe_layers(&settings, family))),
+        keys,
+        unread: Default::default(),
+    })
+}
+
+fn moe_layers(settings: &Settings, family: &Family) -> Result<MoeLayers> {
+    check_functions(settings, family.extras)?;
+    let config = layer_config(settings, family)?;
+    config.validate().map_err(|error| fault(settings.path, error))?;
+    let naming = if family.extras == Extras::Clamped { &naming::GPT_OSS } else { &naming::HUGGING_FACE };
+    Ok(MoeLayers { config, may_have_selection_bias: false, naming })
 }
 
 fn layer_config(settings: &Settings, family: &Family) -> Result<Config> {

@@ -1,13 +1,15 @@
 //! A Hugging Face directory: config.json, and one safetensors file or shards with an index.
 
 use serde::Deserialize;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 
-use super::families::Extras;
-use super::file::{DataFile, fault};
-use super::stored::{Listed, Store, Tensors};
-use super::{Model, config_json, naming, safetensors};
+use super::store::{Listed, Store};
+use super::{Checkpoint, config_json};
+use crate::safetensors;
+use crate::stored::file::{DataFile, fault};
+use crate::stored::{Stored, Tensors};
 use crate::text::printable;
 use wgsparse_gpu::Result;
 
@@ -17,7 +19,7 @@ const INDEX: &str = "model.safetensors.index.json";
 /// Room for 500,000 tensors.
 const MOST_INDEX_BYTES: u64 = 64 << 20;
 
-pub(super) fn open(root: &Path) -> Result<Model> {
+pub(super) fn open(root: &Path) -> Result<Checkpoint> {
     // A broken link counts, so that the error names it.
     let has = |name| root.join(name).symlink_metadata().is_ok();
     if !has(CONFIG) {
@@ -26,24 +28,25 @@ pub(super) fn open(root: &Path) -> Result<Model> {
             format!("there is no {CONFIG}; give a model's directory, or a GGUF file itself"),
         ));
     }
-    let (family, layers, config) = config_json::read(&root.join(CONFIG))?;
+    let description = config_json::read(&root.join(CONFIG))?;
     // In transformers' order.
     let store: Box<dyn Store> = if has(SINGLE) {
-        let tensors = safetensors::open(&root.join(SINGLE))?;
+        let tensors = safetensors::read(&DataFile::open(&root.join(SINGLE))?)?;
         Box::new(Listed { paths: vec![root.join(CONFIG), root.join(SINGLE)], tensors })
     } else if has(INDEX) {
         Box::new(Shards::open(root)?)
     } else {
         return Err(fault(root, format!("there is no {SINGLE} and no {INDEX}; only safetensors are read")));
     };
-    let naming = if family.extras == Extras::Clamped { &naming::GPT_OSS } else { &naming::HUGGING_FACE };
-    Ok(Model { family: family.name, layers, config, may_have_selection_bias: false, naming, store })
+    Ok(Checkpoint::new(root, description, store))
 }
 
 struct Shards {
     root: PathBuf,
     /// The shard of each tensor.
     homes: BTreeMap<String, String>,
+    /// The tensors of each shard. A shard is opened once, however many of them are taken.
+    opened: BTreeMap<String, OnceLock<Tensors>>,
 }
 
 impl Shards {
@@ -54,15 +57,25 @@ impl Shards {
         }
         let file = DataFile::open(&root.join(INDEX))?;
         let homes = file.json::<Index>(MOST_INDEX_BYTES)?.weight_map;
-        let shards = Self { root: root.to_owned(), homes };
-        if let Some(name) = shards.holding(&|_| true).into_iter().find(|name| !is_inside(name)) {
+        let opened: BTreeMap<_, _> = homes.values().map(|shard| (shard.clone(), OnceLock::new())).collect();
+        if let Some(name) = opened.keys().find(|name| !is_inside(name)) {
             return Err(file.fault(format!("the shard `{name}` is not a plain name inside the directory")));
         }
-        Ok(shards)
+        Ok(Self { root: root.to_owned(), homes, opened })
     }
 
-    fn holding(&self, is_wanted: &dyn Fn(&str) -> bool) -> BTreeSet<&str> {
-        self.homes.iter().filter(|(name, _)| is_wanted(name)).map(|(_, shard)| shard.as_str()).collect()
+    /// The tensors of the shard in which the index puts `name`.
+    fn beside(&self, name: &str) -> Result<&Tensors> {
+        let shard = &self.homes[name];
+        if let Some(tensors) = self.opened[shard].get() {
+            return Ok(tensors);
+        }
+        let path = self.root.join(shard);
+        if matches!(path.try_exists(), Ok(false)) {
+            return Err(fault(&path, format!("this shard is missing, and the index puts `{name}` in it")));
+        }
+        let tensors = safetensors::read(&DataFile::open(&path)?)?;
+        Ok(self.opened[shard].get_or_init(|| tensors))
     }
 }
 
@@ -74,34 +87,37 @@ fn is_inside(name: &str) -> bool {
 
 impl Store for Shards {
     fn paths(&self) -> Vec<PathBuf> {
-        [CONFIG, INDEX].into_iter().chain(self.holding(&|_| true)).map(|name| self.root.join(name)).collect()
+        [CONFIG, INDEX]
+            .into_iter()
+            .chain(self.opened.keys().map(String::as_str))
+            .map(|name| self.root.join(name))
+            .collect()
     }
 
     fn names(&self) -> Vec<&str> {
         self.homes.keys().map(String::as_str).collect()
     }
 
-    fn select(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Tensors> {
-        let mut tensors = Tensors::new();
-        for shard in self.holding(is_wanted) {
-            let path = self.root.join(shard);
-            if matches!(path.try_exists(), Ok(false)) {
-                return Err(fault(
-                    &path,
-                    "this shard is missing, and the index puts part of the layer in it",
-                ));
-            }
-            // A tensor that the index leaves out is taken too, as transformers would take it.
-            let is_at_home = |name: &str| self.homes.get(name).is_none_or(|home| home == shard);
-            let held = safetensors::open(&path)?.into_iter();
-            tensors.extend(held.filter(|(name, _)| is_wanted(name) && is_at_home(name)));
+    fn has(&self, name: &str) -> bool {
+        self.homes.contains_key(name)
+    }
+
+    fn get(&self, name: &str) -> Result<Option<&Stored>> {
+        let Some(shard) = self.homes.get(name) else { return Ok(None) };
+        let misplaced =
+            || fault(&self.root.join(shard), format!("there is no `{name}`, though the index puts it here"));
+        self.beside(name)?.get(name).map(Some).ok_or_else(misplaced)
+    }
+
+    fn select(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<&Stored>> {
+        let (mut tensors, mut shards) = (Vec::new(), BTreeMap::new());
+        for (name, shard) in self.homes.iter().filter(|(name, _)| is_wanted(name)) {
+            tensors.extend(self.get(name)?);
+            shards.insert(shard, self.beside(name)?);
         }
-        match self.homes.iter().find(|(name, _)| is_wanted(name) && !tensors.contains_key(*name)) {
-            Some((name, shard)) => Err(fault(
-                &self.root.join(shard),
-                format!("there is no `{name}`, though the index puts it here"),
-            )),
-            None => Ok(tensors),
-        }
+        // A tensor that the index leaves out is taken too, as transformers would take it.
+        let held = shards.into_values().flat_map(Tensors::values);
+        tensors.extend(held.filter(|tensor| is_wanted(&tensor.name) && !self.has(&tensor.name)));
+        Ok(tensors)
     }
 }

@@ -3,24 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::Model;
-use super::file::fault;
-use super::matrices::Matrices;
+use super::MoeLayers;
+use super::matrices::{FP8_SCALES, MXFP4_PARTS, Matrices, split_shape};
 use super::naming::{EXPERT, Naming, Part};
 use super::stack::Stack;
-use super::stored::{Kind, Stored};
+use super::store::Store;
+use crate::stored::file::fault;
+use crate::stored::{Element, Kind, Stored};
 use wgsparse_gpu::{DType, HostWeights, Result, WeightFormat};
 use wgsparse_ops::moe::{Config, Formats, Parameter, Parameters};
 
 /// `prefix` is what the layer's names start with.
 pub(super) fn load(
     path: &Path,
-    model: &Model,
+    store: &dyn Store,
+    model: &MoeLayers,
     prefix: String,
     mut config: Config,
 ) -> Result<(Config, Parameters<HostWeights>)> {
     use Parameter::*;
-    let mut block = Block::new(path, model, prefix)?;
+    let mut block = Block::new(path, store, model.naming, prefix)?;
     config.has_selection_bias |= model.may_have_selection_bias && block.find(SelectionBias).is_some();
     let mut parameters = Parameters::new();
     for (parameter, spec) in config.parameters() {
@@ -55,12 +57,11 @@ struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
-    fn new(path: &'a Path, model: &Model, prefix: String) -> Result<Self> {
-        let naming = model.naming;
+    fn new(path: &'a Path, store: &dyn Store, naming: &'static Naming, prefix: String) -> Result<Self> {
         let rest = |name: &str| Some(naming.in_block(name.strip_prefix(&prefix)?)?.to_owned());
         let mut tensors = BTreeMap::new();
-        for (name, tensor) in model.store.select(&|name| rest(name).is_some())? {
-            if let Some(twin) = rest(&name).and_then(|rest| tensors.insert(rest, tensor)) {
+        for tensor in store.select(&|name| rest(name).is_some())? {
+            if let Some(twin) = rest(&tensor.name).and_then(|rest| tensors.insert(rest, tensor.clone())) {
                 return Err(stray(&twin));
             }
         }
@@ -68,7 +69,7 @@ impl<'a> Block<'a> {
     }
 
     fn is_mxfp4(&self, name: &str) -> bool {
-        self.naming.is_transposed && self.tensors.contains_key(&format!("{name}_blocks"))
+        self.naming.is_transposed && self.tensors.contains_key(&format!("{name}{}", MXFP4_PARTS[0]))
     }
 
     fn find(&self, parameter: Parameter) -> Option<(&'static str, Part)> {
@@ -119,7 +120,7 @@ impl<'a> Block<'a> {
         let (experts, width) = (shape[0], shape[1]);
         let tensor = self.take(name)?;
         tensor.require_shape(&[experts, 2 * width])?;
-        let Kind::Float(dtype) = tensor.entry.kind else {
+        let Kind::Plain(Element::Float(dtype)) = tensor.entry.kind else {
             return Err(tensor.fault(format!("its type is {}; supported: f32, f16, bf16", tensor.entry.kind)));
         };
         let stack = Stack::one(Matrices::direct(tensor, 2 * width, 1)?, part);
@@ -130,14 +131,10 @@ impl<'a> Block<'a> {
 
     /// The tensor `name` with its scales. `shape` has its rows last, whether or not it is stored so.
     fn matrices(&mut self, name: &str, shape: &[usize], is_transposed: bool) -> Result<Matrices> {
-        let (outer, rows, cols) = match *shape {
-            [ref outer @ .., rows, cols] => (outer, rows, cols),
-            _ => (&[][..], 1, shape[0]),
-        };
+        let (outer, rows, cols) = split_shape(shape);
         if is_transposed && self.is_mxfp4(name) {
-            let (blocks, scales) =
-                (self.take(&format!("{name}_blocks"))?, self.take(&format!("{name}_scales"))?);
-            return Matrices::mxfp4(blocks, scales, outer, rows, cols);
+            let [blocks, scales] = MXFP4_PARTS.map(|part| self.take(&format!("{name}{part}")));
+            return Matrices::mxfp4(blocks?, scales?, outer, rows, cols);
         }
         let tensor = self.take(name)?;
         if is_transposed {
@@ -149,10 +146,7 @@ impl<'a> Block<'a> {
             return tensor.require_shape(shape).map(|()| matrices);
         }
         tensor.require_shape(shape)?;
-        let scales = self.take(&format!("{name}_scale_inv")).map_err(|_| {
-            tensor.fault("it has no `_scale_inv`; supported: FP8 with a scale for each block of [128, 128]")
-        })?;
-        Matrices::fp8(tensor, scales, outer, rows, cols)
+        Matrices::fp8(tensor, self.take(&format!("{name}{FP8_SCALES}")).ok(), outer, rows, cols)
     }
 }
 

@@ -1,14 +1,17 @@
 //! Reads the rows of stored matrices in the layout of [`HostWeights`](wgsparse_gpu::HostWeights).
 
-use super::gguf::unsupported_type;
-use super::stored::{Kind, Stored};
+use crate::gguf::unsupported_type;
+use crate::stored::{Element, Kind, Stored};
 use wgsparse_gpu::host::memory::zeroed_bytes;
-use wgsparse_gpu::{DType, Result, WeightFormat};
+use wgsparse_gpu::{DType, Error, Result, WeightFormat};
 
 /// The side of the square of FP8 weights that share a scale.
 const FP8_SIDE: usize = 128;
 /// The weights of an MXFP4 block, and the bytes of their codes.
-const MXFP4_BLOCK: (usize, usize) = (32, 16);
+pub(super) const MXFP4_BLOCK: (usize, usize) = (32, 16);
+/// What follows a tensor's name in those of its FP8 scales, and of its two MXFP4 parts.
+pub(super) const FP8_SCALES: &str = "_scale_inv";
+pub(super) const MXFP4_PARTS: [&str; 2] = ["_blocks", "_scales"];
 
 enum Encoding {
     Direct,
@@ -52,17 +55,13 @@ impl Pick {
 impl Matrices {
     /// Plain elements or GGUF's blocks. The caller checks the shape.
     pub fn direct(tensor: Stored, rows: usize, cols: usize) -> Result<Self> {
-        let format = match &tensor.entry.kind {
-            Kind::Float(dtype) => (WeightFormat::Plain, *dtype),
-            Kind::Blocks(format) => (*format, DType::F32),
-            other => return Err(tensor.fault(format!("{}, and FP8 in blocks", unsupported_type(other)))),
-        };
+        let format = tensor.format().ok_or_else(|| unsupported(&tensor))?;
         Ok(Self { tensor, encoding: Encoding::Direct, format, rows, cols })
     }
 
     /// `outer` is the dimensions before a matrix's own.
     pub fn transposed(tensor: Stored, outer: &[usize], rows: usize, cols: usize) -> Result<Self> {
-        let Kind::Float(dtype) = tensor.entry.kind else {
+        let Kind::Plain(Element::Float(dtype)) = tensor.entry.kind else {
             let kind = &tensor.entry.kind;
             return Err(
                 tensor.fault(format!("its type is {kind}; supported: f32, f16, bf16, or MXFP4 blocks"))
@@ -75,7 +74,10 @@ impl Matrices {
     pub fn mxfp4(tensor: Stored, scales: Stored, outer: &[usize], rows: usize, cols: usize) -> Result<Self> {
         let (format, (weights, bytes)) = (WeightFormat::Mxfp4, MXFP4_BLOCK);
         for part in [&tensor, &scales] {
-            if !matches!(part.entry.kind, Kind::Integer { signed: false, size: 1 } | Kind::E8m0) {
+            if !matches!(
+                part.entry.kind,
+                Kind::Plain(Element::Integer { signed: false, size: 1 }) | Kind::E8m0
+            ) {
                 return Err(part.fault(format!("its type is {}, but MXFP4 is stored as u8", part.entry.kind)));
             }
         }
@@ -88,10 +90,18 @@ impl Matrices {
     }
 
     /// The caller checks the shape of the codes.
-    pub fn fp8(tensor: Stored, scales: Stored, outer: &[usize], rows: usize, cols: usize) -> Result<Self> {
+    pub fn fp8(
+        tensor: Stored,
+        scales: Option<Stored>,
+        outer: &[usize],
+        rows: usize,
+        cols: usize,
+    ) -> Result<Self> {
+        let scales = scales.ok_or_else(|| {
+            tensor.fault("it has no `_scale_inv`; supported: FP8 with a scale for each block of [128, 128]")
+        })?;
         let size = match &scales.entry.kind {
-            Kind::Float(dtype) => dtype.size(),
-            Kind::F64 => 8,
+            Kind::Plain(element @ (Element::Float(_) | Element::F64)) => element.size(),
             Kind::E8m0 => 1,
             other => {
                 return Err(
@@ -185,6 +195,18 @@ impl Matrices {
     }
 }
 
+pub(super) fn unsupported(tensor: &Stored) -> Error {
+    tensor.fault(format!("{}, and FP8 in blocks", unsupported_type(&tensor.entry.kind)))
+}
+
+/// The dimensions before a matrix's own, its rows and its columns. A vector is one row.
+pub(super) fn split_shape(shape: &[usize]) -> (&[usize], usize, usize) {
+    match *shape {
+        [ref outer @ .., rows, cols] => (outer, rows, cols),
+        _ => (&[], 1, shape.first().copied().unwrap_or(1)),
+    }
+}
+
 /// Byte j holds weights 2j and 2j + 1 in safetensors, and weights j and j + 16 in GGUF.
 fn mxfp4_block(scale: u8, codes: &[u8; 16]) -> [u8; 17] {
     let mut block = [scale; 17];
@@ -205,8 +227,10 @@ fn fp8_row(codes: &[u8], scales: &[f32], row: &mut [u8]) {
 fn scale_value(kind: &Kind, bytes: &[u8]) -> f32 {
     let mut value = [0.0];
     match kind {
-        Kind::Float(dtype) => dtype.decode(bytes, &mut value),
-        Kind::F64 => value = [f64::from_bits(u64::from_le(bytemuck::pod_read_unaligned(bytes)))],
+        Kind::Plain(Element::Float(dtype)) => dtype.decode(bytes, &mut value),
+        Kind::Plain(Element::F64) => {
+            value = [f64::from_bits(u64::from_le(bytemuck::pod_read_unaligned(bytes)))]
+        }
         _ if bytes == [255] => value = [f64::NAN],
         _ => value = [2f64.powi(i32::from(bytes[0]) - 127)],
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::stored::Store;
+use super::store::Store;
 use wgsparse_ops::moe::Parameter;
 use wgsparse_ops::moe::Parameter::*;
 

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use std::fmt::Display;
 use std::path::Path;
 
-use super::file::fault;
+use crate::stored::file::fault;
 use wgsparse_gpu::{Error, Result};
 
 /// Above any model's size, and low enough that twice a size fits 32 bits.
@@ -29,6 +29,11 @@ impl<'a> Settings<'a> {
     /// A value that is neither absent nor null.
     pub fn given(&self, key: &str) -> Option<&'a Value> {
         self.get(key).filter(|value| !value.is_null())
+    }
+
+    /// Empty unless `key` is a text.
+    pub fn text(&self, key: &str) -> &'a str {
+        self.get(key).and_then(Value::as_str).unwrap_or_default()
     }
 
     /// Says what `key` is, and then `problem`.

@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use super::array::{Array, Element};
-use super::container::Container;
-use super::matrix::scipy;
+use crate::container::Container;
+use crate::matrix::scipy::VALUES;
+use crate::matrix::{resembles_text, scipy};
 use crate::say;
+use crate::stored::Element;
+use crate::stored::array::{Array, note_overflows};
 use crate::text::printable;
 use wgsparse_gpu::{DType, Error, HostTensor, HostWeights, Result};
 
 /// The input that is a whole sparse matrix.
 pub(super) const MATRIX: &str = "matrix";
-/// The input that may also have SciPy's name for it.
-pub(super) const VALUES: &str = "values";
 /// A checkpoint holds hundreds of names; past this many, an error lists the nearest.
 const MOST_NAMES_LISTED: usize = 40;
 
@@ -23,7 +23,7 @@ struct Named {
     key: String,
 }
 
-/// Tensors by name. Each is decoded only when it is asked for.
+/// Tensors by name. Each is read only when it is asked for.
 pub struct Inputs {
     named: Vec<Named>,
     whole: Vec<Container>,
@@ -155,12 +155,12 @@ impl Inputs {
         let Some(array) = self.find(name)? else {
             return Ok(None);
         };
-        let tensor = array.to_float(name, convert_to)?;
-        let dtype = tensor.dtype();
-        if array.element == Element::F64 {
-            say!("note: tensor `{name}` is float64 and is read as {dtype}");
+        let (element, overflows) = (array.element, array.overflows_in(convert_to));
+        let tensor = array.into_float(name, convert_to)?;
+        if element == Element::F64 {
+            say!("note: tensor `{name}` is float64 and is read as {}", tensor.dtype());
         }
-        note_overflows(name, array.overflows_in(dtype), dtype);
+        note_overflows(name, overflows, tensor.dtype());
         Ok(Some(tensor))
     }
 
@@ -231,7 +231,7 @@ impl Named {
             let file = Container::open_matrix(Path::new(path))?;
             return Ok(Self { name: name.to_owned(), key: String::new(), file });
         }
-        let file = Container::open(Path::new(path))?;
+        let file = open_tensors(path)?;
         let own_name = match name {
             VALUES if !file.has(name) && file.has(scipy::DATA) => scipy::DATA,
             scipy::DATA if !file.has(name) && file.has(VALUES) => VALUES,
@@ -260,14 +260,14 @@ impl Named {
     }
 }
 
-pub(super) fn note_overflows(name: &str, count: usize, dtype: DType) {
-    if count > 0 {
-        say!("note: tensor `{name}`: {count} values overflow {dtype} and are infinite");
-    }
+fn open_tensors(path: &str) -> Result<Container> {
+    Container::open(Path::new(path), |start| {
+        if resembles_text(start) { "; a CSR operator takes a matrix as matrix=FILE" } else { "" }
+    })
 }
 
 fn open_whole(path: &str) -> Result<Container> {
-    let file = Container::open(Path::new(path))?;
+    let file = open_tensors(path)?;
     if file.is_npy() {
         let problem = format!("an npy file does not name its tensor; use --input NAME={path}");
         return Err(Error::file(path, problem));

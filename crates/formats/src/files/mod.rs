@@ -1,26 +1,16 @@
-//! Tensor files: safetensors, npy, npz and GGUF; and files of sparse matrices.
+//! The command's inputs and outputs: tensors and sparse matrices by name, and the saving of any file.
 
-mod array;
-mod atomic;
-mod container;
-mod gguf;
 mod inputs;
-mod matrix;
-mod numpy;
 mod outputs;
-mod patient;
-mod safetensors;
+mod saving;
 mod sparse_inputs;
-mod target;
-mod temporary;
 #[cfg(test)]
 mod tests;
 
-pub use atomic::{
-    check_outputs, make_directory, update_exclusively, write_atomically, write_bytes, write_json,
-};
+pub use crate::matrix::SparseMatrix;
 pub use inputs::Inputs;
-pub use matrix::SparseMatrix;
 pub use outputs::{check_format, write_tensors};
-pub use patient::Patient;
-pub use target::{is_stdout, is_stream};
+pub use saving::{
+    Patient, check_outputs, is_stdout, is_stream, make_directory, update_exclusively, write_atomically,
+    write_bytes, write_json,
+};

@@ -3,7 +3,9 @@
 use std::io::BufWriter;
 use std::path::Path;
 
-use super::{numpy, safetensors, write_atomically};
+use super::write_atomically;
+use crate::numpy::npz;
+use crate::safetensors;
 use wgsparse_gpu::{DType, Error, HostTensor, Result};
 
 /// Writes npz if `path` ends in `.npz`, and safetensors otherwise.
@@ -14,7 +16,7 @@ pub fn write_tensors(path: &Path, tensors: &[(&str, HostTensor)]) -> Result<()> 
     write_atomically(path, |file| {
         let output = BufWriter::new(file);
         if has_extension(path, "npz") {
-            numpy::write_npz(output, tensors)
+            npz::write(output, tensors)
         } else {
             safetensors::write(output, tensors)
         }
@@ -25,7 +27,7 @@ pub fn write_tensors(path: &Path, tensors: &[(&str, HostTensor)]) -> Result<()> 
 pub fn check_format(path: &Path, dtype: DType) -> Result<()> {
     let problem = if has_extension(path, "npy") {
         "outputs have names, which npy cannot hold; write a .npz or .safetensors file".to_owned()
-    } else if has_extension(path, "npz") && numpy::type_string(dtype).is_none() {
+    } else if has_extension(path, "npz") && npz::type_string(dtype).is_none() {
         format!("npz cannot hold {dtype}; write a .safetensors file, or convert with --dtype f32")
     } else {
         return Ok(());

@@ -1,8 +1,10 @@
 //! The matrix file among a run's inputs, and the tensors that have a value for each of its entries.
 
-use super::container::Container;
-use super::inputs::{Inputs, MATRIX, VALUES};
-use super::matrix::{SparseMatrix, StoredOrder, scipy};
+use super::inputs::{Inputs, MATRIX};
+use super::saving::is_same_file;
+use crate::container::Container;
+use crate::matrix::scipy::VALUES;
+use crate::matrix::{SparseMatrix, StoredOrder, scipy};
 use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{DType, Error, HostTensor, Result};
 use wgsparse_ops::csr::Pattern;
@@ -30,7 +32,7 @@ impl Inputs {
         }
         let sources = [self.locate("indptr")?, self.locate("indices")?];
         if let [Some((file, "indptr")), Some((other, "indices"))] = sources
-            && file.is_same_as(other)
+            && is_same_file(&file.path, &other.path)
             && scipy::format_of(file)?.is_some()
         {
             return Ok(Some(file));
@@ -69,7 +71,8 @@ impl Inputs {
     /// Whether `values` is given apart from the matrix file's own.
     pub fn overrides_values(&self) -> Result<bool> {
         let Some((file, key)) = self.locate(VALUES)? else { return Ok(false) };
-        Ok(key != scipy::DATA || !self.matrix_file()?.is_some_and(|matrix| matrix.is_same_as(file)))
+        Ok(key != scipy::DATA
+            || !self.matrix_file()?.is_some_and(|matrix| is_same_file(&matrix.path, &file.path)))
     }
 
     /// A tensor of one value an entry, in the order of `pattern`, which is `matrix`'s if there is one.
@@ -98,7 +101,7 @@ impl Inputs {
         let Some((matrix, matrix_file)) = matrix.zip(self.matrix_file()?) else { return Ok(Some(tensor)) };
         if format.is_none()
             && PATTERN_NAMES.iter().all(|name| file.has(name))
-            && !matrix_file.is_same_as(file)
+            && !is_same_file(&matrix_file.path, &file.path)
         {
             // An earlier run's output says how it is ordered.
             let [indptr, indices] = PATTERN_NAMES.map(|name| file.read(name)?.to_i32(name));
@@ -108,7 +111,7 @@ impl Inputs {
         }
         // A gradient is in the order of the output that it belongs to.
         match matrix.stored.as_ref().filter(|_| name == VALUES) {
-            Some(stored) if file.is_same_as(matrix_file) || is_data(stored, &tensor) => {
+            Some(stored) if is_same_file(&file.path, &matrix_file.path) || is_data(stored, &tensor) => {
                 reorder(name, stored, &tensor, pattern.nnz()).map(Some)
             }
             // They may follow the file's `data` or an output, and a guess would give wrong numbers.

@@ -5,15 +5,18 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::atomic::check_writable;
-use super::container::Container;
 use super::*;
-use wgsparse_gpu::{DType, HostTensor, Result};
+use crate::container::Container;
+use wgsparse_gpu::{DType, Error, HostTensor, Result, WeightFormat};
 
 const ALL_TYPES: [&str; 3] = ["types.safetensors", "types.npz", "compressed.npz"];
 
 fn fixture(name: &str) -> String {
-    format!("{}/tests/data/files/{name}", env!("CARGO_MANIFEST_DIR"))
+    format!("{}/../../tests/data/files/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn model_fixture(name: &str) -> String {
+    fixture(&format!("../checkpoints/{name}"))
 }
 
 fn open(arguments: &[String]) -> Inputs {
@@ -160,8 +163,8 @@ fn conversion_spares_indices_and_f32_tensors() {
     assert_ramp(inputs.optional_f32("float16").unwrap().unwrap(), DType::F32);
     assert_ramp(inputs.index("int8").unwrap(), DType::I32);
 
-    let file = Container::open(Path::new(&fixture("types.npz"))).unwrap();
-    let overflows = |dtype| file.read("large").unwrap().overflows_in(dtype);
+    let file = Container::open(Path::new(&fixture("types.npz")), |_| "").unwrap();
+    let overflows = |dtype| file.read("large").unwrap().overflows_in(Some(dtype));
     assert_eq!(DType::FLOATS.map(overflows), [0, 2, 0]);
 }
 
@@ -280,7 +283,7 @@ fn written_tensors_read_back() {
     }
     let check = |file, dtype| {
         let path = directory.path().join(file);
-        check_format(&path, dtype).and_then(|()| check_writable(&path))
+        check_format(&path, dtype).and_then(|()| check_outputs([&path], None::<&Path>))
     };
     assert_fails(check("y.npz", DType::Bf16), &["bf16", ".safetensors"]);
     assert_fails(check("y.npy", DType::F32), &[".npz"]);
@@ -326,4 +329,107 @@ fn links_permissions_and_open_descriptors_survive_a_write() {
     assert_eq!(open_file.metadata().unwrap().len(), 8);
     assert!(is_stream(Path::new("/dev/null")) && is_stream(Path::new("/dev/stdout")));
     assert!(!is_stream(&link));
+}
+
+#[test]
+fn quantized_tensors_are_weights_and_nothing_else() {
+    let arguments =
+        [format!("b={}:q5_k", model_fixture("blocks.gguf")), model_fixture("blocks.expected.safetensors")];
+    let inputs = Inputs::open(&arguments, None).unwrap();
+    let (weights, expected) = (inputs.weights("b").unwrap(), inputs.float("q5_k").unwrap());
+    assert_eq!((weights.format(), weights.shape()), (WeightFormat::Q5K, expected.shape()));
+    assert_eq!(weights.decode(DType::F32).unwrap().to_f32(), expected.to_f32());
+    assert_eq!(weights.values(4..5).unwrap(), weights.values(0..6).unwrap()[4 * 512..5 * 512]);
+    assert!(inputs.float("b").unwrap_err().to_string().contains("quantized as q5_k"));
+    assert_eq!(inputs.float_type(["b"].into_iter()).unwrap(), None);
+    assert!(inputs.are_finite(&["b"]));
+    assert_eq!(["b", "q5_k", "c"].map(|name| inputs.has(name)), [true, true, false]);
+    assert_eq!(["b", "q5_k"].map(|name| inputs.is_named(name)), [true, false]);
+    assert!(inputs.optional_weights("c").unwrap().is_none());
+}
+
+#[test]
+fn plain_tensors_are_as_from_any_file() {
+    let (arguments, name) = ([model_fixture("qwen2moe.gguf")], "blk.1.ffn_up_exps.weight");
+    let inputs = Inputs::open(&arguments, None).unwrap();
+    let stored = inputs.float(name).unwrap();
+    assert_eq!((stored.dtype(), stored.shape()), (DType::F16, &[8, 16, 48][..]));
+    assert_eq!(inputs.float_type([name].into_iter()).unwrap(), Some(DType::F16));
+    let wide = Inputs::open(&arguments, Some(DType::F32)).unwrap().weights(name).unwrap();
+    assert_eq!((wide.format(), wide.dtype()), (WeightFormat::Plain, DType::F32));
+    assert_eq!(wide.values(0..wide.rows()).unwrap(), stored.to_f64());
+}
+
+/// A file of each format, with one of its tensors.
+fn one_of_each() -> [(String, &'static str); 6] {
+    [
+        (fixture("types.safetensors"), ":float32"),
+        (fixture("types.npz"), ":float32"),
+        (fixture("compressed.npz"), ":float32"),
+        (fixture("ramp.npy"), ""),
+        (model_fixture("qwen2moe.gguf"), ":blk.1.ffn_up_exps.weight"),
+        (model_fixture("blocks.gguf"), ":q5_k"),
+    ]
+}
+
+fn values_of_x(inputs: &Inputs) -> Result<Vec<f32>> {
+    Ok(inputs.weights("x")?.decode(DType::F32)?.to_f32())
+}
+
+#[test]
+fn a_file_that_is_cut_after_it_was_opened_is_named() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("shrinking");
+    let open_and_cut = |file: &str, argument: String| {
+        fs::write(&path, fs::read(file).unwrap()).unwrap();
+        let inputs = open(&[argument]);
+        fs::File::options().write(true).open(&path).unwrap().set_len(20).unwrap();
+        inputs
+    };
+    for (file, key) in one_of_each() {
+        let error = values_of_x(&open_and_cut(&file, format!("x={}{key}", path.display()))).unwrap_err();
+        assert!(matches!(&error, Error::File { path: named, .. } if *named == path), "{error:?}");
+        assert!(error.to_string().contains("cut short"), "{file}: {error}");
+    }
+    let inputs = open_and_cut(&fixture("../matrices/real.mtx"), format!("matrix={}", path.display()));
+    assert_fails(inputs.matrix().map(drop), &["shrinking", "cut short"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_pipe_gives_what_its_file_does() {
+    use std::os::fd::AsRawFd;
+    for (file, key) in one_of_each() {
+        let ((reader, mut writer), bytes) = (io::pipe().unwrap(), fs::read(&file).unwrap());
+        std::thread::spawn(move || writer.write_all(&bytes));
+        let piped = open(&[format!("x=/dev/fd/{}{key}", reader.as_raw_fd())]);
+        assert_eq!(values_of_x(&piped).unwrap(), values_of_x(&open(&[format!("x={file}{key}")])).unwrap());
+    }
+    assert_fails(Inputs::open(&["/dev/zero".into()], None).map(drop), &["not a safetensors"]);
+}
+
+/// The files are sparse, and larger than any memory.
+#[test]
+#[cfg(unix)]
+fn only_the_tensors_that_are_taken_are_read() {
+    const HUGE: u64 = 1 << 40;
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name: &str, start: &[&[u8]]| {
+        let (path, start) = (directory.path().join(name), start.concat());
+        let mut file = fs::File::create(&path).unwrap();
+        file.write_all(&start).and_then(|()| file.set_len(start.len() as u64 + HUGE)).unwrap();
+        path.display().to_string()
+    };
+    let header = serde_json::json!({
+        "small": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]},
+        "huge": {"dtype": "F32", "shape": [HUGE / 4], "data_offsets": [4, 4 + HUGE]},
+    });
+    let (header, value) = (header.to_string(), 2.5f32.to_le_bytes());
+    let inputs = open(&[
+        write("safetensors", &[&(header.len() as u64).to_le_bytes(), header.as_bytes(), &value]),
+        format!("array={}", write("npy", &[&npy_with_shape(&format!("({},)", HUGE / 4))])),
+    ]);
+    assert_eq!(inputs.float("small").unwrap().to_f32(), [2.5]);
+    assert_eq!(inputs.float_type(["huge", "array"].into_iter()).unwrap(), Some(DType::F32));
+    assert_fails(inputs.float("huge"), &["`huge`", "cannot allocate"]);
 }

@@ -11,12 +11,9 @@ use crate::host::random::Normal;
 use crate::host::shape::{Shaped, byte_count, rows_and_cols};
 use crate::{DType, Error, Result};
 
-/// Bytes that several tensors may share, such as a mapped file.
-pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
-
 #[derive(Clone)]
 enum Contents {
-    Stored(SharedBytes, Range<usize>),
+    Stored(Arc<Vec<u8>>),
     /// Evaluated where it is read, so 15 GB of weights take no host memory.
     Generated(Normal),
 }
@@ -32,8 +29,13 @@ pub struct HostTensor {
 impl HostTensor {
     /// Takes tightly packed little-endian elements.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
-        let range = 0..bytes.len();
-        Self::from_shared(dtype, shape, Arc::new(bytes), range)
+        let (needed, given) = (byte_count(dtype, shape)?, bytes.len());
+        if given != needed {
+            return Err(Error::invalid(format!(
+                "a {dtype} tensor of shape {shape:?} takes {needed} bytes, but {given} were given"
+            )));
+        }
+        Ok(Self { dtype, shape: shape.to_vec(), contents: Contents::Stored(Arc::new(bytes)) })
     }
 
     /// Rounds `values` to `dtype`, to nearest even.
@@ -80,23 +82,6 @@ impl HostTensor {
         Self::from_bytes(dtype, shape, bytes)
     }
 
-    /// Views `range` of `bytes` without a copy. No alignment is needed.
-    pub fn from_shared(
-        dtype: DType,
-        shape: &[usize],
-        bytes: SharedBytes,
-        range: Range<usize>,
-    ) -> Result<Self> {
-        let needed = byte_count(dtype, shape)?;
-        let given = (*bytes).as_ref().get(range.clone()).map_or(0, <[u8]>::len);
-        if given != needed || range.len() != needed {
-            return Err(Error::invalid(format!(
-                "a {dtype} tensor of shape {shape:?} takes {needed} bytes, but {given} were given"
-            )));
-        }
-        Ok(Self { dtype, shape: shape.to_vec(), contents: Contents::Stored(bytes, range) })
-    }
-
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -110,7 +95,7 @@ impl HostTensor {
     /// The tightly packed little-endian elements.
     pub fn bytes(&self) -> Cow<'_, [u8]> {
         match &self.contents {
-            Contents::Stored(bytes, range) => Cow::Borrowed(&(**bytes).as_ref()[range.clone()]),
+            Contents::Stored(bytes) => Cow::Borrowed(bytes),
             Contents::Generated(_) => {
                 let mut bytes = vec![0; self.len() * self.dtype.size()];
                 self.dtype.encode(&self.to_f64(), &mut bytes);
@@ -192,9 +177,9 @@ impl HostTensor {
     #[doc(hidden)]
     pub fn read(&self, row: usize, first_col: usize, values: &mut [f64]) {
         match &self.contents {
-            Contents::Stored(bytes, range) => {
-                let start = range.start + (row * self.cols() + first_col) * self.dtype.size();
-                self.dtype.decode(&(**bytes).as_ref()[start..], values);
+            Contents::Stored(bytes) => {
+                let start = (row * self.cols() + first_col) * self.dtype.size();
+                self.dtype.decode(&bytes[start..], values);
             }
             Contents::Generated(normal) => {
                 for (col, value) in (first_col..).zip(values) {

@@ -33,7 +33,10 @@ fn no_router_or_quantization_is_guessed() {
         ("gpt_oss", "swiglu_alpha", json!(1), &["1.702"]),
     ];
     for (name, key, value, parts) in cases {
-        assert_refused(Checkpoint::open(Draft::of(name).set(key, value)), parts);
+        let draft = Draft::of(name).set(key, value);
+        assert_refused(load(&draft), parts);
+        // Only a quantization would be misread by more than the MoE layers.
+        assert_eq!(Checkpoint::open(&draft).is_err(), key == "quantization_config");
     }
 }
 
@@ -61,7 +64,7 @@ fn tensors_must_agree_with_the_configuration() {
     let changed = |name, change: &dyn Fn(&mut Contents)| load(Draft::of(name).tensors(change));
     let retype = |dtype| changed("olmoe", &|all| all.get_mut(UP).unwrap().0 = dtype);
     assert_refused(retype(Dtype::F16), &[UP, "f16", "one type for all experts"]);
-    assert_refused(retype(Dtype::I16), &[UP, "I16", "supported: f32"]);
+    assert_refused(retype(Dtype::I16), &[UP, "i16", "supported: f32"]);
     assert_refused(changed("olmoe", &|all| drop(all.remove(UP))), &["no tensor", "experts.2.up_proj.weight"]);
     let one = || (Dtype::F32, vec![], vec![0; 4]);
     for stray in ["mlp.experts.8.up_proj.weight", "mlp.gate.bias", "block_sparse_moe.gate.weight"] {

@@ -24,7 +24,7 @@ fn expected() -> Vec<(&'static str, &'static str, Config)> {
             formats
         )
     };
-    let sigmoid = |base, routed_scale, formats, shared| {
+    let sigmoid = |base: Config, routed_scale, formats, shared| {
         with!(base, routing = Routing::Sigmoid, has_selection_bias = true, routed_scale, formats, shared)
     };
     let grouped = |d, i| with!(normed(16, d, i, 4), group_limit = Some(GroupLimit { groups: 4, kept: 2 }));

@@ -29,6 +29,17 @@ fn damage(bytes: &mut Vec<u8>, header: usize, is_text: bool, case: u32) {
     }
 }
 
+/// Every key has a value, and every tensor is refused or has its last row in the file.
+fn read_everything(checkpoint: &Checkpoint, case: u32) {
+    for key in checkpoint.keys() {
+        assert!(checkpoint.get::<Value>(key).is_ok(), "case {case}: {key:?}");
+    }
+    for weights in checkpoint.tensor_names().filter_map(|name| checkpoint.tensor(name).ok()) {
+        let last = weights.rows().saturating_sub(1)..weights.rows();
+        assert!(weights.read(last).is_ok(), "case {case}: {weights:?}");
+    }
+}
+
 fn fuzz(name: &str, file: &str) {
     let draft = Draft::of(name);
     let (is_text, original) = (!file.ends_with(".gguf"), fs::read(draft.path(file)).unwrap());
@@ -42,6 +53,9 @@ fn fuzz(name: &str, file: &str) {
         let mut bytes = original.clone();
         damage(&mut bytes, header, is_text, case);
         fs::write(draft.path(file), bytes).unwrap();
+        if let Ok(checkpoint) = Checkpoint::open(draft.path(if is_text { "" } else { name })) {
+            read_everything(&checkpoint, case);
+        }
         let Ok((config, parameters)) = load(draft.path(if is_text { "" } else { name })).map_err(|error| {
             assert!(matches!(error, Error::File { .. }), "case {case}: {error:?}");
             assert!(!error.to_string().contains(char::is_control), "case {case}: {error:?}");

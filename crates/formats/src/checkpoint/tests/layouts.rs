@@ -1,23 +1,18 @@
 //! Stored tensors come out in our layout.
 
-use std::io::Cursor;
-
 use super::*;
-use crate::checkpoint::Kind;
-use crate::checkpoint::gguf::Header;
 use wgsparse_gpu::{HostTensor, WeightFormat};
 use wgsparse_ops::moe::Parameter::*;
 
 #[test]
 fn blocks_decode_to_the_values_of_gguf() {
-    let file = fs::read(fixture("blocks.gguf")).unwrap();
-    let header = Header::read(Cursor::new(&file), file.len() as u64).unwrap();
+    let checkpoint = Checkpoint::open(fixture("blocks.gguf")).unwrap();
     let expected = read_contents(&fixture("blocks.expected.safetensors"));
-    assert_eq!((header.tensors.len(), expected.len()), (9, 9));
+    assert_eq!((checkpoint.tensor_names().count(), expected.len()), (9, 9));
     for (name, (_, shape, bytes)) in expected {
-        let (entry, format) = (&header.tensors[&name], name.parse().unwrap());
-        assert_eq!((&entry.kind, &entry.shape), (&Kind::Blocks(format), &shape));
-        let blocks = file[entry.bytes.start as usize..entry.bytes.end as usize].to_vec();
+        let (weights, format) = (checkpoint.tensor(&name).unwrap(), name.parse().unwrap());
+        assert_eq!((weights.format(), weights.shape()), (format, &shape[..]));
+        let blocks = weights.read(0..weights.rows()).unwrap();
         let decoded = HostWeights::from_blocks(format, &shape, blocks).unwrap().decode(DType::F32).unwrap();
         let expected = HostTensor::from_bytes(DType::F32, &shape, bytes).unwrap();
         assert_eq!(decoded.to_f32(), expected.to_f32(), "{name}");

@@ -5,6 +5,7 @@ mod bad_gguf;
 mod configs;
 mod fuzz;
 mod layouts;
+mod whole_models;
 
 use ::safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde_json::Value;
@@ -22,7 +23,7 @@ const INDEX: &str = "model.safetensors.index.json";
 const PARTS: [&str; 2] = ["deepseek2-00001-of-00002.gguf", "deepseek2-00002-of-00002.gguf"];
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/checkpoints").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/checkpoints").join(name)
 }
 
 fn load(path: impl AsRef<Path>) -> Result<(Config, Parameters<HostWeights>)> {

@@ -1,43 +1,47 @@
-//! GGUF models, and what their keys say of the MoE layers.
-
-mod header;
-mod parts;
-mod types;
+//! What a GGUF file's keys say of a model and its MoE layers.
 
 use std::path::Path;
 
-pub(crate) use header::{Header, recognises};
-pub(crate) use types::unsupported_type;
-
 use super::families::{ARCHITECTURES, Architecture, Rule, SWIGLU_LIMIT};
-use super::file::fault;
 use super::settings::Settings;
-use super::{Model, families, naming};
+use super::{Checkpoint, Description, MoeLayers, families, gguf_parts, naming};
+use crate::gguf::Header;
+use crate::stored::Tensors;
+use crate::stored::file::fault;
 use wgsparse_gpu::Result;
 use wgsparse_ops::moe::{Config, Routing};
 
+const FAMILY: &str = "general.architecture";
+const LAYERS: &str = "block_count";
 const GATING: &str = "expert_gating_func";
 
-pub(super) fn open(path: &Path) -> Result<Model> {
-    let (keys, listed) = parts::open(path)?;
+pub(super) fn open(path: &Path) -> Result<Checkpoint> {
+    let (Header { keys, unread, .. }, listed) = gguf_parts::open(path)?;
     let general = Settings::new(path, &keys);
-    let architecture = general.choose("general.architecture", ARCHITECTURES, |known| known.name)?;
-    let settings = Settings { prefix: format!("{}.", architecture.name), ..general };
+    let (family, known) = (general.text(FAMILY), general.choose(FAMILY, ARCHITECTURES, |known| known.name));
+    let settings = Settings { prefix: format!("{family}."), ..general };
+    let description = Description {
+        path: path.to_owned(),
+        family: family.to_owned(),
+        layers: settings.size(LAYERS, None).unwrap_or(0),
+        moe: known.and_then(|architecture| moe_layers(&settings, architecture, &listed.tensors)),
+        keys,
+        unread,
+    };
+    Ok(Checkpoint::new(path, description, Box::new(listed)))
+}
+
+fn moe_layers(settings: &Settings, architecture: &Architecture, tensors: &Tensors) -> Result<MoeLayers> {
     if settings.count("expert_count", Some(0))? == 0 {
         return Err(settings.refuse("expert_count", "this model is dense, and has no MoE layers"));
     }
-    let has_selection_bias = listed.tensors.keys().any(|name| name.contains(".exp_probs_b."));
-    let mut config = experts(&settings, architecture)?;
-    read_router(&settings, architecture.rule, has_selection_bias, &mut config)?;
-    config.validate().map_err(|error| fault(path, error))?;
-    Ok(Model {
-        family: architecture.name,
-        layers: settings.size("block_count", None)?,
-        config,
-        may_have_selection_bias: matches!(architecture.rule, Rule::ByKeys(_)),
-        naming: &naming::GGUF,
-        store: Box::new(listed),
-    })
+    let has_selection_bias = tensors.keys().any(|name| name.contains(".exp_probs_b."));
+    let mut config = experts(settings, architecture)?;
+    read_router(settings, architecture.rule, has_selection_bias, &mut config)?;
+    config.validate().map_err(|error| fault(settings.path, error))?;
+    settings.size(LAYERS, None)?;
+    let may_have_selection_bias = matches!(architecture.rule, Rule::ByKeys(_));
+    Ok(MoeLayers { config, may_have_selection_bias, naming: &naming::GGUF })
 }
 
 fn experts(settings: &Settings, architecture: &Architecture) -> Result<Config> {

@@ -1,78 +1,30 @@
-//! A tensor as a file stores it, and its conversion to the types that operators take.
+//! A plain tensor that has been read, and its conversion to the types that operators take.
 
 use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
 
+use super::Element;
+use crate::say;
 use wgsparse_gpu::host::memory::{with_room, zeroed_bytes};
 use wgsparse_gpu::host::shape::rows_and_cols;
-use wgsparse_gpu::host::tensor::SharedBytes;
 use wgsparse_gpu::{DType, Error, HostTensor, Result};
 
 const LONGEST_EMPTY_SIDE: usize = 1 << 22;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
-    /// f32, f16 or bf16.
-    Float(DType),
-    F64,
-    Integer {
-        signed: bool,
-        size: usize,
-    },
-    Bool,
-    /// Two bytes of no stated type: what NumPy stores for the bfloat16 of `ml_dtypes`.
-    Untyped,
-}
-
-impl Element {
-    pub fn size(self) -> usize {
-        match self {
-            Element::Float(dtype) => dtype.size(),
-            Element::F64 => 8,
-            Element::Integer { size, .. } => size,
-            Element::Bool => 1,
-            Element::Untyped => 2,
-        }
-    }
-}
-
-impl fmt::Display for Element {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Element::Float(dtype) => dtype.fmt(f),
-            Element::F64 => f.write_str("float64"),
-            Element::Integer { signed, size } => {
-                write!(f, "{}{}", if signed { 'i' } else { 'u' }, size * 8)
-            }
-            Element::Bool => f.write_str("bool"),
-            Element::Untyped => f.write_str("untyped 2-byte values"),
-        }
-    }
-}
 
 /// The problem of a tensor whose type has no [`Element`].
 pub fn unsupported_type(name: impl fmt::Display) -> String {
     format!("its type {name} is not supported; use f32, f16, bf16, float64, an integer or bool")
 }
 
-/// `range` of `bytes` holds exactly the elements of `shape`. Conversions expect them row-major and
-/// little-endian.
-#[derive(Clone)]
+/// `bytes` holds exactly the elements of `shape`. Conversions expect them row-major and little-endian.
 pub struct Array {
     pub element: Element,
     pub shape: Vec<usize>,
-    pub bytes: SharedBytes,
-    pub range: Range<usize>,
+    pub bytes: Vec<u8>,
 }
 
 impl Array {
-    fn data(&self) -> &[u8] {
-        &(*self.bytes).as_ref()[self.range.clone()]
-    }
-
     fn elements(&self) -> impl Iterator<Item = &[u8]> {
-        self.data().chunks_exact(self.element.size())
+        self.bytes.chunks_exact(self.element.size())
     }
 
     /// Copies elements stored big-endian or with the first index fastest into the usual form.
@@ -81,7 +33,7 @@ impl Array {
             return Ok(self);
         }
         let size = self.element.size();
-        let stored = self.data();
+        let stored = &self.bytes;
         let mut bytes = zeroed_bytes(stored.len())?;
         for (index, element) in bytes.chunks_exact_mut(size).enumerate() {
             let mut source = index;
@@ -94,19 +46,19 @@ impl Array {
                 element.reverse();
             }
         }
-        Ok(Self { range: 0..bytes.len(), bytes: Arc::new(bytes), ..self })
+        Ok(Self { bytes, ..self })
     }
 
-    /// Rounds to `convert_to`; without it, float64 becomes f32 and other types stay mapped.
-    pub fn to_float(&self, name: &str, convert_to: Option<DType>) -> Result<HostTensor> {
+    /// Rounds to `convert_to`; without it, float64 becomes f32 and other types stay as they are.
+    pub fn into_float(self, name: &str, convert_to: Option<DType>) -> Result<HostTensor> {
         match self.element {
             Element::Float(dtype) => {
-                let stored = self.view(dtype)?;
+                let stored = HostTensor::from_bytes(dtype, &self.shape, self.bytes)?;
                 stored.convert(convert_to.unwrap_or(dtype))
             }
             Element::F64 => {
                 let cols = rows_and_cols(&self.shape).1;
-                let elements = self.data().as_chunks().0;
+                let elements = self.bytes.as_chunks().0;
                 let dtype = convert_to.unwrap_or(DType::F32);
                 HostTensor::from_rows(dtype, &self.shape, |row, values| {
                     for (value, element) in values.iter_mut().zip(&elements[row * cols..]) {
@@ -122,8 +74,9 @@ impl Array {
         }
     }
 
-    /// How many finite elements are too large for `dtype`, and so round to infinity.
-    pub fn overflows_in(&self, dtype: DType) -> usize {
+    /// How many finite elements [`into_float`](Self::into_float) rounds to infinity.
+    pub fn overflows_in(&self, convert_to: Option<DType>) -> usize {
+        let dtype = convert_to.unwrap_or(DType::F32);
         let overflows = |element: &&[u8]| {
             let mut value = [0.0];
             match self.element {
@@ -135,7 +88,7 @@ impl Array {
             value.abs() > 65504.0 && value.is_finite() && dtype.round(value).is_infinite()
         };
         match self.element {
-            Element::Float(stored) if stored == dtype => 0,
+            Element::Float(stored) if convert_to.is_none_or(|dtype| dtype == stored) => 0,
             Element::Float(_) | Element::F64 => self.elements().filter(overflows).count(),
             _ => 0,
         }
@@ -143,9 +96,9 @@ impl Array {
 
     pub fn is_finite(&self) -> bool {
         match self.element {
-            Element::Float(dtype) => dtype.count_non_finite(self.data()) == 0,
+            Element::Float(dtype) => dtype.count_non_finite(&self.bytes) == 0,
             Element::F64 => {
-                self.data().as_chunks().0.iter().all(|&bytes| f64::from_le_bytes(bytes).is_finite())
+                self.bytes.as_chunks().0.iter().all(|&bytes| f64::from_le_bytes(bytes).is_finite())
             }
             _ => true,
         }
@@ -153,7 +106,7 @@ impl Array {
 
     /// A file's length bounds every other shape. Operators would still walk an empty one's rows or columns.
     pub fn check_extent(&self, name: &str) -> Result<()> {
-        let Some((&cols, leading)) = self.shape.split_last().filter(|_| self.range.is_empty()) else {
+        let Some((&cols, leading)) = self.shape.split_last().filter(|_| self.bytes.is_empty()) else {
             return Ok(());
         };
         let rows = leading.iter().fold(1usize, |rows, &size| rows.saturating_mul(size.max(1)));
@@ -170,13 +123,13 @@ impl Array {
         match self.element {
             Element::Float(dtype) => {
                 values.resize(self.elements().count(), 0.0);
-                dtype.decode(self.data(), &mut values);
+                dtype.decode(&self.bytes, &mut values);
             }
             Element::F64 => values.extend(self.elements().map(bytemuck::pod_read_unaligned::<f64>)),
             Element::Integer { signed, .. } => {
                 values.extend(self.elements().map(|element| integer(element, signed) as f64))
             }
-            Element::Bool => values.extend(self.data().iter().map(|&byte| f64::from(byte != 0))),
+            Element::Bool => values.extend(self.bytes.iter().map(|&byte| f64::from(byte != 0))),
             Element::Untyped => return Err(self.wrong_type(name, "a real type")),
         }
         Ok(values)
@@ -216,12 +169,14 @@ impl Array {
         HostTensor::from_i32(&self.shape, &values)
     }
 
-    fn view(&self, dtype: DType) -> Result<HostTensor> {
-        HostTensor::from_shared(dtype, &self.shape, self.bytes.clone(), self.range.clone())
-    }
-
     fn wrong_type(&self, name: &str, expected: &str) -> Error {
         Error::tensor(name, format!("expected {expected}, got {}", self.element))
+    }
+}
+
+pub fn note_overflows(name: &str, count: usize, dtype: DType) {
+    if count > 0 {
+        say!("note: tensor `{name}`: {count} values overflow {dtype} and are infinite");
     }
 }
 

@@ -1,15 +1,17 @@
 //! The npz files of `scipy.sparse.save_npz`.
 
 use super::entries::{Entries, check_size, check_starts, owners, with_room};
-use super::{Contents, Parsed};
-use crate::files::array::{Array, Element};
-use crate::files::container::Container;
-use crate::files::inputs::VALUES;
+use super::{Contents, Parsed, problem_of};
+use crate::container::Container;
 use crate::say;
-use wgsparse_gpu::{Error, Result};
+use crate::stored::Element;
+use crate::stored::array::Array;
+use wgsparse_gpu::Result;
 use wgsparse_ops::csr::Pattern;
 
 pub const DATA: &str = "data";
+/// Our name for `data`, which a file may use too.
+pub const VALUES: &str = "values";
 
 /// The sparse format that the file names, if it is SciPy's.
 pub fn format_of(file: &Container) -> Result<Option<String>> {
@@ -57,13 +59,6 @@ pub(super) fn read(file: &Container) -> Parsed<Contents> {
         contents.values.iter_mut().for_each(|value| *value = value.min(1.0));
     }
     Ok(contents)
-}
-
-fn problem_of(error: Error) -> String {
-    match error {
-        Error::File { problem, .. } => problem,
-        other => other.to_string(),
-    }
 }
 
 fn array(file: &Container, key: &str) -> Parsed<Array> {

@@ -1,65 +1,38 @@
-//! Text as people save it: gzipped or not, with a byte order mark, any line ends, and Fortran's numbers.
+//! Text as people save it: gzipped or not, with any line ends, and Fortran's numbers.
 
-use flate2::bufread::MultiGzDecoder;
-use std::borrow::Cow;
+use flate2::read::MultiGzDecoder;
 use std::fmt::Display;
 use std::io::Read;
+use std::sync::Arc;
 
-use super::Parsed;
 use super::entries::with_room;
+use super::{Parsed, START_BYTES, problem_of};
+use crate::stored::file::DataFile;
 
 const GZIP: &[u8] = b"\x1f\x8b";
-const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
-const START_BYTES: usize = 1 << 16;
 const LONGEST_QUOTE: usize = 40;
 
-pub fn is_gzip(file: &[u8]) -> bool {
-    file.starts_with(GZIP)
+pub fn is_gzip(start: &[u8]) -> bool {
+    start.starts_with(GZIP)
 }
 
-/// The start of a file's text, however much the whole would unpack to.
-pub fn decode_start(file: &[u8]) -> Parsed<Cow<'_, [u8]>> {
-    if !is_gzip(file) {
-        return narrow(Cow::Borrowed(&file[..file.len().min(START_BYTES)]));
+/// At most `most` bytes of a file, or of what it unpacks to.
+pub fn unpack(file: &Arc<DataFile>, most: usize) -> Parsed<Vec<u8>> {
+    if !is_gzip(&file.start(GZIP.len() as u64).map_err(problem_of)?) {
+        return file.start(most as u64).map_err(problem_of);
     }
-    let mut start = Vec::new();
-    unpack(&mut MultiGzDecoder::new(file), START_BYTES, &mut start)?;
-    narrow(Cow::Owned(start))
-}
-
-/// A file's text, at one byte for each ASCII character.
-pub fn decode(file: &[u8]) -> Parsed<Cow<'_, [u8]>> {
-    narrow(if is_gzip(file) { Cow::Owned(gunzip(file)?) } else { Cow::Borrowed(file) })
-}
-
-/// Undoes UTF-16, which is what Windows PowerShell's `>` writes. Only comments hold more than ASCII.
-fn narrow(text: Cow<'_, [u8]>) -> Parsed<Cow<'_, [u8]>> {
-    let Some(low) = UTF16_MARKS.iter().position(|mark| text.starts_with(mark)) else { return Ok(text) };
-    let mut ascii = with_room(text.len() / 2)?;
-    let units = text[2..].as_chunks::<2>().0;
-    ascii.extend(units.iter().map(|unit| if unit[1 - low] == 0 { unit[low] } else { b'?' }));
-    Ok(Cow::Owned(ascii))
-}
-
-/// Asks for memory as the stream gives text, since the length in its trailer is only a claim.
-fn gunzip(file: &[u8]) -> Parsed<Vec<u8>> {
-    let (mut stream, mut text) = (MultiGzDecoder::new(file), with_room(START_BYTES)?);
+    let (mut stream, mut text) = (MultiGzDecoder::new(file.cursor(0)).take(most as u64), Vec::new());
+    // Asks for memory as the stream gives text, since the length in its trailer is only a claim.
     loop {
-        let room = text.capacity() - text.len();
-        if unpack(&mut stream, room, &mut text)? < room {
-            return Ok(text);
-        }
-        let mut larger = with_room(2 * text.len())?;
+        let room = text.len().max(START_BYTES);
+        let mut larger = with_room(text.len() + room)?;
         larger.extend_from_slice(&text);
         text = larger;
+        let read = (&mut stream).take(room as u64).read_to_end(&mut text);
+        if read.map_err(|error| format!("the gzip stream is cut short or damaged: {error}"))? < room {
+            return Ok(text);
+        }
     }
-}
-
-/// Appends at most `count` bytes, and says how many.
-fn unpack(stream: &mut impl Read, count: usize, text: &mut Vec<u8>) -> Parsed<usize> {
-    let read = stream.take(count as u64).read_to_end(text);
-    read.map_err(|error| format!("the gzip stream is cut short or damaged: {error}"))
 }
 
 #[derive(Clone, Copy)]
@@ -86,8 +59,8 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(text: &'a [u8]) -> Self {
-        Self { rest: text.strip_prefix(UTF8_MARK).unwrap_or(text), number: 0 }
+    pub fn new(text: &'a str) -> Self {
+        Self { rest: text.as_bytes(), number: 0 }
     }
 
     pub fn bytes_left(&self) -> usize {

@@ -9,7 +9,7 @@ use std::io::Write;
 use super::*;
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/matrices").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/matrices").join(name)
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<SparseMatrix> {
@@ -39,7 +39,7 @@ fn assert_fails(result: Result<SparseMatrix>, parts: &[&str]) {
 
 #[test]
 fn every_format_reads_as_it_does_in_scipy() {
-    let expected = Container::open(&fixture("dense.safetensors")).unwrap();
+    let expected = Container::open(&fixture("dense.safetensors"), |_| "").unwrap();
     assert_eq!(expected.names.len(), 23);
     for name in &expected.names {
         let (matrix, dense) = (SparseMatrix::open(&fixture(name)).unwrap(), expected.read(name).unwrap());

@@ -1,12 +1,12 @@
 //! GGUF's tensor types.
 
-use crate::checkpoint::Kind;
+use crate::stored::{Element, Kind};
 use wgsparse_gpu::{DType, WeightFormat};
 
 const SUPPORTED: &[(u32, Kind)] = &[
-    (0, Kind::Float(DType::F32)),
-    (1, Kind::Float(DType::F16)),
-    (30, Kind::Float(DType::Bf16)),
+    (0, Kind::Plain(Element::Float(DType::F32))),
+    (1, Kind::Plain(Element::Float(DType::F16))),
+    (30, Kind::Plain(Element::Float(DType::Bf16))),
     (2, Kind::Blocks(WeightFormat::Q4_0)),
     (3, Kind::Blocks(WeightFormat::Q4_1)),
     (6, Kind::Blocks(WeightFormat::Q5_0)),
@@ -31,8 +31,8 @@ pub(super) fn kind(code: u32) -> Kind {
         return kind.clone();
     }
     match (code, OTHERS.iter().find(|known| known.0 == code)) {
-        (24..=27, _) => Kind::Integer { signed: true, size: 1 << (code - 24) },
-        (28, _) => Kind::F64,
+        (24..=27, _) => Kind::Plain(Element::Integer { signed: true, size: 1 << (code - 24) }),
+        (28, _) => Kind::Plain(Element::F64),
         (_, Some((_, name))) => Kind::Other((*name).to_owned()),
         (_, None) => Kind::Other(format!("number {code}")),
     }
@@ -41,16 +41,14 @@ pub(super) fn kind(code: u32) -> Kind {
 /// The elements and bytes of a block, where they are known.
 pub(super) fn block(kind: &Kind) -> Option<(usize, usize)> {
     match *kind {
-        Kind::Float(dtype) => Some((1, dtype.size())),
-        Kind::F64 => Some((1, 8)),
-        Kind::Integer { size, .. } => Some((1, size)),
+        Kind::Plain(element) => Some((1, element.size())),
         Kind::Blocks(format) => Some(format.block(DType::F32)),
         _ => None,
     }
 }
 
 /// The problem of weights of this type.
-pub(crate) fn unsupported_type(kind: &Kind) -> String {
+pub fn unsupported_type(kind: &Kind) -> String {
     let names: Vec<_> = SUPPORTED.iter().map(|(_, kind)| kind.to_string()).collect();
     format!("its type is {kind}; supported: {}", names.join(", "))
 }

@@ -2,23 +2,25 @@
 
 mod entries;
 mod market;
-pub(super) mod scipy;
+pub mod scipy;
 mod smtx;
 #[cfg(test)]
 mod tests;
 mod text;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::container::Container;
-use super::inputs::note_overflows;
-use crate::checkpoint::unrecognised;
-use crate::text::printable;
+use crate::container::Container;
+use crate::stored::array::note_overflows;
+use crate::stored::file::{DataFile, unrecognised};
+use crate::text::{decode, printable};
 use entries::Entries;
 use text::{Line, Lines};
 use wgsparse_gpu::{DType, Error, HostTensor, Result};
 use wgsparse_ops::csr::Pattern;
 
+const START_BYTES: usize = 1 << 16;
 const TAR_MARK_AT: usize = 257;
 
 /// The message of an error, to which the file's name is yet to be added.
@@ -53,9 +55,9 @@ impl SparseMatrix {
         Self::read(&Container::open_matrix(path)?)
     }
 
-    pub(super) fn read(file: &Container) -> Result<Self> {
+    pub(crate) fn read(file: &Container) -> Result<Self> {
         let contents = match file.text() {
-            Some(bytes) => parse_text(bytes),
+            Some(text) => parse_text(text),
             None => scipy::read(file),
         };
         let Contents { pattern, values, stored } =
@@ -96,22 +98,29 @@ impl std::fmt::Display for SparseMatrix {
     }
 }
 
+fn problem_of(error: Error) -> String {
+    match error {
+        Error::File { problem, .. } => problem,
+        other => other.to_string(),
+    }
+}
+
 /// Whether a file's first bytes may be those of a matrix as text.
-pub(super) fn resembles_text(start: &[u8]) -> bool {
+pub(crate) fn resembles_text(start: &[u8]) -> bool {
     text::is_gzip(start) || text_parser(start).is_ok()
 }
 
-fn parse_text(file: &[u8]) -> Parsed<Contents> {
-    let parse = text_parser(file)?;
-    let text = text::decode(file)?;
+fn parse_text(file: &Arc<DataFile>) -> Parsed<Contents> {
+    // The start decides, so that a large archive of something else is not unpacked.
+    let parse = text_parser(&text::unpack(file, START_BYTES)?)?;
+    let bytes = text::unpack(file, usize::MAX)?;
+    let text = decode(&bytes);
     let mut lines = Lines::new(&text);
     parse(lines.next().ok_or("the file holds no text")?, lines)
 }
 
-/// Looks only at the start, so that a large archive of something else is not unpacked.
-fn text_parser(file: &[u8]) -> Parsed<fn(Line, Lines) -> Parsed<Contents>> {
-    let start = text::decode_start(file)?;
-    match Lines::new(&start).next() {
+fn text_parser(start: &[u8]) -> Parsed<fn(Line, Lines) -> Parsed<Contents>> {
+    match Lines::new(&decode(start)).next() {
         // SuiteSparse and the DLMC both come as such.
         _ if start.get(TAR_MARK_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) => {
             Err("this is a tar archive; unpack it, and give a matrix's file".into())
@@ -119,7 +128,7 @@ fn text_parser(file: &[u8]) -> Parsed<fn(Line, Lines) -> Parsed<Contents>> {
         Some(line) if market::recognises(line.text) => Ok(market::parse),
         Some(line) if smtx::recognises(line.text) => Ok(smtx::parse),
         _ => Err(unrecognised(
-            &start,
+            start,
             "a SciPy npz, a Matrix Market file (which starts with `%%MatrixMarket`) \
              or a DLMC smtx (which starts with `ROWS, COLUMNS, ENTRIES`)",
         )),

@@ -1,25 +1,30 @@
-//! The header of a safetensors file.
+//! The safetensors format.
+
+#[cfg(feature = "files")]
+mod write;
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
-use super::file::{DataFile, cannot_read};
-use super::stored::{Entry, Kind, Stored, Tensors};
+#[cfg(feature = "files")]
+pub use write::write;
+
+use crate::stored::file::{DataFile, cannot_read};
+use crate::stored::{Element, Entry, Kind, Stored, Tensors};
 use wgsparse_gpu::{DType, Result};
 
 /// The header's length comes first, in this many bytes.
-pub(crate) const PREFIX: usize = 8;
+const PREFIX: usize = 8;
 /// Room for 200,000 tensors. Parsing takes many times a header's size.
 const MOST_HEADER_BYTES: u64 = 32 << 20;
 
-pub(crate) fn recognises(start: &[u8]) -> bool {
+pub fn recognises(start: &[u8]) -> bool {
     start.get(PREFIX) == Some(&b'{')
 }
 
 /// The header, and where the data starts. The library's own reader would not say by how much a file falls short.
-pub(crate) fn read_header(mut file: impl Read, file_length: u64) -> Result<(Metadata, usize), String> {
+fn read_header(mut file: impl Read, file_length: u64) -> Result<(Metadata, usize), String> {
     let mut length = [0; PREFIX];
     file.read_exact(&mut length).map_err(cannot_read)?;
     let (length, rest) = (u64::from_le_bytes(length), file_length.saturating_sub(PREFIX as u64));
@@ -45,9 +50,10 @@ pub(crate) fn read_header(mut file: impl Read, file_length: u64) -> Result<(Meta
     Ok((metadata, PREFIX + header.len()))
 }
 
-pub(super) fn open(path: &Path) -> Result<Tensors> {
-    let file = Arc::new(DataFile::open(path)?);
-    let header = read_header(file.reader(recognises, "a safetensors file")?, file.length);
+/// Reads only the header.
+pub fn read(file: &Arc<DataFile>) -> Result<Tensors> {
+    file.require_format(recognises, "a safetensors file")?;
+    let header = read_header(file.cursor(0), file.length);
     let (metadata, data_start) = header.map_err(|problem| file.fault(problem))?;
     let describe = |(name, info): (String, &TensorInfo)| {
         let [start, end] = <[usize; 2]>::from(info.data_offsets).map(|at| data_start as u64 + at as u64);
@@ -58,14 +64,17 @@ pub(super) fn open(path: &Path) -> Result<Tensors> {
 }
 
 fn kind(dtype: Dtype) -> Kind {
-    match dtype {
-        Dtype::F32 => Kind::Float(DType::F32),
-        Dtype::F16 => Kind::Float(DType::F16),
-        Dtype::BF16 => Kind::Float(DType::Bf16),
-        Dtype::F64 => Kind::F64,
-        Dtype::U8 => Kind::Integer { signed: false, size: 1 },
-        Dtype::F8_E4M3 => Kind::E4m3,
-        Dtype::F8_E8M0 => Kind::E8m0,
-        other => Kind::Other(other.to_string()),
-    }
+    let integer = |signed| Element::Integer { signed, size: dtype.bitsize() / 8 };
+    Kind::Plain(match dtype {
+        Dtype::F32 => Element::Float(DType::F32),
+        Dtype::F16 => Element::Float(DType::F16),
+        Dtype::BF16 => Element::Float(DType::Bf16),
+        Dtype::F64 => Element::F64,
+        Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64 => integer(true),
+        Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => integer(false),
+        Dtype::BOOL => Element::Bool,
+        Dtype::F8_E4M3 => return Kind::E4m3,
+        Dtype::F8_E8M0 => return Kind::E8m0,
+        other => return Kind::Other(other.to_string()),
+    })
 }

@@ -1,13 +1,24 @@
 //! Writes a file whole or not at all.
 
+mod patient;
+#[cfg(unix)]
+mod signals;
+mod target;
+
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use tempfile::NamedTempFile;
 
-use super::Patient;
-use super::target::{Target, directory_of, is_same_file, is_stream};
-use super::temporary::Temporary;
-use wgsparse_gpu::{Error, Result};
+pub use patient::Patient;
+pub use target::{is_same_file, is_stdout, is_stream};
+
+use target::{directory_of, resolve};
+use wgsparse_gpu::{Error, Result, lock};
+
+/// The latest temporary file, for a signal to remove. The command writes one file at a time.
+static UNFINISHED: Mutex<PathBuf> = Mutex::new(PathBuf::new());
 
 /// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
 ///
@@ -16,13 +27,13 @@ pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut Patient<&File>) -> io::Result<()>,
 ) -> Result<()> {
-    let attempt = || match Target::of(path)? {
-        Target::Stream => write(&mut Patient(&open_stream(path)?)),
-        Target::File(target) => {
-            let temporary = Temporary::beside(&target)?;
-            write(&mut Patient(&temporary.file))?;
-            temporary.rename_to(&target)
-        }
+    let attempt = || {
+        let Some(target) = resolve(path)? else { return write(&mut Patient(&open_stream(path)?)) };
+        let temporary = temporary_beside(&target)?;
+        write(&mut Patient(temporary.as_file()))?;
+        temporary.as_file().sync_all()?;
+        let _no_signal = lock(&UNFINISHED);
+        Ok(temporary.persist(target).map(drop)?)
     };
     attempt().map_err(|error| cannot_write(path, error))
 }
@@ -59,23 +70,16 @@ pub fn check_outputs(
         if let Some(other) = outputs[..place].iter().map(AsRef::as_ref).find(collides) {
             return refuse("another output", other);
         }
-        check_writable(output)?;
+        // A pipe is not tried: opening and closing it would end its reader's input.
+        let trial = resolve(output).and_then(|target| target.as_deref().map(temporary_beside).transpose());
+        trial.map_err(|error| cannot_write(output, error))?;
     }
     Ok(())
 }
 
-pub fn check_writable(path: &Path) -> Result<()> {
-    let attempt = || match Target::of(path)? {
-        // Opening and closing a pipe would end its reader's input.
-        Target::Stream => Ok(()),
-        Target::File(target) => Temporary::beside(&target).map(drop),
-    };
-    attempt().map_err(|error| cannot_write(path, error))
-}
-
 /// Runs `update`, which reads and rewrites `path`, while no other process does the same.
 pub fn update_exclusively(path: &Path, update: impl FnOnce() -> Result<()>) -> Result<()> {
-    let Target::File(target) = Target::of(path).map_err(|error| cannot_write(path, error))? else {
+    let Some(target) = resolve(path).map_err(|error| cannot_write(path, error))? else {
         return update();
     };
     let locked = |file: io::Result<File>| file.and_then(|file| file.lock().map(|()| file));
@@ -95,9 +99,26 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
     Error::file(path, format!("cannot write: {error}"))
 }
 
+/// It has the permissions of `target`, or those of any new file.
+fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
+    #[cfg(unix)]
+    signals::watch();
+    let mut unfinished = lock(&UNFINISHED);
+    let temporary = tempfile::Builder::new()
+        .prefix(".wgsparse-")
+        .make_in(directory_of(target), |path| File::create_new(path))?;
+    temporary.path().clone_into(&mut unfinished);
+    if target.exists() {
+        // A rename would replace even a file that is protected against writing.
+        let existing = File::options().write(true).open(target)?;
+        temporary.as_file().set_permissions(existing.metadata()?.permissions())?;
+    }
+    Ok(temporary)
+}
+
 fn open_stream(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
-    if super::is_stdout(path) {
+    if is_stdout(path) {
         // Opened anew, a redirected stdout would get a second position and overwrite itself.
         let descriptor = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
         Patient(io::stdout()).flush()?;

@@ -2,19 +2,19 @@
 
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::{Header, recognises};
-use crate::checkpoint::file::{DataFile, fault};
-use crate::checkpoint::settings::Settings;
-use crate::checkpoint::stored::{Listed, Stored, Tensors};
+use super::settings::Settings;
+use super::store::Listed;
+use crate::gguf::{Header, recognises};
+use crate::stored::Tensors;
+use crate::stored::file::{DataFile, fault};
 use wgsparse_gpu::Result;
 
 /// The first part's keys, and the tensors of all. Only a part's own header says what it holds, so all are needed.
-pub(super) fn open(first: &Path) -> Result<(Map<String, Value>, Listed)> {
+pub(super) fn open(first: &Path) -> Result<(Header, Listed)> {
     let mut listed = Listed { paths: Vec::new(), tensors: Tensors::new() };
-    let keys = add(&mut listed, first)?;
-    let (number, count) = position(first, &keys)?;
+    let header = add(&mut listed, first)?;
+    let (number, count) = position(first, &header.keys)?;
     if number != 0 {
         let name =
             sibling(first, number, count, 0).unwrap_or_else(|| format!("NAME{}", ending(0, count)).into());
@@ -29,7 +29,7 @@ pub(super) fn open(first: &Path) -> Result<(Map<String, Value>, Listed)> {
         if matches!(path.try_exists(), Ok(false)) {
             return Err(fault(&path, format!("part {} of {count} is missing", number + 1)));
         }
-        let (found, of) = position(&path, &add(&mut listed, &path)?)?;
+        let (found, of) = position(&path, &add(&mut listed, &path)?.keys)?;
         if (found, of) != (number, count) {
             return Err(fault(
                 &path,
@@ -37,25 +37,25 @@ pub(super) fn open(first: &Path) -> Result<(Map<String, Value>, Listed)> {
             ));
         }
     }
-    let (settings, held) = (Settings::new(first, &keys), listed.tensors.len());
+    let (settings, held) = (Settings::new(first, &header.keys), listed.tensors.len());
     if count > 1 && settings.count("split.tensors.count", Some(held))? != held {
         return Err(settings.refuse("split.tensors.count", format!("the parts hold {held} tensors")));
     }
-    Ok((keys, listed))
+    Ok((header, listed))
 }
 
-/// Adds a file's tensors, and gives its keys.
-fn add(listed: &mut Listed, path: &Path) -> Result<Map<String, Value>> {
-    let file = Arc::new(DataFile::open(path)?);
-    let reader = file.reader(recognises, "a GGUF file; for a Hugging Face model, give its directory")?;
-    let header = Header::read(reader, file.length).map_err(|problem| file.fault(problem))?;
-    for (name, entry) in header.tensors {
-        if let Some(twin) = listed.tensors.insert(name.clone(), Stored { name, entry, file: file.clone() }) {
+/// Moves a file's tensors to `listed`, and gives the rest of its header.
+fn add(listed: &mut Listed, path: &Path) -> Result<Header> {
+    let file = DataFile::open(path)?;
+    file.require_format(recognises, "a GGUF file; for a Hugging Face model, give its directory")?;
+    let mut header = Header::read(&file)?;
+    for (name, tensor) in std::mem::take(&mut header.tensors) {
+        if let Some(twin) = listed.tensors.insert(name, tensor) {
             return Err(twin.fault(format!("it is in {} too", path.display())));
         }
     }
     listed.paths.push(path.to_owned());
-    Ok(header.keys)
+    Ok(header)
 }
 
 /// A part's number from zero, and the number of parts. A merged file says that it has none.

@@ -1,0 +1,4 @@
+//! NumPy's npy and npz formats.
+
+pub mod npy;
+pub mod npz;
