@@ -1,6 +1,7 @@
 //! The flags that choose a device.
 
 use clap::{Args, ValueEnum};
+use etcetera::BaseStrategy;
 use std::path::PathBuf;
 use wgsparse_gpu::with;
 
@@ -115,12 +116,7 @@ impl DeviceOptions {
     }
 
     pub fn tuning_path(&self) -> Result<PathBuf> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let cache = || {
-            variable("XDG_CACHE_HOME")
-                .or_else(|| variable("LOCALAPPDATA"))
-                .or_else(|| Some(variable("HOME")?.join(".cache")))
-        };
+        let cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir());
         let path = self.tuning.clone().or_else(|| Some(cache()?.join("wgsparse").join("tuning.json")));
         path.ok_or_else(|| Error::invalid("there is no cache directory; name a file with --tuning"))
     }

@@ -27,3 +27,26 @@ fn without_drivers_it_succeeds_and_says_why() {
         assert!(listing.contains(part), "{listing}");
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn manifests_are_looked_for_where_the_xdg_variables_say() {
+    let sandbox = Sandbox::new();
+    let bases = ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME", "XDG_DATA_DIRS"];
+    let manifest = |base: &str| sandbox.path(&format!("{base}/vulkan/icd.d/damaged.json"));
+    let mut command = sandbox.command("devices");
+    for base in bases {
+        std::fs::create_dir_all(manifest(base).parent().unwrap()).unwrap();
+        std::fs::write(manifest(base), "{").unwrap();
+        command.env(base, sandbox.path(base));
+    }
+    // With every driver off, a machine that has a GPU is diagnosed too.
+    command
+        .env("VK_LOADER_DRIVERS_DISABLE", "*")
+        .env_remove("VK_DRIVER_FILES")
+        .env_remove("VK_ICD_FILENAMES");
+    let listing = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    for base in bases {
+        assert!(listing.contains(&format!("{} is damaged", manifest(base).display())), "{listing}");
+    }
+}

@@ -96,7 +96,7 @@ impl Diagnosis<'_> {
         let in_all = |directories: Vec<PathBuf>| -> Vec<PathBuf> {
             directories.iter().flat_map(|directory| system.manifests_in(directory)).collect()
         };
-        let installed = in_all(system.manifest_directories());
+        let installed = in_all(system.manifest_directories.clone());
         // The first of these that is set replaces the loader's search.
         let replacing =
             ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].into_iter().find(|name| system.variable(name).is_some());

@@ -1,15 +1,16 @@
 //! `wgsparse devices`: the adapters, and why a GPU is missing.
 
+#[cfg(target_os = "linux")]
 mod diagnosis;
+#[cfg(target_os = "linux")]
 mod system;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 use super::{DeviceOptions, Outcome, print};
 use wgpu::{Backend, Backends, DeviceType};
 use wgsparse_gpu::Result;
 
-use system::System;
 use wgsparse_bench::measure::runner::device_kind;
 use wgsparse_formats::text::printable;
 use wgsparse_gpu::{Capabilities, Context, ContextOptions, DType, Tier, describe_driver, list_adapters};
@@ -58,11 +59,10 @@ fn explain(all: &[wgpu::Adapter]) -> Vec<String> {
         false => "No hardware GPU was found.",
     };
     let mut lines = vec![heading.to_owned()];
-    if !cfg!(target_os = "linux") {
-        lines.push("Install the current driver from your GPU's maker.".into());
-        return lines;
-    }
-    for finding in diagnosis::diagnose(&System::current()) {
+    #[cfg(not(target_os = "linux"))]
+    lines.push("Install the current driver from your GPU's maker.".into());
+    #[cfg(target_os = "linux")]
+    for finding in diagnosis::diagnose(&system::System::current()) {
         lines.extend([format!("  - {}", finding.problem), format!("    Fix: {}", finding.fix)]);
     }
     lines

@@ -10,13 +10,24 @@ pub const MOUNTED_DRIVER: &str = "/usr/local/nvidia";
 pub struct System {
     pub root: PathBuf,
     pub variables: BTreeMap<String, String>,
+    /// Where the Vulkan loader looks for manifests by itself.
+    pub manifest_directories: Vec<PathBuf>,
 }
 
 impl System {
     pub fn current() -> Self {
         let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        Self { root: "/".into(), variables: variables.collect() }
+        let xdg::BaseDirectories { config_home, config_dirs, data_home, data_dirs, .. } =
+            xdg::BaseDirectories::new();
+        let bases = config_home
+            .into_iter()
+            .chain(config_dirs)
+            .chain(["/etc".into()])
+            .chain(data_home)
+            .chain(data_dirs);
+        let manifest_directories = bases.map(|base| base.join("vulkan/icd.d")).collect();
+        Self { root: "/".into(), variables: variables.collect(), manifest_directories }
     }
 
     /// An empty variable counts as unset.
@@ -53,25 +64,12 @@ impl System {
         self.list(directory, |name| name.ends_with(".json"))
     }
 
-    /// The directories in which the Vulkan loader looks for manifests by itself.
-    pub fn manifest_directories(&self) -> Vec<PathBuf> {
-        let in_home = |path| self.variable("HOME").map(|home| format!("{home}/{path}")).unwrap_or_default();
-        let roots = [
-            self.paths("XDG_CONFIG_HOME", &in_home(".config")),
-            self.paths("XDG_CONFIG_DIRS", "/etc/xdg"),
-            vec!["/etc".into()],
-            self.paths("XDG_DATA_HOME", &in_home(".local/share")),
-            self.paths("XDG_DATA_DIRS", "/usr/local/share:/usr/share"),
-        ];
-        roots.iter().flatten().map(|root| root.join("vulkan/icd.d")).collect()
-    }
-
     /// The manifests that one entry of `VK_DRIVER_FILES` stands for: a file, a directory or a bare name.
     pub fn manifests_named(&self, entry: &Path) -> Vec<PathBuf> {
         if self.locate(entry).is_dir() {
             return self.manifests_in(entry);
         }
-        let searched = self.manifest_directories().into_iter().map(|directory| directory.join(entry));
+        let searched = self.manifest_directories.iter().map(|directory| directory.join(entry));
         [entry.to_owned()].into_iter().chain(searched).filter(|path| self.has(path)).take(1).collect()
     }
 

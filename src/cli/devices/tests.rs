@@ -15,7 +15,9 @@ struct Machine {
 impl Machine {
     fn bare() -> Self {
         let root = tempfile::tempdir().unwrap();
-        Self { system: System { root: root.path().into(), variables: Default::default() }, _root: root }
+        let manifest_directories = vec!["/etc/vulkan/icd.d".into(), "/usr/share/vulkan/icd.d".into()];
+        let system = System { root: root.path().into(), variables: Default::default(), manifest_directories };
+        Self { system, _root: root }
     }
 
     fn with_lavapipe() -> Self {
@@ -171,7 +173,9 @@ fn variables_that_hide_the_driver_are_named() {
     }
     Machine::nvidia().set("VK_ADD_DRIVER_FILES", LAVAPIPE).finds(&[NO_CAUSE]);
     Machine::nvidia().set("VK_LOADER_DRIVERS_DISABLE", "nv*").finds(&[["DISABLE=nv*", "unset"]]);
-    Machine::nvidia().set("XDG_DATA_DIRS", "/opt/share").finds(&[["outside the loader's", MANIFEST]]);
+    let mut redirected = Machine::nvidia();
+    redirected.system.manifest_directories = vec!["/opt/share/vulkan/icd.d".into()];
+    redirected.finds(&[["outside the loader's", MANIFEST]]);
 }
 
 #[test]

@@ -47,10 +47,10 @@ impl Default for TuningFile {
 
 impl TuningFile {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
+        let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
         let damaged = |error| Error::file(path, format!("the tuning file is damaged: {error}"));
         let value: serde_json::Value =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(damaged)?;
+            serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(damaged)?;
         if value["format"] != FORMAT {
             return Err(Error::file(path, "this is not a wgsparse tuning file"));
         }

@@ -12,31 +12,39 @@ pub fn available_bytes() -> Option<u64> {
 }
 
 /// All of the memory: these systems compress and page on demand, so what they call free says little.
-#[cfg(any(windows, target_os = "macos"))]
+#[cfg(not(any(target_family = "wasm", target_os = "linux")))]
 pub fn available_bytes() -> Option<u64> {
-    let mut system = sysinfo::System::new().ok()?;
-    system.refresh_memory();
-    Some(system.total_memory()).filter(|&bytes| bytes > 0)
+    Some(system()?.total_memory())
 }
 
 /// The memory that Linux will still give this process, within its container's limit and its own.
-#[cfg(not(any(target_family = "wasm", windows, target_os = "macos")))]
+#[cfg(target_os = "linux")]
 pub fn available_bytes() -> Option<u64> {
-    let number_after =
-        |text: &str, label| text.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok();
-    let [machine, container, limits, status] =
-        ["/proc/meminfo", "/sys/fs/cgroup/memory.max", "/proc/self/limits", "/proc/self/status"]
-            .map(|path| std::fs::read_to_string(path).unwrap_or_default());
-    let left_of = |limit, used| {
-        Some(number_after(&limits, limit)?.saturating_sub(number_after(&status, used).unwrap_or(0) * 1024))
+    use rlimit::Resource;
+    use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate};
+
+    let mut system = system()?;
+    let mut left_of = |resource: Resource, used: fn(&Process) -> u64| {
+        let limit = resource.get_soft().ok().filter(|&limit| limit != rlimit::INFINITY)?;
+        let (own, memory) = (sysinfo::get_current_pid().ok()?, ProcessRefreshKind::nothing().with_memory());
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, memory.without_tasks());
+        Some(limit.saturating_sub(system.process(own).map_or(0, used)))
     };
     let bounds = [
-        number_after(&machine, "MemAvailable:").map(|kibibytes| kibibytes * 1024),
-        container.trim().parse().ok(),
-        left_of("Max address space", "VmSize:"),
-        left_of("Max data size", "VmData:"),
+        left_of(Resource::AS, Process::virtual_memory),
+        left_of(Resource::DATA, Process::memory),
+        // A container's whole limit: what it calls used includes the page cache, which gives way.
+        system.cgroup_limits().map(|limits| limits.total_memory),
+        Some(system.available_memory()),
     ];
     bounds.into_iter().flatten().min()
+}
+
+#[cfg(not(target_family = "wasm"))]
+fn system() -> Option<sysinfo::System> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    (system.total_memory() > 0).then_some(system)
 }
 
 /// The system grants more than it has, and kills the process that then uses it.
