@@ -25,15 +25,13 @@ class Dimension:
     defaults: tuple[str, ...]
     allowed: str
     accepts: Callable[[str], bool]
-    # A value that cases leave out, so that they pair with rows from before the dimension.
-    implied: str | None = None
     # Whether a case with these values of the earlier dimensions lacks this one.
     absent: Callable[[Case], bool] = lambda _: False
 
     def extend(self, case: Case, values: list[str]) -> list[Case]:
         if self.absent(case):
             return [case]
-        return [case if value == self.implied else case | {self.name: value} for value in values]
+        return [case | {self.name: value} for value in values]
 
 
 def number(
@@ -50,11 +48,9 @@ def number(
     return Dimension(name, tuple(map(str, defaults)), allowed, accepts)
 
 
-def choice(
-    name: str, *defaults: str, also: tuple[str, ...] = (), implied: str | None = None
-) -> Dimension:
+def choice(name: str, *defaults: str, also: tuple[str, ...] = ()) -> Dimension:
     choices = list(dict.fromkeys(defaults + also))
-    return Dimension(name, defaults, ", ".join(choices), lambda text: text in choices, implied)
+    return Dimension(name, defaults, ", ".join(choices), lambda text: text in choices)
 
 
 def dtypes(*defaults: str) -> Dimension:

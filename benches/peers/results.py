@@ -11,7 +11,7 @@ from timing import Timing
 Json = dict[str, Any]
 
 FORMAT = "wgsparse-results"
-VERSION = 1
+VERSION = 2
 # Samples have settled when the medians of their two halves differ by less than this share.
 SETTLED_WITHIN = 0.05
 

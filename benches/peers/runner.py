@@ -156,8 +156,7 @@ def run(jobs: list[Job], path: Path | None, resume: Path | None) -> int:
         # Loading the kernels ahead may be what lost CUDA, and would do so again.
         run_suite(suite_jobs, results, {} if resume else load_kernels(suite_jobs))
         note(f"{name} took {time.perf_counter() - start:.0f} s")
-        implied = {d.name: d.implied for d in suite_jobs[0].suite.dimensions if d.implied}
         rows = [row for row in results.rows if row["suite"] == name]
-        print(table.render(rows, implied), flush=True)
+        print(table.render(rows), flush=True)
     results.finish()
     return max(EXIT_CODES[row["status"]] for row in results.rows)

@@ -17,14 +17,14 @@ def cell(row: Json) -> str:
     return f"{marks}{microseconds:.{1 if microseconds < 100 else 0}f}"
 
 
-def render(rows: list[Json], implied: dict[str, str]) -> str:
-    """`implied` has the values that a case leaves out."""
+def render(rows: list[Json]) -> str:
     blank = {name: ABSENT for row in rows for name in row["case"]}
-    rows = [row | {"case": blank | implied | row["case"]} for row in rows]
+    rows = [row | {"case": blank | row["case"]} for row in rows]
     values = {
         name: list(dict.fromkeys(row["case"][name] for row in rows)) for name in rows[0]["case"]
     }
-    across = max(values, key=lambda name: (name not in implied, len(values[name])))
+    # Formats read better down the page, as variants do.
+    across = max(values, key=lambda name: (name != "weights", len(values[name])))
     down = [name for name in values if name != across and len(values[name]) > 1]
     fixed = [f"{name} {values[name][0]}" for name in values if name not in (across, *down)]
 

@@ -56,12 +56,12 @@ fn the_callers_routing_replaces_the_router() {
 }
 
 #[test]
-fn plain_cases_keep_the_names_of_stored_results() {
+fn plain_weights_select_the_usual_cases() {
     let sandbox = Sandbox::new();
     let list =
         |flags: &str| sandbox.exits(0, &format!("bench moe --preset full --list --tokens 8 {flags}")).stdout;
     for flags in ["--weights plain", "--case weights=plain", "--d 100 --intermediate 50 --case plain"] {
-        assert!(list(flags).lines().count() == 1 && !list(flags).contains("weights"), "{}", list(flags));
+        assert!(list(flags).lines().count() == 1 && list(flags).contains("weights=plain"), "{}", list(flags));
     }
     assert_eq!(list("--weights q6_k,plain --family gpt_oss").lines().count(), 2);
     sandbox.fails(64, "bench moe --preset full --list --weights q4_k --d 100", &["multiple of 256"]);

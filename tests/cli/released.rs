@@ -22,6 +22,23 @@ fn results_of_version_1_open_whole() {
 }
 
 #[test]
+fn rows_of_version_1_pair_with_those_of_a_new_run() {
+    let sandbox = Sandbox::new();
+    let mut stored: Value = serde_json::from_str(RESULTS).unwrap();
+    stored["rows"].as_array_mut().unwrap().retain(|row| row["case"]["distribution"] == "skewed");
+    std::fs::write(sandbox.path("old.json"), stored.to_string()).unwrap();
+    let case = stored["rows"][0]["case"].as_object().unwrap();
+    assert!(!case.contains_key("weights"));
+    let flags: String =
+        case.iter().map(|(name, value)| format!(" --{name} {}", value.as_str().unwrap())).collect();
+    sandbox.exits(0, &format!("check grouped-gemm --preset quick{flags} --json new.json"));
+    assert_eq!(sandbox.read_json("new.json")["rows"][0]["case"]["weights"], "plain");
+    sandbox.exits(0, "compare old.json new.json --json comparison.json");
+    let comparison = sandbox.read_json("comparison.json");
+    assert_eq!([&comparison["only_old"], &comparison["only_new"]], [&json!([]); 2]);
+}
+
+#[test]
 fn tuning_of_version_1_is_used_and_keeps_a_choice_that_no_longer_exists() {
     const CASE: &str = "dense --size 40 --dtype f32";
     const RETIRED: &str = "128x128x64 by 1x8 subgroups down to 32 rows deepening";

@@ -65,6 +65,7 @@ SUITE = Suite(
         choice("distribution", "uniform", "skewed"),
         choice("layout", "nt"),
         dtypes("bf16"),
+        choice("weights", "plain"),
     ),
     (Variant("grouped_mm", peer_of=("auto", "padded", "nopad", "persistent")),),
     build,

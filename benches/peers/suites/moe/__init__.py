@@ -13,9 +13,7 @@ SUITE = Suite(
     "moe",
     (
         # First, so that the cases of one format are neighbours and can share its weights.
-        choice(
-            "weights", "plain", "q4_k", "q8_0", "mxfp4", "fp8", also=tuple(FORMATS), implied="plain"
-        ),
+        choice("weights", "plain", "q4_k", "q8_0", "mxfp4", "fp8", also=tuple(FORMATS)),
         number("tokens", 1, 8, 32, 512, 4096),
         number("experts", 128),
         number("top-k", 8),
@@ -33,7 +31,7 @@ SUITE = Suite(
             ignores=("weights",),
             covers=pytorch.suits_gathering,
         ),
-        Variant("ggml", peer_of=("moe",), covers=lambda case: case.get("weights") in FORMATS),
+        Variant("ggml", peer_of=("moe",), covers=lambda case: case["weights"] in FORMATS),
     ),
     build,
 )

@@ -8,7 +8,7 @@ use wgsparse_gpu::named_choices;
 pub use wgsparse_reference::Accuracy;
 
 pub const FORMAT: &str = "wgsparse-results";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// One run of `bench`, `check` or the peers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

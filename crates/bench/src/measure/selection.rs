@@ -46,13 +46,10 @@ impl Request {
             let variants = self.variants_of(suite);
             let mut seen = HashSet::new();
             for (grid, is_optional) in self.grids_of(suite, preset)? {
-                for mut dimensions in self.cases_of(suite, grid.clone(), &all_axes)? {
+                for dimensions in self.cases_of(suite, grid, &all_axes)? {
                     terms.extend(dimensions.to_string().split(' ').map(String::from));
                     let is_kept =
                         self.cases.is_empty() || self.cases.iter().any(|filter| matches(filter, &dimensions));
-                    dimensions.0.retain(|name, value| {
-                        grid.iter().all(|axis| axis.name != name || axis.implied.as_ref() != Some(value))
-                    });
                     if !(is_kept && seen.insert(dimensions.to_string())) {
                         continue;
                     }
@@ -125,14 +122,14 @@ impl Request {
         {
             return Err(Error::invalid(format!("--{name} cannot be given with --{flag}, which decides it")));
         }
-        let is_implied = |axis: &Dimension| {
-            self.dimensions.get(axis.name).is_some_and(|given| *given == axis.implied.as_slice())
+        let repeats_usual = |subject: &Dimension| {
+            let values = usual.iter().find(|axis| axis.name == subject.name).map(|axis| &axis.values);
+            !subject.is_exhaustive && is_given(subject.name) && self.dimensions.get(subject.name) == values
         };
-        let further = if yielded.is_empty() && !usual.iter().any(is_implied) {
-            (suite.grids)(preset)
-        } else {
-            Vec::new()
-        };
+        let mut further = (suite.grids)(preset);
+        if !yielded.is_empty() || further.iter().any(|grid| repeats_usual(&grid[0])) {
+            further.clear();
+        }
         let asked: Vec<_> =
             further.iter().filter(|grid| is_given(grid[0].name) && !grid[0].is_exhaustive).collect();
         // Where several subjects are asked for, the first one's grids also take what the others need.

@@ -34,7 +34,8 @@ pub struct Suite {
     /// The cases are every combination of these. Each preset lists the same names.
     pub dimensions: fn(Preset) -> Vec<Dimension>,
     /// Further combinations, each of which replaces some of those dimensions. Its first is its subject: a flag
-    /// for that keeps only such grids. Without the flag, their cases that other flags make invalid are left out.
+    /// for that keeps only such grids, or none if it repeats the usual values. Without the flag, their cases that
+    /// other flags make invalid are left out.
     /// Where the subject is exhaustive, the grids rank with `dimensions`, and the flag keeps those that list its value.
     pub grids: fn(Preset) -> Vec<Vec<Dimension>>,
     /// Validates a case and describes its inputs. It touches no GPU, and but for reading a user's matrix is
@@ -48,8 +49,6 @@ pub struct Dimension {
     pub name: &'static str,
     /// With no values, the dimension is absent from a case unless its flag is given.
     pub values: Vec<String>,
-    /// The value that a case leaves out, so that it pairs with results from before this dimension.
-    pub implied: Option<String>,
     /// The flag that, where given, decides this dimension instead.
     pub yields_to: Option<&'static str>,
     /// No other values exist, so a flag's value that only another suite or grid lists is left to that one.
@@ -69,7 +68,6 @@ impl Dimension {
         Self {
             name,
             values: Vec::new(),
-            implied: None,
             yields_to: None,
             is_exhaustive: false,
             is_path: false,
@@ -83,10 +81,6 @@ impl Dimension {
 
     pub fn path(name: &'static str) -> Self {
         Self { is_path: true, ..Self::optional(name) }
-    }
-
-    pub fn implied(name: &'static str, value: impl Display) -> Self {
-        Self { implied: Some(value.to_string()), ..Self::new(name, &[value]) }
     }
 
     pub fn yielding_to(self, flag: &'static str) -> Self {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use crate::measure::results::{FORMAT, Results, Row, VERSION};
 use wgsparse_formats::files;
-use wgsparse_formats::text::printable;
+use wgsparse_formats::text::{decode, printable};
 use wgsparse_gpu::{Error, Result};
 
 /// Replaces the file whole, so it can be saved after every case.
@@ -17,7 +17,7 @@ pub fn save(path: &Path, results: &Results) -> Result<()> {
 }
 
 pub fn load(path: &Path) -> Result<Results> {
-    let results = read(path).and_then(|text| parse(&text));
+    let results = read(path).and_then(|text| parse(&decode(&text)));
     results.map_err(|problem| Error::file(path, printable(&problem)))
 }
 
@@ -38,15 +38,9 @@ pub fn merge(files: impl Iterator<Item = Results>) -> Results {
 fn read(path: &Path) -> Result<Vec<u8>, String> {
     let cannot_read = |error| format!("cannot read: {error}");
     let mut reader = BufReader::new(File::open(path).map_err(cannot_read)?);
-    if (reader.fill_buf().map_err(cannot_read)?).starts_with("\u{feff}".as_bytes()) {
-        reader.consume(3);
-    }
-    match reader.fill_buf().map_err(cannot_read)? {
-        [] => return Err("the file is empty".into()),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-            return Err("the file is UTF-16; save it as UTF-8".into());
-        }
-        start if start.contains(&0) => return Err(foreign("it is not text")),
+    match &*decode(reader.fill_buf().map_err(cannot_read)?) {
+        "" => return Err("the file is empty".into()),
+        start if start.contains('\0') => return Err(foreign("it is not text")),
         _ => {}
     }
     let mut text = Vec::new();
@@ -58,12 +52,12 @@ fn foreign(why: &str) -> String {
     format!("not a wgsparse result file: {why}")
 }
 
-pub fn parse(text: &[u8]) -> Result<Results, String> {
-    if !text.trim_ascii_start().starts_with(b"{") {
+pub fn parse(text: &str) -> Result<Results, String> {
+    if !text.trim_ascii_start().starts_with('{') {
         return Err(foreign("it is not a JSON object"));
     }
     // The format and the version come first: in another version the rest may have changed.
-    let json: Value = serde_json::from_slice(text).map_err(|error| match error.classify() {
+    let json: Value = serde_json::from_str(text).map_err(|error| match error.classify() {
         Category::Eof => format!("the file is cut short: {error}"),
         _ => format!("the file is not valid JSON: {error}"),
     })?;
@@ -80,13 +74,28 @@ pub fn parse(text: &[u8]) -> Result<Results, String> {
         Some(1..) => {}
         _ => return Err("the file is damaged: it has no valid \"version\"".into()),
     }
-    let results: Results =
-        serde_json::from_slice(text).map_err(|error| format!("the file is damaged: {error}"))?;
+    let mut results: Results =
+        serde_json::from_str(text).map_err(|error| format!("the file is damaged: {error}"))?;
     for (index, row) in results.rows.iter().enumerate() {
         check_row(row, results.devices.len())
             .map_err(|problem| format!("the file is damaged: row {index} {problem}"))?;
     }
+    migrate(&mut results);
     Ok(results)
+}
+
+/// Brings the results of an earlier version to this one, so that their rows pair with new ones.
+fn migrate(results: &mut Results) {
+    if results.version == 1 {
+        // Its cases leave out `weights=plain`. A checkpoint's case has no such dimension.
+        let has_weights = |row: &&mut Row| {
+            ["grouped-gemm", "moe"].contains(&&*row.suite) && !row.case.contains_key("model")
+        };
+        for row in results.rows.iter_mut().filter(has_weights) {
+            row.case.entry("weights".into()).or_insert_with(|| "plain".into());
+        }
+    }
+    results.version = VERSION;
 }
 
 fn check_row(row: &Row, devices: usize) -> Result<(), String> {

@@ -188,11 +188,28 @@ fn results_survive_a_save_a_byte_order_mark_and_crlf() {
     let pretty = serde_json::to_string_pretty(&saved).unwrap();
     fs::write(&path, format!("\u{feff}{}", pretty.replace('\n', "\r\n"))).unwrap();
     assert_eq!(store::load(&path).unwrap(), saved);
+    let utf16: Vec<_> = format!("\u{feff}{pretty}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(&path, utf16).unwrap();
+    assert_eq!(store::load(&path).unwrap(), saved);
 
     saved.rows[0].accuracy.as_mut().unwrap().relative_error = f64::NAN;
     store::save(&path, &saved).unwrap();
     let accuracy = store::load(&path).unwrap().rows.remove(0).accuracy;
     assert!(accuracy.unwrap().relative_error.is_nan());
+}
+
+#[test]
+fn cases_of_version_1_get_their_plain_weights() {
+    let file = |version, cases: [&str; 5]| {
+        let suites = ["grouped-gemm", "moe", "moe", "moe", "dense"];
+        let rows = suites.into_iter().zip(cases).map(|(suite, case)| row(suite, case, "auto", &[1.0]));
+        Results { version, ..results(rows.collect()) }
+    };
+    let reread = |file: &Results| store::parse(&serde_json::to_string(file).unwrap()).unwrap();
+    let stored = ["k=8", "d=8", "weights=q4_k", "model=m layer=1", "size=8"];
+    let current = ["k=8 weights=plain", "d=8 weights=plain", "weights=q4_k", "model=m layer=1", "size=8"];
+    assert_eq!(reread(&file(1, stored)), file(VERSION, current));
+    assert_eq!(reread(&file(VERSION, stored)), file(VERSION, stored));
 }
 
 #[test]
@@ -212,7 +229,7 @@ fn bad_files_are_named_with_their_cause() {
     assert_refused("[1, 2]", "not a wgsparse result file");
     assert_refused("\u{8}\0\0\0\0\0\0\0{}", "not a wgsparse result file");
     assert_refused(r#"{"format": 3}"#, "not a wgsparse result file");
-    assert_refused(r#"{"format": "wgsparse-results", "version": 2}"#, "newer");
+    assert_refused(r#"{"format": "wgsparse-results", "version": 3}"#, "newer");
     assert_refused(&good.replace(r#""device":0"#, r#""device":1"#), "device 1");
     assert_refused(&good.replace("[4.0]", "[-4.0]"), "negative");
     assert_refused(&good.replace(r#""hot""#, r#""warm""#), "warm");

@@ -33,7 +33,7 @@ pub const HEADLINES: &[(&str, &str)] = &[
     ("sigma schedule, 1,000,000 steps", "sigma steps=1000000"),
 ];
 
-/// A case leaves out plain weights, and the family of a plain layer.
+/// A case leaves out the family of a plain layer.
 fn value_of<'a>(row: &'a Row, key: &str) -> &'a str {
     row.case.get(key).map_or("plain", String::as_str)
 }
@@ -49,14 +49,6 @@ pub fn is_among(row: &Row, selection: &str) -> bool {
 /// The share of the row's time that the device's measured peaks account for.
 pub fn share_of_floor(row: &Row, device: &Device) -> Option<f64> {
     [row.share_of_copy(device), row.share_of_multiply_add(device)].into_iter().flatten().reduce(f64::max)
-}
-
-fn shown_value(row: &Row, key: &str) -> String {
-    if key == "weights" {
-        value_of(row, key).to_owned()
-    } else {
-        row.case.get(key).cloned().unwrap_or_default()
-    }
 }
 
 pub fn shown_time(row: &Row) -> Option<String> {
@@ -177,7 +169,7 @@ impl<'a> Figures<'a> {
     fn by_case(&self, selection: &str) -> (Vec<Speedup<'a>>, Grid) {
         let (rows, mut grid) = (self.select(selection), Grid::default());
         for key in Dimensions::of(rows.iter().map(|speedup| &speedup.row.case)).varying {
-            grid.text(key, &rows, |speedup| Some(shown_value(speedup.row, key)));
+            grid.text(key, &rows, |speedup| Some(speedup.row.case.get(key).cloned().unwrap_or_default()));
         }
         (rows, grid)
     }

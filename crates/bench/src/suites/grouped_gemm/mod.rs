@@ -53,7 +53,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("distribution", if checking { &[Distribution::Skewed] } else { Distribution::ALL }),
         Dimension::new("layout", if checking { Layout::ALL } else { &[Layout::Nt] }),
         Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
-        Dimension::implied("weights", WeightFormat::Plain),
+        Dimension::new("weights", &[WeightFormat::Plain]),
     ]
 }
 

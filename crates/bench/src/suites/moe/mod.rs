@@ -51,7 +51,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("d", &[d]).yielding_to(MODEL),
         Dimension::new("intermediate", &[intermediate]).yielding_to(MODEL),
         Dimension::new("dtype", if preset == Preset::Check { &DType::FLOATS } else { &[DType::Bf16] }),
-        Dimension::implied("weights", WeightFormat::Plain).yielding_to(MODEL),
+        Dimension::new("weights", &[WeightFormat::Plain]).yielding_to(MODEL),
         Dimension::optional("family").yielding_to(MODEL),
         Dimension::path(MODEL),
         Dimension::optional("layer"),
