@@ -10,8 +10,8 @@ use wgsparse_bench::measure::results::{Mode, Results, Status};
 use wgsparse_bench::measure::runner::{Runner, Timed};
 use wgsparse_bench::measure::selection::Selected;
 use wgsparse_bench::measure::suite::{Preset, Suite};
-use wgsparse_bench::report::{csv, markdown, store, table};
-use wgsparse_formats::files::{check_outputs, is_stream, write_bytes};
+use wgsparse_bench::report::{csv, markdown, table};
+use wgsparse_formats::files::{check_outputs, is_stream, write_bytes, write_json};
 use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Result};
 
@@ -114,7 +114,7 @@ impl CheckArguments {
         let mut results = Results::new(command_line(), self.selection.seed, preset);
         // A stream cannot be rewritten, so it gets only the final results.
         let rewritable = self.json.as_ref().filter(|path| !is_stream(path));
-        let save = |results: &Results| rewritable.map_or(Ok(()), |path| store::save(path, results));
+        let save = |results: &Results| rewritable.map_or(Ok(()), |path| write_json(path, results));
         let checks_all_tilings = timed.is_none() && preset == Preset::Check;
 
         let mut stop = None;
@@ -144,7 +144,7 @@ impl CheckArguments {
     /// One destination that fails does not keep the results from the others.
     fn publish(&self, results: &Results) -> Result<()> {
         let attempts = [
-            self.json.iter().try_for_each(|path| store::save(path, results)),
+            self.json.iter().try_for_each(|path| write_json(path, results)),
             self.csv.iter().try_for_each(|path| write_bytes(path, csv::render(results).as_bytes())),
             self.markdown.iter().try_for_each(|path| write_bytes(path, markdown::render(results).as_bytes())),
             print_table(&table::render(results), &self.outputs()),

@@ -80,13 +80,24 @@ fn a_closed_or_full_stream_costs_no_result() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_signal_leaves_no_unfinished_file() {
     let sandbox = Sandbox::new();
-    let unfinished = || {
-        let entries = fs::read_dir(sandbox.path("")).unwrap().map(Result::unwrap);
-        let own = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(".wgsparse-"));
-        own.map(|entry| entry.metadata().map_or(0, |metadata| metadata.len())).max()
+    // The file that is being written has no name, so only the process's descriptors show it.
+    let is_writing = |child: &std::process::Child| {
+        let open = fs::read_dir(format!("/proc/{}/fd", child.id())).into_iter().flatten().flatten();
+        open.map(|entry| entry.path()).any(|path| {
+            fs::read_link(&path).is_ok_and(|file| file.starts_with(sandbox.path("")))
+                && fs::metadata(path).is_ok_and(|file| file.len() > 0)
+        })
     };
+    let others = || {
+        fs::read_dir(sandbox.path(""))
+            .unwrap()
+            .filter(|entry| entry.as_ref().unwrap().file_name() != "y")
+            .count()
+    };
+    let before = others();
     let send = |signal: &str, child: &std::process::Child| {
         assert!(
             Command::new("sh")
@@ -105,14 +116,14 @@ fn a_signal_leaves_no_unfinished_file() {
         // The write may end before the signal arrives, which shows nothing; then try again.
         let is_interrupted = (0..20).any(|_| {
             let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-            while unfinished().unwrap_or(0) == 0 && child.try_wait().unwrap().is_none() {
+            while !is_writing(&child) && child.try_wait().unwrap().is_none() {
                 std::thread::yield_now();
             }
             if child.try_wait().unwrap().is_none() {
                 send(signal, &child);
             }
             let status = child.wait().unwrap();
-            assert_eq!(unfinished(), None);
+            assert_eq!(others(), before);
             fs::remove_file(sandbox.path("y")).is_err() && status.signal() == Some(number)
         });
         assert!(is_interrupted, "no SIG{signal} arrived during a write");

@@ -1,4 +1,4 @@
-//! Saves and loads result files.
+//! Loads result files, of this version and earlier ones.
 
 use serde_json::Value;
 use serde_json::error::Category;
@@ -7,14 +7,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use crate::measure::results::{FORMAT, Results, Row, VERSION};
-use wgsparse_formats::files;
 use wgsparse_formats::text::{decode, printable};
 use wgsparse_gpu::{Error, Result};
-
-/// Replaces the file whole, so it can be saved after every case.
-pub fn save(path: &Path, results: &Results) -> Result<()> {
-    files::write_json(path, results)
-}
 
 pub fn load(path: &Path) -> Result<Results> {
     let results = read(path).and_then(|text| parse(&decode(&text)));

@@ -183,7 +183,7 @@ fn results_survive_a_save_a_byte_order_mark_and_crlf() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("run.json");
     let mut saved = grouped();
-    store::save(&path, &saved).unwrap();
+    wgsparse_formats::files::write_json(&path, &saved).unwrap();
     assert_eq!(store::load(&path).unwrap(), saved);
     let pretty = serde_json::to_string_pretty(&saved).unwrap();
     fs::write(&path, format!("\u{feff}{}", pretty.replace('\n', "\r\n"))).unwrap();
@@ -193,7 +193,7 @@ fn results_survive_a_save_a_byte_order_mark_and_crlf() {
     assert_eq!(store::load(&path).unwrap(), saved);
 
     saved.rows[0].accuracy.as_mut().unwrap().relative_error = f64::NAN;
-    store::save(&path, &saved).unwrap();
+    wgsparse_formats::files::write_json(&path, &saved).unwrap();
     let accuracy = store::load(&path).unwrap().rows.remove(0).accuracy;
     assert!(accuracy.unwrap().relative_error.is_nan());
 }

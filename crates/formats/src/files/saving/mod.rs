@@ -1,24 +1,19 @@
 //! Writes a file whole or not at all.
 
 mod patient;
-#[cfg(unix)]
-mod signals;
+
 mod target;
 
+use atomic_write_file::AtomicWriteFile;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use tempfile::NamedTempFile;
+use std::path::Path;
 
 pub use patient::Patient;
 pub use target::{is_same_file, is_stdout, is_stream};
 
 use target::{directory_of, resolve};
-use wgsparse_gpu::{Error, Result, lock};
-
-/// The latest temporary file, for a signal to remove. The command writes one file at a time.
-static UNFINISHED: Mutex<PathBuf> = Mutex::new(PathBuf::new());
+use wgsparse_gpu::{Error, Result};
 
 /// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
 ///
@@ -29,11 +24,9 @@ pub fn write_atomically(
 ) -> Result<()> {
     let attempt = || {
         let Some(target) = resolve(path)? else { return write(&mut Patient(&open_stream(path)?)) };
-        let temporary = temporary_beside(&target)?;
-        write(&mut Patient(temporary.as_file()))?;
-        temporary.as_file().sync_all()?;
-        let _no_signal = lock(&UNFINISHED);
-        Ok(temporary.persist(target).map(drop)?)
+        let file = replacement(&target)?;
+        write(&mut Patient(file.as_file()))?;
+        file.commit()
     };
     attempt().map_err(|error| cannot_write(path, error))
 }
@@ -71,7 +64,7 @@ pub fn check_outputs(
             return refuse("another output", other);
         }
         // A pipe is not tried: opening and closing it would end its reader's input.
-        let trial = resolve(output).and_then(|target| target.as_deref().map(temporary_beside).transpose());
+        let trial = resolve(output).and_then(|target| target.as_deref().map(replacement).transpose());
         trial.map_err(|error| cannot_write(output, error))?;
     }
     Ok(())
@@ -99,21 +92,12 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
     Error::file(path, format!("cannot write: {error}"))
 }
 
-/// It has the permissions of `target`, or those of any new file.
-fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
-    #[cfg(unix)]
-    signals::watch();
-    let mut unfinished = lock(&UNFINISHED);
-    let temporary = tempfile::Builder::new()
-        .prefix(".wgsparse-")
-        .make_in(directory_of(target), |path| File::create_new(path))?;
-    temporary.path().clone_into(&mut unfinished);
+fn replacement(target: &Path) -> io::Result<AtomicWriteFile> {
+    // A rename would replace even a file that is protected against writing.
     if target.exists() {
-        // A rename would replace even a file that is protected against writing.
-        let existing = File::options().write(true).open(target)?;
-        temporary.as_file().set_permissions(existing.metadata()?.permissions())?;
+        File::options().write(true).open(target)?;
     }
-    Ok(temporary)
+    AtomicWriteFile::open(target)
 }
 
 fn open_stream(path: &Path) -> io::Result<File> {
