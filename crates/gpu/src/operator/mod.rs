@@ -47,13 +47,10 @@ pub trait Differentiable: Operator {
     /// The tensors of one backward call.
     type Gradients<'a>: Arguments<'a>;
 
-    /// Whether the configuration asks for the backward call to be planned. Only then are the next two called.
-    fn has_backward(config: &Self::Config) -> bool;
-
-    /// Like [`Operator::signature`].
+    /// Like [`Operator::signature`]. It is empty if the configuration does not plan the backward call.
     fn backward_signature(config: &Self::Config, given: &Named) -> Result<Vec<TensorSpec>>;
 
-    /// Like [`Operator::dispatch`].
+    /// Like [`Operator::dispatch`]. It is called only if the backward call was planned.
     fn dispatch_backward(
         &self,
         config: &Self::Config,

@@ -158,10 +158,11 @@ impl<O: Differentiable> Op<O> {
     }
 
     fn planned_backward_signature(config: &O::Config, given: &Named) -> Result<Vec<TensorSpec>> {
-        if !O::has_backward(config) {
+        let specs = O::backward_signature(config, given)?;
+        if specs.is_empty() {
             return Err(Error::invalid("gradients need a plan whose `backward` is true"));
         }
-        O::backward_signature(config, given)
+        Ok(specs)
     }
 
     /// Records the gradients.

@@ -157,10 +157,6 @@ impl Operator for AttentionKernels {
 impl Differentiable for AttentionKernels {
     type Gradients<'a> = AttentionGradients<'a>;
 
-    fn has_backward(config: &AttentionConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &AttentionConfig, given: &Named) -> Result<Vec<TensorSpec>> {
         config.sizes_of(given).map(|[queries, keys]| config.gradients(queries, keys))
     }

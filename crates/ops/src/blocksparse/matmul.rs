@@ -214,10 +214,6 @@ impl Operator for MatmulKernels {
 impl Differentiable for MatmulKernels {
     type Gradients<'a> = MatmulGradients<'a>;
 
-    fn has_backward(config: &MatmulConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &MatmulConfig, _: &Named) -> Result<Vec<TensorSpec>> {
         Ok(config.gradients())
     }

@@ -137,10 +137,6 @@ impl Operator for SddmmKernels {
 impl Differentiable for SddmmKernels {
     type Gradients<'a> = SddmmGradients<'a>;
 
-    fn has_backward(config: &SddmmConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &SddmmConfig, _: &Named) -> Result<Vec<TensorSpec>> {
         Ok(config.gradients())
     }

@@ -145,10 +145,6 @@ impl Operator for SoftmaxKernels {
 impl Differentiable for SoftmaxKernels {
     type Gradients<'a> = SoftmaxGradients<'a>;
 
-    fn has_backward(config: &SoftmaxConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &SoftmaxConfig, _: &Named) -> Result<Vec<TensorSpec>> {
         Ok(config.gradients())
     }

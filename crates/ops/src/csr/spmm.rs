@@ -139,10 +139,6 @@ impl Operator for SpmmKernels {
 impl Differentiable for SpmmKernels {
     type Gradients<'a> = SpmmGradients<'a>;
 
-    fn has_backward(config: &SpmmConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &SpmmConfig, _: &Named) -> Result<Vec<TensorSpec>> {
         Ok(config.gradients())
     }

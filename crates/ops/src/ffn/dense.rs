@@ -133,10 +133,6 @@ impl Operator for DenseFfnKernels {
 impl Differentiable for DenseFfnKernels {
     type Gradients<'a> = DenseFfnGradients<'a>;
 
-    fn has_backward(config: &DenseFfnConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &DenseFfnConfig, given: &Named) -> Result<Vec<TensorSpec>> {
         Ok(config.gradients(given.shape_up_to(DenseFfnGradients::NAMES.x, config.max_tokens)?))
     }

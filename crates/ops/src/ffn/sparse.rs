@@ -291,10 +291,6 @@ impl Operator for SparseFfnKernels {
 impl Differentiable for SparseFfnKernels {
     type Gradients<'a> = SparseFfnGradients<'a>;
 
-    fn has_backward(config: &SparseFfnConfig) -> bool {
-        config.backward
-    }
-
     fn backward_signature(config: &SparseFfnConfig, given: &Named) -> Result<Vec<TensorSpec>> {
         Ok(config.gradients(given.shape_up_to(SparseFfnGradients::NAMES.x, config.max_tokens)?))
     }

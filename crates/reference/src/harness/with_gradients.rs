@@ -1,8 +1,6 @@
 //! An operator's two calls as one.
 
-use wgsparse_gpu::{
-    Arguments, Call, DType, Differentiable, Named, Op, Operator, Planner, Result, TensorSpec,
-};
+use wgsparse_gpu::{Arguments, Call, DType, Differentiable, Named, Operator, Planner, Result, TensorSpec};
 
 /// An operator whose call is the forward call of `O` and then, if the configuration has it, the backward call.
 pub struct WithGradients<O>(O);
@@ -10,8 +8,7 @@ pub struct WithGradients<O>(O);
 /// The tensors of both calls.
 pub struct Both<'a, O: Differentiable> {
     forward: O::Tensors<'a>,
-    /// An error where there is no backward call, since its tensors are then missing.
-    backward: Result<O::Gradients<'a>>,
+    backward: Option<O::Gradients<'a>>,
 }
 
 impl<'a, O: Differentiable> Arguments<'a> for Both<'a, O> {
@@ -20,7 +17,8 @@ impl<'a, O: Differentiable> Arguments<'a> for Both<'a, O> {
     }
 
     fn from_named(named: &'a Named<'a>) -> Result<Self> {
-        Ok(Self { forward: Arguments::from_named(named)?, backward: Arguments::from_named(named) })
+        // The signature has made sure that the gradients are either all there, or not planned.
+        Ok(Self { forward: Arguments::from_named(named)?, backward: Arguments::from_named(named).ok() })
     }
 }
 
@@ -40,12 +38,10 @@ impl<O: Differentiable> Operator for WithGradients<O> {
     /// A tensor that both calls have is described as in the forward one.
     fn signature(config: &O::Config, given: &Named) -> Result<Vec<TensorSpec>> {
         let mut specs = O::signature(config, given)?;
-        if O::has_backward(config) {
-            let shapes = specs.iter().fold(given.clone(), |all, spec| all.with_shape(spec.name, &spec.shape));
-            let mut more = Op::<O>::backward_signature(config, &shapes)?;
-            more.retain(|spec| specs.iter().all(|known| known.name != spec.name));
-            specs.extend(more);
-        }
+        let shapes = specs.iter().fold(given.clone(), |all, spec| all.with_shape(spec.name, &spec.shape));
+        let mut more = O::backward_signature(config, &shapes)?;
+        more.retain(|spec| specs.iter().all(|known| known.name != spec.name));
+        specs.extend(more);
         Ok(specs)
     }
 
@@ -55,9 +51,6 @@ impl<O: Differentiable> Operator for WithGradients<O> {
 
     fn dispatch(&self, config: &O::Config, call: &mut Call, tensors: &Both<O>) -> Result<()> {
         self.0.dispatch(config, call, &tensors.forward)?;
-        if O::has_backward(config) {
-            self.0.dispatch_backward(config, call, tensors.backward.as_ref().map_err(Clone::clone)?)?;
-        }
-        Ok(())
+        tensors.backward.iter().try_for_each(|gradients| self.0.dispatch_backward(config, call, gradients))
     }
 }
