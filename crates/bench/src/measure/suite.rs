@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::pin::Pin;
 use std::str::FromStr;
-use wgsparse_gpu::{DType, Op, Operator, Sequence};
+use wgsparse_gpu::{DType, HostTensor, Op, Operator, Sequence};
 use wgsparse_reference::Placed;
 
 use super::footprint::Footprint;
@@ -180,6 +180,8 @@ pub struct Trial {
     /// The outputs and the float scratch, which are filled with NaN before the gate. Index scratch keeps what the
     /// last call left, as it does between timed calls.
     pub outputs: Vec<Tensor>,
+    /// Tensors that the job reads and writes, and what they are reset to before the gate.
+    pub initial: Vec<(Tensor, HostTensor)>,
     /// Judges what the job has just produced.
     pub verify: Box<dyn Step<Verdict>>,
 }
@@ -227,6 +229,7 @@ impl Trial {
         Self {
             plan: Some(operator.plan().clone()),
             outputs: outputs.cloned().chain(float_scratch(&operator)).collect(),
+            initial: copies.iter().flat_map(Placed::initial).cloned().collect(),
             job: Job::Device {
                 runs: copies.len(),
                 prepare: Box::new(move || copies.iter().map(|copy| copy.prepare(&operator)).collect()),
@@ -245,6 +248,7 @@ impl Trial {
         Self {
             plan: Some(plan),
             outputs: vec![output.clone()],
+            initial: Vec::new(),
             job: Job::Device { runs: 1, prepare: Box::new(prepare) },
             verify: Box::new(async move |context: &Context| expected.verify_on(context, &output).await),
         }

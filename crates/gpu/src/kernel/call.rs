@@ -34,15 +34,14 @@ impl Call {
 
     /// Fails unless `named` has exactly the tensors that `specs` describes.
     pub(crate) fn checked(context: &Context, specs: &[TensorSpec], named: &Named) -> Result<Self> {
-        if let Some((name, _)) = named.tensors().find(|(name, _)| specs.iter().all(|spec| spec.name != *name))
-        {
+        if let Some(name) = named.tensor_names().find(|name| specs.iter().all(|spec| spec.name != *name)) {
             return Err(TensorFault::Unused.of(name));
         }
         let mut call = Self::new(context);
         for spec in specs {
             match named.tensor(spec.name) {
                 Some(tensor) => call.admit(spec, tensor)?,
-                None if spec.is_optional => {}
+                None if spec.is_optional && named.tensor_names().all(|name| name != spec.name) => {}
                 None => return Err(TensorFault::Missing.of(spec.name)),
             }
         }

@@ -1,7 +1,7 @@
 //! The arguments of a call, by their names.
 
-use crate::host::shape::rows_and_cols;
-use crate::{AnyTensor, Error, Result, TensorFault};
+use crate::host::shape::{byte_count, rows_and_cols};
+use crate::{AnyTensor, DType, Error, Result, TensorFault};
 
 /// The tensors of a call by their names, and its numbers if it takes any.
 ///
@@ -83,7 +83,8 @@ impl<'a> Named<'a> {
     pub fn shape(&self, name: &str) -> Result<&'a [usize]> {
         match self.get(name) {
             Some(Value::Tensor(tensor)) => Ok(tensor.shape()),
-            Some(Value::Shape(shape)) => Ok(shape),
+            // No tensor has vouched for it, and its rows must not overflow.
+            Some(Value::Shape(shape)) => byte_count(DType::F16, shape).map(|_| shape),
             _ => Err(TensorFault::Missing.of(name)),
         }
     }
@@ -100,6 +101,11 @@ impl<'a> Named<'a> {
     /// The `N` dimensions of a tensor; `form` names them for the error, as in `"[M, K]"`.
     pub fn dims<const N: usize>(&self, name: &str, form: &str) -> Result<[usize; N]> {
         crate::host::shape::dims(name, self.shape(name)?, form)
+    }
+
+    /// Those of the tensors, and of the shapes that stand for tensors.
+    pub(crate) fn tensor_names(&self) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(|(_, value)| !matches!(value, Value::Number(_))).map(|&(name, _)| name)
     }
 
     pub(crate) fn tensors(&self) -> impl Iterator<Item = (&'a str, &'a dyn AnyTensor)> {

@@ -179,11 +179,20 @@ impl<O: Differentiable> Op<O> {
         self.call_backward(tensors).map(|call| self.keep(call))
     }
 
+    /// [`record_backward`](Self::record_backward), with the tensors by their names.
+    pub fn record_backward_named(&self, encoder: &mut wgpu::CommandEncoder, named: &Named) -> Result<()> {
+        self.call_backward_named(named)?.record(encoder)
+    }
+
     /// [`prepare_backward`](Self::prepare_backward), with the tensors by their names.
     pub fn prepare_backward_named(&self, named: &Named) -> Result<PreparedCall> {
+        self.call_backward_named(named).map(|call| self.keep(call))
+    }
+
+    fn call_backward_named(&self, named: &Named) -> Result<Call> {
         let mut call = self.checked(named, Self::planned_backward_signature)?;
         self.0.kernels.dispatch_backward(self.config(), &mut call, &typed(named)?)?;
-        Ok(self.keep(call))
+        Ok(call)
     }
 
     fn call_backward(&self, tensors: &O::Gradients<'_>) -> Result<Call> {

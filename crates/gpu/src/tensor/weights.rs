@@ -61,6 +61,20 @@ impl AnyTensor for WeightTensor {
     }
 }
 
+/// A pointer to either serves too, as it would where the type is not `dyn`.
+macro_rules! through_pointers {
+    ($($pointer:ty),+) => {$(
+        impl<T: AnyTensor + ?Sized> sealed::Sealed for $pointer {}
+
+        impl<T: AnyTensor + ?Sized> AnyTensor for $pointer {
+            fn format(&self) -> WeightFormat { T::format(self) }
+            fn shape(&self) -> &[usize] { T::shape(self) }
+            fn storage(&self) -> &Tensor { T::storage(self) }
+        }
+    )+};
+}
+through_pointers!(&T, Box<T>, std::sync::Arc<T>);
+
 impl From<Tensor> for WeightTensor {
     fn from(tensor: Tensor) -> Self {
         Self { format: WeightFormat::Plain, shape: tensor.shape().to_vec(), storage: tensor }

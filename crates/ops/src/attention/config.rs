@@ -141,11 +141,13 @@ impl AttentionConfig {
     }
 
     /// The factor of q·k that is in effect.
+    #[doc(hidden)]
     pub fn score_scale(&self) -> f64 {
         self.scale.map_or((self.head_size as f64).sqrt().recip(), f64::from)
     }
 
     /// The query heads that share a key head.
+    #[doc(hidden)]
     pub fn sharing(&self) -> usize {
         self.heads.checked_div(self.key_heads).unwrap_or(0)
     }

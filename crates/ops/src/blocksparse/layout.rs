@@ -181,6 +181,7 @@ impl Layout {
     }
 
     /// Like [`unpack`](Self::unpack), with `background` in place of zero.
+    #[doc(hidden)]
     pub fn unpack_over(&self, sparse: &HostTensor, background: f64) -> Result<HostTensor> {
         let [batch, ..] = sparse.dims::<4>("sparse", "[Z, stored blocks, block, block]")?;
         let (dtype, shape) = (sparse.dtype(), self.dense_shape(batch));

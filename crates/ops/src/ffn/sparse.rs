@@ -81,6 +81,7 @@ impl SparseFfnConfig {
     }
 
     /// The gate rows that really score a group.
+    #[doc(hidden)]
     pub fn samples(&self) -> usize {
         self.samples_per_group.min(self.group_size)
     }
@@ -311,6 +312,7 @@ impl Differentiable for SparseFfnKernels {
 }
 
 /// Fails unless each row of `k` indices holds distinct groups; the error names the entry.
+#[doc(hidden)]
 pub fn check_indices(indices: &[i32], k: usize, groups: usize) -> Result<()> {
     let mut last_chooser = vec![usize::MAX; groups];
     for (place, &group) in indices.iter().enumerate() {

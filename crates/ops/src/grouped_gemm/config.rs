@@ -7,6 +7,7 @@ use std::ops::Range;
 use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat, named_choices};
 
 /// The padded schedule multiplies whole slabs of this many rows.
+#[doc(hidden)]
 pub const SLAB_ROWS: usize = 64;
 
 /// Which product each group takes, for its rows `r`. `Nn` and `Tn` are the two gradients of `Nt`.
@@ -110,6 +111,7 @@ impl Config {
     }
 
     /// The shapes of `a`, `b` and `c` with `m` rows.
+    #[doc(hidden)]
     pub fn shapes(&self, m: usize) -> [Vec<usize>; 3] {
         let Self { groups, n, k, .. } = *self;
         match self.layout {

@@ -197,6 +197,7 @@ impl Config {
     }
 
     /// The shared expert's neurons, or zero without one.
+    #[doc(hidden)]
     pub fn shared_width(&self) -> usize {
         self.shared.map_or(0, |shared| shared.intermediate)
     }
@@ -207,6 +208,7 @@ impl Config {
     }
 
     /// Whether experts rank otherwise than by their logits.
+    #[doc(hidden)]
     pub fn selects_by_scores(&self) -> bool {
         self.has_selection_bias || self.group_limit.is_some()
     }

@@ -92,6 +92,18 @@ impl<T: AnyTensor> ParameterSet for Parameters<T> {
     }
 }
 
+impl<T: ParameterSet> ParameterSet for &T {
+    fn parameter(&self, parameter: Parameter) -> Option<&dyn AnyTensor> {
+        T::parameter(self, parameter)
+    }
+}
+
+impl<T: ParameterSet> ParameterSet for std::sync::Arc<T> {
+    fn parameter(&self, parameter: Parameter) -> Option<&dyn AnyTensor> {
+        T::parameter(self, parameter)
+    }
+}
+
 impl ParameterSet for Named<'_> {
     fn parameter(&self, parameter: Parameter) -> Option<&dyn AnyTensor> {
         self.tensor(parameter.name())

@@ -217,6 +217,11 @@ impl SigmaSchedule {
         Op::<SigmaKernels>::inspect(context, config)
     }
 
+    /// See [`Op::signature`].
+    pub fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
+        Op::<SigmaKernels>::signature(config, given)
+    }
+
     /// Records one call. `steps` is from 2 to `max_steps`, and `shift` from 1e-4 to 1e30.
     pub fn record(
         &self,

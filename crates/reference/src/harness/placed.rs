@@ -38,6 +38,8 @@ impl Allocator for Context {
 pub struct Placed {
     tensors: Vec<(TensorSpec, WeightTensor)>,
     numbers: Vec<(&'static str, f64)>,
+    /// What the tensors that the call both reads and writes held at first.
+    initial: Vec<(Tensor, HostTensor)>,
 }
 
 impl Placed {
@@ -53,7 +55,7 @@ impl Placed {
         specs: &[TensorSpec],
         sources: &Sources,
     ) -> Result<Self> {
-        let mut tensors = Vec::new();
+        let (mut tensors, mut initial) = (Vec::new(), Vec::new());
         for spec in specs {
             let known = self.tensors.iter().find(|(known, _)| known == spec);
             let tensor = match (known, sources.get(spec.name)) {
@@ -64,9 +66,13 @@ impl Placed {
                 _ if spec.is_optional => continue,
                 _ => Err(TensorFault::Missing.of(spec.name)),
             };
-            tensors.push((spec.clone(), tensor.map_err(|error| error.naming(spec.name))?));
+            let tensor = tensor.map_err(|error| error.naming(spec.name))?;
+            if let (true, Some(Source::Tensor(source))) = (spec.is_output, sources.get(spec.name)) {
+                initial.push((tensor.storage().clone(), source.clone()));
+            }
+            tensors.push((spec.clone(), tensor));
         }
-        Ok(Self { tensors, numbers: sources.numbers.clone() })
+        Ok(Self { tensors, numbers: sources.numbers.clone(), initial })
     }
 
     /// Places the tensors of `operator`'s call on `sources`, and submits that call.
@@ -96,6 +102,11 @@ impl Placed {
     /// What the call writes, in the order of the signature.
     pub fn outputs(&self) -> impl Iterator<Item = (&TensorSpec, &Tensor)> {
         self.tensors.iter().filter(|(spec, _)| spec.is_output).map(|(spec, tensor)| (spec, tensor.storage()))
+    }
+
+    /// The tensors that the call both reads and writes, each with what it must hold for the call to be repeated.
+    pub fn initial(&self) -> &[(Tensor, HostTensor)] {
+        &self.initial
     }
 
     /// Holds each of `expected` against the tensor of its name.

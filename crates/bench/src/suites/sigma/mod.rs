@@ -92,7 +92,13 @@ impl Sigma {
             let HostSchedule { sigmas, timesteps, .. } = &*lock(&result);
             reference.verify(sigmas.len(), sigmas, timesteps)
         };
-        Trial { plan: None, job: Job::Host(Box::new(build)), outputs: Vec::new(), verify: Box::new(verify) }
+        Trial {
+            plan: None,
+            job: Job::Host(Box::new(build)),
+            outputs: Vec::new(),
+            initial: Vec::new(),
+            verify: Box::new(verify),
+        }
     }
 
     fn uploaded(self, context: &Context, reference: Arc<Schedule>) -> Result<Trial> {
@@ -149,6 +155,7 @@ fn device_trial(
     Trial {
         plan: None,
         outputs: outputs.to_vec(),
+        initial: Vec::new(),
         job: Job::Host(Box::new(async move |context: &Context| {
             build(context, &outputs).await.map(|found| length.store(found, Ordering::Relaxed))
         })),
