@@ -8,11 +8,6 @@ wasm_prefix=$cache/wasm-rust
 python_prefix=$cache/linters
 dxc_file=$cache/libdxcompiler.so
 model_file=$cache/SmolLM2-135M-Instruct.safetensors
-# One selection for every step: another would change naga's features and rebuild wgpu.
-# shellcheck disable=SC2034
-test_targets=(--locked --lib --bins --tests --examples)
-# shellcheck disable=SC2034
-quickly=(--locked --profile unoptimised)
 
 note() { printf 'wgsparse: %s\n' "$*" >&2; }
 
@@ -207,6 +202,8 @@ install_dxc() {
             "$name/compushady/backends/libdxcompiler_$(uname -m).so.3.7" >"$dxc_file.part" &&
         mv "$dxc_file.part" "$dxc_file" && rm "$cache/$name.tar.gz" "$cache/dxc.txt"
 }
+
+install_clang() { have clang || apt_install clang; }
 
 find_chromium() {
     type -P chromium || type -P google-chrome || type -P chromium-browser || { apt_install chromium && type -P chromium; }

@@ -14,5 +14,5 @@ export WGSPARSE_TEST_BROWSER WGSPARSE_TEST_SITE WGSPARSE_TEST_COMMAND
 
 scripts/web.sh "$WGSPARSE_TEST_SITE"
 node_modules/.bin/tsc
-cargo test "${test_targets[@]}" --no-run --quiet
+cargo test --locked --no-run --quiet
 node --test --test-reporter=spec "$@" web/tests/page.test.js

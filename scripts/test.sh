@@ -1,125 +1,180 @@
 #!/usr/bin/env bash
-# Runs the tests on two versions of lavapipe and on the machine's GPU if it has one, then checks the
-# OpenGL back end and the web page. With CI=true, anything that cannot be set up is an error instead of a skip.
+# scripts/test.sh [FILTER…]         the quick tests, on one lavapipe
+# scripts/test.sh --all [FILTER…]   every test, on every driver; without a filter also OpenGL and the page
+# scripts/test.sh --rest            only what --all adds to the quick tests
+#
+# A test that needs more than a driver has a mark such as `needs_model` in its name or its module's.
+# With CI=true, whatever cannot be set up is an error instead of being left out.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
 
-(($# == 0)) || fail "scripts/test.sh takes no arguments; for some tests only, use \`cargo test FILTER\`"
+scope=quick
+case ${1:-} in
+--all | --rest) scope=${1#--} && shift ;;
+esac
+[[ $scope != rest || $# == 0 ]] || fail "--rest takes no filter; use --all"
+filters=("$@")
 
-skipped=()
-test_flags=(--include-ignored)
+# The marks of the tests that the quick run leaves out, and of those that Debian 12's lavapipe cannot run.
+slow_marks=(needs_time needs_emulation needs_model needs_spirv_val needs_tint needs_clang needs_dxc)
+recent_marks=(needs_matrices needs_subgroups needs_long_loops needs_lavapipe needs_emulation)
+left_out=()
+unmet_marks=()
+declare -A started=()
 
-# skip WHAT CAUSE
-skip() {
-    [[ ${CI:-} != true ]] || fail "$2, and CI must not skip $1"
-    note "skipping $1: $2"
-    skipped+=("$1: $2")
+# lack WHAT CAUSE
+lack() {
+    [[ ${CI:-} != true ]] || fail "$2, and CI must not leave out $1"
+    left_out+=("$1: $2")
 }
 
-# on_driver MANIFEST TIER COMMAND…: the tests assert that the driver offers the tier.
-on_driver() { VK_DRIVER_FILES=$1 VK_ICD_FILENAMES=$1 WGSPARSE_TEST_TIER=$2 "${@:3}"; }
+# names CARGO_FLAG… -- TEST_FLAG…: the tests that the flags and the filters select.
+names() { cargo test --locked --quiet "$@" --list "${filters[@]}" | sed -n 's/: test$//p'; }
 
-require_rust
-has_vulkan_driver || note "no Vulkan driver found: setting up lavapipe, which runs shaders on the CPU"
+# leave_out MARK CAUSE
+leave_out() {
+    local count
+    count=$(names --tests -- --ignored | grep -c "$1") || return 0
+    unmet_marks+=("$1")
+    left_out+=("$count marked $1: $2")
+}
 
-manifests=() tiers=()
-if install_conda_lavapipe && manifest=$(conda_lavapipe); then
-    manifests+=("$manifest") tiers+=(matrix)
-    PATH=$conda_prefix/bin:$PATH
-else
-    skip "the matrix tier on lavapipe and the needs_spirv_val tests" "lavapipe 26 could not be set up"
-    test_flags+=(--skip needs_spirv_val)
-fi
+# meet MARK CAUSE COMMAND…: the command sets up what the marked tests need.
+meet() {
+    "${@:3}" && return
+    [[ ${CI:-} != true ]] || fail "$2, and CI must not leave out the tests marked $1"
+    leave_out "$1" "$2"
+}
 
-apt_install libvulkan1 mesa-vulkan-drivers || true
-if manifest=$(system_lavapipe); then
-    manifests+=("$manifest") tiers+=(portable)
-else
-    skip "the system's lavapipe" "it could not be installed"
-fi
-((${#manifests[@]})) || fail "no lavapipe could be set up; \`cargo test\` runs on the machine's own driver"
+# run_tests CARGO_FLAG… -- TEST_FLAG…
+run_tests() { cargo test --locked --no-fail-fast "$@" "${unmet_marks[@]/#/--skip=}" "${filters[@]}"; }
 
-has_egl=true
-if ! apt_install libegl1 libegl-mesa0 libgl1-mesa-dri; then
-    skip "the OpenGL check" "Mesa's EGL could not be installed"
-    has_egl=false
-fi
+# on_lavapipe MANIFEST COMMAND…: a device compiles on one core, so tests wait, and more are started than there are cores.
+on_lavapipe() {
+    VK_DRIVER_FILES=$1 VK_ICD_FILENAMES=$1 RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 14))} "${@:2}"
+}
 
-if download_model; then
-    export WGSPARSE_TEST_MODEL=$model_file
-else
-    skip "the needs_model tests" "the model could not be downloaded"
-    test_flags+=(--skip needs_model)
-fi
+# Each process that finds OpenGL's driver takes a tenth of a second to load it.
+without_opengl() { __EGL_VENDOR_LIBRARY_FILENAMES=/nonexistent.json "$@"; }
 
-# These give the same on every driver, so they run once.
-compiler_tests=()
-has_node=true
-if install_node_packages; then
-    compiler_tests+=(needs_tint)
-else
-    skip "the needs_tint tests" "Node.js or its packages could not be installed"
-    has_node=false
-fi
-if have clang || apt_install clang; then
-    compiler_tests+=(needs_clang)
-else
-    skip "the needs_clang tests" "clang could not be installed"
-fi
-if install_dxc; then
-    export WGSPARSE_TEST_DXC=$dxc_file
-    compiler_tests+=(needs_dxc)
-else
-    skip "the needs_dxc tests" "DXC could not be installed"
-fi
-test_flags+=(--skip compiler_tests:: --skip vendor_tests::)
+install_system_lavapipe() { apt_install libvulkan1 mesa-vulkan-drivers && system_lavapipe; }
 
-cargo test "${test_targets[@]}" --no-run
-note "planning for other vendors' devices, and giving the shaders to other compilers"
-on_driver "${manifests[0]}" "${tiers[0]}" \
-    cargo test "${test_targets[@]}" -- --include-ignored vendor_tests:: ${compiler_tests[@]+"${compiler_tests[@]}"}
-
-run_tests=(cargo test "${test_targets[@]}" --no-fail-fast -- "${test_flags[@]}")
-for i in "${!manifests[@]}"; do
-    note "testing on lavapipe with the ${tiers[i]} tier (${manifests[i]})"
-    too_slow=()
-    if [[ ${tiers[i]} == portable ]]; then
-        note "leaving out the direct_load and quad_layout:: tests, whose emulated kernels Mesa 22 takes many minutes to compile"
-        too_slow=(--skip direct_load --skip quad_layout::)
+# Sets $first to the driver that runs every test.
+build_and_choose_driver() {
+    local mark
+    has_vulkan_driver || note "no Vulkan driver found: setting up lavapipe, which runs shaders on the CPU"
+    apt_install libvulkan1 || true
+    install_conda_lavapipe &
+    cargo test --locked --no-run
+    if wait $! && first=$(conda_lavapipe); then
+        PATH=$conda_prefix/bin:$PATH
+        return
     fi
-    on_driver "${manifests[i]}" "${tiers[i]}" "${run_tests[@]}" ${too_slow[@]+"${too_slow[@]}"}
-done
-if has_gpu_device || has_chosen_vulkan_driver; then
+    for mark in "${recent_marks[@]}" needs_spirv_val; do meet "$mark" "lavapipe 26 could not be set up" false; done
+    first=$(install_system_lavapipe) || fail "no lavapipe could be set up; \`cargo test\` runs on the machine's own driver"
+}
+
+test_quickly() {
+    local mark
+    for mark in "${slow_marks[@]}" needs_opengl; do leave_out "$mark" "--all runs them"; done
+    left_out+=("the system's lavapipe, this machine's GPU if it has one, OpenGL and the page: --all runs them")
+    note "testing on $first"
+    on_lavapipe "$first" without_opengl run_tests -- --include-ignored
+}
+
+set_up_the_rest() {
+    meet needs_model "the model could not be downloaded" download_model
+    meet needs_tint "Node.js or its packages could not be installed" install_node_packages
+    meet needs_clang "clang could not be installed" install_clang
+    meet needs_dxc "DXC could not be installed" install_dxc
+    meet needs_opengl "Mesa's EGL could not be installed" apt_install libegl1 libegl-mesa0 libgl1-mesa-dri
+    export WGSPARSE_TEST_MODEL=$model_file WGSPARSE_TEST_DXC=$dxc_file
+}
+
+# The tests in `plans` and `references` use no driver, so they run once.
+test_on_each_driver() {
+    local second unmet flags=(--include-ignored --skip=plans:: --skip=references::)
+    note "testing on $first"
+    case $scope in
+    all) on_lavapipe "$first" without_opengl run_tests -- --include-ignored --skip=needs_opengl ;;
+    rest) on_lavapipe "$first" without_opengl run_tests --tests -- --ignored "${slow_marks[@]}" ;;
+    esac
+
+    if second=$(install_system_lavapipe); then
+        note "testing on $second, without the tests marked ${recent_marks[*]}"
+        on_lavapipe "$second" run_tests --tests -- "${flags[@]}" "${recent_marks[@]/#/--skip=}"
+    else
+        lack "the system's lavapipe" "it could not be installed"
+    fi
+
+    has_gpu_device || has_chosen_vulkan_driver || return 0
+    unmet=(needs_lavapipe needs_opengl)
+    case $("$command" devices | awk '$1 == "tier" && !seen++ { print $2 }') in
+    matrix) ;;
+    subgroup) unmet+=(needs_matrices needs_emulation) ;;
+    *) unmet+=("${recent_marks[@]}") ;;
+    esac
+    left_out+=("those marked ${unmet[*]} on this machine's own driver")
     note "testing on this machine's own driver"
-    "${run_tests[@]}" --skip gpu::
-    # These open and close devices, and on NVIDIA's driver they have hung when run side by side.
-    "${run_tests[@]}" --test-threads 1 gpu::
-fi
+    # NVIDIA's driver has hung when devices were opened and closed side by side.
+    RUST_TEST_THREADS=1 run_tests --tests -- "${flags[@]}" "${unmet[@]/#/--skip=}"
+}
 
-note "testing the documentation's examples"
-on_driver "${manifests[0]}" "${tiers[0]}" cargo test --locked --doc
+# start NAME COMMAND…: in the background, and in a process group of its own so that it can be stopped whole.
+start() {
+    note "starting $1, with its output in $logs/$1.log"
+    set -m
+    "${@:2}" >"$logs/$1.log" 2>&1 </dev/null &
+    set +m
+    started[$1]=$!
+}
 
-if $has_egl; then
-    note "checking the OpenGL back end, beside the page's tests, since it compiles on one core"
-    "$(target_directory)/debug/wgsparse" check --backend gl &
-    gl_check=$!
-    trap 'kill "$gl_check" 2>/dev/null || true' EXIT
-fi
+# Neither keeps two cores busy, so they run beside the other tests.
+start_opengl_and_the_page() {
+    if [[ ${unmet_marks[*]} == *needs_opengl* ]]; then
+        left_out+=("OpenGL's check: Mesa's EGL could not be installed")
+    else
+        start opengl "$command" check --backend gl
+    fi
+    if ! install_wasm_rust; then
+        lack "the page" "Rust's $wasm_target library could not be installed"
+    elif ! install_node_packages || ! find_chromium >/dev/null; then
+        lack "the page" "Node.js or Chromium could not be installed"
+    else
+        start page scripts/test-web.sh
+    fi
+}
 
-if ! install_wasm_rust; then
-    skip "the web page" "Rust's $wasm_target library could not be installed"
-elif ! $has_node || ! find_chromium >/dev/null; then
-    skip "the web page" "Node.js or Chromium could not be installed"
-else
-    note "testing the web page in Chromium"
-    scripts/test-web.sh
-fi
+test_everything() {
+    local name
+    set_up_the_rest
+    if ((${#filters[@]})); then
+        left_out+=("OpenGL's check and the page: they run only without a filter")
+    else
+        start_opengl_and_the_page
+        # The page's tests have time limits, so they go first.
+        renice --priority 10 --pid $$ >/dev/null || true
+    fi
+    test_on_each_driver
+    for name in "${!started[@]}"; do
+        wait "${started[$name]}" || { cat "$logs/$name.log" && fail "the $name tests have failed"; }
+        unset "started[$name]"
+        note "the $name tests have passed:"
+        tail --lines 8 "$logs/$name.log"
+    done
+}
 
-if $has_egl; then
-    trap - EXIT
-    wait "$gl_check" || fail "the OpenGL check has failed"
-fi
+stop_started() { for group in "${started[@]}"; do kill -- "-$group" 2>/dev/null || true; done; }
 
-for what in "${skipped[@]}"; do note "skipped $what"; done
-note "all tests that ran have passed"
+trap stop_started EXIT
+require_rust
+build_and_choose_driver
+logs=$(target_directory)/debug
+command=$logs/wgsparse
+((${#filters[@]} == 0)) || [[ -n $(names --) ]] || fail "no test matches ${filters[*]}"
+
+if [[ $scope == quick ]]; then test_quickly; else test_everything; fi
+
+note "all tests that ran have passed, in $SECONDS s"
+((${#left_out[@]} == 0)) || printf 'wgsparse: left out %s\n' "${left_out[@]}" >&2

@@ -14,7 +14,7 @@ require_rust
 install_wasm_rust || fail "Rust's $wasm_target library could not be installed; try \`rustup target add $wasm_target\`"
 wasm_cargo build --locked --package wgsparse-web --profile web
 module=$(wasm_directory)/$wasm_target/web/wgsparse_web.wasm
-cargo run "${quickly[@]}" --quiet --package wgsparse-bindgen -- "$module" web/bindings
+cargo run --locked --quiet --package wgsparse-bindgen -- "$module" web/bindings
 
 cp web/static/*.{html,css,js} web/bindings/{wgsparse.js,wgsparse_bg.wasm} "$site"
 note "the page is in $site; to try it, run \`python3 -m http.server -d $1\` and open http://localhost:8000"

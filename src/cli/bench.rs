@@ -187,11 +187,11 @@ mod tests {
     use super::*;
     use crate::cli::{Arguments, Command};
     use wgsparse_bench::measure::footprint::Footprint;
-    use wgsparse_bench::measure::suite::{Case, Dimension, Prepare, Trial, Work};
-    use wgsparse_gpu::DType;
-    use wgsparse_ops::dense::{Config, Dense, Tensors};
-    use wgsparse_reference as reference;
-    use wgsparse_testing as testing;
+    use wgsparse_bench::measure::subject::subject;
+    use wgsparse_bench::measure::suite::{Case, Dimension, Prepare, Work};
+    use wgsparse_gpu::{DType, HostTensor};
+    use wgsparse_ops::dense::{Config, DenseKernels};
+    use wgsparse_reference::{Sources, dense};
 
     /// A square product whose kernel transposes `b` when it should not. That is harmless only at size 1.
     struct Transposing(usize);
@@ -214,22 +214,21 @@ mod tests {
         }
 
         fn load(&self, context: &Context) -> Result<Prepare> {
-            let source = testing::random(DType::F32, &[self.0; 2], 0);
+            let source = HostTensor::random(DType::F32, &[self.0; 2], 0, 1.0)?;
             let config = with!(Config::new(DType::F32, self.0, self.0, self.0), trans_b = true);
-            let (a, c) = (context.upload(&source)?, context.zeros(DType::F32, source.shape())?);
-            Ok(Box::new(move |context, _| {
-                let (dense, a, c) = (Dense::new(context, &config)?, a.clone(), c.clone());
-                let outputs = vec![(c.clone(), reference::dense::product(&source, &source, false, false))];
-                Ok(Trial::new(&dense.plan().clone(), outputs, move || {
-                    dense.call(&Tensors { a: &a, b: &a, c: &c })
-                }))
-            }))
+            let sources = Sources::new().with("a", &source).with("b", &source);
+            subject::<DenseKernels>(config).load(
+                context,
+                &sources,
+                vec![dense::product(&source, &source, false, false)],
+            )
         }
     }
 
     const WRONG: &[Suite] = &[Suite {
         name: "wrong",
         operators: &[],
+        commands: &[],
         mode: Mode::Hot,
         variants: &["transposing"],
         dimensions: |_| vec![Dimension::new("size", &[1, 9, 10])],
@@ -246,7 +245,7 @@ mod tests {
             unreachable!()
         };
         assert_eq!(bench(&arguments, &device, WRONG).unwrap() as u8, 2);
-        let rows = store::load(&path).unwrap().rows;
+        let rows = wgsparse_bench::report::store::load(&path).unwrap().rows;
         let outcomes: Vec<_> = rows.iter().map(|row| (row.status, row.timing.is_some())).collect();
         assert_eq!(outcomes, [(Status::Ok, false), (Status::Wrong, false)]);
         assert!(rows[1].reason.as_ref().unwrap().contains("row 0, column 0"), "{:?}", rows[1].reason);

@@ -197,7 +197,7 @@ fn first_layer(model: &Tensors, projection: &str, tokens: &[usize]) -> HostTenso
 }
 
 #[test]
-#[ignore = "needs the model that scripts/test.sh downloads"]
+#[ignore = "needs the model that scripts/test.sh --all downloads"]
 fn needs_model_first_layer_matches_the_reference() {
     let sandbox = Sandbox::new();
     let (model, tokens) = (sandbox.read(&model_path()), Vec::from_iter((0..150).map(|n| 250 + n * n % 1009)));

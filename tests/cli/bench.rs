@@ -7,7 +7,8 @@ fn column<'a>(results: &'a Value, field: &str) -> Vec<&'a Value> {
 }
 
 #[test]
-fn check_passes_for_every_suite() {
+#[ignore = "needs time"]
+fn needs_time_check_passes_for_every_suite() {
     let sandbox = Sandbox::new();
     sandbox.exits(0, "check --dtype f16 --json check.json");
     let results = sandbox.read_json("check.json");

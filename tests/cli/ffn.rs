@@ -49,7 +49,7 @@ fn bad_groups_and_indices_are_named() {
 }
 
 #[test]
-#[ignore = "needs the model that scripts/test.sh downloads"]
+#[ignore = "needs the model that scripts/test.sh --all downloads"]
 fn needs_model_with_every_group_active_sparse_equals_dense() {
     let sandbox = Sandbox::new();
     sandbox.write("x", &[("x", &random(DType::Bf16, &[6, 576], 0))]);

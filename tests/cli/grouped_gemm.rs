@@ -88,7 +88,7 @@ fn without_an_adapter_only_the_reference_runs() {
 }
 
 #[test]
-#[ignore = "needs the model that scripts/test.sh downloads"]
+#[ignore = "needs the model that scripts/test.sh --all downloads"]
 fn needs_model_layers_stacked_as_experts_match_the_reference() {
     let sandbox = Sandbox::new();
     let model = sandbox.read(&model_path());

@@ -66,17 +66,18 @@ fn types_may_be_spelled_as_other_tools_do() {
     assert_eq!(sandbox.run("gelu-sparse --input x=x.npy --dtype bfloat16")["y"].dtype(), DType::Bf16);
 }
 
+const ON_SUBGROUPS: &str = "check dense --size 67 --dtype f16 --tier subgroup";
+
 #[test]
-fn the_subgroup_tier_can_be_asked_for() {
-    let sandbox = Sandbox::new();
-    let listing = sandbox.exits(0, "devices").stdout;
-    let best = listing.lines().find_map(|line| line.trim().strip_prefix("tier")).unwrap().trim();
-    let arguments = "check dense --size 67 --dtype f16 --tier subgroup";
-    if best == "portable" {
-        sandbox.fails(1, arguments, &["subgroup"]);
-    } else {
-        assert!(sandbox.exits(0, arguments).stderr.contains("up to the subgroup tier"));
-    }
+#[ignore = "needs subgroups"]
+fn needs_subgroups_their_tier_can_be_asked_for() {
+    assert!(Sandbox::new().exits(0, ON_SUBGROUPS).stderr.contains("up to the subgroup tier"));
+}
+
+#[test]
+#[ignore = "needs an OpenGL driver"]
+fn needs_opengl_a_tier_that_the_adapter_lacks_is_refused() {
+    Sandbox::new().fails(1, &format!("{ON_SUBGROUPS} --backend gl"), &["lacks the subgroup tier"]);
 }
 
 #[test]

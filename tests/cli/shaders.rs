@@ -32,6 +32,16 @@ fn every_suite_gives_distinct_kernels_that_compile() {
 }
 
 #[test]
+#[ignore = "needs lavapipe 26"]
+fn needs_lavapipe_a_matrix_kernel_comes_with_its_spirv() {
+    let sandbox = Sandbox::new();
+    assert!(
+        sandbox.exits(0, "shaders dense --size 64 --dtype f16 --output kernels").stdout.contains("(matrix)")
+    );
+    assert!(files(&sandbox, "kernels").keys().any(|name| name.ends_with(".spv")));
+}
+
+#[test]
 fn no_case_is_run_and_names_are_stable() {
     let sandbox = Sandbox::new();
     // These weights would take 120 GB.

@@ -1,6 +1,6 @@
 //! What a visitor can do about a failure.
 
-use wgsparse::Error;
+use wgsparse_gpu::Error;
 
 pub const FOR_A_BUG: &str = "This is a fault of wgsparse or of the browser. Try the other suites, and report \
     this message with the adapter's name.";

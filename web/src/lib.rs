@@ -9,8 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::cell::OnceCell;
 use wasm_bindgen::prelude::*;
-use wgsparse::harness::{self, Harness, Identity};
-use wgsparse::{Context, ContextOptions, Error, Result, wgpu};
+use wgsparse_bench::harness::{self, Harness, Identity};
+use wgsparse_gpu::{Context, ContextOptions, Error, Result};
+
+/// The run that a visitor's is plotted beside.
+const PUBLISHED: &str = include_str!("../../results/h200.json");
 
 /// `static/messages.d.ts` describes jobs and their replies.
 #[derive(Deserialize)]
@@ -70,7 +73,9 @@ async fn perform(job: &str) -> Result<()> {
             let save = |snapshot| reply(json!({ "kind": "snapshot", "snapshot": snapshot }));
             open(choices).await?.run(&suites, announce, save).await?;
         }
-        Job::Plot { file } => reply(json!({ "kind": "plots", "plots": harness::speedup_plots(&file)? })),
+        Job::Plot { file } => {
+            reply(json!({ "kind": "plots", "plots": harness::speedup_plots(PUBLISHED, &file)? }))
+        }
     }
     Ok(())
 }

@@ -149,10 +149,10 @@ impl Snapshot {
 }
 
 /// The speed-ups of a result file over the published run, each with a name and an SVG. None if no case matches.
-pub fn speedup_plots(file: &str) -> Result<serde_json::Value> {
+pub fn speedup_plots(published: &str, file: &str) -> Result<serde_json::Value> {
     let parse = |text: &str| store::parse(text).map_err(Error::invalid);
-    let published = parse(include_str!("../../../results/h200.json"))?;
-    let files = [("h200.json".to_owned(), published), ("this run".to_owned(), parse(file)?)];
+
+    let files = [("h200.json".to_owned(), parse(published)?), ("this run".to_owned(), parse(file)?)];
     let suites = distinct(files[1].1.rows.iter().map(|row| row.suite.as_str()));
     Ok(serde_json::json!(page::speedup_plots(&files, &suites)?))
 }

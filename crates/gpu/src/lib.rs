@@ -12,6 +12,8 @@ mod operator;
 mod probe;
 pub mod quant;
 mod tensor;
+#[cfg(test)]
+mod testing;
 mod util;
 
 pub use device::adapter::describe_driver;
@@ -32,7 +34,8 @@ pub use kernel::planner::{Planner, Scratch, Tables};
 pub use kernel::prepared::{Dispatch, PreparedCall};
 pub use kernel::program::Kernel;
 pub use kernel::shader::Shader;
-use kernel::source::Source;
+#[doc(hidden)]
+pub use kernel::source::Source;
 pub use operator::arguments::{Arguments, Field, Specs};
 pub use operator::named::Named;
 pub use operator::op::Op;
@@ -48,4 +51,6 @@ pub use tensor::{Tensor, row_segments};
 pub use util::{distinct, lock, parse_choice};
 
 #[doc(hidden)]
-pub use serde;
+pub use {
+    device::vulkan::Extras as VulkanExtras, probe::layout::layout_shader, probe::trial::trial_shader, serde,
+};

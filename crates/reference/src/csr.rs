@@ -83,7 +83,6 @@ fn sampled_entries(lines: &Lines) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
     use wgsparse_gpu::DType;
-    use wgsparse_testing as testing;
 
     /// Rows of 3 entries, but for empty ones at both ends and at 5001, and long ones at 777 and 9001.
     fn uneven() -> Pattern {
@@ -113,8 +112,8 @@ mod tests {
     #[test]
     fn the_gathering_product_equals_the_general_one() {
         let pattern = uneven();
-        let values = testing::random(DType::F32, &[1, pattern.nnz()], 1);
-        let b = testing::random(DType::F32, &[1, 50, 3], 2);
+        let values = HostTensor::random(DType::F32, &[1, pattern.nnz()], 1, 1.0).unwrap();
+        let b = HostTensor::random(DType::F32, &[1, 50, 3], 2, 1.0).unwrap();
         let general = SparseProduct::spmm(&pattern, &values, &b).result("c").evaluate().unwrap();
         assert_eq!(spmm(&pattern, &values, &b).evaluate().unwrap().bytes(), general.bytes());
     }

@@ -96,15 +96,14 @@ mod tests {
     use wgsparse_gpu::with;
 
     use super::*;
-    use wgsparse_testing::random;
 
     #[test]
     fn gradients_match_finite_differences() {
         let config = with!(SparseFfnConfig::new(DType::F32, 3, 3, 8), group_size = 2, active_groups = 2);
         let indices = [0, 2, 2, 1, 1, 0];
         let inputs = [(&[3, 3], 1), (&[8, 3], 2), (&[8, 3], 3), (&[3, 8], 4)]
-            .map(|(shape, seed)| random(DType::F32, shape, seed));
-        let dy = random(DType::F32, &[3, 3], 5);
+            .map(|(shape, seed)| HostTensor::random(DType::F32, shape, seed, 1.0).unwrap());
+        let dy = HostTensor::random(DType::F32, &[3, 3], 5, 1.0).unwrap();
         let run = |[x, w_gate, w_up, w_down]: [HostTensor; 4]| {
             let outputs = sparse(&config, &Block { x, w_gate, w_up, w_down }, &indices, Some(&dy)).unwrap();
             outputs.iter().map(|output| output.evaluate().unwrap().to_f64()).collect::<Vec<_>>()

@@ -17,8 +17,6 @@ mod noise;
 pub mod sigma_schedule;
 mod sparse_product;
 mod sparse_softmax;
-#[cfg(test)]
-mod sparse_tests;
 pub mod swiglu;
 pub mod top_k;
 mod weights;

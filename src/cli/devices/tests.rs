@@ -187,7 +187,8 @@ fn sizes_take_the_largest_unit() {
 #[test]
 fn a_failed_trial_is_shown_with_the_tier_that_is_left() {
     let adapter = wgsparse_gpu::list_adapters(wgpu::Backends::all()).swap_remove(0);
-    let mut capabilities = wgsparse_testing::hopper_planning_context().capabilities().clone();
+    let mut capabilities = wgsparse_gpu::Capabilities::of_adapter(&adapter);
+    (capabilities.subgroup_sizes, capabilities.fragment) = (Some(32..=32), Some(16));
     capabilities.fail_matrix_trial("row 0 is wrong");
     let text = super::describe_as(0, &adapter, &capabilities).join("\n");
     for part in

@@ -3,7 +3,7 @@
 mod coarse_clock;
 mod coverage;
 pub mod footprint;
-mod gate;
+pub mod gate;
 mod peaks;
 pub mod results;
 pub mod runner;
@@ -12,8 +12,6 @@ pub mod selection;
 pub mod statistics;
 pub mod subject;
 pub mod suite;
-#[cfg(test)]
-mod tests;
 mod timestamps;
 #[cfg(feature = "run")]
 pub mod tuner;

@@ -15,7 +15,9 @@ mod sigma;
 mod tokens;
 
 pub use csr::MATRIX;
+pub use gelu_sparse::Unfused as UnfusedGelu;
 pub use moe::MODEL;
+pub use sigma::HostSchedule;
 
 use crate::measure::suite::Suite;
 

@@ -43,7 +43,8 @@ pub(crate) struct Shared {
 
 impl Context {
     /// A context that has probed nothing.
-    pub(crate) fn assemble(
+    #[doc(hidden)]
+    pub fn assemble(
         device: wgpu::Device,
         queue: wgpu::Queue,
         capabilities: Capabilities,

@@ -86,7 +86,8 @@ impl Context {
     }
 
     /// Tests use `before_probes` to break the device.
-    pub(crate) async fn open_and_probe(
+    #[doc(hidden)]
+    pub async fn open_and_probe(
         adapter: &wgpu::Adapter,
         options: &ContextOptions,
         before_probes: fn(Self) -> Self,

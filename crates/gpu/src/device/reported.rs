@@ -113,7 +113,8 @@ impl Capabilities {
         capabilities
     }
 
-    pub(crate) fn add_vulkan(&mut self, extras: &vulkan::Extras, features: Features) {
+    /// Adds what only Vulkan's own API tells.
+    pub fn add_vulkan(&mut self, extras: &vulkan::Extras, features: Features) {
         // Only SPIR-V 1.6 promises full subgroups without a pipeline flag that wgpu does not set.
         if !extras.spirv_1_6 {
             self.drop_matrices("before Vulkan 1.3, subgroups may be partly filled, which matrices forbid");

@@ -87,7 +87,7 @@ mod tests {
     use futures_channel::oneshot;
 
     use super::*;
-    use wgsparse_testing::assert_error;
+    use crate::testing::assert_error;
 
     #[test]
     fn a_late_error_is_given_once_by_the_next_call_or_by_settling() {

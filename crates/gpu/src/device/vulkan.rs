@@ -2,10 +2,12 @@
 
 /// What the Vulkan driver says about an adapter.
 #[derive(Clone, Debug)]
-pub(crate) struct Extras {
+pub struct Extras {
+    /// Whether it takes SPIR-V 1.6.
     pub spirv_1_6: bool,
     /// The sides of its square bf16-into-f32 fragments.
     pub bf16_sides: Vec<usize>,
+    /// The size of the memory that tensors go to.
     pub memory_bytes: u64,
 }
 

@@ -70,14 +70,6 @@ impl BindGroups {
         }
         Ok(group)
     }
-
-    /// The groups, from the least recently used.
-    #[cfg(test)]
-    pub fn kept(&self) -> Vec<wgpu::BindGroup> {
-        let kept = lock(&self.kept);
-        assert!(kept.by_lease.values().all(|bound| kept.groups.contains_key(bound)), "a stale index");
-        kept.groups.iter().map(|(_, entry)| entry.group.clone()).collect()
-    }
 }
 
 impl Default for Kept {
@@ -118,3 +110,6 @@ impl Drop for Lease {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use web_time::Instant;
 
 use crate::kernel::program::Program;
-use crate::{Context, Plan, Result, lock};
+use crate::{Context, KernelPlan, Plan, Result, lock};
 
 impl Context {
     /// Compiles the kernels of many inspected plans on all cores, so that their operators are then built quickly.
@@ -24,6 +24,16 @@ impl Context {
         programs.retain(|program| wanted.contains(&Arc::as_ptr(&program.source)));
         let times = programs.iter().zip(self.compile_programs(&programs));
         times.filter_map(|(program, time)| Some((program.source.wgsl.clone(), time.ok()?))).collect()
+    }
+
+    /// Every kernel that was rendered for this device, also those that no plan lists, and whether it is compiled.
+    #[doc(hidden)]
+    pub fn kernels(&self) -> Vec<(KernelPlan, bool)> {
+        let describe = |program: &Arc<Program>| {
+            let (name, source) = (program.source.path.into(), Arc::clone(&program.source));
+            (KernelPlan { name, tier: program.tier, tile: String::new(), source }, program.compiled().is_ok())
+        };
+        lock(&self.shared.programs).values().map(describe).collect()
     }
 
     /// Tells how long each took.

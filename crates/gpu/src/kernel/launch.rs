@@ -311,3 +311,15 @@ pub(crate) fn fold_grid(groups: usize, widest: usize) -> Option<[u32; 2]> {
     let width = groups.div_ceil(height);
     (height <= widest && width * height <= u32::MAX as usize).then_some([width as u32, height as u32])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::fold_grid;
+
+    #[test]
+    fn grids_fold_past_the_limit() {
+        assert_eq!(fold_grid(65_535, 65_535), Some([65_535, 1]));
+        assert_eq!(fold_grid(65_537, 65_535), Some([32_769, 2]));
+        assert_eq!(fold_grid(1 << 33, 65_535), None);
+    }
+}

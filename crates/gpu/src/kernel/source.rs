@@ -9,10 +9,12 @@ use crate::{DType, Error, Result};
 /// The rendered lines that a compile error shows on each side of its place.
 const CONTEXT_LINES: usize = 4;
 
+/// A kernel's template, rendered for one plan.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Source {
     /// The template that it was rendered from.
     pub path: &'static str,
+    /// The text that is compiled.
     pub wgsl: String,
     /// Set if the driver gets SPIR-V from [`spirv`], with operands of this type.
     pub(crate) amended_to: Option<DType>,
@@ -61,9 +63,8 @@ fn lines_around(wgsl: &str, number: usize) -> String {
 
 #[cfg(test)]
 mod tests {
+    use crate::testing::{self, assert_error};
     use crate::{DType, Planner, Shader};
-    use wgsparse_testing as testing;
-    use wgsparse_testing::assert_error;
 
     #[test]
     fn a_compile_error_shows_the_rendered_lines() {

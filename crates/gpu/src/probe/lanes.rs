@@ -28,3 +28,16 @@ impl Context {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{self, assert_error};
+
+    #[test]
+    fn a_pipeline_of_another_width_than_was_learned_is_refused() {
+        let context =
+            testing::context().with_capabilities(|capabilities| capabilities.learned_lanes = Some(32));
+        context.check_lanes("product", Some(32)).unwrap();
+        assert_error(context.check_lanes("product", Some(64)), &["32 lanes", "gave it 64"]);
+    }
+}

@@ -77,7 +77,8 @@ impl Context {
     }
 }
 
-pub(crate) fn layout_shader(side: usize) -> Shader {
+/// The probe's kernel, for fragments of this side.
+pub fn layout_shader(side: usize) -> Shader {
     Shader::new("layout", "support/layout.wgsl")
         .with("fragment", side)
         .with("operands", json!({ "left_transposed": false, "right_transposed": false }))
@@ -87,7 +88,7 @@ pub(crate) fn layout_shader(side: usize) -> Shader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use wgsparse_testing as testing;
+    use crate::testing;
 
     #[test]
     fn the_quad_layout_is_what_the_shaders_describe() {
@@ -100,28 +101,25 @@ mod tests {
     }
 
     #[test]
-    fn element_access_is_offered_only_where_the_probe_finds_the_quad_layout() {
+    #[ignore = "needs lavapipe 26"]
+    fn needs_lavapipe_element_access_is_offered_only_where_the_probe_finds_the_quad_layout() {
         let context = testing::context();
         let capabilities = context.capabilities();
-        let lanes = |side: &usize| side * side / OWN_ELEMENTS;
-        let probed = capabilities.fragment.filter(|side| {
-            capabilities.takes_spirv && capabilities.subgroup_sizes == Some(lanes(side)..=lanes(side))
-        });
-        let required = std::env::var("WGSPARSE_TEST_TIER").is_ok_and(|tier| tier == "matrix");
-        assert!(probed.is_some() || !required, "lavapipe's matrices must take the probe");
+        let side = capabilities.fragment_for(DType::F16).unwrap();
+        let lanes = side * side / OWN_ELEMENTS;
+        assert!(
+            capabilities.takes_spirv && capabilities.subgroup_sizes == Some(lanes..=lanes),
+            "{capabilities:?}"
+        );
 
-        let layout = probed.map(|side| pollster::block_on(context.probe_layout(DType::F16, side)).unwrap());
-        if let Some(Layout { left, right, sums, read_back }) = &layout {
-            for numbers in [left, right, sums] {
-                let mut sorted = numbers.clone();
-                sorted.sort_by(f32::total_cmp);
-                assert!(
-                    sorted.iter().enumerate().all(|(index, &number)| number == index as f32),
-                    "{numbers:?}"
-                );
-            }
-            assert_eq!(&sums.iter().map(|&element| read_back[element as usize]).collect::<Vec<_>>(), right);
+        let layout = pollster::block_on(context.probe_layout(DType::F16, side)).unwrap();
+        let Layout { left, right, sums, read_back } = &layout;
+        for numbers in [left, right, sums] {
+            let mut sorted = numbers.clone();
+            sorted.sort_by(f32::total_cmp);
+            assert!(sorted.iter().enumerate().all(|(index, &number)| number == index as f32), "{numbers:?}");
         }
-        assert_eq!(capabilities.has_quad_layout, layout == Some(Layout::quad()));
+        assert_eq!(&sums.iter().map(|&element| read_back[element as usize]).collect::<Vec<_>>(), right);
+        assert_eq!(capabilities.has_quad_layout, layout == Layout::quad());
     }
 }

@@ -3,4 +3,4 @@
 mod lanes;
 pub(crate) mod layout;
 mod rounding;
-mod trial;
+pub(crate) mod trial;

@@ -64,3 +64,23 @@ pub(crate) fn same_values(a: &HostTensor, b: &HostTensor) -> bool {
     let same = |(a, b): (f32, f32)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
     a.to_f32().into_iter().zip(b.to_f32()).all(same)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::random::mix;
+    use crate::{Tier, testing};
+
+    #[test]
+    fn integer_rounding_is_to_nearest_even() {
+        let context = testing::context().with_tier(Tier::Portable).unwrap();
+        for dtype in [DType::F16, DType::Bf16] {
+            let mut values = hard_cases(dtype);
+            // Only results of arithmetic are rounded, and their NaNs are quiet.
+            let quiet = |bits: u32| if f32::from_bits(bits).is_nan() { bits | 1 << 22 } else { bits };
+            values.extend((0..100_000).map(|i| f32::from_bits(quiet(mix(i)))));
+            let rounded = pollster::block_on(context.round_on_device(dtype, &values, false)).unwrap();
+            assert!(same_values(&rounded, &HostTensor::from_f32(dtype, &[values.len()], &values).unwrap()));
+        }
+    }
+}

@@ -65,7 +65,8 @@ impl Context {
     }
 }
 
-fn trial_shader(side: usize) -> Shader {
+/// The trial's kernel, for fragments of this side.
+pub fn trial_shader(side: usize) -> Shader {
     let [down, across, deep] = FRAGMENTS;
     Shader::new("trial", "support/trial.wgsl")
         .with("fragment", side)

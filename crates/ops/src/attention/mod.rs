@@ -8,8 +8,6 @@ mod pass;
 mod role;
 mod rules;
 mod schedule;
-#[cfg(test)]
-mod tests;
 mod tiling;
 
 use crate::parts::team::Team;

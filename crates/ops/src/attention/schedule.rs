@@ -197,3 +197,40 @@ impl Tiles {
         Ok(Lines { starts, indices, entries: None })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::blocksparse::Layout;
+    use wgsparse_gpu::DType;
+
+    fn one_head(length: usize) -> AttentionConfig {
+        AttentionConfig {
+            backward: true,
+            ..AttentionConfig::new(DType::F16, [1, 1, length, 64], [1, length])
+        }
+    }
+
+    #[test]
+    fn a_window_bounds_every_walk() {
+        let config = AttentionConfig { window: Some(100), causal: true, ..one_head(1 << 16) };
+        for by_keys in [false, true] {
+            let schedule = Tiles::new(&config, by_keys, 64, [1 << 16; 2]).even_schedule(512, usize::MAX);
+            assert_eq!((schedule.longest, schedule.items), (100 + 63, 1024));
+        }
+    }
+
+    #[test]
+    fn no_workgroup_walks_all_of_a_long_row() {
+        let mask: Vec<_> =
+            (0..256 * 256).map(|place| place / 256 == 7 || place / 256 == place % 256).collect();
+        let layout = Layout::from_mask(64, [1, 256, 256], &mask).unwrap();
+        let config = AttentionConfig { layout: Some(layout.clone()), ..one_head(1 << 14) };
+        let tiles = Tiles::new(&config, false, 64, [1 << 14; 2]);
+        let (schedule, table) = tiles.listed_schedule(&layout.sparsity, 512).unwrap();
+        let walks: Vec<_> =
+            table.chunks(4).take(schedule.items).map(|record| record[2] - record[1]).collect();
+        assert_eq!((walks.iter().sum::<u32>(), walks[0], schedule.joins), (511, 4, 1));
+        assert!(walks.is_sorted_by(|first, second| first >= second));
+    }
+}

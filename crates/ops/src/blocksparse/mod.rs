@@ -10,9 +10,6 @@ mod softmax;
 mod sparse_result;
 mod unstaged;
 
-#[cfg(test)]
-mod tests;
-
 pub use layout::Layout;
 pub use matmul::{Matmul, MatmulConfig, MatmulGradients, MatmulKernels, MatmulTensors, Mode};
 pub use softmax::{Softmax, SoftmaxConfig, SoftmaxGradients, SoftmaxKernels, SoftmaxTensors};

@@ -70,7 +70,8 @@ impl SoftmaxConfig {
         Ok(())
     }
 
-    pub(crate) fn rel_shape(&self) -> Option<[usize; 4]> {
+    #[doc(hidden)]
+    pub fn rel_shape(&self) -> Option<[usize; 4]> {
         let [batch, heads, rows, _] = self.layout.dense_shape(self.batch);
         self.rel_width.map(|width| [batch, heads, rows, width])
     }

@@ -10,9 +10,6 @@ mod softmax_passes;
 mod sparse_product;
 mod spmm;
 
-#[cfg(test)]
-mod tests;
-
 pub use pattern::Pattern;
 pub use sddmm::{Sddmm, SddmmConfig, SddmmGradients, SddmmKernels, SddmmTensors};
 pub use softmax::{Softmax, SoftmaxConfig, SoftmaxGradients, SoftmaxKernels, SoftmaxTensors};

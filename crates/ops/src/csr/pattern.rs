@@ -74,7 +74,8 @@ impl Pattern {
     }
 
     /// Each entry's row.
-    pub(super) fn rows_table(&self, planner: &mut Planner) -> Result<Scratch> {
+    #[doc(hidden)]
+    pub fn rows_table(&self, planner: &mut Planner) -> Result<Scratch> {
         let rows = || self.sparsity.by_row.owners().map(|row| row as u32).collect();
         planner.table(&self.tables, "rows of the entries", || in_whole_units(rows()))
     }

@@ -15,9 +15,6 @@
 //! # Ok::<(), wgsparse::Error>(())
 //! ```
 
-#[cfg(test)]
-mod tests;
-
 use crate::parts::gemm::{Operands, Problem, Product};
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{

@@ -35,8 +35,6 @@ mod dense;
 mod selection;
 mod sparse;
 mod specs;
-#[cfg(test)]
-mod tests;
 
 pub use dense::{DenseFfn, DenseFfnConfig, DenseFfnGradients, DenseFfnKernels, DenseFfnTensors};
 pub use sparse::{

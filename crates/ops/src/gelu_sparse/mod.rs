@@ -21,8 +21,6 @@
 //! ```
 
 mod split;
-#[cfg(test)]
-mod tests;
 
 use serde::{Deserialize, Serialize};
 use split::{Geometry, Split};

@@ -22,11 +22,7 @@
 //! ```
 
 mod config;
-#[cfg(test)]
-mod quantized_tests;
 mod rows;
-#[cfg(test)]
-mod tests;
 mod weights;
 
 pub use config::{Config, Layout, Offsets, SLAB_ROWS, Schedule, host_spans};

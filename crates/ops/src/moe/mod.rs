@@ -39,8 +39,6 @@ mod many_tokens;
 mod matvec;
 mod parameters;
 mod router;
-#[cfg(test)]
-mod tests;
 
 pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert};
 use parameters::required;

@@ -1,6 +1,6 @@
 //! What several operators are built from.
 
-pub(crate) mod gemm;
+pub mod gemm;
 pub(crate) mod groups;
 pub(crate) mod routing;
 pub mod sparsity;

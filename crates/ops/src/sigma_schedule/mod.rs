@@ -20,9 +20,6 @@
 //! # Ok::<(), wgsparse::Error>(())
 //! ```
 
-#[cfg(test)]
-mod tests;
-
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{Field, Named, Op, Operator, tensors};
 

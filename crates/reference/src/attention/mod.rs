@@ -1,10 +1,6 @@
 //! Attention and its gradients, and the rows at which a large case is checked.
 
-#[cfg(test)]
-pub mod case;
 mod rows;
-#[cfg(test)]
-mod tests;
 mod visibility;
 
 use crate::Sources;

@@ -37,7 +37,7 @@ impl Visibility {
         self.lengths.as_ref().map_or(self.keys, |lengths| self.keys.min(lengths[sequence].max(0) as usize))
     }
 
-    pub(super) fn keys_of(&self, query: usize) -> Runs {
+    pub fn keys_of(&self, query: usize) -> Runs {
         let AttentionConfig { heads, causal, window, .. } = self.config;
         let (matrix, m) = (query / self.queries, query % self.queries);
         let length = self.length(matrix / heads);
@@ -47,7 +47,7 @@ impl Visibility {
         self.in_layout(false, matrix, m, start..end, matrix / self.config.sharing() * self.keys)
     }
 
-    pub(super) fn queries_of(&self, key: usize) -> Runs {
+    pub fn queries_of(&self, key: usize) -> Runs {
         let AttentionConfig { key_heads, causal, window, .. } = self.config;
         let (key_matrix, n, sharing) = (key / self.keys, key % self.keys, self.config.sharing());
         let length = self.length(key_matrix / key_heads);

@@ -80,7 +80,8 @@ impl Guards {
         for (index, regions) in tensors.iter().enumerate() {
             for (words, writable) in regions {
                 let contents = self.context.download_async(words).await?;
-                let is_intact = |row: &[u8]| row[*writable..].iter().all(|&byte| byte == GUARD_BYTE);
+                let guard = vec![GUARD_BYTE; words.row_pitch() - writable];
+                let is_intact = |row: &[u8]| row[*writable..] == guard;
                 if !contents.bytes().chunks(words.row_pitch()).all(is_intact) {
                     return Err(Failure::Wrong(format!("a write fell outside guarded tensor {index}")));
                 }

@@ -25,7 +25,7 @@ const PLOT: &str = "docs/speed-up.svg";
 const END: &str = "<!-- end -->";
 
 fn path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)
 }
 
 fn load() -> [(String, Results); 2] {

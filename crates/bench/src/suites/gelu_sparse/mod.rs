@@ -7,7 +7,7 @@ mod unfused;
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
-use unfused::Unfused;
+pub use unfused::Unfused;
 use wgsparse_gpu::{Context, DType, HostTensor, Op, Plan, Result};
 use wgsparse_ops::gelu_sparse::{Config, GeluSparse, GeluSparseKernels};
 use wgsparse_reference as reference;

@@ -11,7 +11,7 @@ use wgsparse_reference::{Placed, Sources};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Job, Prepare, Preset, Suite, Trial, Work};
-use host::HostSchedule;
+pub use host::HostSchedule;
 use wgsparse_gpu::{Context, Plan, Result, Tensor, lock};
 use wgsparse_ops::sigma_schedule::{Config, Grid, SigmaSchedule, Tensors};
 use wgsparse_reference::Verdict;

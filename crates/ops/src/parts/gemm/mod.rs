@@ -7,16 +7,14 @@ mod operands;
 mod problem;
 mod rules;
 mod sums;
-#[cfg(test)]
-mod tests;
 mod thin;
 mod tiling;
 mod unstaged;
 
-pub(crate) use operands::Operands;
+pub use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
 pub(crate) use rules::longest_matrix_sum;
-pub(crate) use tiling::{Staging, Tiling};
+pub use tiling::{Staging, Tiling};
 pub(crate) use unstaged::Workers;
 
 use std::fmt::Display;
@@ -36,14 +34,14 @@ pub(crate) fn note_missing_matrices(planner: &mut Planner) {
 }
 
 /// A kernel on the main loop.
-pub(crate) struct Product {
+pub struct Product {
     pub kernel: Kernel,
     pub tiling: Tiling,
 }
 
 impl Product {
     /// Plans `shader` with the tuned tiling of this class and problem, or else that of the built-in rules.
-    pub fn plan(
+    pub(crate) fn plan(
         planner: &mut Planner,
         class: impl Display,
         shader: Shader,

@@ -6,7 +6,7 @@ use super::loader::Source;
 use wgsparse_gpu::quant::Packing;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub(crate) struct Operands {
+pub struct Operands {
     /// A chunk of the left operand runs along the result's rows, not along k.
     pub left_transposed: bool,
     /// A chunk of the right operand runs along the result's columns, not along k.

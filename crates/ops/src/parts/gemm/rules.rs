@@ -38,7 +38,7 @@ const FMA_MENU: [([usize; 3], usize); 4] =
 const MANY_ROWS: usize = 4096;
 
 impl Tiling {
-    pub fn choose(
+    pub(crate) fn choose(
         planner: &mut Planner,
         class: impl Display,
         operands: Operands,
@@ -294,11 +294,25 @@ fn no_tile_fits() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use wgsparse_testing as testing;
+
+    /// Of an NVIDIA Hopper GPU, all that the rules look at.
+    fn hopper() -> Capabilities {
+        let info = wgpu::AdapterInfo::new(wgpu::DeviceType::DiscreteGpu, wgpu::Backend::Vulkan);
+        Capabilities {
+            subgroup_sizes: Some(32..=32),
+            fragment: Some(16),
+            takes_spirv: true,
+            bf16: true,
+            has_quad_layout: true,
+            workgroup_bytes: 48 << 10,
+            workgroup_threads: 1024,
+            ..Capabilities::new(&info, wgpu::Features::empty(), &wgpu::Limits::defaults(), &[])
+        }
+    }
 
     #[test]
     fn the_rules_choose_every_tiling_of_the_menus_somewhere() {
-        let capabilities = testing::hopper_planning_context().capabilities().clone();
+        let capabilities = hopper();
         let sizes = [16, 32, 64, 128, 512, 1024, 2048, 4096, 16384];
         let mut problems = Vec::new();
         for (rows, cols) in sizes.into_iter().flat_map(|rows| sizes.map(|cols| (rows, cols))) {

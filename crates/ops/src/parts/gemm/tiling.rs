@@ -4,7 +4,7 @@ use serde::Serialize;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Tiling {
+pub struct Tiling {
     pub rows: usize,
     pub cols: usize,
     /// The k of one step.
@@ -22,7 +22,7 @@ pub(crate) struct Tiling {
 /// How operands reach the matrix units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Staging {
+pub enum Staging {
     /// All through the stage.
     Plain,
     /// Likewise, and a step's last fragments are held in registers, to hide the latency of the next one's first.

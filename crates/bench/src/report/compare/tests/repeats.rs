@@ -7,7 +7,7 @@ use crate::measure::statistics::summarize;
 
 /// The archive holds result files with only the fields that a comparison reads.
 fn repeats() -> [Results; 2] {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/h200-repeats.zip");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/h200-repeats.zip");
     let mut archive = zip::ZipArchive::new(std::fs::File::open(path).unwrap()).unwrap();
     let read = |index| {
         let mut text = String::new();

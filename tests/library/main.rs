@@ -1,0 +1,11 @@
+//! Tests of the library, as one binary so that it links once and its tests share the cores.
+//!
+//! A test that needs more than any driver has a mark such as `needs_matrices` in its name, and is ignored unless it
+//! is asked for. It fails where the need is not met. `scripts/test.sh` knows the marks.
+
+mod gate;
+mod gpu;
+mod operators;
+mod plans;
+mod references;
+mod support;

@@ -1,0 +1,12 @@
+//! Each operator against its reference, called by the names of its tensors.
+
+mod attention;
+mod blocksparse;
+mod copy;
+mod csr;
+mod dense;
+mod ffn;
+mod gelu_sparse;
+mod grouped_gemm;
+mod moe;
+mod sigma_schedule;

@@ -1,0 +1,9 @@
+//! Plans for devices that the tests lack, and their shaders in other languages. Nothing here needs a driver.
+
+mod attention;
+mod compilers;
+mod kernels;
+mod tilings;
+mod translation;
+mod vendors;
+mod workloads;

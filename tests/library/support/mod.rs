@@ -1,0 +1,54 @@
+//! What the tests share: devices, checked calls and assertions.
+
+pub mod attention;
+mod devices;
+mod outcome;
+mod vendors;
+
+pub use devices::*;
+pub use outcome::{Outcome, Run, guarded, unguarded};
+pub use vendors::{Vendor, hopper, without_a_driver};
+
+use proptest::test_runner::{Config, RngSeed};
+use wgsparse::{Context, DType, HostTensor, Result, Tensor};
+use wgsparse_reference::Expected;
+
+/// Property tests draw the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x5eed),
+        failure_persistence: None,
+        max_shrink_iters: 32,
+        ..Config::default()
+    }
+}
+
+/// Standard normal values.
+pub fn random(dtype: DType, shape: &[usize], seed: u32) -> HostTensor {
+    HostTensor::random(dtype, shape, seed, 1.0).unwrap()
+}
+
+/// Submits what cannot fail to be recorded.
+pub fn submit(context: &Context, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
+    let infallibly = |encoder: &mut _| {
+        record(encoder);
+        Ok(())
+    };
+    context.submit(infallibly).unwrap();
+}
+
+/// Fails unless `tensor` is within the bounds of `expected`.
+#[track_caller]
+pub fn assert_matches(context: &Context, tensor: &Tensor, expected: &Expected) {
+    if let Err(failure) = pollster::block_on(expected.verify_on(context, tensor)) {
+        panic!("{context:?}: {failure:?}");
+    }
+}
+
+/// Fails unless `result` is an error whose message has each of `parts`.
+#[track_caller]
+pub fn assert_error<T>(result: Result<T>, parts: &[&str]) {
+    let message = result.err().expect("an error").to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+}
