@@ -63,7 +63,8 @@ install_system_lavapipe() { apt_install libvulkan1 mesa-vulkan-drivers && system
 # Sets $first to the driver that runs every test.
 build_and_choose_driver() {
     local mark
-    has_vulkan_driver || note "no Vulkan driver found: setting up lavapipe, which runs shaders on the CPU"
+    has_vulkan_driver || conda_lavapipe >/dev/null ||
+        note "no Vulkan driver found: setting up lavapipe, which runs shaders on the CPU"
     apt_install libvulkan1 || true
     install_conda_lavapipe &
     cargo test --locked --no-run

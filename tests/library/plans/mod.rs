@@ -2,6 +2,7 @@
 
 mod attention;
 mod compilers;
+mod configs;
 mod kernels;
 mod tilings;
 mod translation;
