@@ -6,7 +6,6 @@
 //! prints the time and memory, which grow with the length and not with its square.
 
 use std::time::{Duration, Instant};
-
 use wgsparse::attention::{Attention, AttentionConfig, AttentionGradients, AttentionTensors};
 use wgsparse::{Context, ContextOptions, DType, HostTensor, PreparedCall, Result};
 

@@ -3,9 +3,6 @@
 use clap::Args;
 use pollster::block_on;
 use std::path::PathBuf;
-
-use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print, print_table, progress};
 use wgsparse_bench::measure::results::{Mode, Results, Status};
 use wgsparse_bench::measure::runner::{Runner, Timed};
 use wgsparse_bench::measure::selection::Selected;
@@ -14,6 +11,9 @@ use wgsparse_bench::report::{csv, markdown, table};
 use wgsparse_formats::files::{check_outputs, is_stream, write_bytes, write_json};
 use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Result};
+
+use super::suite_options::{SamplingOptions, SuiteOptions};
+use super::{DeviceOptions, Outcome, complain, print, print_table, progress};
 
 #[derive(Args)]
 pub struct CheckArguments {
@@ -180,18 +180,16 @@ fn conclude(results: &Results, is_timed: bool, stop: Option<Error>) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use wgsparse_gpu::with;
-
     use clap::Parser;
-
-    use super::*;
-    use crate::cli::{Arguments, Command};
     use wgsparse_bench::measure::footprint::Footprint;
     use wgsparse_bench::measure::subject::subject;
     use wgsparse_bench::measure::suite::{Case, Dimension, Prepare, Work};
-    use wgsparse_gpu::{DType, HostTensor};
+    use wgsparse_gpu::{DType, HostTensor, with};
     use wgsparse_ops::dense::{Config, DenseKernels};
     use wgsparse_reference::{Sources, dense};
+
+    use super::*;
+    use crate::cli::{Arguments, Command};
 
     /// A square product whose kernel transposes `b` when it should not. That is harmless only at size 1.
     struct Transposing(usize);

@@ -2,13 +2,13 @@
 
 use clap::Args;
 use std::path::PathBuf;
-
-use super::{Outcome, print_table};
 use wgsparse_bench::report::compare::{Comparison, DEFAULT_THRESHOLD};
 use wgsparse_bench::report::store;
 use wgsparse_formats::text::printable;
 use wgsparse_formats::{files, say};
 use wgsparse_gpu::{Error, Result};
+
+use super::{Outcome, print_table};
 
 #[derive(Args)]
 pub struct Arguments {

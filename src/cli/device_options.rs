@@ -3,12 +3,10 @@
 use clap::{Args, ValueEnum};
 use etcetera::BaseStrategy;
 use std::path::PathBuf;
-use wgsparse_gpu::with;
-
 use wgsparse_formats::say;
 use wgsparse_formats::text::printable;
 use wgsparse_gpu::{
-    Context, ContextOptions, Error, Result, Tier, choose_adapter, describe_driver, list_adapters,
+    Context, ContextOptions, Error, Result, Tier, choose_adapter, describe_driver, list_adapters, with,
 };
 
 #[derive(Args)]

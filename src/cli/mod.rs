@@ -15,11 +15,11 @@ use clap::{Parser, Subcommand};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-
-use device_options::DeviceOptions;
 use wgsparse_bench::suites::SUITES;
 use wgsparse_formats::say;
 use wgsparse_gpu::Result;
+
+use device_options::DeviceOptions;
 
 /// Checks, times and runs sparse operators as WGSL compute shaders.
 #[derive(Parser)]

@@ -2,13 +2,13 @@
 
 use clap::{ArgGroup, Args};
 use std::path::PathBuf;
-
-use super::Outcome;
 use wgsparse_bench::measure::results::Results;
 use wgsparse_bench::report::page::Page;
 use wgsparse_bench::report::{csv, markdown, store};
 use wgsparse_formats::{files, say};
 use wgsparse_gpu::Result;
+
+use super::Outcome;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("outputs").required(true).multiple(true)))]

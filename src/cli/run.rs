@@ -2,12 +2,12 @@
 
 use clap::Args;
 use std::path::PathBuf;
-
-use super::{DeviceOptions, Outcome, complain};
 use wgsparse_bench::run::Chosen;
 use wgsparse_formats::files::{Inputs, check_format, check_outputs, write_tensors};
 use wgsparse_formats::say;
 use wgsparse_gpu::{DType, Error, Result};
+
+use super::{DeviceOptions, Outcome, complain};
 
 #[derive(Args)]
 #[command(subcommand_value_name = "OP", subcommand_help_heading = "Operators")]

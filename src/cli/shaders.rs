@@ -4,14 +4,14 @@ use clap::Args;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use super::suite_options::SuiteOptions;
-use super::{DeviceOptions, Outcome, complain, print};
 use wgsparse_bench::suites::SUITES;
 use wgsparse_formats::files::{check_outputs, make_directory, write_bytes};
 use wgsparse_formats::say;
 use wgsparse_gpu::host::random;
 use wgsparse_gpu::{Error, KernelPlan, Result};
+
+use super::suite_options::SuiteOptions;
+use super::{DeviceOptions, Outcome, complain, print};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -4,14 +4,14 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
-
-use super::{Outcome, complain};
 use wgsparse_bench::measure::sampler::Sampling;
 use wgsparse_bench::measure::selection::{Request, Selected};
 use wgsparse_bench::measure::suite::{Preset, Suite};
 use wgsparse_bench::suites::{MATRIX, MODEL, SUITES};
 use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_gpu::Context;
+
+use super::{Outcome, complain};
 
 #[derive(Args)]
 pub struct SuiteOptions {

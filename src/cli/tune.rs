@@ -3,14 +3,14 @@
 use clap::Args;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-
-use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print_table, progress};
 use wgsparse_bench::measure::tuner::Tuner;
 use wgsparse_bench::suites::SUITES;
 use wgsparse_formats::files::{check_outputs, is_stream, make_directory, update_exclusively, write_bytes};
 use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Result, TuningFile};
+
+use super::suite_options::{SamplingOptions, SuiteOptions};
+use super::{DeviceOptions, Outcome, complain, print_table, progress};
 
 #[derive(Args)]
 pub struct Arguments {

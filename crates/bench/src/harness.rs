@@ -1,6 +1,7 @@
 //! What the page in `web/` needs of the suites and reports. This is no stable API.
 
 use serde::Serialize;
+use wgsparse_gpu::{Context, Error, Result, distinct};
 
 use crate::measure::footprint::check_fit;
 use crate::measure::results::{Results, Row, Status};
@@ -10,7 +11,6 @@ use crate::measure::selection::{Request, Selected};
 use crate::measure::suite::Preset;
 use crate::report::{page, store, suite_tables};
 use crate::suites::SUITES;
-use wgsparse_gpu::{Context, Error, Result, distinct};
 
 /// As the command's.
 const SEED: u32 = 0;

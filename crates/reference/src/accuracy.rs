@@ -1,9 +1,9 @@
 //! The accuracy bounds, and the comparison that applies them.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use wgsparse_gpu::{DType, Error};
 
 use super::noise::{NOISE_MARGIN, Noisy};
-use wgsparse_gpu::{DType, Error};
 
 /// The bound of a chain in f32. A chain in any type is allowed this much for its f32 arithmetic.
 const F32_CHAIN: f64 = 5e-5;

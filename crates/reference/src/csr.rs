@@ -3,11 +3,11 @@
 use rayon::prelude::*;
 use std::cmp::Reverse;
 use std::ops::Range;
-
-use super::{Bound, Exact, Expected, SparseProduct, SparseSoftmax, dot};
 use wgsparse_gpu::HostTensor;
 use wgsparse_ops::csr::Pattern;
 use wgsparse_ops::parts::sparsity::Lines;
+
+use super::{Bound, Exact, Expected, SparseProduct, SparseSoftmax, dot};
 
 const LONGEST_ROWS: usize = 4;
 const EMPTY_ROWS: usize = 32;
@@ -81,8 +81,9 @@ fn sampled_entries(lines: &Lines) -> impl Iterator<Item = usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use wgsparse_gpu::DType;
+
+    use super::*;
 
     /// Rows of 3 entries, but for empty ones at both ends and at 5001, and long ones at 777 and 9001.
     fn uneven() -> Pattern {

@@ -1,7 +1,8 @@
 //! The dense product.
 
-use super::{Bound, Expected, products};
 use wgsparse_gpu::HostTensor;
+
+use super::{Bound, Expected, products};
 
 /// c = op(a)·op(b) for each of the leading dimensions.
 pub fn product(a: &HostTensor, b: &HostTensor, trans_a: bool, trans_b: bool) -> Expected {

@@ -3,12 +3,12 @@
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-
-use super::{Bound, Exact, Failure, ReadFailure, Verdict, compare};
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::host::random;
 use wgsparse_gpu::host::shape::{Shaped, byte_count, rows_and_cols};
 use wgsparse_gpu::{Context, DType, HostTensor, Result, Tensor};
+
+use super::{Bound, Exact, Failure, ReadFailure, Verdict, compare};
 
 /// An output is checked whole when that takes at most this many multiply-adds.
 const WHOLE_CHECK_WORK: usize = 1 << 28;

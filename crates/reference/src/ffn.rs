@@ -1,11 +1,11 @@
 //! The dense and the group-sparse FFN.
 
 use std::sync::Arc;
+use wgsparse_gpu::{DType, HostTensor, Result};
+use wgsparse_ops::ffn::SparseFfnConfig;
 
 use super::swiglu::{Block, Routed, sigmoid};
 use super::{Bound, Exact, Expected, dot};
-use wgsparse_gpu::{DType, HostTensor, Result};
-use wgsparse_ops::ffn::SparseFfnConfig;
 
 /// `y`, and with `dy` the four gradients.
 fn outputs(routed: &Routed, dy: Option<&HostTensor>) -> Result<Vec<Expected>> {

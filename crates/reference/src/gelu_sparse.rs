@@ -1,10 +1,10 @@
 //! The sparse GELU gate.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
-use super::{Bound, Exact, Expected};
 use wgsparse_gpu::{DType, HostTensor, Result};
 use wgsparse_ops::gelu_sparse::{Approximate, Config, output_shape};
+
+use super::{Bound, Exact, Expected};
 
 /// What an element costs, in multiply-adds.
 const ELEMENT_TERMS: usize = 64;

@@ -1,10 +1,10 @@
 //! Grouped GEMM.
 
 use std::ops::Range;
-
-use super::{Bound, Exact, Expected, ReadFailure, products, tile_edges};
 use wgsparse_gpu::{HostTensor, HostWeights};
 use wgsparse_ops::grouped_gemm::{Config, Layout};
+
+use super::{Bound, Exact, Expected, ReadFailure, products, tile_edges};
 
 /// No tile has fewer rows than this.
 const ROW_TILE: usize = 16;

@@ -26,9 +26,9 @@ pub use expected::{Expected, tile_edges};
 pub use harness::{Allocator, Guards, Placed, Sources, WithGradients};
 pub use sparse_product::SparseProduct;
 pub use sparse_softmax::SparseSoftmax;
-use weights::ReadFailure;
-
 use wgsparse_gpu::DType;
+
+use weights::ReadFailure;
 
 /// Σ aᵢbᵢ, and Σ |aᵢbᵢ|, which scales its rounding error.
 pub fn dot(a: &[f64], b: &[f64]) -> (f64, f64) {

@@ -4,8 +4,9 @@
 //! Roundings are independent, so their total has a deviation of noise / √3, and stays within four times the noise
 //! but once in 10¹⁰.
 
-use super::dot;
 use wgsparse_gpu::DType;
+
+use super::dot;
 
 pub(super) const NOISE_MARGIN: f64 = 4.0;
 pub(super) const EPSILON: f64 = f32::EPSILON as f64;

@@ -1,7 +1,8 @@
 //! The sigma schedule. Its roundings are part of its definition, so this reference works in f32.
 
-use super::{Accuracy, Failure, Verdict};
 use wgsparse_ops::sigma_schedule::Grid;
+
+use super::{Accuracy, Failure, Verdict};
 
 pub struct Schedule {
     pub sigmas: Vec<f32>,

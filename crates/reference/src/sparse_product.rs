@@ -3,14 +3,14 @@
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::sync::Arc;
-
-use super::memo::Memo;
-use super::{Bound, Exact, Expected, dot};
 use wgsparse_gpu::host::shape::rows_and_cols;
 use wgsparse_gpu::{DType, HostTensor};
 use wgsparse_ops::blocksparse::{MatmulConfig, Mode};
 use wgsparse_ops::csr::Pattern;
 use wgsparse_ops::parts::sparsity::Sparsity;
+
+use super::memo::Memo;
+use super::{Bound, Exact, Expected, dot};
 
 /// A batch of matrices.
 #[derive(Clone)]

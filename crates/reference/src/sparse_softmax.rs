@@ -1,15 +1,15 @@
 //! Softmax over the stored entries of a block-sparse or CSR matrix, and its gradients.
 
 use std::sync::Arc;
+use wgsparse_gpu::HostTensor;
+use wgsparse_ops::blocksparse::SoftmaxConfig;
+use wgsparse_ops::csr::Pattern;
+use wgsparse_ops::parts::sparsity::Sparsity;
 
 use super::memo::Memo;
 use super::noise::Noisy;
 use super::sparse_product::each_element;
 use super::{Bound, Exact, Expected, dot};
-use wgsparse_gpu::HostTensor;
-use wgsparse_ops::blocksparse::SoftmaxConfig;
-use wgsparse_ops::csr::Pattern;
-use wgsparse_ops::parts::sparsity::Sparsity;
 
 /// What an element costs, in multiply-adds.
 const ELEMENT_TERMS: usize = 32;

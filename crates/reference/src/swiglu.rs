@@ -1,16 +1,16 @@
 //! The SwiGLU block over each token's chosen groups of neurons, and its gradients.
 
-use crate::Sources;
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use wgsparse_gpu::{DType, HostTensor, Result};
+use wgsparse_ops::parts::partial_dtype;
 
 use super::memo::Memo;
 use super::noise::{Noisy, Sum};
 use super::{Bound, Exact, Expected, tile_edges};
-use wgsparse_gpu::{DType, HostTensor, Result};
-use wgsparse_ops::parts::partial_dtype;
+use crate::Sources;
 
 /// A token costs as much as all its neurons, so only the edges of the largest tiles are sampled.
 const TOKEN_TILE: usize = 128;

@@ -1,9 +1,9 @@
 //! The choice of each token's best groups, and the check of a choice that the GPU made.
 
 use rayon::prelude::*;
+use wgsparse_ops::ffn::check_indices;
 
 use super::{Failure, tile_edges};
-use wgsparse_ops::ffn::check_indices;
 
 /// A chosen score may be this far, relative, from the one that belongs in its place.
 pub const TOLERANCE: f64 = 1e-3;

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-
 use wgsparse_gpu::{DType, Error, HostWeights, Result};
 
 /// The first failure to read a file. The sums that needed those rows are NaN, and must not be used.

@@ -7,13 +7,14 @@ mod system;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
-use super::{DeviceOptions, Outcome, print};
 use wgpu::{Backend, Backends, DeviceType};
-use wgsparse_gpu::Result;
-
 use wgsparse_bench::measure::runner::device_kind;
 use wgsparse_formats::text::printable;
-use wgsparse_gpu::{Capabilities, Context, ContextOptions, DType, Tier, describe_driver, list_adapters};
+use wgsparse_gpu::{
+    Capabilities, Context, ContextOptions, DType, Result, Tier, describe_driver, list_adapters,
+};
+
+use super::{DeviceOptions, Outcome, print};
 
 /// Finding no adapter is an answer, not an error, unless one was asked for by name.
 pub(super) fn run(device: &DeviceOptions) -> Result<Outcome> {

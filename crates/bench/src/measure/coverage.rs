@@ -4,15 +4,15 @@ use rayon::prelude::*;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
+use wgsparse_formats::say;
+use wgsparse_gpu::{Context, Error, Plan, Reachable, Result};
+use wgsparse_ops::parts::STAGED;
+use wgsparse_reference::Failure;
 
 use super::footprint::check_fit;
 use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
-use wgsparse_formats::say;
-use wgsparse_gpu::{Context, Error, Plan, Reachable, Result};
-use wgsparse_ops::parts::STAGED;
-use wgsparse_reference::Failure;
 
 /// Classes of decision, and the choice to force on each.
 type Forced = Vec<(String, String)>;

@@ -1,8 +1,9 @@
 //! The memory that a case needs, known from its dimensions before any work.
 
-use super::suite::Case;
 use wgsparse_gpu::host::memory;
 use wgsparse_gpu::{Context, DType, Memory, Result, TensorSpec};
+
+use super::suite::Case;
 
 /// Smaller needs are not worth asking the system, or planning, about.
 const LEAST_CHECKED_BYTES: f64 = 64e6;

@@ -1,8 +1,9 @@
 //! The check that comes before every time, and after it.
 
-use super::suite::{Job, Trial};
 use wgsparse_gpu::Context;
 use wgsparse_reference::{Failure, Verdict};
+
+use super::suite::{Job, Trial};
 
 /// Fills the outputs and the float scratch with NaN, runs the trial once on the inputs that are timed, and judges
 /// the result.

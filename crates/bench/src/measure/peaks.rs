@@ -1,12 +1,13 @@
 //! Measures a device's ceilings: copy bandwidth and multiply-add rates. They pass the gate like any result.
 
+use wgsparse_formats::say;
+use wgsparse_gpu::{Call, Context, DType, Error, HostTensor, Planner, PreparedCall, Result, Shader};
+use wgsparse_reference::{Bound, Exact, Expected, Failure, dot};
+
 use super::gate;
 use super::results::{Device, Mode};
 use super::sampler::Sampler;
 use super::suite::Trial;
-use wgsparse_formats::say;
-use wgsparse_gpu::{Call, Context, DType, Error, HostTensor, Planner, PreparedCall, Result, Shader};
-use wgsparse_reference::{Bound, Exact, Expected, Failure, dot};
 
 /// Thousands of f32 additions in a row lose about this much.
 const LONG_SUM_TOLERANCE: f64 = 1e-3;

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use wgsparse_gpu::named_choices;
 
 use super::suite::Dimensions;
-use wgsparse_gpu::named_choices;
 pub use wgsparse_reference::Accuracy;
 
 pub const FORMAT: &str = "wgsparse-results";

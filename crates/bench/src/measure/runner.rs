@@ -3,6 +3,9 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use web_time::Instant;
+use wgsparse_formats::say;
+use wgsparse_gpu::{Context, Error, Plan, Result, describe_driver};
+use wgsparse_reference::Failure;
 
 use super::coverage::{CompileTimes, Coverage};
 use super::footprint::check_fit;
@@ -11,9 +14,6 @@ use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
 use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
 use super::{gate, peaks};
-use wgsparse_formats::say;
-use wgsparse_gpu::{Context, Error, Plan, Result, describe_driver};
-use wgsparse_reference::Failure;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timed {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 use web_time::Instant;
-use wgsparse_gpu::Sequence;
+use wgsparse_gpu::{Call, Context, DType, Filler, Planner, Result, Sequence};
 
 use super::coarse_clock;
 use super::gate::run_once;
@@ -10,7 +10,6 @@ use super::results::{Mode, Stage, Timing};
 use super::statistics::summarize;
 use super::suite::Job;
 use crate::measure::timestamps::Timestamps;
-use wgsparse_gpu::{Call, Context, DType, Filler, Planner, Result};
 
 /// An idle GPU lowers its clock, and takes up to 0.4 s of work to raise it again.
 const FULL_WARM_UP: Duration = Duration::from_millis(600);

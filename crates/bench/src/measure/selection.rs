@@ -1,9 +1,9 @@
 //! Turns suite names, dimension flags and filters into a list of cases.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use wgsparse_gpu::{DType, Error, Result, distinct};
 
 use super::suite::{Dimension, Dimensions, Preset, Suite};
-use wgsparse_gpu::{DType, Error, Result, distinct};
 
 /// Two hundred times the largest suite.
 const MOST_CASES: usize = 50_000;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::pin::Pin;
 use std::str::FromStr;
-use wgsparse_gpu::{DType, HostTensor, Op, Operator, Sequence};
-use wgsparse_reference::Placed;
+use wgsparse_gpu::{
+    Context, DType, Error, HostTensor, Op, Operator, Plan, Result, Sequence, Tensor, named_choices,
+};
+use wgsparse_reference::{Expected, Placed, Verdict};
 
 use super::footprint::Footprint;
 use super::results::Mode;
-use wgsparse_gpu::{Context, Error, Plan, Result, Tensor, named_choices};
-use wgsparse_reference::{Expected, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preset {

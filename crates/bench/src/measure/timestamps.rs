@@ -1,7 +1,6 @@
 //! Times compute passes with the GPU's own clock.
 
 use wgpu::BufferUsages;
-
 use wgsparse_gpu::{Context, Result};
 
 pub(crate) struct Timestamps {

@@ -3,6 +3,9 @@
 use pollster::block_on;
 use rayon::prelude::*;
 use std::collections::{BTreeMap, HashSet};
+use wgsparse_formats::say;
+use wgsparse_gpu::{Context, Decision, Error, Result};
+use wgsparse_reference::Failure;
 
 use super::footprint::check_fit;
 use super::gate;
@@ -10,9 +13,6 @@ use super::results::Mode;
 use super::sampler::{Sampler, Sampling};
 use super::selection::Selected;
 use super::suite::{Job, Prepare, Trial};
-use wgsparse_formats::say;
-use wgsparse_gpu::{Context, Decision, Error, Result};
-use wgsparse_reference::Failure;
 
 /// Candidates that are built and timed together; each holds its own scratch memory.
 const BATCH: usize = 15;

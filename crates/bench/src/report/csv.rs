@@ -1,10 +1,10 @@
 //! Results as CSV, one record a row.
 
 use std::collections::BTreeSet;
+use wgsparse_formats::text::printable;
 
 use super::cases::join_present;
 use crate::measure::results::{Device, Results, Row};
-use wgsparse_formats::text::printable;
 
 type Field = (&'static str, fn(&Row, &Device) -> Option<String>);
 

@@ -1,11 +1,11 @@
 //! Results as Markdown.
 
 use comfy_table::presets::ASCII_MARKDOWN;
+use wgsparse_formats::text::printable;
 
 use super::document::{Block, Grid};
 use super::suite_tables;
 use crate::measure::results::Results;
-use wgsparse_formats::text::printable;
 
 /// The tables of the terminal, with GitHub's table syntax.
 pub fn render(results: &Results) -> String {

@@ -4,6 +4,8 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde::Serialize;
 use std::collections::HashMap;
+use wgsparse_formats::text::printable;
+use wgsparse_gpu::{Error, Result};
 
 use super::cases::distinct;
 use super::compare::{DEFAULT_THRESHOLD, DevicePair};
@@ -12,8 +14,6 @@ use super::plot::{Key, Plot, Speedups};
 use super::run::Run;
 use super::{plot, side_by_side, suite_tables};
 use crate::measure::results::Results;
-use wgsparse_formats::text::printable;
-use wgsparse_gpu::{Error, Result};
 
 /// A table of more cases than this starts folded.
 const MOST_CASES_UNFOLDED: usize = 16;

@@ -5,10 +5,10 @@ use serde_json::error::Category;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-
-use crate::measure::results::{FORMAT, Results, Row, VERSION};
 use wgsparse_formats::text::{decode, printable};
 use wgsparse_gpu::{Error, Result};
+
+use crate::measure::results::{FORMAT, Results, Row, VERSION};
 
 pub fn load(path: &Path) -> Result<Results> {
     let results = read(path).and_then(|text| parse(&decode(&text)));

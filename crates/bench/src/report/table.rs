@@ -1,11 +1,11 @@
 //! Results for the terminal.
 
 use comfy_table::{LineStyle, TableStyle};
+use wgsparse_formats::text::printable;
 
 use super::document::Block;
 use super::suite_tables;
 use crate::measure::results::Results;
-use wgsparse_formats::text::printable;
 
 const STYLE: TableStyle = TableStyle::new().header_separator(LineStyle::none().fill('-'));
 

@@ -1,13 +1,14 @@
 //! The dense product c = a·bᵀ.
 
-use crate::measure::footprint::Footprint;
-use crate::measure::results::Mode;
-use crate::measure::subject::subject;
-use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, with};
 use wgsparse_ops::dense::{Config, Dense, DenseKernels};
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Sources};
+
+use crate::measure::footprint::Footprint;
+use crate::measure::results::Mode;
+use crate::measure::subject::subject;
+use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
 
 pub const SUITE: Suite = Suite {
     name: "dense",

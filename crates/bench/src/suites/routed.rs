@@ -1,11 +1,11 @@
 //! What the suites of the operators that choose their own groups share.
 
 use std::sync::Mutex;
-
-use crate::measure::footprint::Footprint;
 use wgsparse_gpu::{DType, lock};
 use wgsparse_reference::swiglu::Block;
 use wgsparse_reference::{Expected, Failure};
+
+use crate::measure::footprint::Footprint;
 
 /// What the reference keeps of one sum: its value, size and noise.
 pub const SUM_BYTES: usize = 32;

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 use std::path::Path;
+use wgsparse_gpu::Result;
+use wgsparse_ops::moe::{Config, Routing};
 
 use super::families::{Extras, FAMILIES, Family, Renormalize, SWIGLU_LIMIT};
 use super::settings::Settings;
 use super::{Description, MoeLayers, families, naming};
 use crate::stored::file::{DataFile, fault};
-use wgsparse_gpu::Result;
-use wgsparse_ops::moe::{Config, Routing};
 
 const MOST_BYTES: u64 = 8 << 20;
 const EXPERT_KEYS: [&str; 3] = ["num_experts", "num_local_experts", "n_routed_experts"];

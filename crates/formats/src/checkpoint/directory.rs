@@ -4,6 +4,7 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
+use wgsparse_gpu::Result;
 
 use super::store::{Listed, Store};
 use super::{Checkpoint, config_json};
@@ -11,7 +12,6 @@ use crate::safetensors;
 use crate::stored::file::{DataFile, fault};
 use crate::stored::{Stored, Tensors};
 use crate::text::printable;
-use wgsparse_gpu::Result;
 
 const CONFIG: &str = "config.json";
 const SINGLE: &str = "model.safetensors";

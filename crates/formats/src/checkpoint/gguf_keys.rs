@@ -1,6 +1,8 @@
 //! What a GGUF file's keys say of a model and its MoE layers.
 
 use std::path::Path;
+use wgsparse_gpu::Result;
+use wgsparse_ops::moe::{Config, Routing};
 
 use super::families::{ARCHITECTURES, Architecture, Rule, SWIGLU_LIMIT};
 use super::settings::Settings;
@@ -8,8 +10,6 @@ use super::{Checkpoint, Description, MoeLayers, families, gguf_parts, naming};
 use crate::gguf::Header;
 use crate::stored::Tensors;
 use crate::stored::file::fault;
-use wgsparse_gpu::Result;
-use wgsparse_ops::moe::{Config, Routing};
 
 const FAMILY: &str = "general.architecture";
 const LAYERS: &str = "block_count";

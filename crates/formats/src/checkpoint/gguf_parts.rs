@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
+use wgsparse_gpu::Result;
 
 use super::settings::Settings;
 use super::store::Listed;
 use crate::gguf::{Header, recognises};
 use crate::stored::Tensors;
 use crate::stored::file::{DataFile, fault};
-use wgsparse_gpu::Result;
 
 /// The first part's keys, and the tensors of all. Only a part's own header says what it holds, so all are needed.
 pub(super) fn open(first: &Path) -> Result<(Header, Listed)> {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use wgsparse_gpu::{DType, HostWeights, Result, WeightFormat};
+use wgsparse_ops::moe::{Config, Formats, Parameter, Parameters};
 
 use super::MoeLayers;
 use super::matrices::{FP8_SCALES, MXFP4_PARTS, Matrices, split_shape};
@@ -10,8 +12,6 @@ use super::stack::Stack;
 use super::store::Store;
 use crate::stored::file::fault;
 use crate::stored::{Element, Kind, Stored};
-use wgsparse_gpu::{DType, HostWeights, Result, WeightFormat};
-use wgsparse_ops::moe::{Config, Formats, Parameter, Parameters};
 
 /// `prefix` is what the layer's names start with.
 pub(super) fn load(

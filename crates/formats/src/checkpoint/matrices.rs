@@ -1,9 +1,10 @@
 //! Reads the rows of stored matrices in the layout of [`HostWeights`](wgsparse_gpu::HostWeights).
 
-use crate::gguf::unsupported_type;
-use crate::stored::{Element, Kind, Stored};
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::{DType, Error, Result, WeightFormat};
+
+use crate::gguf::unsupported_type;
+use crate::stored::{Element, Kind, Stored};
 
 /// The side of the square of FP8 weights that share a scale.
 const FP8_SIDE: usize = 128;

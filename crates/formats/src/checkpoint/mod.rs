@@ -46,14 +46,14 @@ use serde_json::{Map, Value};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use wgsparse_gpu::{DType, HostWeights, Result, TensorFault, with};
+use wgsparse_ops::moe::{Config, Parameters};
 
 use crate::gguf::Unread;
 use crate::stored::file::fault;
 use crate::text::printable;
 use naming::{Layers, Naming};
 use store::Store;
-use wgsparse_gpu::{DType, HostWeights, Result, TensorFault, with};
-use wgsparse_ops::moe::{Config, Parameters};
 
 /// What a config.json or a GGUF header says.
 struct Description {

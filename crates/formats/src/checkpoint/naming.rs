@@ -1,10 +1,10 @@
 //! Where each kind of checkpoint keeps a layer's parameters.
 
 use std::collections::BTreeSet;
-
-use super::store::Store;
 use wgsparse_ops::moe::Parameter;
 use wgsparse_ops::moe::Parameter::*;
+
+use super::store::Store;
 
 /// Stands for an expert's number in a name.
 pub(super) const EXPERT: &str = "{e}";

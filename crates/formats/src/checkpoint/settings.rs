@@ -3,9 +3,9 @@
 use serde_json::{Map, Value};
 use std::fmt::Display;
 use std::path::Path;
+use wgsparse_gpu::{Error, Result};
 
 use crate::stored::file::fault;
-use wgsparse_gpu::{Error, Result};
 
 /// Above any model's size, and low enough that twice a size fits 32 bits.
 const MOST: usize = 1 << 24;

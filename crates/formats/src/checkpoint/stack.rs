@@ -1,8 +1,9 @@
 //! A parameter's rows, expert after expert, out of one tensor or one for each expert.
 
+use wgsparse_gpu::{HostWeights, Result};
+
 use super::matrices::{Matrices, Pick};
 use super::naming::Part;
-use wgsparse_gpu::{HostWeights, Result};
 
 pub(super) struct Stack {
     /// Never empty, and all alike.

@@ -1,9 +1,9 @@
 //! The tensors of a model, in however many files.
 
 use std::path::PathBuf;
+use wgsparse_gpu::Result;
 
 use crate::stored::{Stored, Tensors};
-use wgsparse_gpu::Result;
 
 pub(super) trait Store: Send + Sync {
     fn paths(&self) -> Vec<PathBuf>;

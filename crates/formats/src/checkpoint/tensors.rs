@@ -1,12 +1,13 @@
 //! Any tensor by its name. Quantized codes and their scales count as one tensor.
 
+use wgsparse_gpu::host::shape::byte_count;
+use wgsparse_gpu::{DType, HostWeights, Result};
+
 use super::matrices::{FP8_SCALES, MXFP4_BLOCK, MXFP4_PARTS, Matrices, split_shape, unsupported};
 use super::naming::Part;
 use super::stack::Stack;
 use super::store::Store;
 use crate::stored::{Kind, Stored};
-use wgsparse_gpu::host::shape::byte_count;
-use wgsparse_gpu::{DType, HostWeights, Result};
 
 pub(super) fn names(store: &dyn Store) -> Vec<&str> {
     let is_scales = |name: &&str| name.strip_suffix(FP8_SCALES).is_some_and(|codes| store.has(codes));

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use wgsparse_gpu::{Error, HostWeights, Result};
 
 use crate::numpy::npz::Npz;
 use crate::numpy::{npy, npz};
@@ -9,7 +10,6 @@ use crate::stored::array::{Array, unsupported_type};
 use crate::stored::file::{DataFile, START_BYTES, unrecognised};
 use crate::stored::{Element, Entry, Kind, Stored, Tensors};
 use crate::{gguf, safetensors};
-use wgsparse_gpu::{Error, HostWeights, Result};
 
 enum Contents {
     Safetensors(Tensors),

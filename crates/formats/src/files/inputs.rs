@@ -1,6 +1,7 @@
 //! The tensors that `--input` arguments name.
 
 use std::path::Path;
+use wgsparse_gpu::{DType, Error, HostTensor, HostWeights, Result};
 
 use crate::container::Container;
 use crate::matrix::scipy::VALUES;
@@ -9,7 +10,6 @@ use crate::say;
 use crate::stored::Element;
 use crate::stored::array::{Array, note_overflows};
 use crate::text::printable;
-use wgsparse_gpu::{DType, Error, HostTensor, HostWeights, Result};
 
 /// The input that is a whole sparse matrix.
 pub(super) const MATRIX: &str = "matrix";

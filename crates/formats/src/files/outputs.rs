@@ -2,11 +2,11 @@
 
 use std::io::BufWriter;
 use std::path::Path;
+use wgsparse_gpu::{DType, Error, HostTensor, Result};
 
 use super::write_atomically;
 use crate::numpy::npz;
 use crate::safetensors;
-use wgsparse_gpu::{DType, Error, HostTensor, Result};
 
 /// Writes npz if `path` ends in `.npz`, and safetensors otherwise.
 pub fn write_tensors(path: &Path, tensors: &[(&str, HostTensor)]) -> Result<()> {

@@ -1,13 +1,14 @@
 //! The matrix file among a run's inputs, and the tensors that have a value for each of its entries.
 
+use wgsparse_gpu::host::shape::with_cols;
+use wgsparse_gpu::{DType, Error, HostTensor, Result};
+use wgsparse_ops::csr::Pattern;
+
 use super::inputs::{Inputs, MATRIX};
 use super::saving::is_same_file;
 use crate::container::Container;
 use crate::matrix::scipy::VALUES;
 use crate::matrix::{SparseMatrix, StoredOrder, scipy};
-use wgsparse_gpu::host::shape::with_cols;
-use wgsparse_gpu::{DType, Error, HostTensor, Result};
-use wgsparse_ops::csr::Pattern;
 
 const PATTERN_NAMES: [&str; 2] = ["indptr", "indices"];
 

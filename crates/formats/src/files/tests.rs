@@ -4,10 +4,10 @@ use std::fmt::Debug;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
+use wgsparse_gpu::{DType, Error, HostTensor, Result, WeightFormat};
 
 use super::*;
 use crate::container::Container;
-use wgsparse_gpu::{DType, Error, HostTensor, Result, WeightFormat};
 
 const ALL_TYPES: [&str; 3] = ["types.safetensors", "types.npz", "compressed.npz"];
 

@@ -3,13 +3,13 @@
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use wgsparse_gpu::host::shape::{byte_count, rows_and_cols};
+use wgsparse_gpu::{DType, Result};
 
 use super::types;
 use super::values::{Parsed, Parser, Unread, at_most};
 use crate::stored::file::DataFile;
 use crate::stored::{Entry, Kind, Stored, Tensors};
-use wgsparse_gpu::host::shape::{byte_count, rows_and_cols};
-use wgsparse_gpu::{DType, Result};
 
 const MAGIC: &[u8] = b"GGUF";
 const MOST_KEYS: u64 = 1 << 16;

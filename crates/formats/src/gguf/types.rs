@@ -1,7 +1,8 @@
 //! GGUF's tensor types.
 
-use crate::stored::{Element, Kind};
 use wgsparse_gpu::{DType, WeightFormat};
+
+use crate::stored::{Element, Kind};
 
 const SUPPORTED: &[(u32, Kind)] = &[
     (0, Kind::Plain(Element::Float(DType::F32))),

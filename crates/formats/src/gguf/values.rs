@@ -3,9 +3,9 @@
 use serde_json::Value;
 use std::io::{BufReader, Read};
 use std::sync::Arc;
+use wgsparse_gpu::host::memory::with_room;
 
 use crate::stored::file::{Cursor, DataFile, cannot_read};
-use wgsparse_gpu::host::memory::with_room;
 
 /// The message of an error, to which the file's name is yet to be added.
 pub(super) type Parsed<T> = Result<T, String>;

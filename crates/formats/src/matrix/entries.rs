@@ -1,11 +1,11 @@
 //! Entries in any order, and their conversion to CSR.
 
 use rayon::prelude::*;
-
-use super::{Contents, Parsed, StoredOrder};
 use wgsparse_gpu::host::memory;
 use wgsparse_ops::csr::Pattern;
 use wgsparse_ops::parts::sparsity::check_rising;
+
+use super::{Contents, Parsed, StoredOrder};
 
 /// A file's length bounds its entries but not its rows, each of which takes memory too.
 const MOST_SPARE_ROWS: usize = 1 << 24;

@@ -10,6 +10,8 @@ mod text;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use wgsparse_gpu::{DType, Error, HostTensor, Result};
+use wgsparse_ops::csr::Pattern;
 
 use crate::container::Container;
 use crate::stored::array::note_overflows;
@@ -17,8 +19,6 @@ use crate::stored::file::{DataFile, unrecognised};
 use crate::text::{decode, printable};
 use entries::Entries;
 use text::{Line, Lines};
-use wgsparse_gpu::{DType, Error, HostTensor, Result};
-use wgsparse_ops::csr::Pattern;
 
 const START_BYTES: usize = 1 << 16;
 const TAR_MARK_AT: usize = 257;

@@ -1,13 +1,14 @@
 //! The npz files of `scipy.sparse.save_npz`.
 
+use wgsparse_gpu::Result;
+use wgsparse_ops::csr::Pattern;
+
 use super::entries::{Entries, check_size, check_starts, owners, with_room};
 use super::{Contents, Parsed, problem_of};
 use crate::container::Container;
 use crate::say;
 use crate::stored::Element;
 use crate::stored::array::Array;
-use wgsparse_gpu::Result;
-use wgsparse_ops::csr::Pattern;
 
 pub const DATA: &str = "data";
 /// Our name for `data`, which a file may use too.

@@ -3,11 +3,11 @@
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use std::fmt::Display;
 use std::io::{self, Read};
+use wgsparse_gpu::DType;
+use wgsparse_gpu::host::memory::zeroed_bytes;
 
 use crate::stored::Element;
 use crate::stored::array::{Array, unsupported_type};
-use wgsparse_gpu::DType;
-use wgsparse_gpu::host::memory::zeroed_bytes;
 
 /// NumPy refuses longer headers too.
 const LONGEST_HEADER: usize = 10_000;

@@ -4,6 +4,7 @@ use npyz::{TypeChar, WriteOptions, WriterBuilder};
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
+use wgsparse_gpu::{DType, HostTensor};
 use zip::read::ZipFile;
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
@@ -13,7 +14,6 @@ use super::npy::{Header, damaged_data, parse_header};
 use crate::stored::Element;
 use crate::stored::array::Array;
 use crate::stored::file::{Cursor, DataFile};
-use wgsparse_gpu::{DType, HostTensor};
 
 const LONGEST_STRING: u64 = 64;
 /// No deflate stream grows by more than this factor.

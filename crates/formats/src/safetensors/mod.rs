@@ -10,9 +10,10 @@ use std::sync::Arc;
 #[cfg(feature = "files")]
 pub use write::write;
 
+use wgsparse_gpu::{DType, Result};
+
 use crate::stored::file::{DataFile, cannot_read};
 use crate::stored::{Element, Entry, Kind, Stored, Tensors};
-use wgsparse_gpu::{DType, Result};
 
 /// The header's length comes first, in this many bytes.
 const PREFIX: usize = 8;

@@ -2,9 +2,9 @@
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use std::io::{self, Write};
+use wgsparse_gpu::{DType, HostTensor};
 
 use super::PREFIX;
-use wgsparse_gpu::{DType, HostTensor};
 
 /// Streams the tensors; the library's writer would first copy them all into one buffer.
 pub fn write(mut output: impl Write, tensors: &[(&str, HostTensor)]) -> io::Result<()> {

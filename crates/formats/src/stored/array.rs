@@ -1,12 +1,12 @@
 //! A plain tensor that has been read, and its conversion to the types that operators take.
 
 use std::fmt;
-
-use super::Element;
-use crate::say;
 use wgsparse_gpu::host::memory::{with_room, zeroed_bytes};
 use wgsparse_gpu::host::shape::rows_and_cols;
 use wgsparse_gpu::{DType, Error, HostTensor, Result};
+
+use super::Element;
+use crate::say;
 
 const LONGEST_EMPTY_SIDE: usize = 1 << 22;
 

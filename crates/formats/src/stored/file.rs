@@ -1,17 +1,16 @@
 //! A file that is read by position. A mapping would count every page read as resident memory, and would
 //! end the process if the file were cut.
 
+use serde::de::DeserializeOwned;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-use serde::de::DeserializeOwned;
-
-use crate::text::{decode, printable};
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::{Error, Result};
+
+use crate::text::{decode, printable};
 
 /// Enough to tell a file's format.
 pub const START_BYTES: u64 = 32;

@@ -1,7 +1,6 @@
 //! The types of stored tensors.
 
 use std::fmt;
-
 use wgsparse_gpu::{DType, WeightFormat};
 
 /// The type of a stored tensor.

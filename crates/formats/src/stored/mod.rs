@@ -12,10 +12,11 @@ use std::sync::Arc;
 
 pub use kind::{Element, Kind};
 
-use file::DataFile;
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::host::shape::{byte_count, rows_and_cols};
 use wgsparse_gpu::{DType, Error, HostWeights, Result, WeightFormat};
+
+use file::DataFile;
 
 /// What a header says of a tensor.
 #[derive(Clone, Debug)]

@@ -1,7 +1,5 @@
 //! A device, and what the operators share on it.
 
-use crate::kernel::templates::Templates;
-use crate::{Obstacle, lock};
 use hashlink::LruCache;
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
@@ -11,8 +9,9 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use crate::device::scopes::Unsettled;
 use crate::kernel::bind_groups::{BindGroups, MOST_KEPT};
 use crate::kernel::program::Program;
+use crate::kernel::templates::Templates;
 use crate::tensor::Piece;
-use crate::{Capabilities, Error, Result, Tier};
+use crate::{Capabilities, Error, Obstacle, Result, Tier, lock};
 
 /// A wgpu device with the pipelines compiled for it. Clones share both.
 #[derive(Clone)]

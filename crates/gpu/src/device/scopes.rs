@@ -1,12 +1,11 @@
 //! Turns wgpu's errors into ours. Natively they are known at once; a browser reports them later.
 
-use crate::Memory;
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{self, Poll, Waker};
 
-use crate::{Context, Error, Result, lock};
+use crate::{Context, Error, Memory, Result, lock};
 
 type Report = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 

@@ -1,6 +1,5 @@
 //! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
 
-use crate::{Limit, TensorSpec};
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -8,8 +7,8 @@ use crate::device::context::Shared;
 use crate::kernel::fixed::Fixed;
 use crate::kernel::program::Program;
 use crate::{
-    Capabilities, Context, DType, Decision, Error, HostTensor, Kernel, KernelPlan, Placement, Plan,
-    Reachable, Result, Shader, Tensor, Tier, describe_driver, distinct, lock,
+    Capabilities, Context, DType, Decision, Error, HostTensor, Kernel, KernelPlan, Limit, Placement, Plan,
+    Reachable, Result, Shader, Tensor, TensorSpec, Tier, describe_driver, distinct, lock,
 };
 
 /// A tensor that the operator owns. It dereferences to that [`Tensor`], which exists only once planning is over.

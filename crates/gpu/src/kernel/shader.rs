@@ -4,13 +4,13 @@
 //! declare a tensor and its accessors (`shaders/common/tensor.wgsl`); a second argument names the
 //! WGSL type to address it in. A shader's own sizes are `var<uniform> params` at binding 0.
 
-use crate::kernel::templates::Templates;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use crate::kernel::templates::Templates;
 use crate::{DType, Error, Number, Result, lock};
 
 pub(crate) const PARAMS_BINDING: u32 = 0;

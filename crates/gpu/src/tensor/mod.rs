@@ -5,7 +5,6 @@ pub(crate) mod transfer;
 mod view;
 pub(crate) mod weights;
 
-use crate::Memory;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +12,7 @@ use wgpu::BufferUsages;
 
 use crate::host::shape::{Shaped, rows_and_cols};
 use crate::kernel::bind_groups::Lease;
-use crate::{Context, DType, Error, Placement, Result};
+use crate::{Context, DType, Error, Memory, Placement, Result};
 
 /// A row-major tensor on the GPU. Clones share their memory.
 ///

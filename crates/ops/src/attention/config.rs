@@ -1,11 +1,10 @@
 //! What an attention is planned for, and the tensors of its calls.
 
+use serde::{Deserialize, Serialize};
+use wgsparse_gpu::{DType, Error, Named, Result, Tensor, TensorFault, TensorSpec, tensors};
+
 use crate::blocksparse::Layout;
 use crate::parts::sparsity::checked_count;
-use serde::{Deserialize, Serialize};
-use wgsparse_gpu::{Named, TensorFault, tensors};
-
-use wgsparse_gpu::{DType, Error, Result, Tensor, TensorSpec};
 
 const HEAD_SIZE_STEP: usize = 8;
 const LARGEST_HEAD_SIZE: usize = 256;

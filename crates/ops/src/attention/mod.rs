@@ -10,14 +10,15 @@ mod rules;
 mod schedule;
 mod tiling;
 
-use crate::parts::team::Team;
-use pass::{Bind, Pass};
-use role::Role;
-use rules::{Family, Problem, choose_family};
 use wgsparse_gpu::{
     Call, DType, Differentiable, Kernel, Launch, Named, Op, Operator, Planner, Result, Scratch, Shader,
     TensorSpec,
 };
+
+use crate::parts::team::Team;
+use pass::{Bind, Pass};
+use role::Role;
+use rules::{Family, Problem, choose_family};
 
 pub use config::{AttentionConfig, AttentionGradients, AttentionTensors};
 

@@ -2,13 +2,13 @@
 
 use std::f64::consts::LOG2_E;
 use std::ops::RangeInclusive;
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables};
 
 use super::role::Role;
 use super::schedule::{SHORTEST_SLICE, Schedule, Tiles};
 use super::tiling::Tiling;
 use super::{AttentionConfig, AttentionGradients};
 use crate::parts::team::Team;
-use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables};
 
 /// The scales that a kernel applies within its exponentials; see `HIDDEN` in `parts/weights.wgsl`.
 const PLAIN_SCALES: RangeInclusive<f64> = 1e-18..=1e6;

@@ -1,11 +1,12 @@
 //! The built-in choice of a kernel's tiling, and the candidates for tuning.
 
+use wgsparse_gpu::{Capabilities, DType, Error, Planner, QUAD_SIDE, Reachable, Result};
+
 use super::AttentionConfig;
 use super::role::Role;
 use super::schedule::sharing_lines;
 use super::tiling::{Tiling, Unit};
 use crate::parts::gemm::longest_matrix_sum;
-use wgsparse_gpu::{Capabilities, DType, Error, Planner, QUAD_SIDE, Reachable, Result};
 
 /// The most rows of a tile.
 const TALLEST: usize = 128;

@@ -4,11 +4,11 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use wgsparse_gpu::Result;
+use wgsparse_gpu::host::memory::with_room;
 
 use super::config::{AttentionConfig, LONGEST};
 use crate::parts::sparsity::{Lines, Sparsity, checked_count};
-use wgsparse_gpu::Result;
-use wgsparse_gpu::host::memory::with_room;
 
 /// The fewest others of a slice, which must repay its partial sums.
 pub(super) const SHORTEST_SLICE: usize = 256;
@@ -200,9 +200,10 @@ impl Tiles {
 
 #[cfg(test)]
 mod tests {
+    use wgsparse_gpu::DType;
+
     use super::*;
     use crate::blocksparse::Layout;
-    use wgsparse_gpu::DType;
 
     fn one_head(length: usize) -> AttentionConfig {
         AttentionConfig {

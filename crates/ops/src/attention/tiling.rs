@@ -3,7 +3,6 @@
 use serde::Serialize;
 use serde_json::json;
 use std::fmt;
-
 use wgsparse_gpu::{Capabilities, QUAD_LANES, QUAD_SIDE, Shader};
 
 /// The threads of these kernels that a large GPU holds at once.

@@ -1,8 +1,9 @@
 //! dsd and dds: the products that have one sparse operand.
 
+use wgsparse_gpu::{Call, Planner, Result, Scratch, Shader, Tensor};
+
 use super::MatmulConfig;
 use crate::parts::gemm::{Operands, Product, Tiling, coarse};
-use wgsparse_gpu::{Call, Planner, Result, Scratch, Shader, Tensor};
 
 /// The sizes of a line's list of blocks in workgroup memory. A longer line looks them up in global memory.
 const LIST_SIZES: [usize; 2] = [64, 256];

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
-
-use crate::parts::sparsity::{Sparsity, checked_count};
 use wgsparse_gpu::host::memory::{with_room, zeroed_bytes};
 use wgsparse_gpu::host::random;
 use wgsparse_gpu::host::shape::{Shaped, byte_count};
 use wgsparse_gpu::{Error, HostTensor, Planner, Result, Scratch, Tables};
+
+use crate::parts::sparsity::{Sparsity, checked_count};
 
 const BLOCKS: [usize; 4] = [16, 32, 64, 128];
 

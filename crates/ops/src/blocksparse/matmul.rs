@@ -1,15 +1,16 @@
 //! The three block-sparse products, and their gradients, which are products of the same three kinds.
 
-use super::Layout;
-use super::dense_result::DenseResult;
-use super::sparse_result::SparseResult;
-use super::unstaged::Unstaged;
-use crate::parts::gemm::Operands;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Call, DType, Differentiable, Named, Op, Operator, Planner, Result, Shader, Tensor, TensorSpec,
     named_choices, tensors,
 };
+
+use super::Layout;
+use super::dense_result::DenseResult;
+use super::sparse_result::SparseResult;
+use super::unstaged::Unstaged;
+use crate::parts::gemm::Operands;
 
 /// Which of `c`, `a` and `b`, in that order, is sparse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,12 +1,13 @@
 //! Softmax over the stored entries of each row, and its gradients.
 
-use super::Layout;
-use crate::parts::team::Team;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Call, DType, Differentiable, Error, Kernel, Launch, Named, Op, Operator, Planner, Result, Scratch,
     Shader, Tensor, TensorSpec, tensors,
 };
+
+use super::Layout;
+use crate::parts::team::Team;
 
 /// The entries that a lane loads at once.
 const UNIT: usize = 8;

@@ -1,12 +1,12 @@
 //! sdd: the product of two dense operands at the stored blocks.
 
 use std::ops::Range;
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::MatmulConfig;
 use crate::parts::gemm::{Operands, Product, Tiling, coarse};
 use crate::parts::sparsity::Sparsity;
 use crate::parts::team::Team;
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 const SIDES: [usize; 4] = [16, 32, 64, 128];
 const NOT_STORED: u32 = u32::MAX;

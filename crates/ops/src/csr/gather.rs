@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use std::fmt;
+use wgsparse_gpu::{DType, Planner, Reachable};
 
 use super::sizes::{DEVICE_THREADS, Sizes};
 use crate::parts::gemm::coarse;
 use crate::parts::team::Team;
-use wgsparse_gpu::{DType, Planner, Reachable};
 
 const MOST_SLICES: usize = 4;
 /// The entries that one slice sums: enough to repay a partial sum, and few enough not to finish long after the others.

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::sync::Arc;
+use wgsparse_gpu::{Error, Planner, Result, Scratch, Tables};
 
 use crate::parts::sparsity::{Lines, Sparsity, check_rising, checked_count};
-use wgsparse_gpu::{Error, Planner, Result, Scratch, Tables};
 
 /// The entries of `values` that a thread loads or stores at once.
 pub(super) const UNIT: usize = 8;

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 use std::fmt;
+use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Tensor};
 
 use super::pattern::UNIT;
 use super::sizes::{DEVICE_THREADS, Pieces, Sizes};
 use crate::parts::gemm::coarse;
 use crate::parts::team::Team;
-use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Tensor};
 
 /// Each stores two of a unit's entries.
 const LEAST_LANES: usize = UNIT / 2;

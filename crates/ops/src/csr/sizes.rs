@@ -1,7 +1,8 @@
 //! The sizes that the CSR products share.
 
-use super::Pattern;
 use wgsparse_gpu::{Planner, Result};
+
+use super::Pattern;
 
 /// About the threads that a large GPU runs at once.
 pub(super) const DEVICE_THREADS: usize = 1 << 17;

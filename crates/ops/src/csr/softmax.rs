@@ -1,12 +1,13 @@
 //! Softmax over the stored entries of each row, and its gradient.
 
-use super::softmax_passes::{Pass, Phase};
-use super::{Pattern, softmax_passes};
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Arguments, Call, DType, Differentiable, Kernel, Named, Op, Operator, Planner, Result, Scratch, Shader,
     Tensor, TensorSpec, tensors,
 };
+
+use super::softmax_passes::{Pass, Phase};
+use super::{Pattern, softmax_passes};
 
 /// What a [`Softmax`] is planned for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

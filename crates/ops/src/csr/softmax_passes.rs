@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use std::ops::Range;
+use wgsparse_gpu::{Planner, Result, Scratch};
 
 use super::Pattern;
 use super::sizes::DEVICE_THREADS;
 use crate::parts::team::Team;
-use wgsparse_gpu::{Planner, Result, Scratch};
 
 /// The words that a lane keeps in registers.
 const MOST_HELD: usize = 8;

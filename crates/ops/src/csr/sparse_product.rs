@@ -1,10 +1,11 @@
 //! `c = S·b` or `c = Sᵀ·b`, where S is the pattern with its values: `spmm`, and the dense gradients.
 
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
 use super::gather::Gather;
 use super::pattern::{Segments, UNIT};
 use super::sizes::{Pieces, Sizes};
 use crate::parts::team::Team;
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 pub(super) struct SparseProduct {
     kernel: Kernel,

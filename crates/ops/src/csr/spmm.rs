@@ -1,13 +1,14 @@
 //! The product of a CSR matrix and a dense one.
 
-use super::Pattern;
-use super::sampled_product::SampledProduct;
-use super::sizes::Sizes;
-use super::sparse_product::SparseProduct;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Call, DType, Differentiable, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, tensors,
 };
+
+use super::Pattern;
+use super::sampled_product::SampledProduct;
+use super::sizes::Sizes;
+use super::sparse_product::SparseProduct;
 
 /// What an [`Spmm`] is planned for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

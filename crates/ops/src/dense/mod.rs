@@ -15,12 +15,13 @@
 //! # Ok::<(), wgsparse::Error>(())
 //! ```
 
-use crate::parts::gemm::{Operands, Problem, Product};
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Call, DType, Named, Op, Operator, Planner, Result, Shader, Tensor, TensorFault, TensorSpec, row_segments,
     tensors,
 };
+
+use crate::parts::gemm::{Operands, Problem, Product};
 
 /// The type and shapes of a [`Dense`] product.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

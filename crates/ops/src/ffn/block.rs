@@ -1,11 +1,11 @@
 //! What the dense and the sparse block share: their checks, and the walk over chunks of tokens.
 
 use std::ops::Range;
+use wgsparse_gpu::{Call, Filler, Planner, Result, Tensor, row_segments};
 
 use super::specs::check_views;
 use super::{DenseFfnGradients, Weights};
 use crate::parts::swiglu::{Backward, Chunk, Extras, Forward, GradientChunk, Options, Shape};
-use wgsparse_gpu::{Call, Filler, Planner, Result, Tensor, row_segments};
 
 pub(super) struct Block {
     chunk_tokens: usize,

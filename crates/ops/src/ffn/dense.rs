@@ -1,13 +1,14 @@
 //! The block with every neuron active.
 
-use super::Weights;
-use super::block::Block;
-use super::specs::Sizes;
-use crate::parts::swiglu::Shape;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Call, DType, Differentiable, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, tensors,
 };
+
+use super::Weights;
+use super::block::Block;
+use super::specs::Sizes;
+use crate::parts::swiglu::Shape;
 
 /// The type and shapes of a [`DenseFfn`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

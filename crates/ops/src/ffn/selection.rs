@@ -1,9 +1,10 @@
 //! Scores each group by a few of its gate rows, and picks the best.
 
+use wgsparse_gpu::{Call, Planner, Result, Shader, Tensor};
+
 use super::SparseFfnConfig;
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::routing::TopK;
-use wgsparse_gpu::{Call, Planner, Result, Shader, Tensor};
 
 pub(super) struct Selection {
     product: Product,

@@ -1,15 +1,16 @@
 //! The block in which each token uses a few groups of neurons.
 
-use super::block::Block;
-use super::selection::Selection;
-use super::specs::Sizes;
-use super::{DenseFfnGradients, Weights};
-use crate::parts::swiglu::Shape;
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::{
     Call, DType, Differentiable, Error, Field, Kernel, Named, Op, Operator, Planner, Result, Shader, Tensor,
     TensorSpec, tensors,
 };
+
+use super::block::Block;
+use super::selection::Selection;
+use super::specs::Sizes;
+use super::{DenseFfnGradients, Weights};
+use crate::parts::swiglu::Shape;
 
 /// The scoring shader multiplies two sample numbers in 32 bits.
 const MOST_SAMPLES: usize = 1 << 16;

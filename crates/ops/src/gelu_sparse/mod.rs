@@ -23,12 +23,13 @@
 mod split;
 
 use serde::{Deserialize, Serialize};
-use split::{Geometry, Split};
 use wgsparse_gpu::host::shape::{rows_and_cols, with_cols};
 use wgsparse_gpu::{
     Call, DType, Error, Kernel, Named, Op, Operator, Planner, Result, Shader, Tensor, TensorSpec,
     named_choices, row_segments, tensors,
 };
+
+use split::{Geometry, Split};
 
 /// A plan for more rows than this also gets a kernel for calls of this many: those of decoding.
 const FEW_ROWS: usize = 8;

@@ -1,7 +1,6 @@
 //! How the fused kernel divides a row among workgroups and threads.
 
 use std::fmt::{self, Display};
-
 use wgsparse_gpu::{Capabilities, Planner};
 
 /// Workgroups that give each core of a large GPU one.

@@ -1,10 +1,10 @@
 //! The options of a grouped GEMM, and the checks on group sizes that the host can see.
 
-use super::Tensors;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
-
 use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat, named_choices};
+
+use super::Tensors;
 
 /// The padded schedule multiplies whole slabs of this many rows.
 #[doc(hidden)]

@@ -27,12 +27,13 @@ mod weights;
 
 pub use config::{Config, Layout, Offsets, SLAB_ROWS, Schedule, host_spans};
 
-use rows::RowProducts;
-use weights::WeightProducts;
 use wgsparse_gpu::host::shape::rows_and_cols;
 use wgsparse_gpu::{
     AnyTensor, Call, DType, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, tensors,
 };
+
+use rows::RowProducts;
+use weights::WeightProducts;
 
 tensors! {
     /// The tensors of one call. [`Layout`] gives the shapes of `a`, `b` and `c`.

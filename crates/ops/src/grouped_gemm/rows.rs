@@ -1,9 +1,10 @@
 //! The layouts `nt` and `nn`, in the three schedules.
 
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, WeightFormat};
+
 use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{Spans, TileMap, Windows};
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, WeightFormat};
 
 /// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
 const PERSISTENT_WORKGROUPS: usize = 1056;

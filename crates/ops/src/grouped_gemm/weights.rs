@@ -1,9 +1,10 @@
 //! The layouts `tn` and `tt`, whose sums run over each group's rows.
 
+use wgsparse_gpu::{Call, Planner, Result, Shader};
+
 use super::{Config, Layout, Offsets, Tensors};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{Spans, Windows};
-use wgsparse_gpu::{Call, Planner, Result, Shader};
 
 pub(super) struct WeightProducts {
     spans: Spans,

@@ -1,9 +1,10 @@
 //! The options of a layer, and the tensors that follow from them.
 
-use super::{Parameter, Tensors};
 use serde::{Deserialize, Serialize};
 use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat};
+
+use super::{Parameter, Tensors};
 
 /// Where a token's experts and their weights come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,13 +1,13 @@
 //! The path for decoding: two dispatches of matrix-vector products, which read only the chosen experts.
 
 use std::ops::Range;
+use wgsparse_gpu::quant::RUN;
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
 
 use super::matvec::{Split, Splits, Walked, size_class};
 use super::router::{ROUTING_BINDINGS, Router};
 use super::{Chunk, Config, Formats, Parameter, matvec};
 use crate::parts::groups::Windows;
-use wgsparse_gpu::quant::RUN;
-use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
 
 const GATE_UP_SPLITS: Splits = Splits {
     plain: Split::new(4, 32, 1, 2),

@@ -1,10 +1,11 @@
 //! The router's product, in f32.
 
+use wgsparse_gpu::{Call, Kernel, Planner, Result, Shader, Tensor};
+
 use super::matvec::{Split, Splits, Walked, size_class};
 use super::{Config, matvec};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::Windows;
-use wgsparse_gpu::{Call, Kernel, Planner, Result, Shader, Tensor};
 
 /// Up to this many tokens, too few tiles would walk the whole depth.
 const MOST_BY_ROWS: usize = 64;

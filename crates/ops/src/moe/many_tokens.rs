@@ -1,9 +1,10 @@
 //! The path for prefill: the pairs are sorted by expert, and go through the SwiGLU products on the main loop.
 
+use wgsparse_gpu::{Call, Planner, Result, Scratch, Tensor};
+
 use super::{Chunk, Config, Formats, Parameter, Routing};
 use crate::parts::swiglu;
 use crate::parts::swiglu::{Extras, Forward, Options, Shape, Weights, partial_dtype};
-use wgsparse_gpu::{Call, Planner, Result, Scratch, Tensor};
 
 pub(super) struct ManyTokens {
     experts: Forward,

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use std::fmt;
-
-use crate::parts::groups::{Matrix, Windows};
 use wgsparse_gpu::quant::RUN;
 use wgsparse_gpu::{Planner, Result, Shader};
+
+use crate::parts::groups::{Matrix, Windows};
 
 /// How a workgroup shares out its rows.
 #[derive(Clone, Copy, Serialize)]

@@ -44,14 +44,15 @@ pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert}
 use parameters::required;
 pub use parameters::{Parameter, ParameterSet, Parameters};
 
-use few_tokens::{FEWEST_TOKENS, FewTokens};
-use many_tokens::ManyTokens;
-use router::Router;
 use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{
     AnyTensor, Call, Context, DType, Filler, HostWeights, Launch, Named, Op, Operator, Planner, Result,
     Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
 };
+
+use few_tokens::{FEWEST_TOKENS, FewTokens};
+use many_tokens::ManyTokens;
+use router::Router;
 
 tensors! {
     /// The tensors of one call.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-
 use wgsparse_gpu::{AnyTensor, Field, Named, Result, TensorFault};
 
 /// One of a layer's weights or biases. [`Config::parameters`](super::Config::parameters) says which it has.

@@ -1,11 +1,11 @@
 //! From tokens to their experts and those experts' weights.
 
 use serde::Serialize;
+use wgsparse_gpu::{Call, DType, Error, Kernel, Launch, Planner, Result, Scratch, Shader};
 
 use super::logits::Logits;
 use super::{Chunk, Config, GroupLimit, Parameter, Routing};
 use crate::parts::routing::TopK;
-use wgsparse_gpu::{Call, DType, Error, Kernel, Launch, Planner, Result, Scratch, Shader};
 
 /// The routing kernel ranks this many in workgroup memory. More go through a top-k kernel of their own.
 const MOST_RANKED_EXPERTS: usize = 1024;

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::OnceLock;
-
 use wgsparse_gpu::{Error, Result};
 
 /// The stored blocks of each block row, or of each block column, over all heads.

@@ -21,14 +21,11 @@
 //! ```
 
 use serde::{Deserialize, Serialize};
-use wgsparse_gpu::{Field, Named, Op, Operator, tensors};
-
 use std::fmt::Display;
 use std::sync::Mutex;
-
 use wgsparse_gpu::{
-    Call, Context, DType, Error, Kernel, Plan, Planner, PreparedCall, Result, Scratch, Shader, Tensor,
-    TensorSpec, lock,
+    Call, Context, DType, Error, Field, Kernel, Named, Op, Operator, Plan, Planner, PreparedCall, Result,
+    Scratch, Shader, Tensor, TensorSpec, lock, tensors,
 };
 
 /// Up to here every index is exact in f32.

@@ -3,17 +3,16 @@
 mod rows;
 mod visibility;
 
-use crate::Sources;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use wgsparse_gpu::Result;
+use wgsparse_gpu::{DType, HostTensor, Result};
+use wgsparse_ops::attention::AttentionConfig;
 
 use super::memo::Memo;
 use super::{Bound, Exact, Expected};
+use crate::Sources;
 use rows::{Problem, Summary};
-use wgsparse_gpu::{DType, HostTensor};
-use wgsparse_ops::attention::AttentionConfig;
 
 pub use visibility::Visibility;
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use wgsparse_gpu::{DType, HostTensor};
 
 use super::visibility::{Runs, Visibility};
 use crate::Exact;
 use crate::noise::{DriftingSum, EPSILON, FORMULA_ERROR, Noisy};
-use wgsparse_gpu::{DType, HostTensor};
 
 /// The rows of an input that are decoded at once.
 const STRIP_ROWS: usize = 32;

@@ -2,7 +2,6 @@
 
 use rayon::prelude::*;
 use std::ops::Range;
-
 use wgsparse_ops::attention::AttentionConfig;
 
 /// Ascending runs of rows.

@@ -1,10 +1,11 @@
 //! Generated layers of each family, for the suite and the tests.
 
-use super::Inputs;
-use crate::Sources;
 use wgsparse_gpu::host::random;
 use wgsparse_gpu::{DType, HostTensor, HostWeights, Result, TensorSpec, named_choices, with};
 use wgsparse_ops::moe::{Activation, Config, GroupLimit, Parameter, Routing, SharedExpert};
+
+use super::Inputs;
+use crate::Sources;
 
 /// The options of a published family, which are named by its `model_type`; or the caller's own routing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,14 +8,14 @@ pub use generated::Family;
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use wgsparse_gpu::{DType, HostTensor, HostWeights, Result};
+use wgsparse_ops::moe::{Config, Parameter, Parameters};
+use wgsparse_ops::parts::partial_dtype;
 
 use super::noise::{Line, Noisy, Sum};
 use super::swiglu::sigmoid;
 use super::{Bound, Exact, Expected, Failure, ReadFailure, tile_edges};
 use router::Router;
-use wgsparse_gpu::{DType, HostTensor, HostWeights, Result};
-use wgsparse_ops::moe::{Config, Parameter, Parameters};
-use wgsparse_ops::parts::partial_dtype;
 
 /// The rows of a matrix that are decoded at once.
 const BATCH_ROWS: usize = 64;

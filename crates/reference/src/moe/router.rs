@@ -1,9 +1,10 @@
 //! Each token's experts and their weights.
 
-use crate::swiglu::sigmoid;
-use crate::{Failure, dot, top_k};
 use wgsparse_gpu::{HostTensor, Result};
 use wgsparse_ops::moe::{Config, GroupLimit, Parameter, Routing};
+
+use crate::swiglu::sigmoid;
+use crate::{Failure, dot, top_k};
 
 pub struct Router {
     config: Config,

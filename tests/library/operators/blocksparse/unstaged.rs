@@ -2,7 +2,6 @@
 
 use wgsparse::blocksparse::{Matmul, MatmulConfig, Mode};
 use wgsparse_gpu::{DType, HostTensor, with};
-
 use wgsparse_ops::parts::STAGED;
 
 use super::matmul::{Both, check, check_by, check_guarded, inputs, with_gradients};

@@ -1,5 +1,6 @@
-use super::*;
 use wgsparse_gpu::with;
+
+use super::*;
 
 const DISTINCT: [Family; 5] =
     [Family::Qwen2Moe, Family::GptOss, Family::DeepseekV3, Family::KimiK2, Family::Given];

@@ -1,7 +1,8 @@
-use super::*;
 use WeightFormat::*;
 use wgsparse::HostWeights;
 use wgsparse_gpu::with;
+
+use super::*;
 
 fn in_formats(dtype: DType, sizes: [usize; 3], [gate, up, down]: [WeightFormat; 3]) -> Config {
     with!(top_three(dtype, 40, sizes), formats = Formats { gate, up, down })

@@ -3,11 +3,11 @@
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
+use wgsparse_formats::text::printable;
+use wgsparse_gpu::{Error, Result};
 
 use super::key::{Key, Marker};
 use crate::report::cases::group_by;
-use wgsparse_formats::text::printable;
-use wgsparse_gpu::{Error, Result};
 
 /// In pixels; a phone shows that width at nearly full size.
 pub const NARROW: i32 = 400;

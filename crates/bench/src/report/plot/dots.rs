@@ -2,11 +2,11 @@
 
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
+use wgsparse_gpu::Result;
 
 use super::axis::Axis;
 use super::canvas;
 use super::canvas::{Area, Drawn, GRID, INK, LINE, Look, MARGIN, width_of, wrap, write, write_lines};
-use wgsparse_gpu::Result;
 
 /// Behind the losses.
 const SHADE: RGBColor = RGBColor(0xfb, 0xf1, 0xee);

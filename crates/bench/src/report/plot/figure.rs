@@ -2,11 +2,11 @@
 
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
+use wgsparse_gpu::Result;
 
 use super::axis::Axis;
 use super::canvas;
 use super::canvas::{Area, CHARACTER, Drawn, GRID, INK, LINE, Look, MARGIN, Pixel, width_of, write};
-use wgsparse_gpu::Result;
 
 const PLOT_LEFT: i32 = 54;
 

@@ -1,6 +1,7 @@
 //! A device's rows against the limits of its memory and its arithmetic.
 
 use plotters::style::RGBColor;
+use wgsparse_gpu::Result;
 
 use super::Plot;
 use super::axis::{Axis, extremes};
@@ -11,7 +12,6 @@ use crate::measure::results::Row;
 use crate::report::cases::{distinct, group_by, join_present};
 use crate::report::numbers::significant;
 use crate::report::run::Run;
-use wgsparse_gpu::Result;
 
 /// In pixels. A marker nearer than this to one already drawn is left out.
 const LEAST_DISTANCE: i32 = 11;

@@ -1,5 +1,7 @@
 //! Speed-up by case, against a chosen run or peer.
 
+use wgsparse_gpu::{Error, Result};
+
 use super::Plot;
 use super::canvas::{Look, NARROW, WIDE};
 use super::dots::{Dots, Line};
@@ -11,7 +13,6 @@ use crate::report::cases::{Dimensions, describe, distinct, group_by, join_presen
 use crate::report::numbers::factor;
 use crate::report::run::Run;
 use crate::report::side_by_side::letter;
-use wgsparse_gpu::{Error, Result};
 
 /// More cases than this are split, into several lines of the overview or several plots.
 const MOST_CASES: usize = 48;

@@ -1,5 +1,7 @@
 //! A suite's plots: one dimension along the axis, and one small plot for each setting of the others.
 
+use wgsparse_gpu::Result;
+
 use super::Plot;
 use super::axis::{Axis, extremes};
 use super::canvas::{Look, NARROW};
@@ -9,7 +11,6 @@ use crate::measure::results::{Case, Mode, Row, Summary};
 use crate::report::cases::{Dimensions, describe, distinct, group_by, join_present};
 use crate::report::numbers;
 use crate::report::run::Run;
-use wgsparse_gpu::Result;
 
 /// A timed row, and the place of its run in the report.
 #[derive(Clone, Copy)]

@@ -6,26 +6,22 @@ mod run;
 mod unfused;
 
 use std::sync::OnceLock;
-use wgsparse_gpu::{Op, with};
-use wgsparse_ops::attention::AttentionKernels;
-use wgsparse_reference::{Placed, WithGradients};
+use wgsparse_gpu::host::memory::with_room;
+use wgsparse_gpu::{Context, DType, Error, HostTensor, Op, Plan, Result, named_choices, with};
+use wgsparse_ops::attention::{Attention, AttentionConfig, AttentionKernels};
+use wgsparse_ops::blocksparse::Layout;
+use wgsparse_reference::attention::{BATCH_ROWS, Inputs, Visibility};
+use wgsparse_reference::{Placed, WithGradients, attention as reference};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimensions, Prepare, Suite, Trial, Work};
 use crate::suites::pass::Pass;
 use unfused::Unfused;
-use wgsparse_gpu::host::memory::with_room;
-use wgsparse_gpu::{Context, DType, Error, HostTensor, Plan, Result, named_choices};
-use wgsparse_ops::attention::{Attention, AttentionConfig};
-use wgsparse_ops::blocksparse::Layout;
-use wgsparse_reference::attention as reference;
-use wgsparse_reference::attention::{BATCH_ROWS, Inputs, Visibility};
 
 pub const SUITE: Suite = Suite {
     name: "attention",
     operators: &[],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Mode::Hot,

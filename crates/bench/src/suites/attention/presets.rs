@@ -1,9 +1,10 @@
 //! The cases of the attention suite: causal ones, and a grid for each other mask.
 
+use wgsparse_gpu::DType;
+
 use super::Mask;
 use crate::measure::suite::{Dimension, Preset};
 use crate::suites::pass::Pass;
-use wgsparse_gpu::DType;
 
 /// One from each range of d that has tilings of its own.
 const CHECKED_HEAD_SIZES: [usize; 3] = [24, 72, 136];

@@ -1,7 +1,5 @@
 //! `wgsparse run attention`.
 
-use super::Kernels;
-use crate::suites::blocksparse::run::read_layout;
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
 use wgsparse_gpu::{Context, Error, HostTensor, Result, with};
@@ -9,7 +7,9 @@ use wgsparse_ops::attention::AttentionConfig;
 use wgsparse_ops::blocksparse::Layout;
 use wgsparse_reference::attention as reference;
 
+use super::Kernels;
 use crate::run::{Command, Job, Operation, Outputs};
+use crate::suites::blocksparse::run::read_layout;
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("attention")];
 

@@ -1,12 +1,13 @@
 //! Attention as the block-sparse sdd, softmax and dsd in a row, with the scores in memory.
 
-use crate::measure::suite::{Trial, float_scratch};
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, Error, Named, Plan, Result, Sequence, Tensor, distinct, with};
 use wgsparse_ops::attention::AttentionConfig;
 use wgsparse_ops::blocksparse::{Layout, Matmul, MatmulConfig, Mode, Softmax, SoftmaxConfig};
 use wgsparse_reference::attention::Inputs;
 use wgsparse_reference::{Expected, Placed, attention as reference};
+
+use crate::measure::suite::{Trial, float_scratch};
 
 /// The largest first, as those reuse the most of what they load.
 const BLOCKS: [usize; 4] = [128, 64, 32, 16];

@@ -5,18 +5,17 @@ pub(super) mod run;
 mod variants;
 
 use std::sync::OnceLock;
+use wgsparse_gpu::{Context, DType, Error, Plan, Result, named_choices};
+use wgsparse_ops::blocksparse::Layout;
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode as Timing;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
 use variants::Workload;
-use wgsparse_gpu::{Context, DType, Error, Plan, Result, named_choices};
-use wgsparse_ops::blocksparse::Layout;
 
 pub const SUITE: Suite = Suite {
     name: "blocksparse",
     operators: &[("blocksparse-matmul", "--op sdd,dsd,dds"), ("blocksparse-softmax", "--op softmax")],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Timing::Cold,

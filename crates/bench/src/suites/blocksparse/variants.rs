@@ -1,20 +1,18 @@
 //! One workload, as each of the three variants computes it.
 
-use crate::measure::subject::{Subject, subject};
 use std::sync::OnceLock;
-use wgsparse_gpu::with;
-use wgsparse_reference::Sources;
-
-use super::Op;
-use crate::measure::suite::{Prepare, Work};
-use crate::suites::seeds;
 use wgsparse_gpu::host::memory::with_room;
-use wgsparse_gpu::{Context, DType, Error, HostTensor, Result};
+use wgsparse_gpu::{Context, DType, Error, HostTensor, Result, with};
 use wgsparse_ops::blocksparse::{Layout, MatmulConfig, Mode, SoftmaxConfig};
 use wgsparse_ops::csr::Pattern;
 use wgsparse_ops::{blocksparse, csr, dense};
 use wgsparse_reference as reference;
-use wgsparse_reference::{Expected, SparseProduct, SparseSoftmax, tile_edges};
+use wgsparse_reference::{Expected, Sources, SparseProduct, SparseSoftmax, tile_edges};
+
+use super::Op;
+use crate::measure::subject::{Subject, subject};
+use crate::measure::suite::{Prepare, Work};
+use crate::suites::seeds;
 
 /// About how many entries of a CSR product, or rows of a block-sparse one, a sampled check takes.
 const SAMPLED: usize = 1 << 12;

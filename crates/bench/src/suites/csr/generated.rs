@@ -1,7 +1,6 @@
 //! The suite's square patterns. `benches/peers` builds the same ones, entry for entry.
 
 use rayon::prelude::*;
-
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::host::random::bits;
 use wgsparse_gpu::{Error, Result, named_choices};

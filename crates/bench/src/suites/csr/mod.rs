@@ -8,17 +8,17 @@ mod run;
 mod source;
 mod workload;
 
+use wgsparse_gpu::{DType, Result, named_choices};
+
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Preset, Suite};
 use generated::Kind;
 use source::Source;
-use wgsparse_gpu::{DType, Result, named_choices};
 use workload::Workload;
 
 pub const SUITE: Suite = Suite {
     name: "csr",
     operators: &[("csr-sddmm", "--op sddmm"), ("csr-spmm", "--op spmm"), ("csr-softmax", "--op softmax")],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Mode::Cold,

@@ -1,11 +1,12 @@
 //! The pattern of a CSR run, and the shapes that its tensors may have in files.
 
-use crate::run::Outputs;
 use wgsparse_formats::files::{Inputs, SparseMatrix};
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::host::shape::{Shaped, byte_count};
 use wgsparse_gpu::{DType, Error, HostTensor, Result, TensorSpec};
 use wgsparse_ops::csr::Pattern;
+
+use crate::run::Outputs;
 
 /// The pattern, and the matrix file that gave it, if one did.
 pub struct Sparse<'a> {

@@ -1,11 +1,11 @@
 //! `csr-sddmm`, `csr-spmm` and `csr-softmax`.
 
-use super::operands::{Sparse, batch_of, sides};
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::{Context, DType, Result, with};
 use wgsparse_ops::csr;
 use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
 
+use super::operands::{Sparse, batch_of, sides};
 use crate::run::{Command, Job, Operation, Outputs};
 
 pub const COMMANDS: &[Command] = &[

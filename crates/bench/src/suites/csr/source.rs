@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-
-use super::generated::Kind;
 use wgsparse_formats::files::SparseMatrix;
 use wgsparse_gpu::Result;
 use wgsparse_ops::csr::Pattern;
+
+use super::generated::Kind;
 
 /// The last pattern, with its tables on the GPU. Building one takes far longer than timing a case.
 static LAST: Mutex<Option<(Source, Pattern)>> = Mutex::new(None);

@@ -1,17 +1,18 @@
 //! One operator on one pattern, with random values.
 
-use super::Op;
-use super::source::Source;
-use crate::measure::footprint::Footprint;
-use crate::measure::subject::{Subject, subject};
-use crate::measure::suite::{Case, Prepare, Work};
-use crate::suites::seeds;
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result};
 use wgsparse_ops::csr::{
     Pattern, SddmmConfig, SddmmKernels, SoftmaxConfig, SoftmaxKernels, SpmmConfig, SpmmKernels,
 };
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Sources};
+
+use super::Op;
+use super::source::Source;
+use crate::measure::footprint::Footprint;
+use crate::measure::subject::{Subject, subject};
+use crate::measure::suite::{Case, Prepare, Work};
+use crate::suites::seeds;
 
 /// Roughly what a pattern, its tables and the reference hold on the host.
 const HOST_BYTES_PER_ENTRY: usize = 32;

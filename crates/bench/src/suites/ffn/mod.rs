@@ -4,9 +4,13 @@
 mod run;
 
 use std::sync::{Arc, OnceLock};
-use wgsparse_gpu::{Op, with};
-use wgsparse_ops::ffn::{DenseFfnKernels, SparseFfnKernels};
-use wgsparse_reference::{Placed, Sources, WithGradients};
+use wgsparse_gpu::{Context, DType, HostTensor, Op, Plan, Result, named_choices, with};
+use wgsparse_ops::ffn::{
+    DenseFfn, DenseFfnConfig, DenseFfnKernels, SparseFfn, SparseFfnConfig, SparseFfnKernels,
+};
+use wgsparse_reference as reference;
+use wgsparse_reference::swiglu::Block;
+use wgsparse_reference::{Expected, Placed, Sources, Verdict, WithGradients, top_k};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
@@ -14,16 +18,10 @@ use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite,
 use crate::suites::pass::Pass;
 use crate::suites::routed;
 use crate::suites::routed::LastChoice;
-use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result, named_choices};
-use wgsparse_ops::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
-use wgsparse_reference as reference;
-use wgsparse_reference::swiglu::Block;
-use wgsparse_reference::{Expected, Verdict, top_k};
 
 pub const SUITE: Suite = Suite {
     name: "ffn",
     operators: &[("sparse-ffn", "--variant sparse"), ("dense-ffn", "--variant dense")],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Mode::Wall,

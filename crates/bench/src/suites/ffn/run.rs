@@ -1,7 +1,5 @@
 //! `wgsparse run sparse-ffn` and `dense-ffn`.
 
-use super::{Dense, Sparse};
-use crate::suites::tokens::{check_empty_block, read_tokens};
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
 use wgsparse_gpu::{Context, HostTensor, Result, with};
@@ -10,7 +8,9 @@ use wgsparse_reference as reference;
 use wgsparse_reference::swiglu::Block;
 use wgsparse_reference::top_k;
 
+use super::{Dense, Sparse};
 use crate::run::{Command, Job, Operation, Outputs};
+use crate::suites::tokens::{check_empty_block, read_tokens};
 
 pub const COMMANDS: &[Command] =
     &[Command::of::<SparseFlags>("sparse-ffn"), Command::of::<DenseFlags>("dense-ffn")];

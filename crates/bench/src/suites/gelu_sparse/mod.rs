@@ -16,7 +16,6 @@ use wgsparse_reference::{Expected, Placed, Sources};
 pub const SUITE: Suite = Suite {
     name: "gelu-sparse",
     operators: &[],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Mode::Hot,

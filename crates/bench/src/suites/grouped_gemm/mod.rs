@@ -5,24 +5,22 @@ mod run;
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use wgsparse_gpu::with;
-use wgsparse_ops::grouped_gemm::GroupedGemmKernels;
-use wgsparse_reference::{Placed, Sources};
+use wgsparse_gpu::{
+    Context, DType, Error, HostTensor, HostWeights, Plan, Result, WeightFormat, named_choices, with,
+};
+use wgsparse_ops::grouped_gemm::{
+    Config, GroupedGemm, GroupedGemmKernels, Layout, Offsets, SLAB_ROWS, Schedule,
+};
+use wgsparse_reference as reference;
+use wgsparse_reference::{Expected, Placed, Sources};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
-use wgsparse_gpu::{
-    Context, DType, Error, HostTensor, HostWeights, Plan, Result, WeightFormat, named_choices,
-};
-use wgsparse_ops::grouped_gemm::{Config, GroupedGemm, Layout, Offsets, SLAB_ROWS, Schedule};
-use wgsparse_reference as reference;
-use wgsparse_reference::Expected;
 
 pub const SUITE: Suite = Suite {
     name: "grouped-gemm",
     operators: &[],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Mode::Hot,

@@ -5,18 +5,16 @@ mod run;
 
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
-use wgsparse_gpu::with;
-use wgsparse_ops::moe::MoeKernels;
+use wgsparse_formats::checkpoint::Checkpoint;
+use wgsparse_gpu::{Context, DType, Error, HostWeights, Plan, Result, TensorSpec, WeightFormat, with};
+use wgsparse_ops::moe::{Config, Formats, Moe, MoeKernels, Parameter, Parameters, Routing};
+use wgsparse_reference::moe::{Family, Inputs, Layer};
 use wgsparse_reference::{Accuracy, Placed};
 
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
 use crate::suites::routed::{LastChoice, SUM_BYTES};
-use wgsparse_formats::checkpoint::Checkpoint;
-use wgsparse_gpu::{Context, DType, Error, HostWeights, Plan, Result, TensorSpec, WeightFormat};
-use wgsparse_ops::moe::{Config, Formats, Moe, Parameter, Parameters, Routing};
-use wgsparse_reference::moe::{Family, Inputs, Layer};
 
 pub const SUITE: Suite = Suite {
     name: "moe",

@@ -1,6 +1,5 @@
 //! `wgsparse run moe`.
 
-use crate::suites::tokens::{check_empty_block, read_tokens};
 use std::path::PathBuf;
 use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_formats::files::Inputs;
@@ -10,6 +9,7 @@ use wgsparse_ops::moe::{Config, Formats, MoeKernels, Parameter, Parameters, Rout
 use wgsparse_reference::moe::{self as reference, Layer};
 
 use crate::run::{Command, Job, Operation, Outputs};
+use crate::suites::tokens::{check_empty_block, read_tokens};
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("moe")];
 

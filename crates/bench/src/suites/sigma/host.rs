@@ -1,7 +1,6 @@
 //! The baseline: the schedule built on the host, with vector instructions and on all cores.
 
 use rayon::prelude::*;
-
 use wgsparse_ops::sigma_schedule::Grid;
 
 /// The points of one task, which stay in its core's cache. A schedule of one task wakes no thread.

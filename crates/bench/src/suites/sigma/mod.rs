@@ -20,7 +20,6 @@ use wgsparse_reference::sigma_schedule::Schedule;
 pub const SUITE: Suite = Suite {
     name: "sigma",
     operators: &[("sigma-schedule", "")],
-
     #[cfg(feature = "run")]
     commands: run::COMMANDS,
     mode: Mode::Wall,

@@ -1,11 +1,11 @@
 //! What each family's files say of its layer.
 
 use serde_json::{Value, json};
+use wgsparse_gpu::WeightFormat::*;
 use wgsparse_gpu::with;
+use wgsparse_ops::moe::{Activation, Formats, GroupLimit, Routing, SharedExpert};
 
 use super::*;
-use wgsparse_gpu::WeightFormat::*;
-use wgsparse_ops::moe::{Activation, Formats, GroupLimit, Routing, SharedExpert};
 
 /// Each fixture, its family, and the layer that it was generated as.
 fn expected() -> Vec<(&'static str, &'static str, Config)> {

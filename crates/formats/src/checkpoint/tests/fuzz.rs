@@ -1,7 +1,8 @@
 //! Seeded damage to the fixtures' headers gives an error or a layer that can be read.
 
-use super::*;
 use wgsparse_gpu::host::random::bits;
+
+use super::*;
 
 const CASES: u32 = 600;
 

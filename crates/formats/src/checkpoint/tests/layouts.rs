@@ -1,8 +1,9 @@
 //! Stored tensors come out in our layout.
 
-use super::*;
 use wgsparse_gpu::{HostTensor, WeightFormat};
 use wgsparse_ops::moe::Parameter::*;
+
+use super::*;
 
 #[test]
 fn blocks_decode_to_the_values_of_gguf() {

@@ -13,10 +13,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
-
-use super::Checkpoint;
 use wgsparse_gpu::{DType, Error, HostWeights, Result};
 use wgsparse_ops::moe::{Config, Parameters};
+
+use super::Checkpoint;
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";

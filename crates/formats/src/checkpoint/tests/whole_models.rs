@@ -1,10 +1,10 @@
 //! Tensors by name and the configuration's keys, of any family.
 
 use serde_json::json;
-
-use super::*;
 use wgsparse_gpu::{HostTensor, TensorFault, WeightFormat};
 use wgsparse_ops::moe::Parameter::{Down, Gate, Up};
+
+use super::*;
 
 const EXPERTS: &str = "model.layers.1.mlp.experts";
 

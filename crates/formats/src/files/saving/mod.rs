@@ -1,7 +1,6 @@
 //! Writes a file whole or not at all.
 
 mod patient;
-
 mod target;
 
 use atomic_write_file::AtomicWriteFile;
@@ -12,8 +11,9 @@ use std::path::Path;
 pub use patient::Patient;
 pub use target::{is_same_file, is_stdout, is_stream};
 
-use target::{directory_of, resolve};
 use wgsparse_gpu::{Error, Result};
+
+use target::{directory_of, resolve};
 
 /// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
 ///

@@ -1,9 +1,9 @@
 //! Seeded matrices read back exactly, and seeded damage gives an error or a sound matrix.
 
 use std::collections::BTreeMap;
+use wgsparse_gpu::host::random::bits;
 
 use super::*;
-use wgsparse_gpu::host::random::bits;
 
 const CASES: u32 = 2000;
 const INSERTS: [&str; 16] = [

@@ -4,10 +4,11 @@ mod product;
 mod rules;
 mod tables;
 
+use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
 use super::{MatmulConfig, Mode};
 use crate::parts::gemm::Operands;
 use product::Product;
-use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 pub(super) struct Unstaged {
     kernel: Kernel,

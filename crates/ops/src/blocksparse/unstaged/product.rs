@@ -1,6 +1,7 @@
 //! One product as the unstaged loop sees it: which workers can take it, and which do.
 
 use std::fmt;
+use wgsparse_gpu::{Capabilities, Planner, Reachable, distinct};
 
 use super::rules::{Work, neighbours};
 use super::{MatmulConfig, Mode, tables};
@@ -8,7 +9,6 @@ use crate::blocksparse::sparse_result::count_patches;
 use crate::parts::STAGED;
 use crate::parts::gemm::{Operands, Workers, coarse};
 use crate::parts::sparsity::{Lines, Sparsity};
-use wgsparse_gpu::{Capabilities, Planner, Reachable, distinct};
 
 /// `sdd` counts as clustered if, in bands of this many rows, the block columns in use are this full.
 const CLUSTER_ROWS: usize = 256;

@@ -3,9 +3,10 @@
 //! A small product gets the smallest tiles, and slices that leave each worker one or two steps: its time is that of
 //! fetching its code and of a few dependent loads. A large one gets tiles that ask little of the caches.
 
+use wgsparse_gpu::DType;
+
 use super::Mode;
 use crate::parts::gemm::Workers;
-use wgsparse_gpu::DType;
 
 /// About the subgroups on matrix units that a large GPU runs at once.
 const DEVICE_SUBGROUPS: usize = 2048;

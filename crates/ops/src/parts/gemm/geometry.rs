@@ -1,11 +1,11 @@
 //! The parts that a tiling is built from, and the layout of workgroup memory that follows.
 
 use serde::Serialize;
+use wgsparse_gpu::{Capabilities, DType, Shader, distinct};
 
 use super::loader::{Crew, Form, Loader, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
 use super::sums::{Handed, Handover, Strip, Sums};
 use super::{Operands, Staging, Tiling};
-use wgsparse_gpu::{Capabilities, DType, Shader, distinct};
 
 /// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
 const MOST_SUMS: usize = 128;

@@ -1,9 +1,9 @@
 //! A loader, as the templates in `shaders/gemm/loaders` take it.
 
 use serde::Serialize;
+use wgsparse_gpu::quant::Packing;
 
 use super::sums::Strip;
-use wgsparse_gpu::quant::Packing;
 
 /// The k of a chunk in each lane of a quad, which is one fetch of a plain direct loader.
 pub(super) const QUAD_DEPTH: usize = 32;

@@ -18,9 +18,9 @@ pub use tiling::{Staging, Tiling};
 pub(crate) use unstaged::Workers;
 
 use std::fmt::Display;
+use wgsparse_gpu::{Error, Kernel, Planner, Result, Shader};
 
 use geometry::Geometry;
-use wgsparse_gpu::{Error, Kernel, Planner, Result, Shader};
 
 /// Row tiles that run together, to share the right operand in the cache.
 pub(crate) const BAND: usize = 16;

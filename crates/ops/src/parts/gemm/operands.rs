@@ -1,9 +1,9 @@
 //! The options of the main loop that a kernel's data decides.
 
 use serde::Serialize;
+use wgsparse_gpu::quant::Packing;
 
 use super::loader::Source;
-use wgsparse_gpu::quant::Packing;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Operands {

@@ -3,11 +3,11 @@
 //! The rules see only shapes and capabilities. They take the tiling of a short menu that `cost` ranks first.
 
 use std::fmt::Display;
+use wgsparse_gpu::{Capabilities, DType, Error, Planner, Reachable, Result};
 
 use super::geometry::Geometry;
 use super::thin::Thin;
 use super::{Operands, Problem, Staging, Tiling, cost};
-use wgsparse_gpu::{Capabilities, DType, Error, Planner, Reachable, Result};
 
 /// Tiles, whose width counts both results, with their subgroups down and across.
 const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [

@@ -1,9 +1,10 @@
 //! The host's side of the two drivers for thin products, which need none of the loaders: `shallow.wgsl` for a short
 //! sum, and `narrow.wgsl` for few columns.
 
+use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
+
 use super::loader::QUAD_DEPTH;
 use super::{Operands, Problem, Staging, Tiling};
-use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 const SHALLOW_SUBGROUP_COLS: usize = 64;
 /// The right fragments of a longer sum in two parts would not stay in a thread's registers.

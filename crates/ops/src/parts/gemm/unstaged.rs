@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use std::fmt;
+use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 use super::Operands;
-use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 /// The chunks of sums that a thread offers at once. More would leave room for too few workgroups on a core.
 const ROUND_CHUNKS: usize = 4;

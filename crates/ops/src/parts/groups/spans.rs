@@ -1,7 +1,8 @@
 //! The kernel that turns group sizes into safe spans of rows.
 
-use super::THREADS;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
+use super::THREADS;
 
 /// The rows of each group, and after those the rows of no group.
 pub(crate) struct Spans {

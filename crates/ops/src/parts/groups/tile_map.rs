@@ -1,8 +1,9 @@
 //! The pre-pass that lists the row tiles of all spans.
 
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader};
+
 use super::{Spans, THREADS};
 use crate::parts::gemm::BAND;
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader};
 
 pub(crate) struct TileMap {
     kernel: Kernel,

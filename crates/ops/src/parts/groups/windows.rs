@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use std::ops::Range;
-
-use crate::parts::gemm::Operands;
 use wgsparse_gpu::quant::Packing;
 use wgsparse_gpu::{Error, Placement, Planner, Result, Shader, Tensor, WeightFormat, distinct};
+
+use crate::parts::gemm::Operands;
 
 /// Sixteen bindings of 2 GiB are as much as 32-bit chunk addresses reach with room to spare.
 const MOST_PIECES: usize = 16;

@@ -1,7 +1,8 @@
 //! A stable counting sort of (token, group) pairs by group.
 
-use crate::parts::groups::Spans;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
+use crate::parts::groups::Spans;
 
 /// The pairs that one workgroup counts, as in `shaders/routing/pairs.wgsl`.
 const BLOCK: usize = 256;

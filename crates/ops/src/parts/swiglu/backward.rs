@@ -1,10 +1,11 @@
 //! The backward pass. Weight gradients are sums of slices in a fixed order, so they need no atomics.
 
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Tensor};
+
 use super::rows::Rows;
 use super::{Forward, Shape, Weights};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{TileMap, Windows};
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Tensor};
 
 /// Slices are sized to give about this many tiles of 128 × 128, which fill a large GPU evenly.
 const WANTED_TILES: usize = 1024;

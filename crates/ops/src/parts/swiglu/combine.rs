@@ -1,7 +1,8 @@
 //! The sum of each token's partial results.
 
-use super::{Options, Shape};
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
+use super::{Options, Shape};
 
 const THREADS: usize = 256;
 

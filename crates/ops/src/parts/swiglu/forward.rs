@@ -1,11 +1,12 @@
 //! The forward pass: gate, up and activation in one kernel, then down, then each token's sum.
 
+use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
+
 use super::rows::Rows;
 use super::{Combine, Extras, Options, Shape, Weights};
 use crate::parts::gemm::{Operands, Product};
 use crate::parts::groups::Windows;
 use crate::parts::routing::Sort;
-use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 /// The rows of one chunk of tokens, in each tensor that has a row a token.
 pub(crate) struct Chunk<'a> {

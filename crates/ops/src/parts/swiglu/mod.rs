@@ -14,8 +14,9 @@ pub use combine::partial_dtype;
 pub(crate) use forward::{Chunk, Forward};
 pub(crate) use options::{Extras, Options};
 
-use crate::parts::routing::{Sort, TopK};
 use wgsparse_gpu::{DType, Error, Planner, Result, Tensor};
+
+use crate::parts::routing::{Sort, TopK};
 
 /// The scratch memory that grows with the tokens stays under this.
 const CHUNK_BYTES: usize = 720 << 20;

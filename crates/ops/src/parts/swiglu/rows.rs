@@ -1,12 +1,12 @@
 //! The rows that the SwiGLU products run over: sorted pairs, or in the dense block just the tokens.
 
 use std::ops::Range;
+use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Shader, Tensor};
 
 use super::{Options, Shape, partial_dtype};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::TileMap;
 use crate::parts::routing::Sort;
-use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Shader, Tensor};
 
 pub(super) struct Rows {
     pub shape: Shape,

@@ -1,8 +1,9 @@
 mod repeats;
 
+use wgsparse_gpu::host::random::Normal;
+
 use super::*;
 use crate::report::tests::{assert_line, failed, hostile_results, results, row};
-use wgsparse_gpu::host::random::Normal;
 
 fn steady(ms: f64) -> Vec<f64> {
     [0.998, 1.0, 1.002].repeat(5).iter().map(|s| s * ms).collect()
