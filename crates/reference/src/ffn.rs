@@ -110,7 +110,7 @@ mod tests {
         };
         let analytic = run(inputs.clone());
         for (which, input) in inputs.iter().enumerate() {
-            for element in 0..input.len() {
+            for element in 0..input.element_count() {
                 let loss = |step: f64| {
                     let (mut moved, mut values) = (inputs.clone(), input.to_f64());
                     values[element] += step;

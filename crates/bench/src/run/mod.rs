@@ -44,7 +44,7 @@ impl Outputs {
         let counts =
             self.tensors.iter().filter(|(name, _)| !exempt.contains(name)).filter_map(|(name, tensor)| {
                 let count = tensor.dtype().count_non_finite(&tensor.bytes());
-                (count > 0).then(|| format!("{count} of the {} values of `{name}`", tensor.len()))
+                (count > 0).then(|| format!("{count} of the {} values of `{name}`", tensor.element_count()))
             });
         counts.reduce(|list, next| format!("{list} and {next}"))
     }

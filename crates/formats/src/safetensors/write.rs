@@ -14,7 +14,7 @@ pub fn write(mut output: impl Write, tensors: &[(&str, HostTensor)]) -> io::Resu
     let mut end = 0;
     let describe = |(name, tensor): &&(&str, HostTensor)| {
         let start = end;
-        end += tensor.len() * tensor.dtype().size();
+        end += tensor.element_count() * tensor.dtype().size();
         let info = TensorInfo {
             dtype: match tensor.dtype() {
                 DType::F32 => Dtype::F32,

@@ -97,7 +97,7 @@ impl HostTensor {
         match &self.contents {
             Contents::Stored(bytes) => Cow::Borrowed(bytes),
             Contents::Generated(_) => {
-                let mut bytes = vec![0; self.len() * self.dtype.size()];
+                let mut bytes = vec![0; self.element_count() * self.dtype.size()];
                 self.dtype.encode(&self.to_f64(), &mut bytes);
                 Cow::Owned(bytes)
             }
@@ -116,7 +116,7 @@ impl HostTensor {
 
     /// Every element as `f64`, which is exact.
     pub fn to_f64(&self) -> Vec<f64> {
-        let mut values = vec![0.0; self.len()];
+        let mut values = vec![0.0; self.element_count()];
         let rows = values.par_chunks_mut(self.cols().max(1)).enumerate();
         rows.for_each(|(row, values)| self.read(row, 0, values));
         values
@@ -150,8 +150,8 @@ impl HostTensor {
         Self { shape: shape.to_vec(), ..self.clone() }
     }
 
-    #[doc(hidden)]
-    pub fn len(&self) -> usize {
+    /// The product of all dimensions.
+    pub fn element_count(&self) -> usize {
         self.rows() * self.cols()
     }
 

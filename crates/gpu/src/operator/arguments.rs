@@ -76,25 +76,29 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
 /// What describes a field: a [`TensorSpec`], or none, or several that have their names.
 pub trait Specs {
     /// Adds them to `all`; one without a name takes that of the field.
-    fn append(&self, field: &'static str, all: &mut Vec<TensorSpec>);
+    fn append(self, field: &'static str, all: &mut Vec<TensorSpec>);
 }
 
 impl Specs for TensorSpec {
-    fn append(&self, field: &'static str, all: &mut Vec<TensorSpec>) {
-        all.push(self.clone().named(if self.name.is_empty() { field } else { self.name }));
+    fn append(self, field: &'static str, all: &mut Vec<TensorSpec>) {
+        all.push(if self.name.is_empty() { self.named(field) } else { self });
     }
 }
 
 impl Specs for Option<TensorSpec> {
-    fn append(&self, field: &'static str, all: &mut Vec<TensorSpec>) {
-        self.iter().for_each(|spec| spec.append(field, all));
+    fn append(self, field: &'static str, all: &mut Vec<TensorSpec>) {
+        self.into_iter().for_each(|spec| spec.append(field, all));
     }
 }
 
 impl Specs for Vec<TensorSpec> {
-    fn append(&self, _: &'static str, all: &mut Vec<TensorSpec>) {
-        all.extend_from_slice(self);
+    fn append(self, _: &'static str, all: &mut Vec<TensorSpec>) {
+        all.extend(self);
     }
+}
+
+impl Specs for () {
+    fn append(self, _: &'static str, _: &mut Vec<TensorSpec>) {}
 }
 
 /// Declares the tensors of a call, each once: its name, its documentation, and its type and shape.
@@ -150,11 +154,9 @@ macro_rules! tensors {
                 pub(crate) const NAMES: Names = Names { $($field: $crate::tensors!(@name $field $($name)?)),+ };
 
                 pub(crate) fn specs($($parameter: $parameter_type),*) -> Vec<$crate::TensorSpec> {
+                    $(let $field = { $($spec)? };)+
                     let mut all = Vec::with_capacity([$(stringify!($field)),+].len());
-                    $($(
-                        let $field = $spec;
-                        $crate::Specs::append(&$field, Self::NAMES.$field, &mut all);
-                    )?)+
+                    $($crate::Specs::append($field, Self::NAMES.$field, &mut all);)+
                     all
                 }
             }

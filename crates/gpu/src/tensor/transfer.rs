@@ -54,7 +54,7 @@ impl Context {
     /// Overwrites a tensor from the host, before any work that is submitted later.
     pub fn write(&self, tensor: &Tensor, source: &HostTensor) -> Result<()> {
         source.require("source", tensor.dtype(), tensor.shape())?;
-        if source.len() == 0 {
+        if source.element_count() == 0 {
             return Ok(());
         }
         if let Some(normal) = source.generator() {
