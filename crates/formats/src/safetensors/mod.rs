@@ -6,11 +6,10 @@ mod write;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use std::io::Read;
 use std::sync::Arc;
+use wgsparse_gpu::{DType, Result};
 
 #[cfg(feature = "files")]
 pub use write::write;
-
-use wgsparse_gpu::{DType, Result};
 
 use crate::stored::file::{DataFile, cannot_read};
 use crate::stored::{Element, Entry, Kind, Stored, Tensors};

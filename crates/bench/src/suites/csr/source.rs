@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-use wgsparse_formats::files::SparseMatrix;
 use wgsparse_gpu::Result;
 use wgsparse_ops::csr::Pattern;
 
@@ -37,7 +36,10 @@ impl Source {
         }
         let pattern = match *self {
             Source::Generated { kind, size, seed } => kind.build(size, seed)?,
-            Source::File(ref path) => SparseMatrix::open(path)?.pattern,
+            #[cfg(feature = "run")]
+            Source::File(ref path) => wgsparse_formats::files::SparseMatrix::open(path)?.pattern,
+            #[cfg(not(feature = "run"))]
+            Source::File(ref path) => return Err(wgsparse_gpu::Error::file(path, "the page reads no files")),
         };
         *last() = Some((self.clone(), pattern.clone()));
         Ok(pattern)
