@@ -96,18 +96,18 @@ set_up_the_rest() {
 # The tests in `plans` and `references` use no driver, so they run once.
 test_on_each_driver() {
     local second unmet flags=(--include-ignored --skip=plans:: --skip=references::)
+    if second=$(install_system_lavapipe); then
+        note "testing on $second, without the tests marked ${recent_marks[*]}"
+        start system-lavapipe on_lavapipe "$second" run_tests --tests -- "${flags[@]}" "${recent_marks[@]/#/--skip=}"
+    else
+        lack "the system's lavapipe" "it could not be installed"
+    fi
+
     note "testing on $first"
     case $scope in
     all) on_lavapipe "$first" without_opengl run_tests -- --include-ignored --skip=needs_opengl ;;
     rest) on_lavapipe "$first" without_opengl run_tests --tests -- --ignored "${slow_marks[@]}" ;;
     esac
-
-    if second=$(install_system_lavapipe); then
-        note "testing on $second, without the tests marked ${recent_marks[*]}"
-        on_lavapipe "$second" run_tests --tests -- "${flags[@]}" "${recent_marks[@]/#/--skip=}"
-    else
-        lack "the system's lavapipe" "it could not be installed"
-    fi
 
     has_gpu_device || has_chosen_vulkan_driver || return 0
     unmet=(needs_lavapipe needs_opengl)
@@ -162,7 +162,7 @@ test_everything() {
         wait "${started[$name]}" || { cat "$logs/$name.log" && fail "the $name tests have failed"; }
         unset "started[$name]"
         note "the $name tests have passed:"
-        tail --lines 8 "$logs/$name.log"
+        grep -E '^(test result: ok. [1-9]|ℹ pass|[0-9]+ ok,)' "$logs/$name.log"
     done
 }
 

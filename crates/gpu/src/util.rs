@@ -30,18 +30,23 @@ pub fn parse_choice<T: Display + Copy>(what: &str, name: &str, choices: &[T]) ->
     }
 }
 
-/// Gives a fieldless enum `ALL`, `Display`, `FromStr` and serde's traits from one list of names.
+/// Gives a fieldless enum `ALL`, `name`, `Display`, `FromStr` and serde's traits from one list of names.
 #[macro_export]
 macro_rules! named_choices {
     ($type:ident, $what:literal, { $($variant:ident => $name:literal),+ $(,)? }) => {
         impl $type {
             /// Every value.
             pub const ALL: &[$type] = &[$($type::$variant),+];
+
+            /// Its name in flags, files and errors.
+            pub fn name(self) -> &'static str {
+                match self { $($type::$variant => $name),+ }
+            }
         }
 
         impl std::fmt::Display for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $($type::$variant => $name),+ })
+                f.pad(self.name())
             }
         }
 

@@ -9,7 +9,6 @@ use super::suite::{Job, Trial};
 /// the result.
 pub async fn pass(context: &Context, trial: &Trial) -> Verdict {
     trial.outputs.iter().try_for_each(|output| context.poison(output))?;
-
     trial.initial.iter().try_for_each(|(tensor, source)| context.write(tensor, source))?;
     run_once(context, &trial.job).await?;
     trial.verify.run(context).await

@@ -31,7 +31,6 @@ pub(crate) struct Shared {
     loss: Option<Arc<OnceLock<String>>>,
     uniforms: Mutex<LruCache<Vec<u32>, wgpu::Buffer>>,
     spares: Mutex<Vec<wgpu::Buffer>>,
-
     pub unsettled: Unsettled,
     pub bind_groups: Arc<BindGroups>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,

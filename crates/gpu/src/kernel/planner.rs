@@ -117,14 +117,10 @@ impl Planner {
             ),
         ] {
             if needed > allowed {
-                return Err(limit.exceeded(
-                    needed,
-                    allowed,
-                    format!(
-                        "the kernel `{}` needs {needed} {what}; the device allows {allowed}",
-                        shader.name
-                    ),
-                ));
+                let name = shader.name;
+                let message =
+                    format!("the kernel `{name}` needs {needed} {what}; the device allows {allowed}");
+                return Err(limit.exceeded(needed, allowed, message));
             }
         }
 
@@ -157,14 +153,11 @@ impl Planner {
         let cause = widest.map_or(String::new(), |(name, pieces)| {
             format!("tensor `{name}` spans {pieces} bindings of {binding_bytes} bytes, so ")
         });
-        Err(Limit::StorageBindings.exceeded(
-            needed,
-            allowed,
-            format!(
-                "{cause}the kernel `{}` needs {needed} storage bindings or more; the device allows {allowed}",
-                shader.name
-            ),
-        ))
+        let message = format!(
+            "{cause}the kernel `{}` needs {needed} storage bindings or more; the device allows {allowed}",
+            shader.name
+        );
+        Err(Limit::StorageBindings.exceeded(needed, allowed, message))
     }
 
     /// How a tensor of this type and shape will be laid out; the error names it.
@@ -306,14 +299,15 @@ impl Planner {
 
     /// Refuses work whose loops, counted together for one thread, the driver would cut short.
     pub fn check_loops(&self, iterations: usize, what: impl Display) -> Result<()> {
-        match self.capabilities().loop_budget {
-            Some(budget) if iterations >= budget => Err(Limit::LoopIterations.exceeded(iterations, budget - 1, format!(
-"{what} takes {iterations} loop iterations in one thread, but this driver ({}) ends loops \
-                 after {budget}; Mesa 26.2 does not",
-                describe_driver(self.context.adapter_info())
-            ))),
-            _ => Ok(()),
-        }
+        let Some(budget) = self.capabilities().loop_budget.filter(|&budget| iterations >= budget) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{what} takes {iterations} loop iterations in one thread, but this driver ({}) ends loops \
+             after {budget}; Mesa 26.2 does not",
+            describe_driver(self.context.adapter_info())
+        );
+        Err(Limit::LoopIterations.exceeded(iterations, budget - 1, message))
     }
 
     /// What has been planned so far.

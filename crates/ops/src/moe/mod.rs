@@ -41,7 +41,6 @@ mod parameters;
 mod router;
 
 pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert};
-use parameters::required;
 pub use parameters::{Parameter, ParameterSet, Parameters};
 
 use wgsparse_gpu::host::shape::with_cols;
@@ -52,6 +51,7 @@ use wgsparse_gpu::{
 
 use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::ManyTokens;
+use parameters::required;
 use router::Router;
 
 tensors! {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use wgsparse_gpu::{AnyTensor, Field, Named, Result, TensorFault};
+use wgsparse_gpu::{AnyTensor, Field, Named, Result, TensorFault, named_choices};
 
 /// One of a layer's weights or biases. [`Config::parameters`](super::Config::parameters) says which it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,46 +35,21 @@ pub enum Parameter {
     /// `[1, D]`: Qwen's `shared_expert_gate`.
     SharedRouter,
 }
-
-impl Parameter {
-    const ALL: [Self; 13] = {
-        use Parameter::*;
-        [
-            Router,
-            RouterBias,
-            SelectionBias,
-            Gate,
-            Up,
-            Down,
-            GateBias,
-            UpBias,
-            DownBias,
-            SharedGate,
-            SharedUp,
-            SharedDown,
-            SharedRouter,
-        ]
-    };
-
-    /// Its name in errors and files.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Router => "w_router",
-            Self::RouterBias => "router_bias",
-            Self::SelectionBias => "selection_bias",
-            Self::Gate => "w_gate",
-            Self::Up => "w_up",
-            Self::Down => "w_down",
-            Self::GateBias => "gate_bias",
-            Self::UpBias => "up_bias",
-            Self::DownBias => "down_bias",
-            Self::SharedGate => "w_shared_gate",
-            Self::SharedUp => "w_shared_up",
-            Self::SharedDown => "w_shared_down",
-            Self::SharedRouter => "w_shared_router",
-        }
-    }
-}
+named_choices!(Parameter, "parameter", {
+    Router => "w_router",
+    RouterBias => "router_bias",
+    SelectionBias => "selection_bias",
+    Gate => "w_gate",
+    Up => "w_up",
+    Down => "w_down",
+    GateBias => "gate_bias",
+    UpBias => "up_bias",
+    DownBias => "down_bias",
+    SharedGate => "w_shared_gate",
+    SharedUp => "w_shared_up",
+    SharedDown => "w_shared_down",
+    SharedRouter => "w_shared_router",
+});
 
 /// A layer's parameters: `HostWeights` on the host, and `WeightTensor`s or `Tensor`s on the GPU.
 pub type Parameters<T> = BTreeMap<Parameter, T>;

@@ -45,7 +45,6 @@ impl Flags {
                 (config, parameters, given)
             }
         };
-
         Ok(reference::Inputs { config, x, parameters, given })
     }
 
