@@ -4,27 +4,30 @@ use serde_json::{Value, json};
 
 use crate::support::Sandbox;
 
-const RESULTS: &str = include_str!("../data/released/results-v1.json");
+const RESULTS_V1: &str = include_str!("../data/released/results-v1.json");
+const RESULTS_V2: &str = include_str!("../data/released/results-v2.json");
 const TUNING: &str = include_str!("../data/released/tuning-v1.json");
 
 #[test]
-fn results_of_version_1_open_whole() {
-    let sandbox = Sandbox::new();
-    std::fs::write(sandbox.path("old.json"), RESULTS).unwrap();
-    sandbox.exits(0, "report old.json --csv old.csv");
-    let csv = std::fs::read_to_string(sandbox.path("old.csv")).unwrap();
-    let stored: Value = serde_json::from_str(RESULTS).unwrap();
-    let rows = stored["rows"].as_array().unwrap();
-    assert_eq!((rows.len(), csv.lines().count()), (9, 10));
-    for (row, line) in rows.iter().zip(csv.lines().skip(1)) {
-        assert!(line.contains(&row["timing"]["median_ms"].to_string()), "{line}");
+fn results_of_each_version_open_whole() {
+    for text in [RESULTS_V1, RESULTS_V2] {
+        let sandbox = Sandbox::new();
+        std::fs::write(sandbox.path("old.json"), text).unwrap();
+        sandbox.exits(0, "report old.json --csv old.csv");
+        let csv = std::fs::read_to_string(sandbox.path("old.csv")).unwrap();
+        let stored: Value = serde_json::from_str(text).unwrap();
+        let rows = stored["rows"].as_array().unwrap();
+        assert_eq!((rows.len(), csv.lines().count()), (9, 10));
+        for (row, line) in rows.iter().zip(csv.lines().skip(1)) {
+            assert!(line.contains(&row["timing"]["median_ms"].to_string()), "{line}");
+        }
     }
 }
 
 #[test]
 fn rows_of_version_1_pair_with_those_of_a_new_run() {
     let sandbox = Sandbox::new();
-    let mut stored: Value = serde_json::from_str(RESULTS).unwrap();
+    let mut stored: Value = serde_json::from_str(RESULTS_V1).unwrap();
     stored["rows"].as_array_mut().unwrap().retain(|row| row["case"]["distribution"] == "skewed");
     std::fs::write(sandbox.path("old.json"), stored.to_string()).unwrap();
     let case = stored["rows"][0]["case"].as_object().unwrap();
