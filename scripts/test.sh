@@ -35,7 +35,7 @@ names() { cargo test --locked --quiet "$@" --list "${filters[@]}" | sed -n 's/: 
 # leave_out MARK CAUSE
 leave_out() {
     local count
-    count=$(names --tests -- --ignored | grep -c "$1") || return 0
+    count=$(grep -c "$1" <<<"$marked") || return 0
     unmet_marks+=("$1")
     left_out+=("$count marked $1: $2")
 }
@@ -60,7 +60,7 @@ without_opengl() { __EGL_VENDOR_LIBRARY_FILENAMES=/nonexistent.json "$@"; }
 
 install_system_lavapipe() { apt_install libvulkan1 mesa-vulkan-drivers && system_lavapipe; }
 
-# Sets $first to the driver that runs every test.
+# Sets $marked to the tests that have a mark, and $first to the driver that runs every test.
 build_and_choose_driver() {
     local mark
     has_vulkan_driver || conda_lavapipe >/dev/null ||
@@ -68,6 +68,7 @@ build_and_choose_driver() {
     apt_install libvulkan1 || true
     install_conda_lavapipe &
     cargo test --locked --no-run
+    marked=$(names --tests -- --ignored)
     if wait $! && first=$(conda_lavapipe); then
         PATH=$conda_prefix/bin:$PATH
         return

@@ -2,14 +2,10 @@
 
 use wgsparse::error::{Limit, Memory, Obstacle, Shortage, TensorFault};
 use wgsparse::sigma_schedule::{self, SigmaKernels};
-use wgsparse::{Context, DType, Error, HostTensor, Named, Op, Result, Tensor, Tier, csr, dense, moe};
+use wgsparse::{DType, Error, Named, Op, Result, Tier, csr, dense, moe};
 use wgsparse_gpu::with;
 
-use crate::support::{self, assert_error};
-
-fn upload(context: &Context, shape: &[usize], values: &[f32]) -> Tensor {
-    context.upload(&HostTensor::from_f32(DType::F32, shape, values).unwrap()).unwrap()
-}
+use crate::support::{self, assert_error, upload};
 
 #[track_caller]
 fn assert_fault<T>(result: Result<T>, tensor: &str, expected: TensorFault) {

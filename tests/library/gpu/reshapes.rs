@@ -2,14 +2,14 @@
 
 use wgsparse::copy::{self, TensorCopy};
 use wgsparse::dense::{self, Dense};
-use wgsparse::{Context, DType, HostTensor, Tensor};
+use wgsparse::{Context, DType, Tensor};
 
-use crate::support::{self, assert_error};
+use crate::support::{self, assert_error, upload};
 
 /// f32 `[rows, cols]` whose elements are their own positions.
 fn counting(context: &Context, [rows, cols]: [usize; 2]) -> Tensor {
     let values: Vec<_> = (0..rows * cols).map(|position| position as f32).collect();
-    context.upload(&HostTensor::from_f32(DType::F32, &[rows, cols], &values).unwrap()).unwrap()
+    upload(context, &[rows, cols], &values)
 }
 
 /// Transfers and kernels must both find the elements from `first` on, and write no others of `whole`.
@@ -50,7 +50,7 @@ fn rows_may_be_cut_and_joined_anywhere_in_a_tensor() {
 fn a_product_reads_rows_that_start_inside_the_old_ones() {
     let context = support::context();
     let a = &counting(&context, [6, 4]).view_rows(1..5).unwrap().view_as(&[2, 8]).unwrap();
-    let b = &context.upload(&HostTensor::from_f32(DType::F32, &[8, 1], &[1.0; 8]).unwrap()).unwrap();
+    let b = &upload(&context, &[8, 1], &[1.0; 8]);
     let c = &context.zeros(DType::F32, &[2, 1]).unwrap();
     let dense = Dense::new(&context, &dense::Config::new(DType::F32, 2, 1, 8)).unwrap();
     context.submit(|encoder| dense.record(encoder, &dense::Tensors { a, b, c })).unwrap();

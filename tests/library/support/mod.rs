@@ -29,6 +29,11 @@ pub fn random(dtype: DType, shape: &[usize], seed: u32) -> HostTensor {
     HostTensor::random(dtype, shape, seed, 1.0).unwrap()
 }
 
+/// An f32 tensor of these values.
+pub fn upload(context: &Context, shape: &[usize], values: &[f32]) -> Tensor {
+    context.upload(&HostTensor::from_f32(DType::F32, shape, values).unwrap()).unwrap()
+}
+
 /// Submits what cannot fail to be recorded.
 pub fn submit(context: &Context, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
     let infallibly = |encoder: &mut _| {
