@@ -163,7 +163,8 @@ test_everything() {
         wait "${started[$name]}" || { cat "$logs/$name.log" && fail "the $name tests have failed"; }
         unset "started[$name]"
         note "the $name tests have passed:"
-        grep -E '^(test result: ok. [1-9]|ℹ pass|[0-9]+ ok,)' "$logs/$name.log"
+        # A filter may select no test on that driver.
+        grep -E '^(test result: ok. [1-9]|ℹ pass|[0-9]+ ok,)' "$logs/$name.log" || note "none was selected"
     done
 }
 
