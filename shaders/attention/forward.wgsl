@@ -1,17 +1,23 @@
 // o and lse of one tile of query rows, with a running softmax.
 //
 // bf16 has the range of f32, so with `anchors` a first walk stops following the peaks once every row has one. Only
-// if a row's weights then grow too large is the tile walked again, following them throughout.
+// if a row's weights then grow too large is the tile walked again, following them throughout. If the sums overflow
+// even so, a last walk takes smaller weights.
 
 #include "attention/parts/main.wgsl"
 {{ input("lengths", "i32") }}
 {{ output("lse", "u32") }}
 
 #set anchors = has_whole_loop and dtype == "bf16"
+#set can_overflow = dtype != "f16"
 // A row keeps its peak until a score would weigh more than 2 to this power, so most steps rescale nothing.
-const HEADROOM = 6.0;
+// f16 has little range to spare for it, and its loop of whole steps rescales every time.
+const HEADROOM = {{ 6 if not is_narrow else 0 if has_whole_loop else 3 }}.0;
+// log2 of a peak's weight. At the low one, the weights of the longest row sum to less than 1.
+const USUAL_GAIN = {{ "LOG2_TOP - HEADROOM" if is_narrow else "0.0" }};
+const LOW_GAIN = -30.0 - HEADROOM;
 
-fn stated_length(sequence: u32) -> i32 { return load_lengths(lengths_row(0u) + sequence); }
+fn stated_length(key_head: u32) -> i32 { return load_lengths(lengths_row(0u) + key_head / params.key_heads); }
 
 struct Own { q: Held }
 
@@ -22,27 +28,22 @@ struct State {
     peaks: PerLine,
     // Of this thread's weights.
     totals: PerLine,
+    gain: f32,
 }
 
-fn largest(four: vec4<f32>) -> f32 { return max(max(four.x, four.y), max(four.z, four.w)); }
-
-fn tops_of(scores: Scores) -> PerLine {
-    var tops: PerLine;
-    #for line in range(lines)
-    #for quad in range(quads)
-    #set top = "largest(scores[" ~ line ~ "][" ~ quad ~ "])"
-    tops[{{ line }}] = {{ top if loop.first else "max(tops[" ~ line ~ "], " ~ top ~ ")" }};
-    #endfor
-    #endfor
-    return tops;
-}
+fn lacks_a_peak(peaks: PerLine) -> bool { return {% for line in range(lines) %}(peaks[{{ line }}] == NO_PEAK){{ "" if loop.last else " | " }}{% endfor %}; }
 
 fn follow_peaks(state: ptr<function, State>, scores: Scores) {
     let headroom = HEADROOM / params.rate;
     var tops = tops_of(scores);
     #if not has_whole_loop
-    if !any_thread({% for line in range(lines) %}(tops[{{ line }}] - state.peaks[{{ line }}] > headroom) | {% endfor %}false) { return; }
+    if !any_thread({% for line in range(lines) %}(tops[{{ line }}] - state.peaks[{{ line }}] > headroom) | {% endfor %}lacks_a_peak(state.peaks)) { return; }
     #endif
+    #for line in range(lines if can_overflow else 0)
+    if {% for quad in range(quads) %}any(bitcast<vec4<u32>>(scores[{{ line }}][{{ quad }}]) == vec4(MINUS_INFINITY_BITS)) | {% endfor %}false {
+        tops[{{ line }}] = max(tops[{{ line }}], LOST_PEAK);
+    }
+    #endfor
     tops = largest_in_lines(tops);
     var fades: PerLine;
     #for line in range(lines)
@@ -58,20 +59,23 @@ fn follow_peaks(state: ptr<function, State>, scores: Scores) {
 }
 
 #if anchors
-fn lacks_a_peak(peaks: PerLine) -> bool { return {% for line in range(lines) %}(peaks[{{ line }}] == NO_PEAK){{ "" if loop.last else " | " }}{% endfor %}; }
-
-// Whether the total leaves the sums half of the exponent's range, and rounding has not spoilt the offset below.
-fn anchor_held(peak: f32, total: f32) -> bool { return total <= 0x1p64f && (peak == NO_PEAK || abs(peak * params.rate) <= 0x1p24f); }
+// Whether the total is far from overflowing, and the offset below is exact to a small part of a weight's rounding.
+fn anchor_held(peak: f32, total: f32) -> bool { return total <= 0x1p64f && (peak == NO_PEAK || abs(peak * params.rate) <= 0x1p12f); }
 
 #endif
-fn weights_of(scores: vec4<f32>, peak: f32, is_anchored: bool) -> vec4<f32> {
-    // One instruction fewer a score. The offset errs by no more than the peak's own rounding.
+fn weights_of(scores: vec4<f32>, peak: f32, gain: f32, is_anchored: bool) -> vec4<f32> {
+    // One instruction fewer a score.
     if is_anchored { return exp2(fma(scores, vec4(params.rate), vec4(fma(-peak, params.rate, LOG2_LIFT)))); }
-    return exp2(fma(scores - peak, vec4(params.rate), vec4(LOG2_LIFT)));
+    return exp2(fma(scores - peak, vec4(params.rate), vec4(LOG2_LIFT + gain)));
 }
 
-fn add_step(state: ptr<function, State>, feed: Feed, own: Own, walk: Walk, step: Step, manner: Manner) {
-    var scores = masked(score_q(own.q, feed, walk, step), walk, step, manner.in_whole_loop);
+fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: Step, manner: Manner) {
+    var feed = fed;
+    var scores = with_factor(score_q(own.q, feed, walk, step));
+    if is_ragged(walk, step, manner) {
+        scores = masked(scores, HIDDEN, walk, step);
+        feed = guarded(feed);
+    }
     #if anchors
     if !manner.in_whole_loop {
         if {{ "any_thread" if emulated else "subgroupAny" }}(lacks_a_peak(state.peaks) | (manner.entry == NEVER)) { follow_peaks(state, scores); }
@@ -82,7 +86,7 @@ fn add_step(state: ptr<function, State>, feed: Feed, own: Own, walk: Walk, step:
     #for quad in range(quads)
     #for line in range(lines)
     #set four = "scores[" ~ line ~ "][" ~ quad ~ "]"
-    {{ four }} = weights_of({{ four }}, state.peaks[{{ line }}], {{ "manner.in_whole_loop" if anchors else "false" }});
+    {{ four }} = weights_of({{ four }}, state.peaks[{{ line }}], state.gain, {{ "manner.in_whole_loop" if anchors else "false" }});
     state.totals[{{ line }}] += ({{ four }}.x + {{ four }}.y) + ({{ four }}.z + {{ four }}.w);
     #endfor
     #endfor
@@ -96,8 +100,8 @@ fn finish(walk: Walk, state: State) {
     {
         let line = own_line({{ line }}u);
         let peak = state.peaks[{{ line }}];
-        let total = totals[{{ line }}];
-        let mass = total * exp2(-LOG2_LIFT);
+        let total = select(totals[{{ line }}], final_mass(peak, totals[{{ line }}]), walk.slot == NO_SLOT);
+        let mass = total * exp2(-LOG2_LIFT - state.gain);
         factors[{{ line }}] = exp2(LOG2_LIFT) * inverse_or_zero(total);
         if leads_lines() && has_line(walk.tile, line) {
             if walk.slot == NO_SLOT {
@@ -111,27 +115,36 @@ fn finish(walk: Walk, state: State) {
     finish_o(walk, state.sums, factors);
 }
 
-fn first_state() -> State { return State(Sums(), in_every_line(NO_PEAK), PerLine()); }
+fn first_state(gain: f32) -> State { return State(Sums(), in_every_line(NO_PEAK), PerLine(), gain); }
 
 fn run(walk: Walk) {
-    var state = first_state();
+    var state = first_state(USUAL_GAIN);
     if walk.runs.first < walk.runs.end {
-        #if anchors
         prepare_vote();
+        #if can_overflow
         // A whole step gives every row a peak.
-        var entry = AFTER_A_WHOLE_STEP;
+        var entry = {{ "AFTER_A_WHOLE_STEP" if anchors else "NEVER" }};
+        var gain = USUAL_GAIN;
         loop {
-            // Or the compiler would keep the first step's loads in registers for the second walk.
             var this_walk = walk;
+            #if anchors
+            // Or the compiler would keep the first step's loads in registers for the second walk.
             this_walk.runs.first = pinned(walk.runs.first, thread);
+            #endif
             take_steps(&state, this_walk, entry);
-            if entry == NEVER || !any_thread({% for line in range(lines) %}!anchor_held(state.peaks[{{ line }}], state.totals[{{ line }}]) | {% endfor %}false) { break; }
+            var has_failed = has_overflowed(state.sums);
+            #for line in range(lines if anchors else 0)
+            has_failed |= (entry != NEVER) & !anchor_held(state.peaks[{{ line }}], state.totals[{{ line }}]);
+            #endfor
+            if gain == LOW_GAIN || !any_thread(has_failed) { break; }
+            if entry == NEVER { gain = LOW_GAIN; }
             entry = NEVER;
-            state = first_state();
+            state = first_state(gain);
         }
         #else
         take_steps(&state, walk, AT_ONCE);
         #endif
+        share_guards();
     }
     finish(walk, state);
 }

@@ -9,28 +9,50 @@
 
 const COLUMN_LANES = {{ apart }}u;
 
-{{ input("work", "vec4<f32>") }}
+{{ (output if measures else input)("work", "vec4<f32>") }}
 #for result in results
 {{ output(result.name) }}
 #endfor
+#if is_careful
+{{ input("statistics", "vec4<i32>") }}
+#include "attention/parts/statistics.wgsl"
+#endif
 
 #if softmax
 {{ output("lse", "u32") }}
 
-// `values` are weighted as `mass` is.
+// `values` are a weighted mean, which cannot overflow.
 struct Part { values: Values, peak: f32, mass: f32 }
 
 fn no_part() -> Part { return Part(Values(), NO_PEAK, 0.0); }
 
 fn part_at(line: u32, quad: u32) -> Part {
     let row = load_work(line + PARTIAL_QUADS - 1u);
-    return Part(Values(load_work(line + quad), load_work(line + quad + 1u)) * row.y, row.x, row.y);
+    return Part(Values(load_work(line + quad), load_work(line + quad + 1u)), row.x, row.y);
+}
+
+fn join_parts(one: Part, other: Part) -> Part {
+    let peak = max(one.peak, other.peak);
+    let masses = exp2((vec2(one.peak, other.peak) - peak) * params.rate) * vec2(one.mass, other.mass);
+    let shares = masses * inverse_or_zero(masses.x + masses.y);
+    return Part(one.values * shares.x + other.values * shares.y, peak, masses.x + masses.y);
+}
+#elif measures
+// With the sums of the weights, of ds and of its squares.
+struct Part { values: Values, peak: f32, totals: vec3<f32> }
+
+fn no_part() -> Part { return Part(Values(), NO_PEAK, vec3(0.0)); }
+
+fn part_at(line: u32, quad: u32) -> Part {
+    let row = load_work(line + PARTIAL_QUADS - 1u);
+    return Part(Values(load_work(line + quad), load_work(line + quad + 1u)), row.x, row.yzw);
 }
 
 fn join_parts(one: Part, other: Part) -> Part {
     let peak = max(one.peak, other.peak);
     let fades = exp2((vec2(one.peak, other.peak) - peak) * params.rate);
-    return Part(one.values * fades.x + other.values * fades.y, peak, one.mass * fades.x + other.mass * fades.y);
+    let totals = one.totals * vec3(fades.xx, fades.x * fades.x) + other.totals * vec3(fades.yy, fades.y * fades.y);
+    return Part(one.values + other.values, peak, totals);
 }
 #else
 struct Part { values: Values }
@@ -56,7 +78,8 @@ fn main({{ team_arguments }}) {
     let tile = tile_of(matrix, record.x);
     let col = thread % COLUMN_LANES * 8u;
     let sharer = thread % LANES / COLUMN_LANES;
-    let slices = select(0u, record.z, matrix < params.matrices && has_line(tile, line) && col < HEAD_SIZE);
+    let is_wanted = matrix < params.matrices && has_line(tile, line) && col < HEAD_SIZE;
+    let slices = select(0u, record.z, is_wanted{{ " && needs_care(tile.key_head, head_of(tile, line), place_of(tile, line))" if is_careful else "" }});
     #for result in results
     {
         var part = no_part();
@@ -67,8 +90,11 @@ fn main({{ team_arguments }}) {
         part = team_parts(part, thread);
         if sharer == 0u && slices > 0u {
             #if softmax
-            part.values *= inverse_or_zero(part.mass);
-            if col == 0u { store_lse(lse_row(head_of(tile, line)) + place_of(tile, line), lse_bits(part.peak, part.mass, params.magnitude)); }
+            let mass = final_mass(part.peak, part.mass);
+            if is_nan(mass) { part.values *= mass; }
+            if col == 0u { store_lse(lse_row(head_of(tile, line)) + place_of(tile, line), lse_bits(part.peak, mass, params.magnitude)); }
+            #elif measures
+            if col == 0u { store_work(params.first_measure + row_of(tile, line), vec4(part.peak, part.totals)); }
             #endif
             write_{{ result.name }}({{ result.name }}_row(row_of(tile, line)), col, HEAD_SIZE, part.values);
         }

@@ -1,31 +1,47 @@
-// What the gradients need of each query row: log2 of the weight of a zero score, and do·o. A team takes two rows.
-// The sequences' lengths are copied in front, which saves those kernels a binding.
+// Estimates each query row's statistics (parts/statistics.wgsl) from `o` and `lse`. A team takes two rows.
+// The sequences' lengths are copied too, which saves the walking kernels a binding.
 
-#set reductions = [["means", "vec2<f32>"]]
-#include "common/team.wgsl"
 #include "attention/parts/weights.wgsl"
+#set reductions = [["means", "vec2<f32>"]] + ([["squares", "vec4<f32>"]] if is_narrow else [])
+#include "common/team.wgsl"
 
 const HEAD_SIZE = {{ head_size }}u;
+// One f32 holds an offset up to this to 1e-5. Beyond it, a row's peak is found again and kept apart.
+const LARGEST_PLAIN_LSE = 256.0;
 
-struct Params { sequences: u32, heads: u32, queries: u32, has_lengths: u32 }
+struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, first_offset: u32, first_peak: u32, first_error: u32 }
 #include "common/params.wgsl"
 {{ input("o") }}
 {{ input("d_o") }}
 {{ input("lse", "u32") }}
 {{ input("lengths", "i32") }}
 {{ output("statistics", "vec4<i32>") }}
+#include "attention/parts/statistics.wgsl"
 
 fn join_means(one: vec2<f32>, other: vec2<f32>) -> vec2<f32> { return one + other; }
+fn join_squares(one: vec4<f32>, other: vec4<f32>) -> vec4<f32> { return one + other; }
 
-fn share_of_mean(row: u32, col: u32) -> f32 {
-    if col >= HEAD_SIZE { return 0.0; }
-    return dot_values(read_o(o_row(row), col, HEAD_SIZE), read_d_o(d_o_row(row), col, HEAD_SIZE));
+// Of do·o, ‖do‖² and ‖o‖².
+fn shares_of(row: u32, col: u32) -> vec3<f32> {
+    if col >= HEAD_SIZE { return vec3(0.0); }
+    let o = read_o(o_row(row), col, HEAD_SIZE);
+    let d_o = read_d_o(d_o_row(row), col, HEAD_SIZE);
+    return vec3(dot_values(o, d_o), dot_values(d_o, d_o), dot_values(o, o));
 }
 
-// All scores of a row without an lse are hidden, so any finite offset gives them no weight.
-fn offset_of(head: u32, place: u32) -> f32 {
+// (offset, mean, peak, extra), where `squares` are ‖do‖² and ‖o‖².
+fn estimate(head: u32, place: u32, mean: f32, squares: vec2<f32>) -> vec4<f32> {
     let bits = load_lse(lse_row(head) + place);
-    return LOG2_LIFT - bitcast<f32>(select(bits, 0u, bits == MINUS_INFINITY_BITS)) * LOG2_E;
+    let lse = bitcast<f32>(bits);
+    #if is_narrow
+    // With centred values, ‖do‖ times a typical element of o is about the norm of the row's ds. This makes that 2¹⁰.
+    // The floors keep the squares of any ds within f32.
+    let extra = f32(10 - exponent_of(max(squares.x, 0x1p-48f) * max(squares.y / f32(HEAD_SIZE), 0x1p-52f)) / 2);
+    #else
+    let extra = 0.0;
+    #endif
+    if is_nan(lse) || (is_finite(lse) && abs(lse) <= LARGEST_PLAIN_LSE) { return vec4(-lse * LOG2_E, mean, 0.0, extra); }
+    return vec4(0.0, select(mean, 0.0, bits == MINUS_INFINITY_BITS), NO_PEAK, 0.0);
 }
 
 @compute @workgroup_size(THREADS)
@@ -35,12 +51,21 @@ fn main({{ team_arguments }}) {
     let head_pairs = div_ceil(params.queries, 2u);
     let head = min(pair / head_pairs, params.heads - 1u);
     let places = min(pair % head_pairs * 2u + vec2(0u, 1u), vec2(params.queries - 1u));
-    let rows = head * params.queries + places;
     let col = thread % LANES * 8u;
-    let means = team_means(vec2(share_of_mean(rows.x, col), share_of_mean(rows.y, col)), thread);
-    if col == 0u && pair < params.heads * head_pairs {
-        let of_rows = vec4(offset_of(head, places.x), means.x, offset_of(head, places.y), means.y);
-        store_statistics(params.sequences + pair, bitcast<vec4<i32>>(of_rows));
-        if params.has_lengths != 0u && pair < params.sequences { store_statistics(pair, vec4(load_lengths(lengths_row(0u) + pair))); }
+    let first = shares_of(head * params.queries + places.x, col);
+    let second = shares_of(head * params.queries + places.y, col);
+    let means = team_means(vec2(first.x, second.x), thread);
+    let squares = {{ "team_squares(vec4(first.yz, second.yz), thread)" if is_narrow else "vec4(0.0)" }};
+    if col != 0u || pair >= params.heads * head_pairs { return; }
+
+    let upper = estimate(head, places.x, means.x, squares.xy);
+    let lower = estimate(head, places.y, means.y, squares.zw);
+    store_statistics(offsets_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.xy, lower.xy)));
+    store_statistics(peaks_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.zw, lower.zw)));
+    // The key heads' quads come first, and are no more than the pairs.
+    if pair < params.first_offset {
+        var length = 0x7fffffff;
+        if params.has_lengths != 0u { length = load_lengths(lengths_row(0u) + pair / params.key_heads); }
+        store_statistics(pair, vec4(length, 0, 0, 0));
     }
 }

@@ -17,6 +17,8 @@ pub struct Exact {
     pub tolerance: f64,
     /// The [noise](super::noise) of the value before it is rounded to the output's type.
     noise: f64,
+    /// The part of that which excuses a result beyond the usual bound.
+    excusing_noise: f64,
 }
 
 impl Exact {
@@ -27,18 +29,26 @@ impl Exact {
 
     /// A value that may be missed by `tolerance`.
     pub fn within(value: f64, tolerance: f64) -> Self {
-        Self { value, tolerance, noise: 0.0 }
+        Self { value, tolerance, ..Self::default() }
     }
 
     /// A sum of `terms` products, with the sum of their sizes: one unit in the last place, plus f32 summation error.
     pub fn product(dtype: DType, (value, size): (f64, f64), terms: usize) -> Self {
         let summation = (16.0 + (terms as f64).sqrt()) * f64::from(f32::EPSILON) * size;
-        Self { value, tolerance: dtype.ulp(value) + summation, noise: Noisy::sum((value, size), terms).noise }
+        let Noisy { noise, .. } = Noisy::sum((value, size), terms);
+        Self { value, tolerance: dtype.ulp(value) + summation, noise, excusing_noise: noise }
     }
 
     /// The end of a chain, with the sum of its terms' sizes.
     pub(super) fn chain(dtype: DType, Noisy { value, noise }: Noisy, size: f64) -> Self {
-        Self { value, tolerance: dtype.ulp(value) + NOISE_MARGIN * noise + F32_CHAIN * size, noise }
+        let tolerance = dtype.ulp(value) + NOISE_MARGIN * noise + F32_CHAIN * size;
+        Self { value, tolerance, noise, excusing_noise: noise }
+    }
+
+    /// With further noise, which a kernel must avoid where the usual bound would be missed.
+    pub(super) fn or_avoidably_more(self, avoidable: f64) -> Self {
+        let noise = self.noise.hypot(avoidable);
+        Self { tolerance: self.tolerance + NOISE_MARGIN * (noise - self.noise), noise, ..self }
     }
 }
 
@@ -155,11 +165,12 @@ pub fn compare(
     let finite = || exact.iter().map(|exact| exact.value).filter(|value| value.is_finite());
     let reference_norm = finite().map(|value| value * value).sum::<f64>().sqrt();
     let limit = bound.of(dtype).map(|usual| {
-        let honest = honest_error(dtype, exact, width) / reference_norm;
+        let error_from = |noise| honest_error(dtype, exact, width, noise) / reference_norm;
+        let honest = error_from(|exact| exact.noise);
         match bound {
             _ if !honest.is_finite() => usual,
             // A chain's usual bound would hide an error of scale of 1%.
-            Bound::Chain => usual.clamp(honest, honest + F32_CHAIN),
+            Bound::Chain => (honest + F32_CHAIN).min(usual.max(error_from(|exact| exact.excusing_noise))),
             // Where terms cancel, or a sum is very long, no kernel could keep the usual bound.
             _ => usual.max(honest),
         }
@@ -196,12 +207,12 @@ pub fn compare(
 }
 
 /// The most that rounding alone can add to ‖out − ref‖.
-fn honest_error(dtype: DType, exact: &[Exact], width: usize) -> f64 {
+fn honest_error(dtype: DType, exact: &[Exact], width: usize, noise_of: fn(&Exact) -> f64) -> f64 {
     let [mut inner, mut last, mut both] = [(); 3].map(|()| Squares::default());
     let (mut rows, mut cols) = (vec![0.0; exact.len().div_ceil(width.max(1))], vec![0.0; width]);
     for (index, exact) in exact.iter().enumerate() {
         if exact.tolerance > 0.0 && exact.value.is_finite() {
-            let (noise, half_ulp) = (exact.noise.powi(2), (dtype.ulp(exact.value) / 2.0).powi(2));
+            let (noise, half_ulp) = (noise_of(exact).powi(2), (dtype.ulp(exact.value) / 2.0).powi(2));
             inner.add(noise);
             last.add(half_ulp);
             both.add(noise + half_ulp);

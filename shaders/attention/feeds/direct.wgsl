@@ -22,6 +22,25 @@ fn feed_before_walk(feed: Feed) {}
 fn feed_before_step(walk: Walk, step: Step, next: Step) -> Feed { return fetch_to_weigh(fetch_to_score(walk, step), walk, step); }
 fn feed_after_step(feed: Feed) {}
 
+// See parts/guard.wgsl.
+fn guarded(before: Feed) -> Feed {
+    var feed = before;
+    var signs = vec4(0u);
+    #for result in results
+    #for quad in range(quads)
+    #for place in range(4)
+    #for span in range(spans)
+    #set chunk = "feed." ~ result.other ~ "_to_weigh[" ~ quad ~ "][" ~ place ~ "][" ~ span ~ "]"
+    signs |= non_finite_signs({{ chunk }});
+    {{ chunk }} = finite_chunk({{ chunk }});
+    #endfor
+    #endfor
+    #endfor
+    #endfor
+    has_replaced |= has_any_sign(signs);
+    return feed;
+}
+
 fn fetch_to_score(walk: Walk, step: Step) -> Feed {
     var feed: Feed;
     #for quad in range(quads)

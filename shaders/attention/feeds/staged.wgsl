@@ -58,9 +58,34 @@ fn put(feed: Feed) {
     #endfor
     #if by_keys
     #for turn in range(statistics_turns)
-    staged_statistics[(thread.index + {{ turn * threads }}u) % (STEP / 2u)] = feed.statistics[{{ turn }}];
+    staged_statistics[(thread.index + {{ turn * threads }}u) % (STEP / 2u)] = scaled_statistics(feed.statistics[{{ turn }}]);
     #endfor
     #endif
+}
+
+// Each thread looks at the chunks that it has staged. See parts/guard.wgsl.
+fn guarded(feed: Feed) -> Feed {
+    var signs = vec4(0u);
+    #for result in results
+    #for turn in range(turns)
+    let {{ result.other }}_at{{ turn }} = {{ result.other }}_at(min(moved({{ turn }}u).x, STEP - 1u), 0u) + moved({{ turn }}u).y;
+    signs |= non_finite_signs(staged_chunk({{ result.other }}_at{{ turn }}));
+    #endfor
+    #endfor
+    #if results[0].name != "o"
+    // These others have been scored as they are.
+    workgroupBarrier();
+    #endif
+    if has_any_sign(signs) {
+        has_replaced = true;
+        #for result in results
+        #for turn in range(turns)
+        if moved({{ turn }}u).x < STEP { stage_chunk({{ result.other }}_at{{ turn }}, finite_chunk(staged_chunk({{ result.other }}_at{{ turn }}))); }
+        #endfor
+        #endfor
+    }
+    workgroupBarrier();
+    return feed;
 }
 
 fn first_feed(walk: Walk, step: Step) -> Feed { return fetch(walk, step); }

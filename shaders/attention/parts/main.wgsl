@@ -8,7 +8,8 @@
 //   hold_NAME(walk) -> Held                         for each own operand of `scorings`
 //   score_NAME(held, feed, walk, step)              its products with the others
 //   add_to_NAME(sums, weights, feed, walk, step)    adds weighted others to the sums of one of the `results`
-//   scale_sums(sums, factors), finish_NAME(walk, sums, factors)
+//   guarded(feed) -> Feed, share_guards()           keep a hidden NaN out of those sums: in a ragged step, and at the end
+//   scale_sums(sums, factors), has_overflowed(sums), finish_NAME(walk, sums, factors)
 //   any_thread(flag), largest_in_lines(values), total_in_lines(values), leads_lines()
 //
 // Its feed (see ../feeds) brings the others: first_feed, feed_before_walk, feed_before_step and feed_after_step.
@@ -45,48 +46,66 @@ alias Scores = array<array<vec4<f32>, QUADS>, LINES>;
 #for result in results
 {{ output(result.name) }}
 
-fn store_partial_{{ result.name }}(walk: Walk, line: u32, col: u32, values: Values) {
-    let address = partial_address(walk.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
-    store_work(address, values[0]);
-    store_work(address + 1u, values[1]);
-}
-
-fn store_{{ result.name }}_values(walk: Walk, line: u32, col: u32, values: Values) {
+fn store_{{ result.name }}_values(walk: Walk, line: u32, col: u32, sums: Values) {
     if !has_line(walk.tile, line) || col >= HEAD_SIZE { return; }
+    var values = sums;
+    #if operands_are != "exact"
+    if has_replaced { values += replaced_in_{{ result.name }}(walk, line, col); }
+    #endif
     if walk.slot == NO_SLOT {
         write_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)), col, HEAD_SIZE, values);
     } else {
-        store_partial_{{ result.name }}(walk, line, col, values);
+        let address = partial_address(walk.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
+        store_work(address, values[0]);
+        store_work(address + 1u, values[1]);
     }
 }
 #endfor
 
 fn in_every_line(value: f32) -> PerLine { return PerLine({{ (["value"] * lines) | join(", ") }}); }
 
-// Gives the scores the scale's factor, and replaces those that the rules hide.
-fn masked(products: Scores, walk: Walk, step: Step, in_whole_loop: bool) -> Scores {
+// Gives q·k the scale's factor.
+fn with_factor(products: Scores) -> Scores {
     var scores = products;
     #for line in range(lines) if has_factor
     #for quad in range(quads)
     scores[{{ line }}][{{ quad }}] *= params.factor;
     #endfor
     #endfor
-    if !in_whole_loop && !is_whole(walk, step) {
-        #for line in range(lines)
-        let seen{{ line }} = seen_from(place_of(walk.tile, own_line({{ line }}u)), walk.length);
-        #endfor
-        #for quad in range(quads)
-        {
-            let offset = quad_offset({{ quad }}u);
-            let others = select(0x80000000u, other_place(step, offset), is_in_walk(walk, step, offset)) + QUAD_PLACES;
-            #for line in range(lines)
-            #set score, seen = "scores[" ~ line ~ "][" ~ quad ~ "]", "seen" ~ line
-            {{ score }} = select(vec4(HIDDEN), {{ score }}, others - {{ seen }}.first < vec4({{ seen }}.end - {{ seen }}.first));
-            #endfor
-        }
-        #endfor
-    }
     return scores;
+}
+
+// Which of the others at `offset` plus QUAD_PLACES a line sees.
+fn sees(line: u32, offset: u32, walk: Walk, step: Step) -> vec4<bool> {
+    let seen = seen_from(place_of(walk.tile, own_line(line)), walk.length);
+    let others = select(0x80000000u, other_place(step, offset), is_in_walk(walk, step, offset)) + QUAD_PLACES;
+    return others - seen.first < vec4(seen.end - seen.first);
+}
+
+// With `hidden` in place of those that the rules hide.
+fn masked(all_scores: Scores, hidden: f32, walk: Walk, step: Step) -> Scores {
+    var scores = all_scores;
+    #for quad in range(quads)
+    #for line in range(lines)
+    #set score = "scores[" ~ line ~ "][" ~ quad ~ "]"
+    {{ score }} = select(vec4(hidden), {{ score }}, sees({{ line }}u, quad_offset({{ quad }}u), walk, step));
+    #endfor
+    #endfor
+    return scores;
+}
+
+fn largest(four: vec4<f32>) -> f32 { return max(max(four.x, four.y), max(four.z, four.w)); }
+
+// The largest of this thread's scores in each line.
+fn tops_of(scores: Scores) -> PerLine {
+    var tops: PerLine;
+    #for line in range(lines)
+    #for quad in range(quads)
+    #set top = "largest(scores[" ~ line ~ "][" ~ quad ~ "])"
+    tops[{{ line }}] = {{ top if loop.first else "max(tops[" ~ line ~ "], " ~ top ~ ")" }};
+    #endfor
+    #endfor
+    return tops;
 }
 
 #include "attention/parts/steps.wgsl"

@@ -10,6 +10,9 @@ const NEVER = 2u;
 
 struct Manner { entry: u32, in_whole_loop: bool }
 
+// Whether some line does not see some other of the step.
+fn is_ragged(walk: Walk, step: Step, manner: Manner) -> bool { return !manner.in_whole_loop && !is_whole(walk, step); }
+
 // Gives the next step.
 fn take_step(state: ptr<function, State>, own: Own, walk: Walk, step: Step, manner: Manner) -> Step {
     let next = step_from(walk, step.first_run + STEP_RUNS);

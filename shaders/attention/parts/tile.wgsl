@@ -2,18 +2,17 @@
 // The lines of the opposite kind, which the workgroup walks over, are the others.
 //
 // A tile has up to `span` neighbouring lines of each of a pack of heads that share their keys. A matrix is one pack,
-// or with a layout for each head all the packs of a sequence. src/ops/attention/schedule.rs has the host's side.
+// or with a layout for each head all the packs of a sequence. crates/ops/src/attention/schedule.rs has the host's side.
 
 const HEAD_SIZE = {{ head_size }}u;
 // The slot of a workgroup that walks all of its tile's others, and so stores no partial sums.
 const NO_SLOT = 0xffffffffu;
-// A line of partial sums: each result's row, and then the softmax's peak and mass.
+// A line of partial sums: each result's row, and then a quad for the softmax's peak and sums.
 const PARTIAL_QUADS = {{ results | length }}u * HEAD_SIZE / 4u + 1u;
 
 struct Params {
     own_count: u32,
     other_count: u32,
-    sequences: u32,
     key_heads: u32,
     // The own heads that share a key head, the packs that they make, and the heads of a full pack.
     own_sharing: u32,
@@ -39,6 +38,14 @@ struct Params {
     factor: f32,
     magnitude: f32,
     rate: f32,
+    #if results[0].name != "o"
+    // Where the parts of `statistics` start, and the rows' measures in `work`.
+    queries: u32,
+    first_offset: u32,
+    first_peak: u32,
+    first_error: u32,
+    first_measure: u32,
+    #endif
 }
 #include "common/params.wgsl"
 

@@ -43,7 +43,7 @@ fn seen_from(place: u32, length: u32) -> Range {
 fn length_of(tile: Tile) -> u32 {
     let keys = {{ "params.own_count" if by_keys else "params.other_count" }};
     if params.has_lengths == 0u { return keys; }
-    return u32(clamp(stated_length(tile.key_head / params.key_heads), 0, i32(keys)));
+    return u32(clamp(stated_length(tile.key_head), 0, i32(keys)));
 }
 
 #if block

@@ -29,12 +29,14 @@ fn put_in_exchange(at: u32, values: vec4<f32>) { exchange[at] = values; }
 
 // Nothing is kept from one step to the next.
 alias Held = u32;
-alias Feed = u32;
+struct Feed { is_guarded: bool }
 
 fn first_feed(walk: Walk, step: Step) -> Feed { return Feed(); }
 fn feed_before_walk(feed: Feed) {}
 fn feed_before_step(walk: Walk, step: Step, next: Step) -> Feed { return Feed(); }
 fn feed_after_step(feed: Feed) {}
+fn guarded(feed: Feed) -> Feed { return Feed(true); }
+fn share_guards() {}
 #if by_keys
 fn fed_statistics(feed: Feed, walk: Walk, step: Step, offset: u32) -> vec4<f32> { return fetch_statistics(walk, step, offset); }
 #endif
@@ -137,6 +139,16 @@ fn scale_sums(sums: Sums, factors: PerLine) -> Sums {
     );
 }
 
+fn has_overflowed(sums: Sums) -> bool {
+    let total = {% for index in range(2 * turns) %}sums[{{ index }}]{{ "" if loop.last else " + " }}{% endfor %};
+    return !all(are_finite(total[0] + total[1] + total[2] + total[3]));
+}
+
+// Like add_row, without the others that the line does not see: a weight of zero would not hide a NaN.
+fn add_seen(left: vec4<f32>, right: RightFragment, sums: vec4<f32>, seen: vec4<bool>) -> vec4<f32> {
+    return add_row(left, RightFragment({% for other in range(4) %}select(vec4(0.0), right[{{ other }}], seen[{{ other }}]), {% endfor %}), sums);
+}
+
 fn offer(quads: mat4x4<f32>) {
     workgroupBarrier();
     #for line in range(4)
@@ -160,9 +172,9 @@ fn total_of_sharers(sums: SumFragment) -> SumFragment {
 
 #for result in results
 #set other = result.other
-fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
+#for is_guarded in [false, true]
+fn add_{{ "seen" if is_guarded else "all" }}_to_{{ result.name }}(before: Sums, walk: Walk, step: Step) -> Sums {
     var sums = before;
-    offer(mat4x4(weights[0][0], weights[1][0], weights[2][0], weights[3][0]));
     const_assert COLUMN_LANES % {{ batch }}u == 0u;
     for (var first = 0u; first < COLUMN_LANES; first += {{ batch }}u) {
         #for part in range(batch)
@@ -182,13 +194,26 @@ fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Wal
             #for part in range(batch)
             let left{{ part }} = offered_by(thread.index / LINE_LANES * LINE_LANES + lane{{ part }});
             #for half in range(2)
-            sums[{{ 2 * turn + half }}] = multiply_add(left{{ part }}, mat4x4({% for line in range(4) %}other{{ part }}_{{ line }}_[{{ half }}], {% endfor %}), sums[{{ 2 * turn + half }}]);
+            #set right, total = "right" ~ part ~ "_" ~ half ~ "_", "sums[" ~ (2 * turn + half) ~ "]"
+            let {{ right }} = mat4x4({% for line in range(4) %}other{{ part }}_{{ line }}_[{{ half }}], {% endfor %});
+            #for line in range(4 if is_guarded else 0)
+            {{ total }}[{{ line }}] = add_seen(left{{ part }}[{{ line }}], {{ right }}, {{ total }}[{{ line }}], sees({{ line }}u, 4u * lane{{ part }}, walk, step));
+            #else
+            {{ total }} = multiply_add(left{{ part }}, {{ right }}, {{ total }});
+            #endfor
             #endfor
             #endfor
         }
         #endfor
     }
     return sums;
+}
+
+#endfor
+fn add_to_{{ result.name }}(sums: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
+    offer(mat4x4(weights[0][0], weights[1][0], weights[2][0], weights[3][0]));
+    if feed.is_guarded { return add_seen_to_{{ result.name }}(sums, walk, step); }
+    return add_all_to_{{ result.name }}(sums, walk, step);
 }
 
 fn finish_{{ result.name }}(walk: Walk, sums: Sums, factors: PerLine) {

@@ -118,6 +118,17 @@ fn scale_sums(sums: Sums, factors: PerLine) -> Sums {
     return Sums({% for strip in range(strips) %}scaled(sums.strip{{ strip }}, factors), {% endfor %});
 }
 
+fn has_overflowed(sums: Sums) -> bool {
+    var total = vec4(0.0);
+    #for strip in range(strips)
+    let elements{{ strip }} = elements_of(sums.strip{{ strip }});
+    #for line in range(lines)
+    total += {% for quad in range(quads) %}elements{{ strip }}[{{ line }}][{{ quad }}]{{ "" if loop.last else " + " }}{% endfor %};
+    #endfor
+    #endfor
+    return !all(are_finite(total));
+}
+
 #macro add_product(name, right)
 fn {{ name }}(before: SumStrip, left: LeftStrip, feed: Feed, strip: u32) -> SumStrip {
     var sums = before;

@@ -137,8 +137,18 @@ fn scale_sums(sums: Sums, factors: PerLine) -> Sums {
     );
 }
 
+fn has_overflowed(sums: Sums) -> bool {
+    var total = Values();
+    #for row in range(tall)
+    #for col in range(wide)
+    total += sum_elements(sums.at{{ row }}_{{ col }});
+    #endfor
+    #endfor
+    return !all(are_finite(total[0] + total[1]));
+}
+
 fn weights_fragment(weights: Values) -> LeftFragment {
-    return {{ "truncated_left_fragment(weights)" if truncates else "left_fragment(pack(weights))" }};
+    return {{ "truncated_left_fragment(weights)" if operands_are == "truncated" else "left_fragment(pack(weights))" }};
 }
 
 // Eight columns from their even and odd ones.
@@ -165,8 +175,8 @@ fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Wal
     return sums;
 }
 
-#for is_partial in [true, false]
-fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk, sums: Sums, factors: PerLine) {
+#for as_values in [true, false]
+fn store_{{ result.name }}_{{ "as_values" if as_values else "as_chunks" }}(walk: Walk, sums: Sums, factors: PerLine) {
     #for row in range(tall)
     #for first in range(0, wide, ordered_fragments)
     {
@@ -178,14 +188,14 @@ fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk
         {
             let line = own_line({{ 2 * row + half }}u);
             let col = {{ 16 * first }}u + result_col({{ which }}u);
-            let result = result_{{ "values" if is_partial else "chunk" }}({% for col in range(ordered_fragments) %}elements{{ col }}[{{ half }}], {% endfor %}{{ which }}u);
+            let result = result_{{ "values" if as_values else "chunk" }}({% for col in range(ordered_fragments) %}elements{{ col }}[{{ half }}], {% endfor %}{{ which }}u);
+            #if as_values
+            store_{{ result.name }}_values(walk, line, col, result);
+            #else
             if has_line(walk.tile, line) & (col < HEAD_SIZE) {
-                #if is_partial
-                store_partial_{{ result.name }}(walk, line, col, result);
-                #else
                 store_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)) + col / 8u, result);
-                #endif
             }
+            #endif
         }
         #endfor
         #endfor
@@ -196,10 +206,10 @@ fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk
 
 #endfor
 fn finish_{{ result.name }}(walk: Walk, sums: Sums, factors: PerLine) {
-    if walk.slot == NO_SLOT {
-        store_{{ result.name }}_sums(walk, sums, factors);
+    if walk.slot == NO_SLOT && !has_replaced {
+        store_{{ result.name }}_as_chunks(walk, sums, factors);
     } else {
-        store_partial_{{ result.name }}_sums(walk, sums, factors);
+        store_{{ result.name }}_as_values(walk, sums, factors);
     }
 }
 #endfor

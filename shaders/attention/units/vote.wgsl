@@ -2,8 +2,10 @@
 
 var<workgroup> raised: atomic<u32>;
 
-// A barrier must follow. Without this, the first vote may give a needless yes.
-fn prepare_vote() { atomicStore(&raised, 0u); }
+fn prepare_vote() {
+    atomicStore(&raised, 0u);
+    workgroupBarrier();
+}
 
 fn any_thread(flag: bool) -> bool {
     if flag { atomicStore(&raised, 1u); }

@@ -54,17 +54,23 @@ impl Case {
             let scores: Vec<_> =
                 self.keys_by_definition(i).into_iter().map(|j| (j, scale * dot(&q, i, &k, j))).collect();
             let Some(largest) = scores.iter().map(|&(_, score)| score).reduce(f32::max) else { continue };
-            let pivot = largest - 0.69;
+            // In f16 the weights are scaled up before they are rounded.
+            let (pivot, gain) = (largest - 0.69, if dtype == DType::F16 { 4096.0 } else { 1.0 });
+            let operand = |value: f32| operand(value * gain) / gain;
             let sum: f32 = scores.iter().map(|(_, score)| (score - pivot).exp()).sum();
             scores.iter().for_each(|&(j, score)| add(&mut o, i, operand((score - pivot).exp()), &v, j));
             o[i * d..][..d].iter_mut().for_each(|o| *o = round(*o / sum));
             *lse = pivot + sum.ln();
-            let delta = dot(&d_o, i, &o, i);
-            for (j, score) in scores {
-                let weight = (score - *lse).exp();
-                let d_score = scale * operand(weight * (dot(&d_o, i, &v, j) - delta));
-                add(&mut dq, i, d_score, &k, j);
-                add(&mut dk, j, d_score, &q, i);
+            let weights =
+                scores.iter().map(|&(j, score)| (j, (score - pivot).exp() / sum, dot(&d_o, i, &v, j)));
+            let mean_from =
+                |pivot: f32| weights.clone().map(|(_, weight, slope)| weight * (slope - pivot)).sum::<f32>();
+            let estimate = dot(&d_o, i, &o, i);
+            let shortfall = mean_from(estimate);
+            for (j, weight, slope) in weights {
+                let d_score = weight * (slope - estimate - shortfall);
+                add(&mut dq, i, scale * d_score, &k, j);
+                add(&mut dk, j, scale * operand(d_score / 64.0) * 64.0, &q, i);
                 add(&mut dv, j, operand(weight), &d_o, i);
             }
         }
@@ -231,6 +237,17 @@ fn a_wrong_mask_or_head_fails_in_every_output() {
         results[..3].iter_mut().for_each(|by_query| *by_query = swapped(by_query));
         assert_eq!(refused(&plain.expected(), &results), ALL_OUTPUTS);
     }
+}
+
+#[test]
+fn the_rounding_of_o_does_not_excuse_dq() {
+    let case = Case::random(DType::Bf16, [1, 1, 40, 64], [1, 300]).with(|case| {
+        [case.k, case.v] = [&case.k, &case.v].map(|tensor| mapped(tensor, |_, value| value + 8.0))
+    });
+    let mut results = case.outputs();
+    assert!(refused(&case.expected(), &results).is_empty());
+    results[2] = mapped(&results[2], |_, value| 1.02 * value);
+    assert_eq!(refused(&case.expected(), &results), ["dq"]);
 }
 
 #[test]

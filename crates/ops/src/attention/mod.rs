@@ -3,6 +3,7 @@
 //! Sequence z has its first L = `lengths[z]` keys, and its row m stands at position L − M + m. Scores are never
 //! stored: the forward pass keeps a running softmax, and the backward pass computes them again.
 
+mod backward;
 mod config;
 mod pass;
 mod role;
@@ -11,21 +12,18 @@ mod schedule;
 mod tiling;
 
 use wgsparse_gpu::{
-    Call, DType, Differentiable, Kernel, Launch, Named, Op, Operator, Planner, Result, Scratch, Shader,
-    TensorSpec,
+    Call, DType, Differentiable, Launch, Named, Op, Operator, Planner, Result, Scratch, TensorSpec,
 };
 
-use crate::parts::team::Team;
-use pass::{Bind, Pass};
+use backward::Backward;
+use pass::Pass;
 use role::Role;
-use rules::{Family, Problem, choose_family};
+use rules::{Problem, choose_family};
 
 pub use config::{AttentionConfig, AttentionGradients, AttentionTensors};
 
 /// A plan for one query row, or for up to this many for each key head, needs no second kernel for decoding.
 const DECODING_LINES: usize = 16;
-/// The widest head whose dk and dv one thread can sum at once.
-const WIDEST_JOINT_HEAD: usize = 128;
 
 /// `o = Σ softmax(scale·q·k)·v` over the keys that each query row sees.
 ///
@@ -66,49 +64,6 @@ pub struct AttentionKernels {
     no_lengths: Scratch,
 }
 
-struct Backward {
-    kernel: Kernel,
-    /// What that leaves for the passes: a quad for each sequence's length, and then one for two rows.
-    statistics: Scratch,
-    team: Team,
-    passes: Vec<Pass>,
-}
-
-fn plan_pass(
-    planner: &mut Planner,
-    config: &AttentionConfig,
-    family: Family,
-    role: Role,
-    queries: usize,
-) -> Result<Pass> {
-    let tiling = Problem::new(config, family, role, queries).choose(planner)?;
-    Pass::plan(planner, config, role, tiling, queries)
-}
-
-fn row_pairs(config: &AttentionConfig, queries: usize) -> usize {
-    config.batch * config.heads * queries.div_ceil(2)
-}
-
-impl Backward {
-    fn plan(planner: &mut Planner, config: &AttentionConfig, family: Family) -> Result<Self> {
-        // Both at once would take a binding more than a browser has.
-        let is_joint = family != Family::Fma && config.head_size <= WIDEST_JOINT_HEAD;
-        let roles: &[_] = if is_joint { &[Role::Dq, Role::DkAndDv] } else { &[Role::Dq, Role::Dk, Role::Dv] };
-        let team = Team::covering(config.head_size / 8, Team::MOST_LANES);
-        let shader = Shader::new("attention statistics", "attention/statistics.wgsl")
-            .with("team", team)
-            .with("head_size", config.head_size)
-            .with("truncates", pass::truncates(family == Family::InRegisters, config.dtype))
-            .param("heads", config.batch * config.heads)
-            .param("sequences", config.batch);
-        let kernel = planner.kernel(pass::spanning(shader, planner, config)?)?;
-        let quads = config.batch + row_pairs(config, config.max_queries);
-        let statistics = planner.scratch("statistics", DType::I32, &[4 * quads.max(1)])?;
-        let passes = roles.iter().map(|&role| plan_pass(planner, config, family, role, config.max_queries));
-        Ok(Self { kernel, statistics, team, passes: passes.collect::<Result<_>>()? })
-    }
-}
-
 impl Operator for AttentionKernels {
     const NAME: &'static str = "attention";
     type Config = AttentionConfig;
@@ -128,19 +83,20 @@ impl Operator for AttentionKernels {
 
     fn plan(planner: &mut Planner, config: &AttentionConfig) -> Result<Self> {
         let family = choose_family(planner, config);
-        let forward = plan_pass(planner, config, family, Role::Forward, config.max_queries)?;
+        let plan_forward = |planner: &mut Planner, queries| {
+            let tiling = Problem::new(config, family, Role::Forward, queries).choose(planner)?;
+            Pass::plan(planner, config, Role::Forward, tiling, queries)
+        };
+        let forward = plan_forward(planner, config.max_queries)?;
         let has_both = config.layout.is_none()
             && config.sharing() * config.max_queries > config.sharing().max(DECODING_LINES);
-        let for_one_row = |planner: &mut Planner| plan_pass(planner, config, family, Role::Forward, 1);
+        let for_one_row = |planner: &mut Planner| plan_forward(planner, 1);
         let decoding = has_both.then(|| planner.for_other_calls(for_one_row)).transpose()?;
         let backward = config.backward.then(|| Backward::plan(planner, config, family)).transpose()?;
 
-        let gradients = backward.iter().flat_map(|backward| &backward.passes);
-        let quads = decoding
-            .iter()
-            .chain(gradients)
-            .map(Pass::partial_quads)
-            .fold(forward.partial_quads(), usize::max);
+        let for_gradients = backward.as_ref().map_or(1, |backward| backward.work_quads(config));
+        let quads =
+            decoding.iter().chain([&forward]).map(Pass::partial_quads).fold(for_gradients, usize::max);
         let work = planner.scratch("work", DType::F32, &[4 * quads.max(1)])?;
         let no_lengths = planner.scratch("no lengths", DType::I32, &[1])?;
         Ok(Self { forward, decoding, backward, work, no_lengths })
@@ -166,17 +122,11 @@ impl Differentiable for AttentionKernels {
         call: &mut Call,
         tensors: &AttentionGradients,
     ) -> Result<()> {
-        let Backward { kernel, statistics, team, passes } = self.backward.as_ref().expect("it was planned");
-        let sizes @ [queries, _] = tensors.forward.sizes();
+        let backward = self.backward.as_ref().expect("it was planned");
         // WGSL reserves the name `do`.
-        let bind: &Bind = &|launch| {
-            self.bind(launch, &tensors.forward)
-                .bind_all(tensors)
-                .bind("d_o", tensors.d_o)
-                .bind("statistics", statistics)
-        };
-        bind(call.launch(kernel, team.groups(row_pairs(config, queries)))).param("queries", queries).add()?;
-        passes.iter().try_for_each(|pass| pass.launch(call, config, sizes, bind))
+        backward.launch(call, config, tensors.forward.sizes(), &|launch| {
+            self.bind(launch, &tensors.forward).bind_all(tensors).bind("d_o", tensors.d_o)
+        })
     }
 }
 

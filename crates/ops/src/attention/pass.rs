@@ -1,8 +1,7 @@
 //! One walking kernel, with the join of its slices.
 
 use std::f64::consts::LOG2_E;
-use std::ops::RangeInclusive;
-use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tables};
+use wgsparse_gpu::{Call, Kernel, Launch, Planner, Result, Scratch, Shader, Tables};
 
 use super::role::Role;
 use super::schedule::{SHORTEST_SLICE, Schedule, Tiles};
@@ -10,29 +9,31 @@ use super::tiling::Tiling;
 use super::{AttentionConfig, AttentionGradients};
 use crate::parts::team::Team;
 
-/// The scales that a kernel applies within its exponentials; see `HIDDEN` in `parts/weights.wgsl`.
-const PLAIN_SCALES: RangeInclusive<f64> = 1e-18..=1e6;
+/// The sizes of scale that a kernel applies within its exponentials; see `HIDDEN` in `parts/weights.wgsl`.
+const PLAIN_SCALES: [f64; 2] = [1e-18, 1e30];
 /// Calls smaller than the planned one may have partial sums of this share of the tensors' memory.
 const SPARE_SHARE: usize = 32;
 /// The threads that share the slices of one column, where a tile has few lines.
 const JOIN_SHARERS: usize = 8;
 
 /// Gives a launch all of a call's tensors, of which its kernel takes those that it declares.
-pub(super) type Bind<'a> = dyn for<'c> Fn(Launch<'c, 'a>) -> Launch<'c, 'a> + 'a;
-
-/// Whether weights become operands by losing their lower half.
-pub(super) fn truncates(is_in_registers: bool, dtype: DType) -> bool {
-    is_in_registers && dtype == DType::Bf16
-}
+pub(super) type Bind<'f, 'a> = dyn for<'c> Fn(Launch<'c, 'a>) -> Launch<'c, 'a> + 'f;
 
 pub(super) struct Pass {
     role: Role,
     pub tiling: Tiling,
-    fill: usize,
-    crowd: usize,
+    walks: Walks,
     kernel: Kernel,
     /// Absent if no call has sliced walks.
     join: Option<(Kernel, Team)>,
+}
+
+/// How a kernel's work is divided.
+#[derive(Clone)]
+struct Walks {
+    fill: usize,
+    crowd: usize,
+    other_sharing: usize,
     /// With a layout.
     listed: Option<(Schedule, Scratch)>,
     /// The lines of partial sums that it may store, and the quads of one.
@@ -82,15 +83,34 @@ impl Pass {
         let iterations = (schedule.longest / tiling.step + 2) * tiling.step_iterations(head_size);
         planner.check_loops(iterations, format_args!("attention over {} lines", schedule.longest))?;
 
-        let scale = config.score_scale();
-        let has_factor = !PLAIN_SCALES.contains(&scale);
-        let (factor, magnitude) = if has_factor { (scale, 1.0) } else { (1.0, scale) };
+        let (crowd, other_sharing) = (tiling.crowd(planner.capabilities()), tiles.other_sharing);
+        let walks = Walks { fill, crowd, other_sharing, listed, room, line_quads };
+        Self::with_walks(planner, config, role, tiling, walks)
+    }
+
+    /// The same walks, in a role with the same results.
+    pub fn in_role(&self, planner: &mut Planner, config: &AttentionConfig, role: Role) -> Result<Self> {
+        Self::with_walks(planner, config, role, self.tiling, self.walks.clone())
+    }
+
+    fn with_walks(
+        planner: &mut Planner,
+        config: &AttentionConfig,
+        role: Role,
+        tiling: Tiling,
+        walks: Walks,
+    ) -> Result<Self> {
+        let (head_size, scale) = (config.head_size, config.score_scale());
+        let magnitude = scale.abs().clamp(PLAIN_SCALES[0], PLAIN_SCALES[1]);
+        let factor = scale / magnitude;
         let shader = |name, path| {
             let shader = Shader::new(name, path)
                 .with("head_size", head_size)
                 .with("block", config.layout.as_ref().map_or(0, |layout| layout.block()))
                 .with("results", role.results())
-                .param("sequences", config.batch)
+                .with("operands_are", tiling.operands_are(config.dtype))
+                .with("measures", role == Role::Dq)
+                .with("is_careful", role == Role::CarefulDq)
                 .param("key_heads", config.key_heads)
                 .param("scale", scale as f32)
                 .param("factor", factor as f32)
@@ -100,33 +120,24 @@ impl Pass {
         };
         let walk = shader(role.name(), role.path())?
             .with("by_keys", role.by_keys())
-            .with("other_sharing", tiles.other_sharing)
+            .with("other_sharing", walks.other_sharing)
             .with("scorings", role.scorings())
             .with("others", role.others())
-            .with("truncates", truncates(tiling.is_in_registers(), dtype))
-            .with("has_factor", has_factor);
+            .with("has_factor", factor != 1.0);
         let walk = tiling.complete(walk, planner.capabilities(), head_size);
         let column_lanes = (head_size / 8).next_power_of_two();
         let sharers = if tiling.rows <= 16 { JOIN_SHARERS } else { 1 };
         let team = Team::covering(column_lanes * sharers, Team::MOST_LANES / 2);
         let join =
             shader("attention join", "attention/join.wgsl")?.with("team", team).with("apart", column_lanes);
-        Ok(Self {
-            role,
-            tiling,
-            fill,
-            crowd: tiling.crowd(planner.capabilities()),
-            kernel: planner.kernel(walk)?,
-            join: (room > 0).then(|| planner.kernel(join)).transpose()?.map(|kernel| (kernel, team)),
-            listed,
-            room,
-            line_quads,
-        })
+        let kernel = planner.kernel(walk)?;
+        let join = (walks.room > 0).then(|| planner.kernel(join)).transpose()?.map(|kernel| (kernel, team));
+        Ok(Self { role, tiling, walks, kernel, join })
     }
 
     /// What it needs of `work`.
     pub fn partial_quads(&self) -> usize {
-        self.room * self.line_quads
+        self.walks.room * self.walks.line_quads
     }
 
     /// Adds its dispatches for these M and N.
@@ -135,12 +146,12 @@ impl Pass {
         call: &mut Call,
         config: &AttentionConfig,
         sizes: [usize; 2],
-        bind: &Bind<'a>,
+        bind: &Bind<'_, 'a>,
     ) -> Result<()> {
         let tiles = Tiles::new(config, self.role.by_keys(), self.tiling.rows, sizes);
-        let (schedule, table) = match &self.listed {
+        let (schedule, table) = match &self.walks.listed {
             Some((schedule, table)) => (*schedule, Some(&**table)),
-            None => (tiles.even_schedule(self.fill, self.room), None),
+            None => (tiles.even_schedule(self.walks.fill, self.walks.room), None),
         };
         let params = [
             ("own_count", tiles.own_count),
@@ -162,8 +173,9 @@ impl Pass {
         ];
         let joined_lines = tiles.matrices * schedule.joins * tiles.lines();
         let join = self.join.as_ref().map(|(kernel, team)| (kernel, team.groups(joined_lines)));
-        for (kernel, groups) in
-            [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.crowd))].into_iter().chain(join)
+        for (kernel, groups) in [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.walks.crowd))]
+            .into_iter()
+            .chain(join)
         {
             let launch = bind(call.launch(kernel, groups).bind_optional("table", table));
             params.iter().fold(launch, |launch, &(name, value)| launch.param(name, value)).add()?;

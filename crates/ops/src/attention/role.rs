@@ -6,7 +6,10 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Forward,
+    /// From estimated statistics, which it measures.
     Dq,
+    /// Once more, for the tiles in which that has erred by too much.
+    CarefulDq,
     DkAndDv,
     Dk,
     Dv,
@@ -32,6 +35,7 @@ impl Role {
         match self {
             Self::Forward => "attention",
             Self::Dq => "attention dq",
+            Self::CarefulDq => "attention careful dq",
             Self::DkAndDv => "attention dk and dv",
             Self::Dk => "attention dk",
             Self::Dv => "attention dv",
@@ -44,7 +48,7 @@ impl Role {
 
     /// Whether its own lines are keys.
     pub fn by_keys(self) -> bool {
-        !matches!(self, Self::Forward | Self::Dq)
+        !matches!(self, Self::Forward | Self::Dq | Self::CarefulDq)
     }
 
     pub fn others(self) -> [&'static str; 2] {
@@ -62,7 +66,7 @@ impl Role {
         let (dk, dv) = (("dk", "q"), ("dv", "d_o"));
         let sums: &[_] = match self {
             Self::Forward => &[("o", "v")],
-            Self::Dq => &[("dq", "k")],
+            Self::Dq | Self::CarefulDq => &[("dq", "k")],
             Self::DkAndDv => &[dv, dk],
             Self::Dk => &[dk],
             Self::Dv => &[dv],

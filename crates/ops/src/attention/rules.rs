@@ -70,9 +70,10 @@ impl Problem {
         Self { family, role, dtype, head_size, rows, is_crowded: false }.crowded_if(has_many)
     }
 
-    /// Only tiles that are then direct can share a workgroup.
+    /// Only tiles that are then direct can share a workgroup. A direct tile sums a score in an order of its own,
+    /// and the gradients' kernels must agree on every bit of it.
     fn crowded_if(self, has_many: bool) -> Self {
-        let is_direct = matches!((self.role, self.width()), (Role::Forward, ..=128) | (Role::Dq, 64));
+        let is_direct = self.role == Role::Forward && self.width() <= 128;
         let can_crowd = is_direct && self.family == Family::InRegisters && self.rows == QUAD_SIDE;
         Self { is_crowded: has_many && can_crowd, ..self }
     }
@@ -88,8 +89,8 @@ impl Problem {
         let choices = others.into_iter().filter_map(best).collect();
         let reachable = Reachable { family: format!("{kernel} {}", self.dtype), choices };
         let class = format!("{kernel} rows<={}{}", self.rows, if self.is_crowded { " crowded" } else { "" });
-        // On some GPUs the matrix units are no faster.
-        let on_fma = best(Self { family: Family::Fma, ..self });
+        // On some GPUs the matrix units are no faster. The gradients of keys follow the choice for dq.
+        let on_fma = best(Self { family: Family::Fma, ..self }).filter(|_| !self.role.by_keys());
         let candidates = self.candidates(default).into_iter().filter(fits).chain(on_fma);
         let chosen = planner.choose_by_rules(class, default, reachable, candidates);
         if chosen.unit == Unit::Fma && self.family != Family::Fma {
@@ -121,7 +122,7 @@ impl Problem {
                 let rows = rows.clamp(QUAD_SIDE, 64);
                 let tiling = |step| Tiling::in_memory(rows, rows / QUAD_SIDE, step);
                 let step = if rows == 64 && self.width() == 64 { 32 } else { 16 };
-                vec![tiling(step), tiling(16), Tiling::fma(16, 32)]
+                vec![tiling(step), tiling(16), Tiling::in_memory(QUAD_SIDE, 1, 16), Tiling::fma(16, 32)]
             }
             Family::InRegisters => vec![self.in_registers(), Tiling::staged(QUAD_SIDE, 1, 16)],
         }

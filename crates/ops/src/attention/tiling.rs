@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 use std::fmt;
-use wgsparse_gpu::{Capabilities, QUAD_LANES, QUAD_SIDE, Shader};
+use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 /// The threads of these kernels that a large GPU holds at once.
 const BUSY_THREADS: usize = 1 << 15;
@@ -54,8 +54,17 @@ impl Tiling {
         Self { unit: Unit::Staged, subgroups, ..Self::fma(rows, step) }
     }
 
-    pub fn is_in_registers(self) -> bool {
+    fn is_in_registers(self) -> bool {
         matches!(self.unit, Unit::Staged | Unit::Direct)
+    }
+
+    /// How weights become the operands of a product. Truncating them to bf16 costs no instruction.
+    pub fn operands_are(self, dtype: DType) -> &'static str {
+        match self.unit {
+            Unit::Fma => "exact",
+            Unit::Staged | Unit::Direct if dtype == DType::Bf16 => "truncated",
+            _ => "rounded",
+        }
     }
 
     fn tile_subgroups(self) -> usize {
@@ -188,7 +197,8 @@ impl Tiling {
         };
         let is_one_subgroup = self.is_in_registers() && self.tile_subgroups() == 1 && !is_emulated;
         let vote = if is_one_subgroup { "units/subgroup_vote" } else { "units/vote" };
-        let own = own.iter().chain([&vote]).map(|part| format!("attention/{part}"));
+        let guard = (self.unit != Unit::Fma).then_some(&"parts/guard");
+        let own = own.iter().chain([&vote]).chain(guard).map(|part| format!("attention/{part}"));
         of_products.iter().map(|part| format!("gemm/units/{part}")).chain(own).collect()
     }
 }

@@ -12,6 +12,12 @@ use crate::noise::{DriftingSum, EPSILON, FORMULA_ERROR, Noisy};
 const STRIP_ROWS: usize = 32;
 /// Matrix kernels scale a weight by 1.0028 and truncate it to bf16, which is unbiased but errs by up to this.
 const BF16_TRUNCATION: f64 = 1.3 / 256.0;
+/// A careful dq multiplies each slope as two operands, which together err by up to this.
+const TWO_OPERANDS: f64 = 1.0 / 32768.0;
+/// Beyond this lse, the kernels keep a row's largest score apart from its sum.
+const LARGEST_PLAIN_LSE: f64 = 256.0;
+/// Weights are scaled by at least this before they are rounded to f16.
+const F16_GAIN: f64 = 4096.0;
 
 pub(super) struct Problem {
     pub visibility: Visibility,
@@ -29,6 +35,10 @@ struct Softmax {
     /// Σ exp(score − largest).
     sum: f64,
     lse: Noisy,
+    /// The weighted mean of the scores' noise.
+    mean_noise: f64,
+    /// The relative noise of every weight, besides that of the scores.
+    own_noise: f64,
 }
 
 impl Softmax {
@@ -38,16 +48,18 @@ impl Softmax {
             let power = (score.value - largest).exp();
             (sum + power, noise + power * score.noise)
         });
-        let value = largest + f64::ln(sum);
-        let summation = Noisy::sum((1.0, 1.0), scores.len()).noise;
-        // The kernels work in base 2, so lse is rounded on its way to base e and on its way back.
-        let noise = [passed_on / sum, summation, EPSILON * value].into_iter().fold(FORMULA_ERROR, f64::hypot);
-        Self { largest, sum, lse: Noisy { value, noise } }
+        let (value, mean_noise) = (largest + f64::ln(sum), passed_on / sum);
+        let of_sum = Noisy::sum((1.0, 1.0), scores.len()).noise.hypot(FORMULA_ERROR);
+        let lse = Noisy { value, noise: of_sum.hypot(mean_noise).hypot(EPSILON * value) };
+        let own_noise = of_sum.hypot(EPSILON * value.abs().min(LARGEST_PLAIN_LSE));
+        Self { largest, sum, lse, mean_noise, own_noise }
     }
 
+    /// A score's noise cancels as far as it makes up the sum, so a lone key has the weight 1 at any score.
     fn weight(&self, score: Noisy) -> Noisy {
         let value = (score.value - self.largest).exp() / self.sum;
-        Noisy { value, noise: value * (score.noise.powi(2) + self.lse.noise.powi(2)).sqrt() }
+        let (of_own, of_others) = ((1.0 - value) * score.noise, self.mean_noise - value * score.noise);
+        Noisy { value, noise: value * (of_own.powi(2) + of_others.powi(2) + self.own_noise.powi(2)).sqrt() }
     }
 }
 
@@ -55,8 +67,10 @@ impl Softmax {
 #[derive(Clone, Copy)]
 pub(super) struct Summary {
     softmax: Softmax,
-    /// do·o, of the o that was stored.
+    /// do·o, summed in f32.
     delta: Noisy,
+    /// Its noise if it is taken from the o that was stored.
+    estimate_noise: f64,
 }
 
 /// A weighted sum of vectors.
@@ -86,8 +100,8 @@ impl Mix {
 #[derive(Clone)]
 struct Gradient {
     terms: Mix,
-    /// Only the noise of delta, which follows the weights and not the signs of the terms.
-    from_delta: Mix,
+    /// Only noise, such as that of delta, which follows the weights and not the signs of the terms.
+    shared: Mix,
 }
 
 impl Problem {
@@ -106,23 +120,38 @@ impl Problem {
 
     pub fn summaries(&self, queries: &[usize], d_o: &HostTensor) -> Vec<Summary> {
         let summary = |((softmax, o), &query): ((Softmax, Mix), &usize)| {
-            let mut delta = DriftingSum::default();
-            for ((o, _), d_o) in o.totals().zip(d_o.row(query)) {
-                delta.add(o.stored(self.q.dtype()), d_o);
+            let (mut estimate, mut size) = (DriftingSum::default(), 0.0);
+            for ((o, terms), d_o) in o.totals().zip(d_o.row(query)) {
+                estimate.add(o.stored(self.q.dtype()), d_o);
+                size += terms * d_o.abs();
             }
-            Summary { softmax, delta: delta.total(d_o.cols()) }
+            let Noisy { value, noise: estimate_noise } = estimate.total(d_o.cols());
+            // The weights' noise moves it no further than it moves the estimate.
+            let of_scores = (softmax.mean_noise * size).min(estimate_noise);
+            let noise = Noisy::sum((value, size), d_o.cols()).noise.hypot(of_scores);
+            Summary { softmax, delta: Noisy { value, noise }, estimate_noise }
         };
         self.forward(queries).into_iter().zip(queries).map(summary).collect()
     }
 
+    /// The first dq kernel estimates delta and rounds each slope once. Keys or values with a mean magnify both errors,
+    /// and a careful kernel must then avoid them.
     pub fn dq(&self, queries: &[usize], d_o: &HostTensor) -> Vec<Vec<Exact>> {
         let summaries = self.summaries(queries, d_o);
         let [q, d_o] = [&self.q, d_o].map(|tensor| read_rows(tensor, queries));
         let mut dq = self.zero_gradients(queries.len());
+        let rounding = self.operand_rounding();
         each_pair(&self.keys_of(queries), [&self.k, &self.v], |place, _, [k, v]| {
-            self.add_pair(&mut dq[place], &summaries[place], [&q[place], k, v, &d_o[place]], k);
+            let (weight, Noisy { value, noise }) =
+                self.slope(&summaries[place], [&q[place], k, v, &d_o[place]]);
+            dq[place].terms.add(Noisy { value, noise: noise.hypot(rounding.min(TWO_OPERANDS) * value) }, k);
+            let noise = (weight * summaries[place].estimate_noise).hypot(rounding * value);
+            dq[place].shared.add(Noisy { value: 0.0, noise }, k);
         });
-        dq.iter().map(|dq| self.scaled(dq)).collect()
+        let exact = |sum: Noisy, size, shared: f64| {
+            Exact::chain(self.q.dtype(), sum, size).or_avoidably_more(shared.hypot(rounding * sum.value))
+        };
+        dq.iter().map(|dq| self.scaled(dq, exact)).collect()
     }
 
     pub fn dk(
@@ -134,9 +163,15 @@ impl Problem {
         let [k, v] = [&self.k, &self.v].map(|tensor| read_rows(tensor, keys));
         let mut dk = self.zero_gradients(keys.len());
         each_pair(&self.queries_of(keys), [&self.q, d_o], |place, query, [q, d_o]| {
-            self.add_pair(&mut dk[place], &summary(query), [q, &k[place], &v[place], d_o], q);
+            let row = summary(query);
+            let (weight, slope) = self.slope(&row, [q, &k[place], &v[place], d_o]);
+            dk[place].terms.add(self.as_operand(slope, 0.0), q);
+            dk[place].shared.add(Noisy { value: 0.0, noise: weight * row.delta.noise }, q);
         });
-        dk.iter().map(|dk| self.scaled(dk)).collect()
+        let exact = |sum: Noisy, size, shared: f64| {
+            Exact::chain(self.q.dtype(), Noisy { noise: sum.noise.hypot(shared), ..sum }, size)
+        };
+        dk.iter().map(|dk| self.scaled(dk, exact)).collect()
     }
 
     pub fn dv(
@@ -149,7 +184,7 @@ impl Problem {
         let mut dv = vec![Mix::new(self.v.cols()); keys.len()];
         each_pair(&self.queries_of(keys), [&self.q, d_o], |place, query, [q, d_o]| {
             let weight = summary(query).softmax.weight(self.score(q, &k[place]));
-            dv[place].add(self.as_operand(weight, 1.0), d_o);
+            dv[place].add(self.as_operand(weight, F16_GAIN.recip()), d_o);
         });
         dv.iter().map(|dv| self.finished(dv.totals(), dv.terms)).collect()
     }
@@ -186,46 +221,56 @@ impl Problem {
         each_pair(&seen, [&self.v], |place, _, [v]| {
             let (softmax, o) = &mut rows[place];
             // A running softmax rounds its weights before it divides, against a pivot of at most the largest score.
-            let unit = if self.stores_scores { 1.0 } else { softmax.sum.recip() };
+            let unit = if self.stores_scores { 1.0 } else { (softmax.sum * F16_GAIN).recip() };
             o.add(self.as_operand(softmax.weight(scores[place][o.terms]), unit), v);
         });
         rows
     }
 
-    /// After it is rounded for a product, as a multiple of `unit`.
+    /// The most that rounding for a product adds to a number, relative to it.
+    fn operand_rounding(&self) -> f64 {
+        match self.q.dtype() {
+            DType::F16 => DType::F16.ulp(1.0) / 2.0,
+            DType::Bf16 => BF16_TRUNCATION,
+            _ => EPSILON,
+        }
+    }
+
+    /// After it is rounded for a product, in f16 as a multiple of `unit`.
     fn as_operand(&self, Noisy { value, noise }: Noisy, unit: f64) -> Noisy {
         // GPUs flush the subnormals of f32.
         let flushed = f64::from(f32::MIN_POSITIVE);
-        let (relative, least) = match self.q.dtype() {
-            DType::F16 => (DType::F16.ulp(1.0) / 2.0, DType::F16.ulp(0.0) / 2.0),
-            DType::Bf16 => (BF16_TRUNCATION, flushed),
-            _ => (EPSILON, flushed),
-        };
-        let rounding = (relative * value.abs()).max(least * unit).min(value.abs());
+        let least = if self.q.dtype() == DType::F16 { unit * DType::F16.ulp(0.0) / 2.0 } else { flushed };
+        let rounding = (self.operand_rounding() * value.abs()).max(least).min(value.abs());
         Noisy { value, noise: (noise.powi(2) + rounding.powi(2)).sqrt() }
     }
 
     fn zero_gradients(&self, count: usize) -> Vec<Gradient> {
         let zero = Mix::new(self.q.cols());
-        vec![Gradient { terms: zero.clone(), from_delta: zero }; count]
+        vec![Gradient { terms: zero.clone(), shared: zero }; count]
     }
 
-    /// Adds `vector` times the gradient of one score, P·(do·v − delta).
-    fn add_pair(&self, gradient: &mut Gradient, row: &Summary, [q, k, v, d_o]: [&[f64]; 4], vector: &[f64]) {
+    /// The weight P of one score, and its gradient P·(do·v − delta) without the noise of delta.
+    fn slope(&self, row: &Summary, [q, k, v, d_o]: [&[f64]; 4]) -> (f64, Noisy) {
         let (weight, d_weight) = (row.softmax.weight(self.score(q, k)), Noisy::dot(d_o, v));
         let excess = d_weight.value - row.delta.value;
         let noise = (weight.noise * excess).hypot(weight.value * d_weight.noise);
-        gradient.terms.add(self.as_operand(Noisy { value: weight.value * excess, noise }, 1.0), vector);
-        gradient.from_delta.add(Noisy { value: 0.0, noise: weight.value * row.delta.noise }, vector);
+        (weight.value, Noisy { value: weight.value * excess, noise })
     }
 
-    fn scaled(&self, Gradient { terms, from_delta }: &Gradient) -> Vec<Exact> {
+    /// `exact` takes an element, the sum of its terms' sizes, and its shared noise.
+    fn scaled(
+        &self,
+        Gradient { terms, shared }: &Gradient,
+        exact: impl Fn(Noisy, f64, f64) -> Exact,
+    ) -> Vec<Exact> {
         let scale = self.visibility.config.score_scale();
-        let elements = terms.totals().zip(from_delta.totals()).map(|((sum, size), (from_delta, _))| {
-            let noise = scale.abs() * sum.noise.hypot(from_delta.noise);
-            (Noisy { value: scale * sum.value, noise }, scale.abs() * size)
-        });
-        self.finished(elements, terms.terms)
+        let element = |((sum, size), (shared, _)): ((Noisy, f64), (Noisy, f64))| {
+            let sum = Noisy { value: scale * sum.value, noise: scale.abs() * sum.noise };
+            let exact = exact(sum, scale.abs() * size, scale.abs() * shared.noise);
+            if terms.terms == 0 { Exact::only(0.0) } else { exact }
+        };
+        terms.totals().zip(shared.totals()).map(element).collect()
     }
 
     /// A sum of no terms is exactly zero.

@@ -1,5 +1,7 @@
 //! The same scenarios on each kind of unit. They share their head size and grouping, and so most kernels.
 
+mod extremes;
+
 use wgsparse::attention::{
     Attention, AttentionConfig, AttentionGradients, AttentionKernels, AttentionTensors,
 };
@@ -12,6 +14,7 @@ use crate::support::attention::{Case, mapped};
 use crate::support::{
     self, Outcome, assert_error, context, default_limits_context, quad_layout_context, unguarded,
 };
+use extremes::*;
 
 type Both = WithGradients<AttentionKernels>;
 
@@ -33,7 +36,7 @@ fn check(context: &Context, case: &Case) -> Outcome {
 
 const HEAD_SIZE: usize = 24;
 
-struct Unit {
+pub struct Unit {
     context: Context,
     dtype: DType,
 }
@@ -44,8 +47,14 @@ impl Unit {
         Case::random(self.dtype, [batch, 4, queries, HEAD_SIZE], [2, keys])
     }
 
+    #[track_caller]
     fn check(&self, case: &Case) -> Outcome {
         check(&self.context, case)
+    }
+
+    /// Without the reference.
+    fn run(&self, case: &Case) -> Outcome {
+        support::guarded::<Both>(&self.context, &case.config, &sources(case))
     }
 }
 
@@ -208,7 +217,15 @@ on_every_unit!(
     huge_scores_pick_the_best_key,
     a_scale_may_be_zero_or_negative,
     one_plan_serves_a_prefill_and_every_step,
-    a_long_row_and_column_are_sliced_and_the_bits_repeat
+    a_long_row_and_column_are_sliced_and_the_bits_repeat,
+    a_hidden_nan_or_infinity_reaches_only_the_rows_that_see_it,
+    stale_cache_entries_and_unused_rows_reach_nothing,
+    keys_and_values_with_a_mean_have_right_gradients,
+    equal_keys_give_no_gradient_of_q,
+    a_lone_key_has_the_weight_one_at_any_score,
+    large_scores_have_the_same_weights_in_every_kernel,
+    gradients_do_not_pass_through_the_range_of_f16,
+    scores_and_values_may_fill_the_range_of_their_type
 );
 
 #[test]

@@ -1,0 +1,39 @@
+// Matrix units multiply a hidden other too, by a weight of zero, and would turn its NaN or infinity into NaN.
+// So in a ragged step the feed replaces those with zero, and each line's result gets back the ones that it sees.
+
+// Whether this thread has replaced any, and after `share_guards` whether any of the tile has.
+var<private> has_replaced: bool;
+
+fn share_guards() { has_replaced = any_thread(has_replaced); }
+
+// Sets the sign bit of each NaN and infinity.
+fn non_finite_signs(chunk: vec4<u32>) -> vec4<u32> {
+    const EXPONENTS = {{ "0x7c007c00u" if dtype == "f16" else "0x7f807f80u" }};
+    return (chunk & vec4(EXPONENTS)) + vec4(0x80008000u - EXPONENTS);
+}
+
+fn has_any_sign(signs: vec4<u32>) -> bool { return ((signs.x | signs.y | signs.z | signs.w) & 0x80008000u) != 0u; }
+
+fn finite_chunk(chunk: vec4<u32>) -> vec4<u32> {
+    return chunk & ~(((non_finite_signs(chunk) & vec4(0x80008000u)) >> vec4(15u)) * 0xffffu);
+}
+#for result in results
+
+// The sum of those that a line sees in eight columns. Ragged steps lie at the two ends of a walk.
+fn replaced_in_{{ result.name }}(walk: Walk, line: u32, col: u32) -> Values {
+    let seen = seen_from(place_of(walk.tile, line), walk.length);
+    let steps = div_ceil(walk.runs.end - walk.runs.first, STEP_RUNS);
+    var sum = Values();
+    var index = 0u;
+    while index < 2u * steps * STEP {
+        let taken = index / STEP;
+        let step = step_from(walk, walk.runs.first + select(2u * steps - 1u - taken, taken, taken < steps) * STEP_RUNS);
+        let offset = index % STEP;
+        if is_in_walk(walk, step, offset) && other_place(step, offset) - seen.first < seen.end - seen.first {
+            sum += non_finite_part(read_{{ result.other }}({{ result.other }}_row(row_of_other(walk, step, offset)), col, HEAD_SIZE));
+        }
+        index = select(index + 1u, select(2u * steps * STEP, steps * STEP, taken < steps), is_whole(walk, step));
+    }
+    return sum;
+}
+#endfor

@@ -1,0 +1,25 @@
+// The buffer `statistics`, in which the backward pass keeps what it knows of each query row. A score s has the weight
+// exp2((s − peak)·rate + offset), and `mean` is the weighted mean of do·v, which is do·o. It holds these quads:
+//
+//   for each key head      its length, whether any row has a peak, a bound on |ds|, and one on scale·‖k‖
+//   for each two rows      (offset, mean) of both
+//   for each two rows      (peak, extra) of both. Most peaks are zero.
+//   for each ROW_BLOCK     the relative error of those rows' dq, for each unit of scale·‖k‖
+//
+// statistics.wgsl estimates them from `o` and `lse`, and `extra` is then log2 of a factor that brings ds into the range
+// of f16. correction.wgsl makes them exact, and `extra` is then what `mean` has lost by its rounding.
+
+const ROW_BLOCK = 64u;
+// The relative error beyond which dq is computed again: most of what a chain is allowed.
+const DQ_TOLERANCE = {{ {"f32": "2.5e-5", "f16": "1.4e-3", "bf16": "9e-3"}[dtype] }};
+
+fn pair_index(head: u32, place: u32) -> u32 { return head * div_ceil(params.queries, 2u) + place / 2u; }
+fn offsets_at(head: u32, place: u32) -> u32 { return params.first_offset + pair_index(head, place); }
+fn peaks_at(head: u32, place: u32) -> u32 { return params.first_peak + pair_index(head, place); }
+fn error_at(head: u32, place: u32) -> u32 { return params.first_error + head * div_ceil(params.queries, ROW_BLOCK) + place / ROW_BLOCK; }
+#if is_careful
+
+fn needs_care(key_head: u32, head: u32, place: u32) -> bool {
+    return bitcast<f32>(load_statistics(error_at(head, place)).x) * bitcast<f32>(load_statistics(key_head).w) > DQ_TOLERANCE;
+}
+#endif
