@@ -31,6 +31,12 @@ struct Thread { index: u32, subgroup: u32, lane: u32 }
 
 #endfor
 fn multiply(tile: Tile, thread: Thread) {
+    #if is_packed and tiling.fragment is defined and dtype == "f16"
+    if has_too_large_weights() {
+        multiply_exactly(tile, thread);
+        return;
+    }
+    #endif
     #for height in heights[:-1]
     if tile.rows <= {{ height.rows }}u {
         multiply_{{ height.rows }}_rows(tile, thread);

@@ -38,14 +38,14 @@ fn {{ name }}_run(raw: Packed, v0: Values, v1: Values, v2: Values, v3: Values, t
     let first = add_eight(add_eight(vec2(zero), {{ name }}_codes(raw, 0u), v0), {{ name }}_codes(raw, 1u), v1);
     #if matrix.packing.scales == "nested_signed"
     let second = add_eight(add_eight(vec2(zero), {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
-    return dot({{ name }}_scale(raw, 0u), vec2(first.x + first.y, totals.x)) + dot({{ name }}_scale(raw, 2u), vec2(second.x + second.y, totals.y));
+    return dot({{ name }}_scale(raw, 0u, 0), vec2(first.x + first.y, totals.x)) + dot({{ name }}_scale(raw, 2u, 0), vec2(second.x + second.y, totals.y));
     #else
     let both = add_eight(add_eight(first, {{ name }}_codes(raw, 2u), v2), {{ name }}_codes(raw, 3u), v3);
     let all_codes = fma(both.y, {{ name }}_ODD_UNIT, both.x);
     #if matrix.packing.codes == "integer"
-    return dot({{ name }}_scale(raw, 0u), vec2(all_codes, totals.x + totals.y));
+    return dot({{ name }}_scale(raw, 0u, 0), vec2(all_codes, totals.x + totals.y));
     #else
-    return {{ name }}_scale(raw, 0u).x * all_codes;
+    return {{ name }}_scale(raw, 0u, 0).x * all_codes;
     #endif
     #endif
 }
@@ -120,6 +120,26 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     let rolled = {{ "hidden_zero()" if is_brief else "0u" }};
     var sums = RowSums();
     var col = walk.start + lane * PART;
+    #set of_any_size = product.matrices | selectattr("packing") | rejectattr("packing.codes", "eq", "integer") | list
+    #if of_any_size
+    // Near the ends of f32, the codes cannot be summed before they are scaled.
+    if ({% for matrix in of_any_size %}{{ matrix.name }}_wide_gain() | {% endfor %}0) != 0 {
+        for (; col < walk.end; col += select(8u, STRIDE - PART + 8u, col % PART == PART - 8u)) {
+            let vector = {{ product.name }}_vector(walk, col, walk.end);
+            #for matrix in product.matrices
+            #set name, first = matrix.name, loop.index0 * split.rows
+            #for row in range(split.rows)
+            #if matrix.packing
+            sums[{{ first + row }}] += gain_factor(-{{ name }}_wide_gain())
+                * dot_values(vector, {{ name }}_values(fetch_packed_{{ name }}(piece, {{ name }}_at{{ row }}, walk.cols, col / 8u, 1u), 0u, {{ name }}_wide_gain()));
+            #else
+            sums[{{ first + row }}] += dot_values(vector, {{ name }}_eight(piece, {{ name }}_at{{ row }}, col, walk.end));
+            #endif
+            #endfor
+            #endfor
+        }
+    }
+    #endif
     for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE + rolled) {
 {{ add_parts(product, split.unroll, true) }}
     }

@@ -9,15 +9,17 @@
 #endif
 {{ output("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
 #include "groups/weights.wgsl"
+#set hidden_tensors = [["hidden", false]]
+#include "swiglu/hidden_rows.wgsl"
 
-struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32, group: u32 }
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32, group: u32, has_shifts: bool }
 
 fn result_cols() -> u32 { return params.d; }
 
 fn tile_at(at: RowTile) -> Tile {
     let first_chunk = at.group * params.group_cols / PER_CHUNK;
     let start = w_down_start(at.group);
-    return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, start.piece, start.base, at.group);
+    return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, start.piece, start.base, at.group, hidden_has_shifts());
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return hidden_row(tile.row + line); }
@@ -28,7 +30,8 @@ fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_hidden(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_down(tile.piece, address); }
 
-fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
+fn store_result(tile: Tile, row: u32, col: u32, sums: Values) {
+    let values = unscaled_by_hidden(sums, tile.row + row, tile.has_shifts);
     #if has_biases
     let bias = read_down_bias(down_bias_row(tile.group), tile.col + col, params.d);
     #endif

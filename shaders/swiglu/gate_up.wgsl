@@ -15,6 +15,11 @@
 {{ output("activations") }}
 #endif
 #include "groups/weights.wgsl"
+#set hidden_tensors = [["hidden", true]]
+#include "swiglu/hidden_rows.wgsl"
+#if may_save
+#include "swiglu/saved.wgsl"
+#endif
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, piece: u32, base: u32, up_base: u32, group: u32 }
 
@@ -45,12 +50,17 @@ fn store_result(tile: Tile, row: u32, col: u32, gate: Values, up: Values{{ ", pa
     let neuron = tile.col + col;
     let a = gate{{ " + read_gate_bias(gate_bias_row(tile.group), neuron, params.width)" if has_biases else "" }};
     let u = up{{ " + read_up_bias(up_bias_row(tile.group), neuron, params.width)" if has_biases else "" }};
-    write_hidden(hidden_row(tile.row + row), neuron, params.width, Values(activate(a[0], u[0]), activate(a[1], u[1])));
+    put_hidden(tile.row + row, neuron, params.width - neuron, Values(activate(a[0], u[0]), activate(a[1], u[1])));
     #if may_save
     if params.saves != 0u {
         let saved = activations_row(pair / CHOICES) + saved_offset(pair);
-        write_activations(saved, neuron, 2u * params.padded_width, a);
-        write_activations(saved, params.padded_width + neuron, 2u * params.padded_width, u);
+        #for values, col in [["a", "neuron"], ["u", "params.padded_width + neuron"]]
+        #if dtype == "f16"
+        store_activations(saved + ({{ col }}) / 8u, saved_chunk({{ values }}));
+        #else
+        write_activations(saved, {{ col }}, 2u * params.padded_width, {{ values }});
+        #endif
+        #endfor
     }
     #endif
 }

@@ -8,6 +8,9 @@
 {{ input("activations") }}
 {{ output("d_hidden") }}
 {{ output("hidden") }}
+#set hidden_tensors = [["d_hidden", true], ["hidden", true]]
+#include "swiglu/hidden_rows.wgsl"
+#include "swiglu/saved.wgsl"
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, group: u32 }
 
@@ -22,28 +25,35 @@ fn right_depth(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_dy(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_down(address); }
 
-struct ResultInput { a: Values, u: Values }
+// In f16 they stay chunks until they are used, so that nothing waits for their loads.
+#set saved_as = "vec4<u32>" if dtype == "f16" else "Values"
+struct ResultInput { a: {{ saved_as }}, u: {{ saved_as }} }
 
 fn result_input(tile: Tile, row: u32, col: u32) -> ResultInput {
     let pair = pair_at(tile.row + row);
     let saved = activations_row(pair / CHOICES) + saved_offset(pair) + (tile.col + col) / PER_CHUNK;
+    #if dtype == "f16"
+    return ResultInput(load_activations(saved), load_activations(saved + params.padded_width / PER_CHUNK));
+    #else
     return ResultInput(read_activations(saved, 0u, 8u), read_activations(saved + params.padded_width / PER_CHUNK, 0u, 8u));
+    #endif
 }
 
 fn store_result(tile: Tile, row: u32, col: u32, p: Values, saved: ResultInput) {
     let gate = tile.col + col;
     let up = params.padded_width + gate;
-    let both = 2u * params.padded_width;
-    let a = saved.a;
-    let u = saved.u;
+    #for name in "au"
+    let {{ name }} = {{ "saved_values" if dtype == "f16" else "" }}(saved.{{ name }});
+    #endfor
     #for half in range(2)
     let s{{ half }} = sigmoid(a[{{ half }}]);
     let silu{{ half }} = a[{{ half }}] * s{{ half }};
     let da{{ half }} = p[{{ half }}] * u[{{ half }}] * (s{{ half }} + silu{{ half }} * (1.0 - s{{ half }}));
     #endfor
-    write_d_hidden(d_hidden_row(tile.row + row), gate, both, Values(da0, da1));
-    write_d_hidden(d_hidden_row(tile.row + row), up, both, Values(p[0] * silu0, p[1] * silu1));
-    write_hidden(hidden_row(tile.row + row), gate, params.width, Values(silu0 * u[0], silu1 * u[1]));
+    let count = params.width - gate;
+    put_d_hidden(tile.row + row, gate, count, Values(da0, da1));
+    put_d_hidden(tile.row + row, up, count, Values(p[0] * silu0, p[1] * silu1));
+    put_hidden(tile.row + row, gate, count, Values(silu0 * u[0], silu1 * u[1]));
 }
 
 #include "swiglu/row_product.wgsl"

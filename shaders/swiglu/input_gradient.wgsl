@@ -6,14 +6,16 @@
 {{ input("w_gate") }}
 {{ input("w_up") }}
 {{ output("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
+#set hidden_tensors = [["d_hidden", false]]
+#include "swiglu/hidden_rows.wgsl"
 
 // The main loop sets `piece`: 0 in the steps over the gate, and 1 in those over up.
-struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_neuron: u32, piece: u32 }
+struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, first_neuron: u32, piece: u32, has_shifts: bool }
 
 fn result_cols() -> u32 { return params.d; }
 
 fn tile_at(at: RowTile) -> Tile {
-    return Tile(at.rows, at.cols, params.width, at.row, at.col, (at.group - params.first_group) * params.group_rows, 0u);
+    return Tile(at.rows, at.cols, params.width, at.row, at.col, (at.group - params.first_group) * params.group_rows, 0u, d_hidden_has_shifts());
 }
 
 fn left_line(tile: Tile, line: u32) -> u32 { return d_hidden_row(tile.row + line); }
@@ -32,7 +34,8 @@ fn fetch_right(tile: Tile, address: u32) -> vec4<u32> {
     return load_w_up(address);
 }
 
-fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
+fn store_result(tile: Tile, row: u32, col: u32, sums: Values) {
+    let values = unscaled_by_d_hidden(sums, tile.row + row, tile.has_shifts);
     write_partial(partial_row(tile.row + row), tile.col + col, params.d, values);
 }
 

@@ -17,5 +17,7 @@ struct Params {
     group_cols: u32,
     saves: u32,
     slice_rows: u32,
+    // The rows that `hidden` and `d_hidden` are planned for.
+    scratch_rows: u32,
 }
 @group(0) @binding(0) var<uniform> params: Params;

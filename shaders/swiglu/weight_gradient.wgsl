@@ -10,8 +10,10 @@
 #if choices
 {{ input("tiles") }}
 #endif
+#set hidden_tensors = [["factors", false]]
+#include "swiglu/hidden_rows.wgsl"
 
-struct Tile { rows: u32, cols: u32, depth: u32, start: u32, slice: u32, line: u32, col: u32 }
+struct Tile { rows: u32, cols: u32, depth: u32, start: u32, slice: u32, line: u32, col: u32, factor: f32 }
 
 fn lines() -> u32 { return {{ sides }}u * params.padded_width; }
 
@@ -24,7 +26,7 @@ fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_factors(addre
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_source(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
-    write_sums(sums_row(tile.slice * lines() + tile.line + row), tile.col + col, params.d, values);
+    write_sums(sums_row(tile.slice * lines() + tile.line + row), tile.col + col, params.d, values * tile.factor);
 }
 
 #include "gemm/multiply.wgsl"
@@ -40,5 +42,7 @@ fn run(index: u32, thread: Thread) {
     let rows = vec2(slice * params.slice_rows, params.rows);
     #endif
     let at = row_tile_at(0u, corner_in_matrix(index % slice_tiles, lines(), params.d), lines(), params.d);
-    multiply(Tile(at.rows, at.cols, min(params.slice_rows, rows.y - rows.x), rows.x, slice, at.row, at.col), thread);
+    // The rows have been aligned.
+    let factor = {{ "factor_of(load_factors(factors_summary()).y)" if dtype == "f16" else "1.0" }};
+    multiply(Tile(at.rows, at.cols, min(params.slice_rows, rows.y - rows.x), rows.x, slice, at.row, at.col, factor), thread);
 }

@@ -89,21 +89,36 @@ fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
     #endif
 }
 
-fn {{ name }}_scale(raw: Packed, index: u32) -> vec2<f32> {
+// Every weight is below 2 to this power. A launch puts it where other tensors have their rows.
+fn {{ name }}_exponent() -> i32 { return bitcast<i32>({{ name }}_rows()); }
+
+// The gain that keeps the scales and weights clear of the ends of f32. Those with f16 scales need none.
+fn {{ name }}_wide_gain() -> i32 {
+    return {{ "0" if packing.codes == "integer" else "select(0, -16 * sign(" ~ name ~ "_exponent()), abs(" ~ name ~ "_exponent()) > 100)" }};
+}
+
+// Times 2 to the power of `gain`.
+fn {{ name }}_scale(raw: Packed, index: u32, gain: i32) -> vec2<f32> {
+    let unit = gain_factor(gain);
     #if packing.scales == "half"
-    return unpack2x16float(own_half(raw, raw.scales.x)).x * vec2(INTEGER_UNIT, -{{ packing.centre }}.0);
+    return unpack2x16float(own_half(raw, raw.scales.x)).x * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "half_pair"
-    return unpack2x16float(raw.scales.x) * vec2(INTEGER_UNIT, 1.0);
+    return unpack2x16float(raw.scales.x) * (vec2(INTEGER_UNIT, 1.0) * unit);
     #elif packing.scales == "nested_pair"
     let bytes = own_half(raw, raw.scales.x);
-    return unpack2x16float(raw.scales.y) * vec2(f32(bytes & 0xffu) * INTEGER_UNIT, -f32((bytes >> 8u) & 0xffu));
+    return unpack2x16float(raw.scales.y) * vec2(f32(bytes & 0xffu) * (INTEGER_UNIT * unit), f32((bytes >> 8u) & 0xffu) * -unit);
     #elif packing.scales == "nested_signed"
     let byte = bitcast<i32>(raw.scales.x << (24u - (raw.chunk + index) % 8u / 2u * 8u)) >> 24u;
-    return unpack2x16float(raw.scales.y).x * f32(byte) * vec2(INTEGER_UNIT, -{{ packing.centre }}.0);
+    return unpack2x16float(raw.scales.y).x * f32(byte) * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "power"
     let exponent = (raw.scales.x >> ((raw.chunk & 12u) * 2u)) & 0xffu;
-    return vec2(bitcast<f32>(min(exponent + 14u, 255u) << 23u), 0.0);
+    return vec2(bitcast<f32>(max(i32(exponent) + (14 + gain), 0) << 23u), 0.0);
     #else
-    return vec2(bitcast<f32>(raw.scales.x) * 256.0, 0.0);
+    return vec2(bitcast<f32>(raw.scales.x) * (256.0 * unit), 0.0);
     #endif
+}
+
+// Chunk `index` of a fetch, in f32.
+fn {{ name }}_values(raw: Packed, index: u32, gain: i32) -> Values {
+    return scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index, gain), {{ name }}_ODD_UNIT);
 }

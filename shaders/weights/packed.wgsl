@@ -1,4 +1,4 @@
-// What the decoders of quantized weights share. src/weights/packing.rs describes a row.
+// What the decoders of quantized weights share. crates/gpu/src/quant/packing.rs describes a row.
 //
 // A run is 32 weights, or four chunks of eight. A fetch takes one, two or four chunks of one run.
 // A weight is code * scale.x + scale.y. Codes become numbers as the bits of an f16, which costs a shift and a mask
@@ -16,6 +16,8 @@ struct Packed {
     // The first chunk's number in its row.
     chunk: u32,
 }
+
+fn gain_factor(gain: i32) -> f32 { return bitcast<f32>(u32(gain + 127) << 23u); }
 
 // Depends on each of a fetch's loads.
 fn any_word(raw: Packed) -> u32 { return raw.low.x | raw.more.x | raw.scales.x | raw.scales.y; }

@@ -42,10 +42,20 @@ impl Noisy {
         Self { value, noise: (0..N).map(passed_on).fold(FORMULA_ERROR * value.abs(), f64::hypot) }
     }
 
-    /// After a kernel has stored it for the next.
+    /// After a kernel has stored it for the next, scaled into the range of `dtype`.
+    pub fn scaled_into(self, dtype: DType) -> Self {
+        Self { noise: self.noise.hypot(scaled_rounding(self.value, dtype)), ..self }
+    }
+
+    /// After a kernel has stored it for the next, as it is.
     pub fn stored(self, dtype: DType) -> Self {
         Self { noise: self.noise.hypot(dtype.ulp(self.value) / 2.0), ..self }
     }
+}
+
+/// The most that rounding to the precision of `dtype` adds to `value`, within the range of f32.
+pub(super) fn scaled_rounding(value: f64, dtype: DType) -> f64 {
+    DType::F32.ulp(value) * dtype.ulp(1.0) / EPSILON / 2.0
 }
 
 /// A vector whose elements may each have noise.
@@ -65,9 +75,9 @@ impl Line {
         }
     }
 
-    /// Values that a kernel rounds to `dtype` before it multiplies them.
+    /// Values that a kernel scales into the range of `dtype`, and rounds, before it multiplies them.
     pub fn rounded(values: Vec<f64>, dtype: DType) -> Self {
-        let squared_noises = values.iter().map(|&value| (dtype.ulp(value) / 2.0).powi(2)).collect();
+        let squared_noises = values.iter().map(|&value| scaled_rounding(value, dtype).powi(2)).collect();
         Self { squared_noises, ..Self::exact(values) }
     }
 

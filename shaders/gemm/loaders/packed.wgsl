@@ -21,6 +21,13 @@ const BEFORE_PACKING = 1.0;
 
 fn pack_weights(values: Values) -> vec4<u32> { return pack(values); }
 #endif
+#set is_narrow = tiling.fragment is defined and dtype == "f16"
+#if is_narrow
+
+fn has_too_large_weights() -> bool { return {% for matrix in weights if matrix.packing %}({{ matrix.name }}_exponent() > 15) | {% endfor %}false; }
+
+#include "gemm/loaders/exact.wgsl"
+#endif
 #for operand in rights if operands.packings[(operand == "second") | int]
 #set name = weights[-1 if operand == "second" else 0].name
 
@@ -28,12 +35,22 @@ fn fetch_packed_{{ operand }}(tile: Tile, line: u32, k: u32, count: u32) -> Pack
     return fetch_packed_{{ name }}(tile.piece, line, tile.depth, k * PER_CHUNK / 8u, count);
 }
 
-fn exact_{{ operand }}(raw: Packed, index: u32) -> Values { return scaled({{ name }}_codes(raw, index), {{ name }}_scale(raw, index), {{ name }}_ODD_UNIT); }
+// The weights are multiplied as 2 to this power times their values. For f16 matrices it puts the largest at the top
+// of their range, so that small ones keep their precision.
+fn {{ operand }}_gain() -> i32 {
+    #if is_narrow
+    return select(15 - max({{ name }}_exponent(), -100), {{ name }}_wide_gain(), has_too_large_weights());
+    #else
+    return {{ name }}_wide_gain();
+    #endif
+}
+
+fn exact_{{ operand }}(raw: Packed, index: u32) -> Values { return {{ name }}_values(raw, index, {{ operand }}_gain()); }
 #if tiling.fragment is defined
 
 // The scale is hidden, or NVIDIA's compiler would apply its constant factors to each weight instead.
 fn unpacked_{{ operand }}(raw: Packed, index: u32) -> Values {
-    let scale = bitcast<vec2<u32>>({{ name }}_scale(raw, index) * BEFORE_PACKING) ^ vec2(hidden_zero(), 0u);
+    let scale = bitcast<vec2<u32>>({{ name }}_scale(raw, index, {{ operand }}_gain()) * BEFORE_PACKING) ^ vec2(hidden_zero(), 0u);
     return scaled({{ name }}_codes(raw, index), bitcast<vec2<f32>>(scale), {{ name }}_ODD_UNIT);
 }
 

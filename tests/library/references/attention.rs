@@ -7,7 +7,8 @@ use wgsparse_reference::attention::Visibility;
 use wgsparse_reference::{Expected, Verdict};
 
 use super::sparse::assert_gradient;
-use crate::support::attention::{Case, mapped};
+use crate::support::attention::Case;
+use crate::support::mapped;
 
 impl Case {
     fn outputs(&self) -> Vec<HostTensor> {

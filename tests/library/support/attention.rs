@@ -73,10 +73,3 @@ impl Case {
         all_outputs(&self.config, &self.inputs(), self.d_o())
     }
 }
-
-/// A tensor like `tensor`, from each element's row and value.
-pub fn mapped(tensor: &HostTensor, change: impl Fn(usize, f64) -> f64) -> HostTensor {
-    let values = tensor.to_f64().into_iter().enumerate();
-    let values: Vec<_> = values.map(|(index, value)| change(index / tensor.cols(), value)).collect();
-    HostTensor::from_f64(tensor.dtype(), tensor.shape(), &values).unwrap()
-}

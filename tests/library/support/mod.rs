@@ -57,3 +57,10 @@ pub fn assert_error<T>(result: Result<T>, parts: &[&str]) {
     let message = result.err().expect("an error").to_string();
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
+
+/// A tensor like `tensor`, from each element's row and value.
+pub fn mapped(tensor: &HostTensor, change: impl Fn(usize, f64) -> f64) -> HostTensor {
+    let values = tensor.to_f64().into_iter().enumerate();
+    let values: Vec<_> = values.map(|(index, value)| change(index / tensor.cols(), value)).collect();
+    HostTensor::from_f64(tensor.dtype(), tensor.shape(), &values).unwrap()
+}

@@ -280,6 +280,7 @@ impl<'a> Launch<'_, 'a> {
     }
 
     /// The tensor's first address, row pitch and piece length, in the units the shader addresses it in.
+    /// Then come its rows, or the exponent that bounds quantized weights.
     fn placement_words(&self, slot: &Slot, tensor: &Tensor) -> Result<[u32; 4]> {
         if tensor.pieces.len() > slot.pieces {
             return Err(Limit::StorageBindings.exceeded(
@@ -301,7 +302,8 @@ impl<'a> Launch<'_, 'a> {
             return Err(self.too_large(&format!("the addresses of `{}`", slot.name)));
         }
         let first = tensor.first_byte / slot.unit + tensor.first_row * pitch;
-        Ok([first, pitch, span, tensor.rows()].map(|word| word as u32))
+        let last = tensor.weight_exponent.map_or(tensor.rows() as u32, i32::cast_unsigned);
+        Ok([first as u32, pitch as u32, span as u32, last])
     }
 }
 

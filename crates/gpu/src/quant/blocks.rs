@@ -40,6 +40,14 @@ fn fp8_value(code: u8) -> f64 {
     if is_fp8_nan(code) { f64::NAN } else { scaled.to_f64() * 256.0 }
 }
 
+fn fp8_scale(block: &[u8]) -> f64 {
+    f32::from_bits(word_at(block, 128)).into()
+}
+
+fn mxfp4_scale(block: &[u8]) -> f64 {
+    f64::from_bits((u64::from(block[0]) + 1023 - 127) << 52)
+}
+
 /// The unsigned codes of one run of a block.
 pub(super) fn codes(format: WeightFormat, block: &[u8], run: usize) -> [u8; RUN] {
     use WeightFormat::*;
@@ -94,13 +102,37 @@ fn values(format: WeightFormat, block: &[u8], run: usize) -> [f64; RUN] {
             std::array::from_fn(|i| scales[i / 16] * (f64::from(codes[i]) - 32.0))
         }
         Mxfp4 => {
-            let scale = 2f64.powi(i32::from(block[0]) - 127);
+            let scale = mxfp4_scale(block);
             codes.map(|code| FP4_VALUES[usize::from(code & 7)] * if code & 8 == 0 { scale } else { -scale })
         }
         Fp8 => {
-            let scale = f64::from(f32::from_bits(word_at(block, 128)));
+            let scale = fp8_scale(block);
             codes.map(|code| fp8_value(code) * scale)
         }
+    }
+}
+
+/// A bound on the sizes of one run's values, which has these `codes`.
+pub(super) fn size_bound(format: WeightFormat, block: &[u8], run: usize, codes: &[u8; RUN]) -> f64 {
+    use WeightFormat::*;
+    // A kernel scales the codes even if all are zero, so a run's scale must not be too far above the bound.
+    const LEAST_CODE: f64 = 1.0 / 4096.0;
+    let half = |at: usize| half_at(block, at).abs();
+    let largest_code = |size_bits: u8| codes.iter().fold(0, |largest, code| largest.max(code & size_bits));
+    match format {
+        Plain => unreachable!("plain weights have no codes"),
+        Q4_0 => 8.0 * half(0),
+        Q5_0 => 16.0 * half(0),
+        Q8_0 => 128.0 * half(0),
+        Q4_1 => 15.0 * half(0) + half(2),
+        Q5_1 => 31.0 * half(0) + half(2),
+        Q4K | Q5K => {
+            let [scale, minimum] = scale_and_minimum(block, run).map(f64::from);
+            31.0 * half(0) * scale.max(1.0) + half(2) * minimum.max(1.0)
+        }
+        Q6K => 32.0 * 128.0 * half(208),
+        Mxfp4 => mxfp4_scale(block) * FP4_VALUES[usize::from(largest_code(7))].max(LEAST_CODE),
+        Fp8 => fp8_scale(block).abs() * fp8_value(largest_code(0x7f)).max(LEAST_CODE),
     }
 }
 

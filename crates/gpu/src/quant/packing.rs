@@ -8,6 +8,7 @@
 
 use serde::Serialize;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::blocks::{RUN, is_fp8_nan, scale_and_minimum, word_at};
 use super::{HostWeights, WeightFormat, blocks};
@@ -116,15 +117,18 @@ impl Packing {
         if self.bits == 8 { 8 } else { 4 }
     }
 
-    /// Fills `packed` with some whole bands of `weights`, on all cores.
-    pub fn pack(self, weights: &HostWeights, rows: Range<usize>, packed: &mut [u8]) -> Result<()> {
+    /// Fills `packed` with some whole bands of `weights`, on all cores. Gives a bound on their finite sizes.
+    pub fn pack(self, weights: &HostWeights, rows: Range<usize>, packed: &mut [u8]) -> Result<f64> {
+        // The bits of a positive float order as it does.
+        let largest = AtomicU64::new(0);
         weights.convert_rows(rows, packed, |rows, packed| {
             let mut words = vec![0; self.row_words(weights.cols())];
             let stored = weights.read(rows)?;
             let row_bytes = 4 * words.len();
             for (index, row) in stored.chunks(weights.row_bytes()).enumerate() {
                 words.fill(0);
-                self.pack_row(weights.format(), row, weights.cols(), &mut words);
+                let of_row = self.pack_row(weights.format(), row, weights.cols(), &mut words);
+                largest.fetch_max(of_row.to_bits(), Ordering::Relaxed);
                 let band = &mut packed[(index - index % self.band) * row_bytes..][..self.band * row_bytes];
                 let places = band.chunks_mut(4 * CELL_WORDS).skip(index % self.band).step_by(self.band);
                 for (place, cell) in places.zip(words.chunks(CELL_WORDS)) {
@@ -132,10 +136,12 @@ impl Packing {
                 }
             }
             Ok(())
-        })
+        })?;
+        Ok(f64::from_bits(largest.into_inner()))
     }
 
-    fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) {
+    fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) -> f64 {
+        let mut largest: f64 = 0.0;
         let (runs, high_words) = (cols.div_ceil(RUN), self.bits - self.low_words());
         let (low, rest) = words.split_at_mut(runs * self.low_words());
         let (high, scales) = rest.split_at_mut(runs * high_words);
@@ -145,11 +151,14 @@ impl Packing {
             self.pack_low_bits(&codes, &mut low[run * self.low_words()..]);
             pack_high_bits(&codes, &mut high[run * high_words..][..high_words]);
             self.pack_scales(block, run, scales);
+            let bound = blocks::size_bound(format, block, in_block, &codes);
+            largest = if bound.is_finite() { largest.max(bound) } else { largest };
             // The decoder would read a number. A NaN scale spoils the same sums as that one weight does.
             if self.codes == Codes::Fp8 && codes.into_iter().any(is_fp8_nan) {
                 scales[run / 4] = f32::NAN.to_bits();
             }
         }
+        largest
     }
 
     fn pack_low_bits(self, codes: &[u8; RUN], words: &mut [u32]) {

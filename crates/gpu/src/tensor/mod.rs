@@ -30,6 +30,8 @@ pub struct Tensor {
     pub(crate) first_byte: usize,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) allocation: Arc<Allocation>,
+    /// For the words of quantized weights: every weight is below 2 to this power.
+    pub(crate) weight_exponent: Option<i32>,
 }
 
 /// What the context keeps for a tensor until its last view, and the last call that binds it, are dropped.
@@ -104,6 +106,7 @@ impl Context {
             first_byte: 0,
             pieces,
             allocation: self.allocation(Some(reservation)),
+            weight_exponent: None,
         })
     }
 
@@ -191,6 +194,7 @@ impl Context {
             first_byte: 0,
             pieces,
             allocation: self.allocation(None),
+            weight_exponent: None,
         })
     }
 }

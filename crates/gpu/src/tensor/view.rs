@@ -112,6 +112,7 @@ impl Tensor {
             first_byte: self.first_byte,
             pieces: self.pieces[first_piece..last_piece].to_vec(),
             allocation: Arc::clone(&self.allocation),
+            weight_exponent: self.weight_exponent,
         }
     }
 

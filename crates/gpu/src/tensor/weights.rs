@@ -101,7 +101,7 @@ impl WeightTensor {
     #[doc(hidden)]
     pub fn with_storage(self, storage: Tensor) -> Result<Self> {
         storage.require("storage", self.storage.dtype(), self.storage.shape())?;
-        Ok(Self { storage, ..self })
+        Ok(Self { storage: Tensor { weight_exponent: self.storage.weight_exponent, ..storage }, ..self })
     }
 }
 
@@ -127,7 +127,7 @@ impl Context {
             return self.upload(tensor).map(WeightTensor::from);
         }
         let (dtype, shape) = source.format().storage(dtype, source.shape());
-        let storage = self.zeros(dtype, &shape)?;
+        let (mut storage, mut largest) = (self.zeros(dtype, &shape)?, 0.0);
         let row_bytes = storage.cols() * dtype.size();
         let batch_rows = if row_bytes == 0 { usize::MAX } else { BATCH_BYTES.div_ceil(row_bytes) };
         for first in (0..storage.rows()).step_by(batch_rows) {
@@ -135,13 +135,16 @@ impl Context {
             let mut bytes = zeroed_bytes(rows.len() * row_bytes)?;
             match source.format().packing(source.shape()) {
                 Some(packing) => {
-                    packing.pack(source, rows.start * packing.band..rows.end * packing.band, &mut bytes)?
+                    let rows = rows.start * packing.band..rows.end * packing.band;
+                    largest = packing.pack(source, rows, &mut bytes)?.max(largest);
                 }
                 None => source.encode_rows(rows.clone(), dtype, &mut bytes)?,
             }
             let view = storage.row_range(rows);
             self.write(&view, &HostTensor::from_bytes(dtype, view.shape(), bytes)?)?;
         }
+        let exponent = if largest > 0.0 { largest.log2().floor() as i32 + 1 } else { 0 };
+        storage.weight_exponent = source.format().is_quantized().then_some(exponent);
         Ok(WeightTensor { format: source.format(), shape: source.shape().to_vec(), storage })
     }
 }

@@ -115,7 +115,8 @@ impl Layer {
         };
         let hidden = |token: usize| {
             let neurons = gates.iter().zip(&ups).skip(token).step_by(xs.len());
-            let values = neurons.map(|(a, u)| Noisy::of([a.total(d), u.total(d)], activate).stored(dtype));
+            let values =
+                neurons.map(|(a, u)| Noisy::of([a.total(d), u.total(d)], activate).scaled_into(dtype));
             Line::noisy(&values.collect::<Vec<_>>())
         };
         let hidden: Vec<Line> = (0..xs.len()).map(hidden).collect();

@@ -4,8 +4,8 @@ use wgsparse::reference::Bound;
 use wgsparse::{DType, HostTensor};
 
 use super::{HEAD_SIZE, Unit, with_first_column};
-use crate::support::Outcome;
-use crate::support::attention::{Case, mapped};
+use crate::support::attention::Case;
+use crate::support::{Outcome, mapped};
 
 impl Unit {
     /// Every element of q, k, v and do is the same, but for those of `v`, which go by the key.

@@ -10,9 +10,9 @@ use wgsparse::reference::{Sources, WithGradients};
 use wgsparse::{Context, DType, HostTensor, Op, Plan, Tier};
 use wgsparse_gpu::with;
 
-use crate::support::attention::{Case, mapped};
+use crate::support::attention::Case;
 use crate::support::{
-    self, Outcome, assert_error, context, default_limits_context, quad_layout_context, unguarded,
+    self, Outcome, assert_error, context, default_limits_context, mapped, quad_layout_context, unguarded,
 };
 use extremes::*;
 

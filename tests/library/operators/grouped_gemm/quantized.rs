@@ -12,7 +12,20 @@ fn config(dtype: DType, format: WeightFormat, k: usize) -> Config {
 
 /// Holds each element to one product's bound, on the exactly decoded weights.
 fn check_weights(context: &Context, config: &Config, b: &HostWeights) -> Vec<f32> {
-    let (a, sizes) = (random(config.dtype, &[ROWS, config.k], 1), indices([35, 0, 7].into_iter()));
+    check_scaled(context, config, b, |_| 1.0)
+}
+
+/// The same with a factor on each element of `a`, from its column.
+fn check_scaled(
+    context: &Context,
+    config: &Config,
+    b: &HostWeights,
+    factor: impl Fn(usize) -> f64,
+) -> Vec<f32> {
+    let values = random(config.dtype, &[ROWS, config.k], 1).to_f64();
+    let values: Vec<_> = values.iter().enumerate().map(|(at, value)| value * factor(at % config.k)).collect();
+    let a = HostTensor::from_f64(config.dtype, &[ROWS, config.k], &values).unwrap();
+    let sizes = indices([35, 0, 7].into_iter());
     let gemm = GroupedGemm::new(context, config).unwrap();
     let outcome =
         Outcome::guarded(&gemm, &Sources::new().with("a", &a).with_weights("b", b).with("sizes", &sizes))
@@ -52,6 +65,54 @@ fn needs_emulation_direct_loaders_keep_it_too() {
         assert!(plan.kernels.iter().any(|kernel| kernel.tile.contains("direct")), "{plan}");
         check(&context, &config);
     }
+}
+
+/// MXFP4 weights with an exponent byte from each block's number in its row.
+fn mxfp4(config: &Config, exponent: impl Fn(usize) -> u8) -> HostWeights {
+    let block = |index: usize| {
+        let codes = (0..16).map(move |byte| (37 * index + 101 * byte) as u8);
+        [exponent(index % (config.k / 32))].into_iter().chain(codes)
+    };
+    let bytes = (0..3 * config.n * config.k / 32).flat_map(block).collect();
+    HostWeights::from_blocks(WeightFormat::Mxfp4, &[3, config.n, config.k], bytes).unwrap()
+}
+
+fn weights_outside_the_range_of_the_type_keep_the_bound(context: &Context, dtypes: &[DType]) {
+    let fits = |c: Vec<f32>| assert!(c.iter().all(|c| c.is_finite()) && c.iter().any(|&c| c != 0.0));
+    for &dtype in dtypes {
+        let config = config(dtype, WeightFormat::Mxfp4, 288);
+        let exponents: &[u8] =
+            if dtype == DType::F16 { &[88, 100, 140, 141, 150] } else { &[0, 20, 240, 241, 254] };
+        for &exponent in exponents {
+            let most = if dtype == DType::F16 { 13 } else { 105 };
+            let size = 2f64.powi((127 - i32::from(exponent)).clamp(-most - 3, most));
+            fits(check_scaled(context, &config, &mxfp4(&config, |_| exponent), |_| size));
+        }
+        // One huge block meets zeros.
+        let b = mxfp4(&config, |block| if block == 2 { 250 } else { 120 });
+        fits(check_scaled(context, &config, &b, |col| f64::from(col / 32 != 2)));
+    }
+    for (format, deviation, size) in [
+        (WeightFormat::Q8_0, 1e5, 1e-3),
+        (WeightFormat::Q4K, 1e5, 1e-3),
+        (WeightFormat::Fp8, 1e6, 1e-4),
+        (WeightFormat::Fp8, 1e-9, 1e4),
+    ] {
+        let config = with!(config(DType::F16, format, 1024), n = 48);
+        let b = HostWeights::random(format, DType::F16, &[3, 48, 1024], 2, deviation).unwrap();
+        fits(check_scaled(context, &config, &b, |_| size));
+    }
+}
+
+#[test]
+fn weights_may_lie_outside_the_range_of_the_type() {
+    weights_outside_the_range_of_the_type_keep_the_bound(&support::context(), &DType::FLOATS);
+}
+
+#[test]
+#[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
+fn needs_emulation_direct_loaders_take_weights_outside_the_range_of_the_type() {
+    weights_outside_the_range_of_the_type_keep_the_bound(&support::quad_layout_context(), &[DType::Bf16]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 mod families;
 mod plain;
 mod quantized;
+mod ranges;
 
 use wgsparse::moe::*;
 use wgsparse::reference::Placed;

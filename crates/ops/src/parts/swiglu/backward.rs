@@ -3,7 +3,7 @@
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Tensor};
 
 use super::rows::Rows;
-use super::{Forward, Shape, Weights};
+use super::{Forward, Hidden, Shape, Weights};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{TileMap, Windows};
 
@@ -24,7 +24,7 @@ pub(crate) struct GradientChunk {
 }
 
 pub(crate) struct Backward {
-    d_hidden: Scratch,
+    d_hidden: Hidden,
     hidden_gradient: Product,
     input_gradient: (Product, Windows),
     slice_rows: usize,
@@ -44,7 +44,7 @@ impl Backward {
         let shape @ Shape { d, groups, width, .. } = rows.shape;
         let [up_shape, down_shape] = shape.weight_shapes();
         let lines = 2 * shape.padded_width();
-        let d_hidden = planner.scratch("d_hidden", planner.dtype(), &[rows.max_rows, lines])?;
+        let d_hidden = Hidden::plan(planner, "d_hidden", [rows.max_rows, lines], true)?;
 
         let shader =
             rows.shader("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
@@ -142,14 +142,17 @@ impl Backward {
             .bind("dy", &chunk.dy)
             .bind("w_down", weights.down)
             .bind("activations", &chunk.activations)
-            .bind("d_hidden", &self.d_hidden)
-            .bind("hidden", &forward.hidden)
+            .bind("d_hidden", &self.d_hidden.tensor)
+            .bind("hidden", &forward.hidden.tensor)
             .add()?;
+        for hidden in [&self.d_hidden, &forward.hidden] {
+            hidden.rescale(call, tokens * rows.shape.rows_per_token(), true)?;
+        }
 
         let (product, windows) = &self.input_gradient;
         for (groups, [w_gate, w_up]) in windows.split([weights.gate, weights.up])? {
             rows.launch_product(call, product, tokens, d, groups)
-                .bind("d_hidden", &self.d_hidden)
+                .bind("d_hidden", &self.d_hidden.tensor)
                 .bind("w_gate", &w_gate)
                 .bind("w_up", &w_up)
                 .bind("partial", forward.combine.as_ref().map_or(&chunk.dx, |combine| &combine.partial))
@@ -175,14 +178,15 @@ impl Backward {
         rows: &Rows,
         product: &Product,
         lines: usize,
-        factors: &Tensor,
+        factors: &Hidden,
         source: &Tensor,
     ) -> Result<()> {
         let row_count = source.rows() * rows.shape.rows_per_token();
+        factors.align(call, row_count)?;
         let workgroups = slice_count(self.slices.as_ref(), row_count, self.slice_rows)
             * product.tiles(lines, rows.shape.d);
         rows.launch(call, &product.kernel, workgroups, row_count)
-            .bind("factors", factors)
+            .bind("factors", &factors.tensor)
             .bind("source", source)
             .bind("sums", &self.sums)
             .bind_optional("tiles", self.slices.as_ref().map(|slices| &*slices.tiles))

@@ -3,7 +3,7 @@
 use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::rows::Rows;
-use super::{Combine, Extras, Options, Shape, Weights};
+use super::{Combine, Extras, Hidden, Options, Shape, Weights};
 use crate::parts::gemm::{Operands, Product};
 use crate::parts::groups::Windows;
 use crate::parts::routing::Sort;
@@ -24,7 +24,7 @@ pub(crate) struct Forward {
     pub(super) rows: Rows,
     /// For groups that do not start on a chunk's edge: the kernel that copies `w_down`, and the copy.
     padding: Option<(Kernel, Scratch)>,
-    pub(super) hidden: Scratch,
+    pub(super) hidden: Hidden,
     /// Stands for the activations in a call that saves none, if others may.
     unsaved: Option<Scratch>,
     gate_up: (Product, Windows),
@@ -50,7 +50,7 @@ impl Forward {
             padding = Some((planner.kernel(shader.spanning("padded", copy.pieces()))?, copy));
         }
         let mut rows = Rows::plan(planner, shape, options, chunk_tokens, group_cols)?;
-        let hidden = planner.scratch("hidden", dtype, &[rows.max_rows, shape.padded_width()])?;
+        let hidden = Hidden::plan(planner, "hidden", [rows.max_rows, shape.padded_width()], shape.training)?;
 
         let (other_bindings, biases) = (rows.table_bindings() + 2, usize::from(options.has_biases));
         let names =
@@ -118,15 +118,16 @@ impl Forward {
                 .bind("w_up", &w_up)
                 .bind_optional("gate_bias", extras.biases[0])
                 .bind_optional("up_bias", extras.biases[1])
-                .bind("hidden", &self.hidden)
+                .bind("hidden", &self.hidden.tensor)
                 .bind_optional("activations", chunk.activations.as_ref().or(self.unsaved.as_deref()))
                 .param("saves", chunk.activations.is_some())
                 .add()?;
         }
+        self.hidden.rescale(call, tokens * rows.shape.rows_per_token(), false)?;
         let (product, windows) = &self.down;
         for (groups, [w_down]) in windows.split([weights.down])? {
             rows.launch_product(call, product, tokens, rows.shape.d, groups)
-                .bind("hidden", &self.hidden)
+                .bind("hidden", &self.hidden.tensor)
                 .bind("w_down", &w_down)
                 .bind_optional("down_bias", extras.biases[2])
                 .bind("partial", self.combine.as_ref().map_or(&chunk.y, |combine| &combine.partial))

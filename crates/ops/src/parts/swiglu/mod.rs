@@ -5,6 +5,7 @@
 mod backward;
 mod combine;
 mod forward;
+mod hidden;
 mod options;
 mod rows;
 
@@ -12,6 +13,7 @@ pub(crate) use backward::{Backward, GradientChunk};
 use combine::Combine;
 pub use combine::partial_dtype;
 pub(crate) use forward::{Chunk, Forward};
+use hidden::Hidden;
 pub(crate) use options::{Extras, Options};
 
 use wgsparse_gpu::{DType, Error, Planner, Result, Tensor};
@@ -75,18 +77,21 @@ impl Shape {
             planner.placement(name, planner.dtype(), &shape)?;
         }
         planner.placement("x", planner.dtype(), &[max_tokens, self.d])?;
-        let size = planner.dtype().size();
-        let hidden = self.rows_per_token() * self.padded_width() * size;
+        let hidden =
+            |sides| self.rows_per_token() * Hidden::row_bytes(planner.dtype(), sides * self.padded_width());
         let per_token = [
-            hidden,
-            if self.training { 2 * hidden } else { 0 },
+            hidden(1),
+            if self.training { hidden(2) } else { 0 },
             self.choices * self.d.next_multiple_of(8) * partial_dtype(planner.dtype()).size(),
             self.choices * Sort::bytes_per_pair(self.groups),
             Tensor::least_row_pitch(DType::F32, score_cols),
             TopK::bytes_per_token(self.groups, self.choices),
         ];
         let largest = per_token.into_iter().fold(1, usize::max);
-        let fitting = planner.capabilities().binding_bytes / largest;
+        // In f16, a tensor of hidden values has a row more than its tokens need.
+        let spare = usize::from(planner.dtype() == DType::F16) * hidden(1 + usize::from(self.training))
+            / self.rows_per_token();
+        let fitting = planner.capabilities().binding_bytes.saturating_sub(spare) / largest;
         if fitting == 0 {
             return Err(Error::unsupported(format!(
                 "one token needs {largest} bytes of scratch, more than a binding holds"

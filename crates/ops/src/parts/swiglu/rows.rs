@@ -146,5 +146,6 @@ impl Rows {
             .param("group_cols", self.group_cols)
             .param("saves", false)
             .param("slice_rows", 0u32)
+            .param("scratch_rows", self.max_rows)
     }
 }

@@ -1,0 +1,66 @@
+//! f16 blocks whose inputs and results fit the type, though what lies between does not.
+
+use super::*;
+use crate::support::mapped;
+
+impl Inputs {
+    /// Multiplies each row of x, gate, up, down and dy by a factor, from its number.
+    fn scaled(self, factors: impl Fn(usize) -> [f64; 5]) -> Self {
+        let Block { x, w_gate, w_up, w_down } = &self.block;
+        let scale = |tensor, which: usize| mapped(tensor, |row, value| value * factors(row)[which]);
+        let block = Block {
+            x: scale(x, 0),
+            w_gate: scale(w_gate, 1),
+            w_up: scale(w_up, 2),
+            w_down: scale(w_down, 3),
+        };
+        Self { block, dy: scale(&self.dy, 4), ..self }
+    }
+}
+
+fn ragged() -> Inputs {
+    Inputs::new(training(DType::F16, [70, 40], [6, 19, 3]))
+}
+
+fn check_everywhere(inputs: &Inputs) {
+    for context in support::contexts() {
+        let outcome = inputs.check(&context);
+        assert!(["y", "dx"].iter().flat_map(|name| outcome.floats(name)).all(f32::is_finite));
+        inputs.check_dense(&context);
+    }
+}
+
+#[test]
+fn hidden_values_may_be_too_large() {
+    // h is near 10⁵, and then a and u are too.
+    check_everywhere(&ragged().scaled(|_| [1.0, 300.0, 300.0, 1e-3, 1e-2]));
+    check_everywhere(&ragged().scaled(|_| [300.0, 300.0, 1e-3, 1e-3, 1e-2]));
+    check_everywhere(&ragged().scaled(|_| [300.0, 1e-3, 300.0, 1e-3, 1e-2]));
+}
+
+#[test]
+fn hidden_values_may_be_too_small() {
+    check_everywhere(&ragged().scaled(|_| [1.0, 1e-3, 1e-3, 1e4, 1.0]));
+    // u is near 10⁻⁶.
+    check_everywhere(&ragged().scaled(|_| [1e-3, 1e3, 1e-3, 1e4, 1.0]));
+}
+
+#[test]
+fn hidden_gradients_may_be_too_large_or_too_small() {
+    check_everywhere(&ragged().scaled(|_| [1e-3, 0.1, 0.1, 3e4, 3e3]));
+    check_everywhere(&ragged().scaled(|_| [1e-3, 1e3, 1e3, 1e-3, 1e-3]));
+    check_everywhere(&ragged().scaled(|_| [1e3, 1e-3, 1e-3, 1e-3, 1e-3]));
+}
+
+#[test]
+fn each_token_has_its_own_scale() {
+    // Some have no gradient at all, as padding has none.
+    let of_token = |row: usize| [[1e-3, 0.0], [1.0, 1e-2], [300.0, 1e-4], [1e-2, 1.0]][row % 4];
+    let inputs = ragged().scaled(|row| [of_token(row)[0], 1.0, 1.0, 1e-2, of_token(row)[1]]);
+    check_everywhere(&inputs);
+    // Nothing of one call's scales is left for the next.
+    let ffn = Op::<Both>::new(&support::context(), &inputs.config).unwrap();
+    let run = |inputs: &Inputs| inputs.verify(Outcome::guarded(&ffn, &inputs.sources())).bits();
+    let [first, _, again] = [&ragged(), &inputs, &ragged()].map(run);
+    assert!(first == again);
+}
