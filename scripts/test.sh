@@ -119,8 +119,7 @@ test_on_each_driver() {
     esac
     left_out+=("those marked ${unmet[*]} on this machine's own driver")
     note "testing on this machine's own driver"
-    # NVIDIA's driver has hung when devices were opened and closed side by side.
-    RUST_TEST_THREADS=1 run_tests --tests -- "${flags[@]}" "${unmet[@]/#/--skip=}"
+    run_tests --tests -- "${flags[@]}" "${unmet[@]/#/--skip=}"
 }
 
 # start NAME COMMAND…: in the background, and in a process group of its own so that it can be stopped whole.

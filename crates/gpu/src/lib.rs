@@ -18,7 +18,7 @@ mod util;
 
 pub use device::adapter::describe_driver;
 #[cfg(not(target_family = "wasm"))]
-pub use device::blocking::{choose_adapter, list_adapters};
+pub use device::blocking::{choose_adapter, list_adapters, open_default_device};
 pub use device::capabilities::{Capabilities, Tier};
 pub use device::context::Context;
 pub use device::opening::ContextOptions;

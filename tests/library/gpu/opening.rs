@@ -1,6 +1,8 @@
 //! Opening and borrowing devices, and what the probes conclude.
 
 use pollster::block_on;
+use std::sync::{Arc, Barrier, mpsc};
+use std::time::Duration;
 use wgsparse::dense::{Config, DenseKernels};
 use wgsparse::moe::{self, Moe};
 use wgsparse::reference::Sources;
@@ -112,6 +114,40 @@ fn the_async_calls_can_move_between_threads() {
     assert_eq!(elsewhere(schedule.run_async(&tensors, 3, 1.0)), 3);
     elsewhere(context.wait_async());
     assert_eq!(elsewhere(context.download_async(&zeros[0])).to_f32(), [1.0, 0.5, 0.0]);
+}
+
+/// Threads that search different back ends each open, use and drop devices. A hang fails the test.
+fn assert_devices_open_side_by_side(selections: [wgpu::Backends; 2]) {
+    const THREADS: usize = 6;
+    let (start, (sender, finished)) = (Arc::new(Barrier::new(THREADS)), mpsc::channel());
+    for backends in selections.into_iter().cycle().take(THREADS) {
+        let (start, sender) = (start.clone(), sender.clone());
+        std::thread::spawn(move || {
+            start.wait();
+            for seed in 0..4 {
+                let context =
+                    Context::new(&with!(ContextOptions::with_software_fallback(), backends)).unwrap();
+                let host = random(DType::F32, &[3, 5], seed);
+                assert_eq!(context.download(&context.upload(&host).unwrap()).unwrap().bytes(), host.bytes());
+            }
+            sender.send(()).unwrap();
+        });
+    }
+    drop(sender);
+    for _ in 0..THREADS {
+        finished.recv_timeout(Duration::from_secs(600)).expect("a thread has failed or hangs");
+    }
+}
+
+#[test]
+fn threads_open_and_drop_devices_side_by_side() {
+    assert_devices_open_side_by_side([wgpu::Backends::all(), support::adapter().get_info().backend.into()]);
+}
+
+#[test]
+#[ignore = "needs an OpenGL driver"]
+fn needs_opengl_threads_share_its_one_context() {
+    assert_devices_open_side_by_side([wgpu::Backends::all(), wgpu::Backends::GL]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex};
 use wgsparse::{Context, ContextOptions, Tier};
-use wgsparse_gpu::{list_adapters, lock};
+use wgsparse_gpu::{list_adapters, lock, open_default_device};
 
 type Opened = Mutex<BTreeMap<String, Context>>;
 
@@ -40,7 +40,7 @@ pub fn default_limits_context() -> Context {
 /// The same, on a device that no other test has.
 pub fn new_borrowed_context() -> Context {
     let adapter = adapter();
-    let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let (device, queue) = open_default_device(&adapter).unwrap();
     Context::from_device(&adapter, &device, &queue)
 }
 

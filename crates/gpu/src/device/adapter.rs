@@ -2,30 +2,12 @@
 
 use wgpu::{Backend, DeviceType};
 
+use crate::device::instances;
 use crate::{Error, Result};
 
 /// Every adapter of `backends`, best first: hardware before software, and OpenGL last.
 pub(crate) async fn list_adapters_async(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
-    // In a browser without WebGPU, wgpu would fall to a back end that is not compiled in.
-    #[cfg(target_family = "wasm")]
-    if !(backends.contains(wgpu::Backends::BROWSER_WEBGPU) && wgpu::util::is_browser_webgpu_supported().await)
-    {
-        return Vec::new();
-    }
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends,
-        // Debug builds would otherwise validate and label, and run different shaders from release builds.
-        flags: wgpu::InstanceFlags::empty().with_env(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    let mut adapters = if cfg!(target_family = "wasm") {
-        // A browser shows one adapter, which on a laptop is the slow one unless the fast one is asked for.
-        let power_preference = wgpu::PowerPreference::HighPerformance;
-        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-        instance.request_adapter(&options).await.into_iter().collect()
-    } else {
-        instance.enumerate_adapters(backends).await
-    };
+    let mut adapters = instances::adapters(backends).await;
     adapters.retain(|adapter| {
         let flags = adapter.get_downlevel_capabilities().flags;
         flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)

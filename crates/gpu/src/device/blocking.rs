@@ -3,6 +3,7 @@
 use pollster::block_on;
 
 use crate::device::adapter::{choose_adapter_async, list_adapters_async};
+use crate::device::instances::exclusively;
 use crate::{Context, ContextOptions, HostTensor, Result, Tensor};
 
 impl Context {
@@ -40,4 +41,11 @@ pub fn list_adapters(backends: wgpu::Backends) -> Vec<wgpu::Adapter> {
 /// The adapter at an index or with part of a name; by default the best.
 pub fn choose_adapter(backends: wgpu::Backends, wanted: Option<&str>) -> Result<wgpu::Adapter> {
     block_on(choose_adapter_async(backends, wanted))
+}
+
+/// A device with no optional feature and WebGPU's default limits, as an application may open one.
+pub fn open_default_device(
+    adapter: &wgpu::Adapter,
+) -> Result<(wgpu::Device, wgpu::Queue), wgpu::RequestDeviceError> {
+    exclusively(|| block_on(adapter.request_device(&Default::default())))
 }

@@ -5,6 +5,7 @@ pub(crate) mod adapter;
 pub(crate) mod blocking;
 pub(crate) mod capabilities;
 pub(crate) mod context;
+pub(crate) mod instances;
 pub(crate) mod memory;
 pub(crate) mod opening;
 pub(crate) mod reported;

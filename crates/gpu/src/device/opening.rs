@@ -67,6 +67,7 @@ impl Context {
     /// Chooses an adapter and opens a device with every useful feature and limit that it has.
     ///
     /// Matrix units are used only if a small product on them is right; [`Context::notes`] tells when it was not.
+    /// Any number of threads may call this at once.
     pub async fn new_async(options: &ContextOptions) -> Result<Self> {
         let adapter = choose_adapter_async(options.backends, options.adapter.as_deref()).await?;
         let info = adapter.get_info();
@@ -127,11 +128,16 @@ impl Context {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let opened = if capabilities.bf16 {
-            vulkan::open_with_bf16(adapter, &descriptor)
-        } else {
+        let opening = async {
+            if capabilities.bf16 {
+                return vulkan::open_with_bf16(adapter, &descriptor);
+            }
             adapter.request_device(&descriptor).await.map_err(|error| error.to_string())
         };
+        #[cfg(not(target_family = "wasm"))]
+        let opened = crate::device::instances::exclusively(|| pollster::block_on(opening));
+        #[cfg(target_family = "wasm")]
+        let opened = opening.await;
         let (device, queue) = opened.map_err(|error| {
             Error::unsupported(format!("cannot open {}: {error}", adapter.get_info().name))
         })?;

@@ -62,6 +62,19 @@ impl TuningFile {
         serde_json::from_value(value).map_err(damaged)
     }
 
+    /// The context with the choices for its device. `path` is this file's, for the error.
+    pub fn apply(&self, path: &Path, context: &Context) -> Result<Context> {
+        let identity = Identity::of(context);
+        let Some(device) = self.devices.iter().find(|device| device.identity == identity) else {
+            let problem =
+                format!("it has no tuning for {} with the driver {}", identity.name, identity.driver);
+            return Err(Error::file(path, problem));
+        };
+        let mut context = context.clone();
+        context.choices = Arc::new(device.choices.clone());
+        Ok(context)
+    }
+
     /// Stores a winner for the context's device, and keeps all else.
     pub fn insert(&mut self, context: &Context, class: &str, choice: &str) {
         let identity = Identity::of(context);
@@ -79,16 +92,7 @@ impl Context {
     /// A file that is damaged, or is for another device or driver, is an error. `self` is unchanged,
     /// and goes on with the built-in rules.
     pub fn with_tuning(&self, path: impl AsRef<Path>) -> Result<Self> {
-        let identity = Identity::of(self);
-        let file = TuningFile::load(path.as_ref())?;
-        let Some(device) = file.devices.into_iter().find(|device| device.identity == identity) else {
-            let problem =
-                format!("it has no tuning for {} with the driver {}", identity.name, identity.driver);
-            return Err(Error::file(path, problem));
-        };
-        let mut context = self.clone();
-        context.choices = Arc::new(device.choices);
-        Ok(context)
+        TuningFile::load(path.as_ref())?.apply(path.as_ref(), self)
     }
 
     /// The same device, with one decision forced.

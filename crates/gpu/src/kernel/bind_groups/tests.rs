@@ -60,7 +60,7 @@ fn kept_bind_groups_hold_no_dropped_tensor() {
 #[test]
 fn a_second_round_of_many_layers_and_batch_sizes_creates_nothing() {
     let adapter = list_adapters(wgpu::Backends::all()).swap_remove(0);
-    let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let (device, queue) = crate::open_default_device(&adapter).unwrap();
     let context = Context::from_device(&adapter, &device, &queue);
     let filler = filler(&context);
     // A tensor for each of the 13 dispatches of 48 layers.
