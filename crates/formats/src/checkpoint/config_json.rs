@@ -18,7 +18,9 @@ const SWIGLU_ALPHA: f32 = 1.702;
 
 pub(super) fn read(path: &Path) -> Result<Description> {
     let mut keys: Map<String, Value> = DataFile::open(path)?.json(MOST_BYTES)?;
+    check_layers_are_alike(&Settings::new(path, &keys))?;
     if let Some(Value::Object(mut text)) = keys.get("text_config").cloned() {
+        check_layers_are_alike(&Settings::new(path, &text))?;
         // A null here must not hide the whole model's quantization.
         text.retain(|key, value| !(key == "quantization_config" && value.is_null()));
         keys.extend(text);
@@ -91,6 +93,14 @@ fn check_functions(settings: &Settings, extras: Extras) -> Result<()> {
         return Err(settings.refuse("swiglu_alpha", format!("supported: {SWIGLU_ALPHA}")));
     }
     Ok(())
+}
+
+fn check_layers_are_alike(settings: &Settings) -> Result<()> {
+    const KEY: &str = "per_layer_config";
+    match settings.given(KEY).filter(|&overrides| *overrides != json!({}) && *overrides != json!([])) {
+        Some(_) => Err(settings.refuse(KEY, "layers with settings of their own are not supported")),
+        None => Ok(()),
+    }
 }
 
 /// Each tensor shows its own format. This refuses schemes whose tensors would be missed or misread.

@@ -16,17 +16,21 @@ use crate::text::printable;
 const CONFIG: &str = "config.json";
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const HADAMARD: &str = "hadamard_packing.json";
 /// Room for 500,000 tensors.
 const MOST_INDEX_BYTES: u64 = 64 << 20;
 
 pub(super) fn open(root: &Path) -> Result<Checkpoint> {
-    // A broken link counts, so that the error names it.
-    let has = |name| root.join(name).symlink_metadata().is_ok();
+    let has = |name| holds(root, name);
     if !has(CONFIG) {
         return Err(fault(
             root,
             format!("there is no {CONFIG}; give a model's directory, or a GGUF file itself"),
         ));
+    }
+    if has(HADAMARD) {
+        let problem = "this says that the weights need a Hadamard transform, which is not supported";
+        return Err(fault(&root.join(HADAMARD), problem));
     }
     let description = config_json::read(&root.join(CONFIG))?;
     // In transformers' order.
@@ -39,6 +43,21 @@ pub(super) fn open(root: &Path) -> Result<Checkpoint> {
         return Err(fault(root, format!("there is no {SINGLE} and no {INDEX}; only safetensors are read")));
     };
     Ok(Checkpoint::new(root, description, store))
+}
+
+/// A broken link counts, so that an error names it.
+fn holds(root: &Path, name: &str) -> bool {
+    root.join(name).symlink_metadata().is_ok()
+}
+
+/// If `root` holds a model: the files, present or not, that decide what [`open`] loads from it.
+#[cfg(feature = "files")]
+pub(crate) fn reserved_names(root: &Path) -> Vec<String> {
+    if !(holds(root, INDEX) || holds(root, CONFIG) && holds(root, SINGLE)) {
+        return Vec::new();
+    }
+    let shards = Shards::open(root).into_iter().flat_map(|shards| shards.opened.into_keys());
+    [CONFIG, SINGLE, INDEX, HADAMARD].map(String::from).into_iter().chain(shards).collect()
 }
 
 struct Shards {

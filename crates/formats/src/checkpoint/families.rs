@@ -79,14 +79,16 @@ pub(super) struct Architecture {
     pub rule: Rule,
     pub has_gated_shared: bool,
     pub is_clamped: bool,
+    /// Whether a file without `expert_group_count` may still be of a model that has groups.
+    pub may_hide_groups: bool,
 }
 
 pub(super) const ARCHITECTURES: &[Architecture] = {
     const fn plain(name: &'static str, rule: Rule) -> Architecture {
-        Architecture { name, rule, has_gated_shared: false, is_clamped: false }
+        Architecture { name, rule, has_gated_shared: false, is_clamped: false, may_hide_groups: false }
     }
     &[
-        plain("deepseek2", Rule::ByKeys(Routing::Softmax)),
+        Architecture { may_hide_groups: true, ..plain("deepseek2", Rule::ByKeys(Routing::Softmax)) },
         plain("glm4moe", Rule::ByKeys(Routing::Sigmoid)),
         Architecture { is_clamped: true, ..plain("gpt-oss", Rule::Renormalized) },
         plain("granitemoe", Rule::Renormalized),

@@ -6,7 +6,7 @@ use wgsparse_ops::moe::{Config, Routing};
 
 use super::families::{ARCHITECTURES, Architecture, Rule, SWIGLU_LIMIT};
 use super::settings::Settings;
-use super::{Checkpoint, Description, MoeLayers, families, gguf_parts, naming};
+use super::{Checkpoint, Description, MoeLayers, families, gguf_groups, gguf_parts, naming};
 use crate::gguf::Header;
 use crate::stored::Tensors;
 use crate::stored::file::fault;
@@ -38,6 +38,7 @@ fn moe_layers(settings: &Settings, architecture: &Architecture, tensors: &Tensor
     let has_selection_bias = tensors.keys().any(|name| name.contains(".exp_probs_b."));
     let mut config = experts(settings, architecture)?;
     read_router(settings, architecture.rule, has_selection_bias, &mut config)?;
+    config.group_limit = gguf_groups::read(settings, architecture, &config)?;
     config.validate().map_err(|error| fault(settings.path, error))?;
     settings.size(LAYERS, None)?;
     let may_have_selection_bias = matches!(architecture.rule, Rule::ByKeys(_));
@@ -86,13 +87,5 @@ fn read_router(settings: &Settings, rule: Rule, has_selection_bias: bool, config
     // In these keys, zero stands for none.
     let scale = settings.number("expert_weights_scale", 0.0)?;
     config.routed_scale = if scale == 0.0 { 1.0 } else { scale };
-    let groups = settings.count("expert_group_count", Some(0))?;
-    if groups > 1 {
-        config.group_limit = families::group_limit(groups, settings.size("expert_group_used_count", None)?);
-    }
-    if config.group_limit.is_some() && config.routing == Routing::Softmax {
-        let problem = "groups are supported only for a sigmoid router; DeepSeek-V2 scores them otherwise";
-        return Err(settings.refuse("expert_group_count", problem));
-    }
     Ok(())
 }

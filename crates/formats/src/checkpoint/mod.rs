@@ -29,6 +29,7 @@
 mod config_json;
 mod directory;
 mod families;
+mod gguf_groups;
 mod gguf_keys;
 mod gguf_parts;
 mod layer;
@@ -52,6 +53,8 @@ use wgsparse_ops::moe::{Config, Parameters};
 use crate::gguf::Unread;
 use crate::stored::file::fault;
 use crate::text::printable;
+#[cfg(feature = "files")]
+pub(crate) use directory::reserved_names;
 use naming::{Layers, Naming};
 use store::Store;
 
@@ -103,7 +106,8 @@ impl Checkpoint {
     /// Opens a Hugging Face directory, or a GGUF file or the first of its parts. The model may be of any family.
     ///
     /// A `quantization_config` that is not known is an [`Error::File`](wgsparse_gpu::Error::File) that lists the
-    /// known ones. A directory's shards are opened only by the tensors and layers that need them.
+    /// known ones. So is a model whose weights need a Hadamard transform, or that has a `per_layer_config`.
+    /// A directory's shards are opened only by the tensors and layers that need them.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if path.is_dir() { directory::open(path) } else { gguf_keys::open(path) }
@@ -137,6 +141,7 @@ impl Checkpoint {
     ///
     /// A key under `text_config` hides one at the top. A GGUF key is given in full, as `llama.block_count`.
     /// GGUF's lists and long texts, such as a vocabulary, are read from the file by each call.
+    /// A number that is not finite is a text, such as `"Infinity"`.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let Description { path, keys, unread, .. } = &self.description;
         let value = match unread.get(key) {

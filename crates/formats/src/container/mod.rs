@@ -77,11 +77,24 @@ impl Container {
     /// A plain tensor's type, from its header.
     pub fn element(&self, key: &str) -> Option<Element> {
         match (&self.contents, self.stored(key).map(|tensor| &tensor.entry.kind)) {
-            (Contents::Npz(archive), _) => archive.element(key),
+            (Contents::Npz(archive), _) => archive.header(key).ok().map(|header| header.element),
             (Contents::Npy(header), _) => Some(header.element),
             (_, Some(Kind::Plain(element))) => Some(*element),
             _ => None,
         }
+    }
+
+    /// A tensor's shape, from its header.
+    pub fn shape(&self, key: &str) -> Result<Vec<usize>> {
+        let shape = match &self.contents {
+            Contents::Npz(archive) => archive.header(key).map(|header| header.shape),
+            Contents::Npy(header) => Ok(header.shape.clone()),
+            _ => self
+                .stored(key)
+                .map(|tensor| tensor.entry.shape.clone())
+                .ok_or("it is not in the file".into()),
+        };
+        shape.map_err(|problem| self.fault(key, problem))
     }
 
     /// Reads one plain tensor, and no other. An npy file gives its tensor for any key.

@@ -3,6 +3,7 @@
 use std::path::Path;
 use wgsparse_gpu::{DType, Error, HostTensor, HostWeights, Result};
 
+use super::saving::is_same_file;
 use crate::container::Container;
 use crate::matrix::scipy::VALUES;
 use crate::matrix::{resembles_text, scipy};
@@ -28,6 +29,8 @@ pub struct Inputs {
     named: Vec<Named>,
     whole: Vec<Container>,
     convert_to: Option<DType>,
+    /// Whether infinities and NaN are read as zeros.
+    pub(super) is_made_finite: bool,
 }
 
 impl Inputs {
@@ -40,7 +43,35 @@ impl Inputs {
                 None => whole.push(open_whole(argument)?),
             }
         }
-        Ok(Self { named, whole, convert_to })
+        Ok(Self { named, whole, convert_to, is_made_finite: false })
+    }
+
+    /// Leaves the whole files' tensors of this name out, and says whether there were any.
+    pub fn ignore(&mut self, name: &str) -> bool {
+        let is_there = self.whole.iter().any(|file| file.has(name));
+        self.whole.iter_mut().for_each(|file| file.names.retain(|own| own != name));
+        is_there
+    }
+
+    /// The same inputs, with zeros for their infinities and NaN. They have been read before, and get no notes.
+    pub fn made_finite(self) -> Self {
+        Self { is_made_finite: true, ..self }
+    }
+
+    /// The whole files' tensors that are none of `known`, and that no `NAME=` argument takes.
+    pub fn unused<'a>(&'a self, known: &'a [&str]) -> impl Iterator<Item = (&'a Path, &'a str)> {
+        let tensors = self.whole.iter().flat_map(|file| file.names.iter().map(|key| (&*file.path, &**key)));
+        tensors.filter(|&(path, key)| {
+            let takes = |named: &Named| named.key == key && is_same_file(&named.file.path, path);
+            !known.contains(&key) && !self.named.iter().any(takes)
+        })
+    }
+
+    /// The whole files that hold none of `known`.
+    pub fn idle_files<'a>(&'a self, known: &'a [&str]) -> impl Iterator<Item = &'a Path> {
+        let holds = |file: &Container, name| file.has(name) || name == MATRIX && file.has(scipy::DATA);
+        let idle = self.whole.iter().filter(move |file| !known.iter().any(|&name| holds(file, name)));
+        idle.map(|file| &*file.path)
     }
 
     /// Fails on a `NAME=` argument that is none of `known`, which would be ignored otherwise.
@@ -157,6 +188,9 @@ impl Inputs {
         };
         let (element, overflows) = (array.element, array.overflows_in(convert_to));
         let tensor = array.into_float(name, convert_to)?;
+        if self.is_made_finite {
+            return Ok(Some(tensor));
+        }
         if element == Element::F64 {
             say!("note: tensor `{name}` is float64 and is read as {}", tensor.dtype());
         }
@@ -172,6 +206,9 @@ impl Inputs {
         array.check_extent(name)?;
         if (array.element, self.convert_to) == (Element::Untyped, Some(DType::Bf16)) {
             array.element = Element::Float(DType::Bf16);
+        }
+        if self.is_made_finite {
+            array.zero_non_finite();
         }
         Ok(Some(array))
     }

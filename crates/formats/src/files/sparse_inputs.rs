@@ -15,7 +15,21 @@ const PATTERN_NAMES: [&str; 2] = ["indptr", "indices"];
 impl Inputs {
     /// The matrix of `matrix=FILE`, or of a SciPy file that is given whole or array by array.
     pub fn matrix(&self) -> Result<Option<SparseMatrix>> {
-        self.matrix_file()?.map(SparseMatrix::read).transpose()
+        self.matrix_file()?.map(|file| self.read_matrix(file)).transpose()
+    }
+
+    fn read_matrix(&self, file: &Container) -> Result<SparseMatrix> {
+        let mut matrix = SparseMatrix::read(file)?;
+        if self.is_made_finite {
+            let stored = matrix.stored.iter_mut().flat_map(|stored| &mut stored.data);
+            matrix
+                .values
+                .iter_mut()
+                .chain(stored)
+                .filter(|value| !value.is_finite())
+                .for_each(|value| *value = 0.0);
+        }
+        Ok(matrix)
     }
 
     fn matrix_file(&self) -> Result<Option<&Container>> {
@@ -90,7 +104,7 @@ impl Inputs {
         let differs = || Error::tensor(name, format!("the entries of {path} are not those of the pattern"));
         let format = scipy::format_of(file)?;
         if let Some(format) = format.as_ref().filter(|_| key == scipy::DATA) {
-            let own = SparseMatrix::read(file)?;
+            let own = self.read_matrix(file)?;
             let rows = &own.pattern.sparsity.by_row;
             // A CSR file's `data` also serves a pattern whose `indices` the user has replaced.
             let is_usable =

@@ -15,6 +15,8 @@ const MAGIC: &[u8] = b"GGUF";
 const MOST_KEYS: u64 = 1 << 16;
 const MOST_TENSORS: u64 = 1 << 18;
 const MOST_DIMENSIONS: u64 = 4;
+/// The tensors of a file with such keys look like any others, but are rotated.
+const HADAMARD_KEYS: &str = "prism.hadamard.";
 
 pub fn recognises(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
@@ -53,6 +55,11 @@ impl Header {
             if keys.insert(key.clone(), value).is_some() {
                 return Err(format!("the key `{key}` is there twice"));
             }
+        }
+        if let Some(key) = keys.keys().find(|key| key.starts_with(HADAMARD_KEYS)) {
+            return Err(format!(
+                "`{key}` says that the weights need a Hadamard transform, which is not supported"
+            ));
         }
         let listed: Vec<_> = (0..tensor_count).map(|_| tensor(&mut parser)).collect::<Parsed<_>>()?;
         let data_start = parser.at.next_multiple_of(alignment(&keys)?);

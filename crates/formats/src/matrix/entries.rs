@@ -15,6 +15,17 @@ pub fn with_room<T>(count: usize) -> Parsed<Vec<T>> {
     memory::with_room(count).map_err(|error| error.to_string())
 }
 
+/// Like `Vec::push`, but a lack of memory is an error.
+pub fn push<T: Copy>(items: &mut Vec<T>, item: T) -> Parsed<()> {
+    if items.len() == items.capacity() {
+        let mut larger = with_room(items.len() + items.len() / 2 + 1024)?;
+        larger.extend_from_slice(items);
+        *items = larger;
+    }
+    items.push(item);
+    Ok(())
+}
+
 /// Fails on a matrix that no pattern can describe, or that is nearly all empty rows.
 pub fn check_size([rows, cols]: [usize; 2], entries: usize) -> Parsed<()> {
     let limit = i32::MAX as usize - 1;
@@ -30,11 +41,16 @@ pub fn check_size([rows, cols]: [usize; 2], entries: usize) -> Parsed<()> {
     Ok(())
 }
 
+pub fn check_start_count(count: usize, lines: usize) -> Parsed<()> {
+    if count != lines + 1 {
+        return Err(format!("there are {count} offsets, but the shape calls for {}", lines + 1));
+    }
+    Ok(())
+}
+
 /// Fails unless `starts` cuts a list of `entries` into `lines` parts.
 pub fn check_starts(starts: &[i32], lines: usize, entries: usize) -> Parsed<()> {
-    if starts.len() != lines + 1 {
-        return Err(format!("there are {} offsets, but the shape calls for {}", starts.len(), lines + 1));
-    }
+    check_start_count(starts.len(), lines)?;
     check_rising(starts)?;
     if starts[lines] as usize != entries {
         return Err(format!("entry {lines} is {}, but there are {entries} indices", starts[lines]));
@@ -55,6 +71,11 @@ pub struct Entries {
 }
 
 impl Entries {
+    /// For entries whose number is only a claim, which [`check_size`] has passed. It grows as they come.
+    pub fn new(shape: [usize; 2]) -> Self {
+        Self { shape, keys: Vec::new(), values: Vec::new() }
+    }
+
     /// For at most `count` entries, which the file must have been seen to hold.
     pub fn with_room(shape: [usize; 2], count: usize) -> Parsed<Self> {
         check_size(shape, count)?;
@@ -62,9 +83,9 @@ impl Entries {
     }
 
     /// Takes a position within the shape.
-    pub fn push(&mut self, row: usize, col: usize, value: f64) {
-        self.keys.push([row as u32, col as u32, self.values.len() as u32]);
-        self.values.push(value);
+    pub fn push(&mut self, row: usize, col: usize, value: f64) -> Parsed<()> {
+        push(&mut self.keys, [row as u32, col as u32, self.values.len() as u32])?;
+        push(&mut self.values, value)
     }
 
     /// Sorts each row by column, and sums repeats in the file's order. Stored zeros stay entries.

@@ -3,12 +3,17 @@
 //! The reader of `sprs` allocates what a header claims and names no line, and that of `nalgebra-sparse` builds
 //! a syntax tree of the whole file.
 
-use super::entries::Entries;
-use super::text::{Line, Lines, quote, real_number, whole_number};
+use super::entries::{Entries, check_size};
+use super::scanner::Scanner;
+use super::text::{Line, quote, real_number, whole_number};
 use super::{Contents, Parsed};
 
-/// Two digits, a space and a line's end.
-const SHORTEST_ENTRY: usize = 4;
+const COMMENT: u8 = b'%';
+
+pub struct Banner {
+    field: Field,
+    symmetry: Symmetry,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
@@ -30,37 +35,31 @@ pub fn recognises(line: &[u8]) -> bool {
     name.first_chunk::<12>().is_some_and(|name| name.eq_ignore_ascii_case(b"MatrixMarket"))
 }
 
-pub fn parse(banner: Line, mut lines: Lines) -> Parsed<Contents> {
-    let (field, symmetry) = parse_banner(banner).map_err(|problem| banner.error(problem))?;
-    let is_content = |line: &Line| !line.text.starts_with(b"%");
-    let header = lines.find(is_content).ok_or("the file ends before its line of sizes")?;
-    let sizes = parse_sizes(header, symmetry, lines.bytes_left());
-    let (shape, claimed) = sizes.map_err(|problem| header.error(problem))?;
-    let copies = if symmetry == Symmetry::General { 1 } else { 2 };
-    let mut entries = Entries::with_room(shape, copies * claimed).map_err(|problem| header.error(problem))?;
-
-    let mut lines = lines.filter(is_content);
+pub fn parse(Banner { field, symmetry }: Banner, mut scanner: Scanner) -> Parsed<Contents> {
+    let header = scanner.line_without(COMMENT)?.ok_or("the file ends before its line of sizes")?;
+    let (shape, claimed) = parse_sizes(header, symmetry).map_err(|problem| header.error(problem))?;
+    let mut entries = Entries::new(shape);
     for count in 0..claimed {
         let cut_short = || format!("the file is cut short: it claims {claimed} entries, but holds {count}");
-        let line = lines.next().ok_or_else(cut_short)?;
+        let line = scanner.line_without(COMMENT)?.ok_or_else(cut_short)?;
         let (row, col, value) = parse_entry(line, shape, field).map_err(|problem| line.error(problem))?;
-        entries.push(row, col, value);
+        entries.push(row, col, value)?;
         match symmetry {
-            Symmetry::Symmetric if row != col => entries.push(col, row, value),
-            Symmetry::Skew if row != col => entries.push(col, row, -value),
+            Symmetry::Symmetric if row != col => entries.push(col, row, value)?,
+            Symmetry::Skew if row != col => entries.push(col, row, -value)?,
             Symmetry::Skew if value != 0.0 => {
                 return Err(line.error("a skew-symmetric matrix has only zeros on its diagonal"));
             }
             _ => {}
         }
     }
-    match lines.next() {
+    match scanner.line_without(COMMENT)? {
         Some(line) => Err(line.error(format!("the file goes on after the {claimed} entries that it claims"))),
         None => entries.into_csr(None),
     }
 }
 
-fn parse_banner(banner: Line) -> Parsed<(Field, Symmetry)> {
+pub fn parse_banner(banner: Line) -> Parsed<Banner> {
     let words: Vec<&[u8]> = banner.words().skip(1).take(5).collect();
     let [object, format, field, symmetry] = words[..] else {
         return Err("expected `%%MatrixMarket matrix coordinate FIELD SYMMETRY`".into());
@@ -80,30 +79,30 @@ fn parse_banner(banner: Line) -> Parsed<(Field, Symmetry)> {
         _ => return refuse("field", field, "real, integer or pattern"),
     };
     match &symmetry.to_ascii_lowercase()[..] {
-        b"general" => Ok((field, Symmetry::General)),
+        b"general" => Ok(Banner { field, symmetry: Symmetry::General }),
         // They are the same for real values.
-        b"symmetric" | b"hermitian" => Ok((field, Symmetry::Symmetric)),
-        b"skew-symmetric" => Ok((field, Symmetry::Skew)),
+        b"symmetric" | b"hermitian" => Ok(Banner { field, symmetry: Symmetry::Symmetric }),
+        b"skew-symmetric" => Ok(Banner { field, symmetry: Symmetry::Skew }),
         _ => refuse("symmetry", symmetry, "general, symmetric or skew-symmetric"),
     }
 }
 
-/// The words before a comment.
-fn fields(line: Line<'_>) -> impl Iterator<Item = &[u8]> {
-    line.words().take_while(|word| !word.starts_with(b"%"))
+/// The words before a comment. Only a comment may be of any length.
+fn fields(line: Line<'_>) -> Parsed<impl Iterator<Item = &[u8]>> {
+    let is_comment = |word: &[u8]| word.starts_with(&[COMMENT]);
+    if line.is_cut && !line.words().any(is_comment) {
+        line.whole()?;
+    }
+    Ok(line.words().take_while(move |word| !is_comment(word)))
 }
 
-fn parse_sizes(line: Line, symmetry: Symmetry, bytes_left: usize) -> Parsed<([usize; 2], usize)> {
-    let [rows, cols, entries] = fields(line).take(4).collect::<Vec<_>>()[..] else {
+fn parse_sizes(line: Line, symmetry: Symmetry) -> Parsed<([usize; 2], usize)> {
+    let [rows, cols, entries] = fields(line)?.take(4).collect::<Vec<_>>()[..] else {
         return Err(format!("expected `ROWS COLUMNS ENTRIES`, got {}", quote(line.text)));
     };
     let (rows, cols) = (whole_number(rows, "row count")?, whole_number(cols, "column count")?);
     let entries = whole_number(entries, "entry count")?;
-    if entries > (bytes_left + 1) / SHORTEST_ENTRY {
-        return Err(format!(
-            "the file is cut short: it claims {entries} entries, but {bytes_left} bytes follow"
-        ));
-    }
+    check_size([rows, cols], entries.saturating_mul(if symmetry == Symmetry::General { 1 } else { 2 }))?;
     if symmetry != Symmetry::General && rows != cols {
         return Err(format!("a matrix with a symmetry must be square, but this one is {rows} × {cols}"));
     }
@@ -115,7 +114,7 @@ fn parse_entry(line: Line, [rows, cols]: [usize; 2], field: Field) -> Parsed<(us
         let form = if field == Field::Pattern { "ROW COLUMN" } else { "ROW COLUMN VALUE" };
         format!("expected `{form}`, got {}", quote(line.text))
     };
-    let mut words = fields(line);
+    let mut words = fields(line)?;
     let mut index = |what, count| match whole_number(words.next().ok_or_else(malformed)?, what)? {
         index if (1..=count).contains(&index) => Ok(index - 1),
         index => Err(format!("the {what} {index} is outside 1 to {count}")),

@@ -2,6 +2,7 @@
 
 mod entries;
 mod market;
+mod scanner;
 pub mod scipy;
 mod smtx;
 #[cfg(test)]
@@ -16,11 +17,13 @@ use wgsparse_ops::csr::Pattern;
 use crate::container::Container;
 use crate::stored::array::note_overflows;
 use crate::stored::file::{DataFile, unrecognised};
-use crate::text::{decode, printable};
+use crate::text::printable;
 use entries::Entries;
-use text::{Line, Lines};
+use scanner::Scanner;
+use text::Line;
 
-const START_BYTES: usize = 1 << 16;
+/// A tar archive's first block.
+const START_BYTES: u64 = 512;
 const TAR_MARK_AT: usize = 257;
 
 /// The message of an error, to which the file's name is yet to be added.
@@ -81,7 +84,7 @@ impl SparseMatrix {
         let sum = || {
             let mut entries = Entries::with_room(self.pattern.shape(), self.values.len())?;
             for ((row, &col), &value) in rows.owners().zip(&rows.indices).zip(&self.values) {
-                entries.push(row, col as usize, value);
+                entries.push(row, col as usize, value)?;
             }
             entries.into_csr(None)
         };
@@ -107,28 +110,27 @@ fn problem_of(error: Error) -> String {
 
 /// Whether a file's first bytes may be those of a matrix as text.
 pub(crate) fn resembles_text(start: &[u8]) -> bool {
-    text::is_gzip(start) || text_parser(start).is_ok()
+    let is_known = |line: Line| market::recognises(line.text) || smtx::recognises(line.text);
+    scanner::is_gzip(start) || Scanner::new(start).line().is_ok_and(|line| line.is_some_and(is_known))
 }
 
 fn parse_text(file: &Arc<DataFile>) -> Parsed<Contents> {
-    // The start decides, so that a large archive of something else is not unpacked.
-    let parse = text_parser(&text::unpack(file, START_BYTES)?)?;
-    let bytes = text::unpack(file, usize::MAX)?;
-    let text = decode(&bytes);
-    let mut lines = Lines::new(&text);
-    parse(lines.next().ok_or("the file holds no text")?, lines)
-}
-
-fn text_parser(start: &[u8]) -> Parsed<fn(Line, Lines) -> Parsed<Contents>> {
-    match Lines::new(&decode(start)).next() {
-        // SuiteSparse and the DLMC both come as such.
-        _ if start.get(TAR_MARK_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) => {
-            Err("this is a tar archive; unpack it, and give a matrix's file".into())
+    let (mut scanner, start) = Scanner::open(file, START_BYTES)?;
+    // SuiteSparse and the DLMC both come as such.
+    if start.get(TAR_MARK_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
+        return Err("this is a tar archive; unpack it, and give a matrix's file".into());
+    }
+    match scanner.line()? {
+        Some(line) if market::recognises(line.text) => {
+            let banner = market::parse_banner(line).map_err(|problem| line.error(problem))?;
+            market::parse(banner, scanner)
         }
-        Some(line) if market::recognises(line.text) => Ok(market::parse),
-        Some(line) if smtx::recognises(line.text) => Ok(smtx::parse),
+        Some(line) if smtx::recognises(line.text) => {
+            let sizes = smtx::parse_sizes(line).map_err(|problem| line.error(problem))?;
+            smtx::parse(sizes, scanner)
+        }
         _ => Err(unrecognised(
-            start,
+            &start,
             "a SciPy npz, a Matrix Market file (which starts with `%%MatrixMarket`) \
              or a DLMC smtx (which starts with `ROWS, COLUMNS, ENTRIES`)",
         )),

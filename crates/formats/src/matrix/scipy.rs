@@ -1,9 +1,11 @@
 //! The npz files of `scipy.sparse.save_npz`.
+//!
+//! An array may unpack to a thousand times its size, so its shape is checked before it is read.
 
 use wgsparse_gpu::Result;
 use wgsparse_ops::csr::Pattern;
 
-use super::entries::{Entries, check_size, check_starts, owners, with_room};
+use super::entries::{Entries, check_size, check_start_count, check_starts, owners, with_room};
 use super::{Contents, Parsed, problem_of};
 use crate::container::Container;
 use crate::say;
@@ -44,13 +46,16 @@ pub(super) fn read(file: &Container) -> Parsed<Contents> {
             ));
         }
     };
+    if let dimensions @ 5.. = length(file, "shape")? {
+        return Err(format!("its `shape` has {dimensions} sizes, which is not a matrix's"));
+    }
     let sizes = list(file, "shape")?;
     let shape = match sizes[..] {
         [rows @ (0..), cols @ (0..)] => [rows as usize, cols as usize],
         _ => return Err(format!("its `shape` is {sizes:?}, which is not a matrix's")),
     };
-    let data = file.has(DATA).then(|| array(file, DATA)).transpose()?;
-    let is_bool = data.as_ref().is_some_and(|data| data.element == Element::Bool);
+    let data = file.has(DATA).then(|| file.shape(DATA)).transpose().map_err(problem_of)?;
+    let is_bool = file.element(DATA) == Some(Element::Bool);
     let mut contents = reader(&Reader { file, shape, data })?;
     if !file.has(DATA) && !file.has(VALUES) {
         say!("note: {} has no `data`, so its entries are ones", file.path.display());
@@ -66,12 +71,16 @@ fn array(file: &Container, key: &str) -> Parsed<Array> {
     file.read(key).map_err(problem_of)
 }
 
-fn list(file: &Container, key: &str) -> Parsed<Vec<i32>> {
-    let array = array(file, key)?;
-    if array.shape.len() != 1 {
-        return Err(format!("tensor `{key}`: expected one dimension, got the shape {:?}", array.shape));
+fn length(file: &Container, key: &str) -> Parsed<usize> {
+    match file.shape(key).map_err(problem_of)?[..] {
+        [length] => Ok(length),
+        ref shape => Err(format!("tensor `{key}`: expected one dimension, got the shape {shape:?}")),
     }
-    array.to_i32(key).map_err(problem_of)
+}
+
+/// The elements of an array whose shape has been checked.
+fn list(file: &Container, key: &str) -> Parsed<Vec<i32>> {
+    array(file, key)?.to_i32(key).map_err(problem_of)
 }
 
 fn check_indices(key: &str, indices: &[i32], what: &str, count: usize) -> Parsed<()> {
@@ -86,7 +95,8 @@ fn check_indices(key: &str, indices: &[i32], what: &str, count: usize) -> Parsed
 struct Reader<'a> {
     file: &'a Container,
     shape: [usize; 2],
-    data: Option<Array>,
+    /// The shape of `data`.
+    data: Option<Vec<usize>>,
 }
 
 impl Reader<'_> {
@@ -108,19 +118,22 @@ impl Reader<'_> {
 
     fn coo(&self) -> Parsed<Contents> {
         let (keys, rows, cols) = if self.file.has("coords") {
-            let coords = array(self.file, "coords")?;
-            let [2, count] = coords.shape[..] else {
-                return Err(format!("tensor `coords`: expected the shape [2, nnz], got {:?}", coords.shape));
+            let shape = self.file.shape("coords").map_err(problem_of)?;
+            let [2, count] = shape[..] else {
+                return Err(format!("tensor `coords`: expected the shape [2, nnz], got {shape:?}"));
             };
-            let mut rows = coords.to_i32("coords").map_err(problem_of)?;
+            self.check_data(&[count])?;
+            let mut rows = list(self.file, "coords")?;
             let cols = rows.split_off(count);
             (["coords[0]", "coords[1]"], rows, cols)
         } else {
+            let (rows, cols) = (length(self.file, "row")?, length(self.file, "col")?);
+            if rows != cols {
+                return Err(format!("`row` has {rows} entries, but `col` has {cols}"));
+            }
+            self.check_data(&[rows])?;
             (["row", "col"], list(self.file, "row")?, list(self.file, "col")?)
         };
-        if rows.len() != cols.len() {
-            return Err(format!("`row` has {} entries, but `col` has {}", rows.len(), cols.len()));
-        }
         check_indices(keys[0], &rows, "rows", self.shape[0])?;
         check_indices(keys[1], &cols, "columns", self.shape[1])?;
         self.convert(
@@ -132,7 +145,7 @@ impl Reader<'_> {
 
     /// Every element of a stored block is an entry, zero or not.
     fn bsr(&self) -> Parsed<Contents> {
-        let ([rows, cols], stored) = (self.shape, self.data.as_ref().map_or(&[][..], |data| &data.shape));
+        let ([rows, cols], stored) = (self.shape, self.data.as_deref().unwrap_or_default());
         let &[_, height @ (1..), width @ (1..)] = stored else {
             return Err(format!("tensor `data`: expected the shape [blocks, R, C], got {stored:?}"));
         };
@@ -148,25 +161,32 @@ impl Reader<'_> {
 
     /// `indptr` for so many `lines`, and `indices` below `across`.
     fn compressed(&self, lines: usize, what: &str, across: usize) -> Parsed<(Vec<i32>, Vec<i32>)> {
-        let (indptr, indices) = (list(self.file, "indptr")?, list(self.file, "indices")?);
-        check_starts(&indptr, lines, indices.len())
-            .map_err(|problem| format!("tensor `indptr`: {problem}"))?;
+        let in_indptr = |problem| format!("tensor `indptr`: {problem}");
+        check_start_count(length(self.file, "indptr")?, lines).map_err(in_indptr)?;
+        let indptr = list(self.file, "indptr")?;
+        check_starts(&indptr, lines, length(self.file, "indices")?).map_err(in_indptr)?;
+        let indices = list(self.file, "indices")?;
         check_indices("indices", &indices, what, across)?;
         Ok((indptr, indices))
     }
 
-    fn values(&self, shape: &[usize]) -> Parsed<Vec<f64>> {
-        match &self.data {
-            Some(data) if data.shape == shape => data.to_f64(DATA).map_err(problem_of),
-            Some(data) => {
-                Err(format!("tensor `data`: the indices call for the shape {shape:?}, not {:?}", data.shape))
+    fn check_data(&self, shape: &[usize]) -> Parsed<()> {
+        match self.data.as_ref().filter(|&stored| stored != shape) {
+            Some(stored) => {
+                Err(format!("tensor `data`: the indices call for the shape {shape:?}, not {stored:?}"))
             }
-            None => {
-                let mut ones = with_room(shape[0])?;
-                ones.resize(shape[0], 1.0);
-                Ok(ones)
-            }
+            None => Ok(()),
         }
+    }
+
+    fn values(&self, shape: &[usize]) -> Parsed<Vec<f64>> {
+        self.check_data(shape)?;
+        if self.data.is_some() {
+            return array(self.file, DATA)?.to_f64(DATA).map_err(problem_of);
+        }
+        let mut ones = with_room(shape[0])?;
+        ones.resize(shape[0], 1.0);
+        Ok(ones)
     }
 
     fn convert(
@@ -177,7 +197,7 @@ impl Reader<'_> {
     ) -> Parsed<Contents> {
         let values = self.values(shape)?;
         let mut entries = Entries::with_room(self.shape, values.len())?;
-        positions.zip(values).for_each(|([row, col], value)| entries.push(row, col, value));
+        positions.zip(values).try_for_each(|([row, col], value)| entries.push(row, col, value))?;
         entries.into_csr(Some(format))
     }
 }

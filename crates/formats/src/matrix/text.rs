@@ -1,88 +1,38 @@
-//! Text as people save it: gzipped or not, with any line ends, and Fortran's numbers.
+//! The lines, words and numbers of a matrix as text, Fortran's numbers included.
 
-use flate2::read::MultiGzDecoder;
 use std::fmt::Display;
-use std::io::Read;
-use std::sync::Arc;
 
-use super::entries::with_room;
-use super::{Parsed, START_BYTES, problem_of};
-use crate::stored::file::DataFile;
+use super::Parsed;
 
-const GZIP: &[u8] = b"\x1f\x8b";
 const LONGEST_QUOTE: usize = 40;
 
-pub fn is_gzip(start: &[u8]) -> bool {
-    start.starts_with(GZIP)
-}
-
-/// At most `most` bytes of a file, or of what it unpacks to.
-pub fn unpack(file: &Arc<DataFile>, most: usize) -> Parsed<Vec<u8>> {
-    if !is_gzip(&file.start(GZIP.len() as u64).map_err(problem_of)?) {
-        return file.start(most as u64).map_err(problem_of);
-    }
-    let (mut stream, mut text) = (MultiGzDecoder::new(file.cursor(0)).take(most as u64), Vec::new());
-    // Asks for memory as the stream gives text, since the length in its trailer is only a claim.
-    loop {
-        let room = text.len().max(START_BYTES);
-        let mut larger = with_room(text.len() + room)?;
-        larger.extend_from_slice(&text);
-        text = larger;
-        let read = (&mut stream).take(room as u64).read_to_end(&mut text);
-        if read.map_err(|error| format!("the gzip stream is cut short or damaged: {error}"))? < room {
-            return Ok(text);
-        }
-    }
-}
-
+/// A line, or one word of it.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
-    number: usize,
+    pub number: usize,
     /// Without the spaces at its ends.
     pub text: &'a [u8],
+    /// Whether `text` is only the start.
+    pub is_cut: bool,
 }
 
 impl<'a> Line<'a> {
     pub fn words(self) -> impl Iterator<Item = &'a [u8]> {
-        self.text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+        self.text.split(|&byte| byte == b' ')
+    }
+
+    /// The text, unless some of it was lost.
+    pub fn whole(self) -> Parsed<&'a [u8]> {
+        if self.is_cut { Err(format!("{} is too long", quote(self.text))) } else { Ok(self.text) }
     }
 
     pub fn error(self, problem: impl Display) -> String {
-        format!("line {}: {problem}", self.number)
+        at_line(self.number, problem)
     }
 }
 
-/// The lines that are not blank.
-pub struct Lines<'a> {
-    rest: &'a [u8],
-    number: usize,
-}
-
-impl<'a> Lines<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { rest: text.as_bytes(), number: 0 }
-    }
-
-    pub fn bytes_left(&self) -> usize {
-        self.rest.len()
-    }
-}
-
-impl<'a> Iterator for Lines<'a> {
-    type Item = Line<'a>;
-
-    fn next(&mut self) -> Option<Line<'a>> {
-        while !self.rest.is_empty() {
-            let end = self.rest.iter().position(|&byte| byte == b'\n' || byte == b'\r');
-            let (line, rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
-            self.rest = rest.strip_prefix(b"\r\n").or(rest.get(1..)).unwrap_or_default();
-            self.number += 1;
-            if !line.trim_ascii().is_empty() {
-                return Some(Line { number: self.number, text: line.trim_ascii() });
-            }
-        }
-        None
-    }
+pub fn at_line(number: usize, problem: impl Display) -> String {
+    format!("line {number}: {problem}")
 }
 
 /// A word for a message.

@@ -18,7 +18,7 @@ pub fn recognises(start: &[u8]) -> bool {
 
 pub struct Header {
     pub element: Element,
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
     big_endian: bool,
     column_major: bool,
     /// The header's own bytes.

@@ -11,7 +11,6 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::npy::{Header, damaged_data, parse_header};
-use crate::stored::Element;
 use crate::stored::array::Array;
 use crate::stored::file::{Cursor, DataFile};
 
@@ -53,8 +52,8 @@ impl Npz {
     }
 
     /// Unpacks only the header.
-    pub fn element(&self, key: &str) -> Option<Element> {
-        self.with_member(key, |member| Ok(Header::read(member, u64::MAX)?.element)).ok()
+    pub fn header(&self, key: &str) -> Result<Header, String> {
+        self.with_member(key, |member| Header::read(member, u64::MAX))
     }
 
     /// The start of a member that holds ASCII text; nothing if it holds another type.

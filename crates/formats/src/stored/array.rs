@@ -95,12 +95,14 @@ impl Array {
     }
 
     pub fn is_finite(&self) -> bool {
-        match self.element {
-            Element::Float(dtype) => dtype.count_non_finite(&self.bytes) == 0,
-            Element::F64 => {
-                self.bytes.as_chunks().0.iter().all(|&bytes| f64::from_le_bytes(bytes).is_finite())
+        is_finite(self.element, &self.bytes)
+    }
+
+    pub fn zero_non_finite(&mut self) {
+        for element in self.bytes.chunks_exact_mut(self.element.size()) {
+            if !is_finite(self.element, element) {
+                element.fill(0);
             }
-            _ => true,
         }
     }
 
@@ -171,6 +173,14 @@ impl Array {
 
     fn wrong_type(&self, name: &str, expected: &str) -> Error {
         Error::tensor(name, format!("expected {expected}, got {}", self.element))
+    }
+}
+
+fn is_finite(element: Element, bytes: &[u8]) -> bool {
+    match element {
+        Element::Float(dtype) => dtype.count_non_finite(bytes) == 0,
+        Element::F64 => bytes.as_chunks().0.iter().all(|&bytes| f64::from_le_bytes(bytes).is_finite()),
+        _ => true,
     }
 }
 

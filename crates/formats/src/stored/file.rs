@@ -3,13 +3,15 @@
 
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::{Error, Result};
 
+use super::handle::Handle;
+use super::python_json::quote_non_finite;
 use crate::text::{decode, printable};
 
 /// Enough to tell a file's format.
@@ -53,7 +55,7 @@ pub struct DataFile {
 }
 
 enum Contents {
-    File(File),
+    File(Handle),
     /// All that a pipe gave.
     #[cfg(feature = "files")]
     Memory(Vec<u8>),
@@ -68,7 +70,7 @@ impl DataFile {
         if !metadata.is_file() {
             return Err(fault(path, "this is not a regular file, and a checkpoint is read by position"));
         }
-        let contents = Contents::File(File::open(path).map_err(failed)?);
+        let contents = Contents::File(Handle::open(path).map_err(failed)?);
         Ok(Arc::new(Self { path: path.to_owned(), length: metadata.len(), contents }))
     }
 
@@ -79,7 +81,7 @@ impl DataFile {
             return Self::open(path);
         }
         let drain = || {
-            let (mut pipe, mut bytes) = (File::open(path)?, Vec::new());
+            let (mut pipe, mut bytes) = (fs::File::open(path)?, Vec::new());
             (&pipe).take(START_BYTES).read_to_end(&mut bytes)?;
             if is_wanted(&bytes) {
                 pipe.read_to_end(&mut bytes)?;
@@ -111,7 +113,7 @@ impl DataFile {
             );
         }
         let text = self.start(most_bytes)?;
-        serde_json::from_str(&decode(&text)).map_err(|error| match error {
+        serde_json::from_str(&quote_non_finite(&decode(&text))).map_err(|error| match error {
             _ if text.is_empty() || text.starts_with(LFS_POINTER) => self.fault(unrecognised(&text, "JSON")),
             _ if error.is_eof() => self.fault(format!("the file is cut short: {error}")),
             _ => self.fault(format!("the JSON is damaged: {error}")),
@@ -138,7 +140,7 @@ impl DataFile {
 
     fn fill(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         match &self.contents {
-            Contents::File(file) => read_exact_at(file, offset, bytes),
+            Contents::File(file) => file.read_exact_at(offset, bytes),
             #[cfg(feature = "files")]
             Contents::Memory(all) => all.get(offset as usize..).unwrap_or_default().read_exact(bytes),
         }
@@ -171,26 +173,4 @@ impl Seek for Cursor {
         self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
         Ok(self.position)
     }
-}
-
-#[cfg(unix)]
-fn read_exact_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, bytes, offset)
-}
-
-#[cfg(windows)]
-fn read_exact_at(file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-    let mut done = 0;
-    while done < bytes.len() {
-        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], offset + done as u64)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count => done += count,
-        }
-    }
-    Ok(())
-}
-
-#[cfg(not(any(unix, windows)))]
-fn read_exact_at(_: &File, _: u64, _: &mut [u8]) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
 }

@@ -3,7 +3,9 @@
 #[cfg(feature = "files")]
 pub mod array;
 pub mod file;
+mod handle;
 mod kind;
+mod python_json;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -5,6 +5,7 @@ mod bad_gguf;
 mod configs;
 mod fuzz;
 mod layouts;
+mod published;
 mod whole_models;
 
 use ::safetensors::tensor::{Dtype, SafeTensors, TensorView};

@@ -1,5 +1,6 @@
 //! Writes a file whole or not at all.
 
+mod collisions;
 mod patient;
 mod target;
 
@@ -13,6 +14,7 @@ pub use target::{is_same_file, is_stdout, is_stream};
 
 use wgsparse_gpu::{Error, Result};
 
+use collisions::Taken;
 use target::{directory_of, resolve};
 
 /// Fills a temporary file beside `path`, then renames it, so a failure leaves `path` as it was.
@@ -41,28 +43,16 @@ pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     write_bytes(path, &text)
 }
 
-/// Fails if an output could not be written, or would replace an input or another output. Every command
-/// asks before it works.
+/// Fails if an output could not be written, or would replace an input, another output or a part of a model.
+/// Every command asks before it works.
 pub fn check_outputs(
     outputs: impl IntoIterator<Item: AsRef<Path>>,
     inputs: impl IntoIterator<Item: AsRef<Path>>,
 ) -> Result<()> {
     let (outputs, inputs): (Vec<_>, Vec<_>) = (outputs.into_iter().collect(), inputs.into_iter().collect());
-    for (place, output) in outputs.iter().map(AsRef::as_ref).enumerate() {
-        let refuse = |role: &str, other: &Path| {
-            let spelling = if other == output { String::new() } else { format!(", as {}", other.display()) };
-            Err(Error::file(output, format!("this is {role} too{spelling}; write to another file")))
-        };
-        // Writing to a terminal or a pipe replaces nothing, and writes to one stream follow each other.
-        let is_replaced = |input: &&Path| input.is_file() && is_same_file(input, output);
-        let collides =
-            |other: &&Path| is_same_file(other, output) && !(is_stream(other) && is_stream(output));
-        if let Some(input) = inputs.iter().map(AsRef::as_ref).find(is_replaced) {
-            return refuse("an input", input);
-        }
-        if let Some(other) = outputs[..place].iter().map(AsRef::as_ref).find(collides) {
-            return refuse("another output", other);
-        }
+    let mut taken = Taken::by(inputs.iter().map(AsRef::as_ref));
+    for output in outputs.iter().map(AsRef::as_ref) {
+        taken.add_output(output)?;
         // A pipe is not tried: opening and closing it would end its reader's input.
         let trial = resolve(output).and_then(|target| target.as_deref().map(replacement).transpose());
         trial.map_err(|error| cannot_write(output, error))?;

@@ -43,12 +43,25 @@ pub fn is_stdout(path: &Path) -> bool {
     is_same_file(path, Path::new("/dev/stdout"))
 }
 
-/// Sees through links, also where the file is yet to be made. It opens nothing, since a pipe would wait.
 pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    Identity::of(first).is_some_and(|first| Some(first) == Identity::of(second))
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Identity {
     #[cfg(unix)]
-    if let (Ok(first), Ok(second)) = (fs::metadata(first), fs::metadata(second)) {
-        use std::os::unix::fs::MetadataExt;
-        return (first.dev(), first.ino()) == (second.dev(), second.ino());
+    Node([u64; 2]),
+    Path(PathBuf),
+}
+
+impl Identity {
+    /// Sees through links, also where the file is yet to be made. It opens nothing, since a pipe would wait.
+    pub fn of(path: &Path) -> Option<Self> {
+        #[cfg(unix)]
+        if let Ok(metadata) = fs::metadata(path) {
+            use std::os::unix::fs::MetadataExt;
+            return Some(Self::Node([metadata.dev(), metadata.ino()]));
+        }
+        resolve(path).ok().flatten().map(Self::Path)
     }
-    matches!((resolve(first), resolve(second)), (Ok(Some(first)), Ok(Some(second))) if first == second)
 }

@@ -113,14 +113,14 @@ fn a_bad_entry_gives_its_line() {
 #[test]
 fn a_header_that_claims_too_much_is_refused() {
     for (text, cause) in [
-        (format!("{REAL}9 9 2000000000\n1 1 1\n"), "line 2: the file is cut short: it claims 2000000000"),
-        (format!("{REAL}9 9 18446744073709551615\n1 1 1\n"), "line 2: the file is cut short"),
+        (format!("{REAL}9 9 2000000000\n1 1 1\n"), "the file is cut short: it claims 2000000000"),
+        (format!("{REAL}9 9 18446744073709551615\n1 1 1\n"), "entries are too many"),
         (format!("{REAL}9 9 2\n1 1 1.000000\n"), "it claims 2 entries, but holds 1"),
         (format!("{REAL}2000000000 9 1\n1 1 1\n"), "line 2: 2000000000 rows are too many for 1 entries"),
         (format!("{REAL}9 4294967297 1\n1 1 1\n"), "line 2: 4294967297 columns are too many"),
         (REAL.into(), "ends before its line of sizes"),
-        ("2000000000, 9, 1\n0 1\n0\n".into(), "line 1: the file is cut short"),
-        ("1, 9, 2000000000\n0 1\n0\n".into(), "line 1: the file is cut short"),
+        ("2000000000, 9, 1\n0 1\n0\n".into(), "line 1: 2000000000 rows are too many"),
+        ("1, 9, 2000000000\n0 2000000000\n0\n".into(), "cut short at column index 1"),
         ("1, 9, 2\n0 2\n0 \n".into(), "cut short at column index 1"),
     ] {
         assert_fails(read(gzip(&text)), &[cause]);
@@ -137,4 +137,14 @@ fn a_long_gzip_stream_is_read_to_its_checksum() {
     // Text of another kind is refused before the cut is reached.
     let other = gzip(lines);
     assert_fails(read(&other[..other.len() - 5]), &["not a SciPy npz"]);
+}
+
+#[test]
+fn only_blanks_and_comments_may_be_of_any_length() {
+    let [blanks, lines, remark, zeros] = [" \t", "\r\n", "x ", "00"].map(|pair| pair.repeat(100_000));
+    let text = format!("{lines}{REAL}%{remark}\n2{blanks}3 1 %{remark}\n{lines}{blanks}2 3{blanks}");
+    assert_eq!(entries(&read(gzip(format!("{text}7{blanks}"))).unwrap()), [(1, 2, 7.0)]);
+    assert_fails(read(gzip(format!("{text}{zeros}7"))), &["line 200004", "too long"]);
+    assert_eq!(entries(&read(format!("1,{blanks}2, 1\n0{blanks}1{lines}1")).unwrap()), [(0, 1, 1.0)]);
+    assert_fails(read(format!("1, 2, 1\n0 1\n{zeros}1")), &["line 3", "too long"]);
 }
