@@ -165,7 +165,7 @@ pub enum Status {
 }
 named_choices!(Status, "status", { Ok => "ok", Skipped => "skipped", Error => "error", Wrong => "wrong" });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Mode {
     /// Timestamps around back-to-back launches.
     #[default]

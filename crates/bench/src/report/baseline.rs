@@ -1,5 +1,6 @@
 //! Speed-ups case by case, over the fastest peer or over another run.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use super::cases::group_by;
@@ -25,28 +26,34 @@ impl<'a> Speedup<'a> {
 
 /// Each row beside the fastest of the peers that do its job in its case.
 pub fn over_fastest_peer<'a>(rows: &[&'a Row], peers: &[&'a Row]) -> Vec<Speedup<'a>> {
-    let by_case: HashMap<_, _> =
-        group_by(peers.to_vec(), |peer| (&peer.suite, &peer.case)).into_iter().collect();
-    let fastest = |&row: &&'a Row| {
-        let rivals =
-            by_case.get(&(&row.suite, &row.case))?.iter().filter(|peer| peer.peer_of.contains(&row.variant));
-        rivals.filter_map(|peer| Speedup::new(row, peer)).min_by(|a, b| a.factor.total_cmp(&b.factor))
+    let mut fastest = HashMap::new();
+    for (&peer, timing) in peers.iter().filter_map(|peer| Some((peer, peer.timed()?))) {
+        for variant in &peer.peer_of {
+            let best = fastest.entry((&peer.suite, &peer.case, variant, timing.mode)).or_insert(peer);
+            if peer.median_ms() < best.median_ms() {
+                *best = peer;
+            }
+        }
+    }
+    let over = |&row: &&'a Row| {
+        Speedup::new(row, fastest.get(&(&row.suite, &row.case, &row.variant, row.timed()?.mode))?)
     };
-    rows.iter().filter(|row| row.peer_of.is_empty()).filter_map(fastest).collect()
+    rows.iter().filter(|row| row.peer_of.is_empty()).filter_map(over).collect()
 }
 
 /// The same, for only the variant of each suite that users run: the one that most peers name, and name first.
 pub fn leading_over_fastest_peer<'a>(rows: &[&'a Row], peers: &[&'a Row]) -> Vec<Speedup<'a>> {
     let suites = group_by(over_fastest_peer(rows, peers), |speedup| &speedup.row.suite);
-    let leading = |(suite, speedups): (&String, Vec<Speedup<'a>>)| {
-        let standing = |variant: &String| {
-            let peers = peers.iter().filter(|peer| peer.suite == *suite);
-            let ranks: Vec<_> =
-                peers.filter_map(|peer| peer.peer_of.iter().position(|name| name == variant)).collect();
-            (ranks.len(), std::cmp::Reverse(ranks.iter().sum::<usize>()))
-        };
+    let mut standings = HashMap::<_, (usize, Reverse<usize>)>::new();
+    for peer in peers {
+        for (rank, variant) in peer.peer_of.iter().enumerate() {
+            let (count, Reverse(ranks)) = standings.entry((&peer.suite, variant)).or_default();
+            (*count, *ranks) = (*count + 1, *ranks + rank);
+        }
+    }
+    let leading = |(suite, speedups): (&'a String, Vec<Speedup<'a>>)| {
         let variants = group_by(speedups, |speedup| &speedup.row.variant).into_iter();
-        variants.max_by_key(|(variant, _)| standing(variant)).map(|(_, speedups)| speedups)
+        variants.max_by_key(|&(variant, _)| standings.get(&(suite, variant))).map(|(_, speedups)| speedups)
     };
     suites.into_iter().filter_map(leading).flatten().collect()
 }

@@ -22,10 +22,23 @@ pub fn group_by<T, K: Hash + Eq + Clone>(
     groups
 }
 
+/// The groups, to be looked up.
+pub fn index_by<T, K: Hash + Eq + Clone>(
+    items: impl IntoIterator<Item = T>,
+    key_of: impl Fn(&T) -> K,
+) -> HashMap<K, Vec<T>> {
+    group_by(items, key_of).into_iter().collect()
+}
+
 /// Each value once, in order of first appearance.
 pub fn distinct<T: Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let groups = group_by(items, T::clone);
     groups.into_iter().map(|(value, _)| value).collect()
+}
+
+/// Each of some distinct values with its place.
+pub fn places<T: Hash + Eq>(values: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
+    values.into_iter().zip(0..).collect()
 }
 
 /// The keys of some cases, split by whether the cases agree on them.

@@ -85,7 +85,7 @@ pub fn describe_bound(bound: Option<f64>) -> String {
 fn add_notes_column(grid: &mut Grid, rows: &[&Row], suite_facts: &Facts) -> Option<Block> {
     let cases = group_by(rows.iter().copied(), |row| &row.case);
     let case_facts: HashMap<_, _> = cases.iter().map(|(case, rows)| (*case, shared_facts(rows))).collect();
-    let mut notes: Vec<String> = Vec::new();
+    let (mut notes, mut numbers) = (Vec::new(), HashMap::new());
     grid.text("notes", rows, |row| {
         let facts = row.facts.iter();
         let facts = facts.filter(|(key, _)| !suite_facts.contains_key(key));
@@ -105,14 +105,15 @@ fn add_notes_column(grid: &mut Grid, rows: &[&Row], suite_facts: &Facts) -> Opti
             marks.extend((timing.dropped > 0).then(|| format!("{} dropped", timing.dropped)));
         }
         for text in texts.into_iter().filter(|text| !text.is_empty()) {
-            let known = notes.iter().position(|note| *note == text);
-            marks.push(format!("[{}]", known.unwrap_or(notes.len()) + 1));
-            notes.extend(known.is_none().then_some(text));
+            let number = numbers.entry(text).or_insert_with_key(|text| {
+                notes.push(format!("[{}] {text}", notes.len() + 1));
+                notes.len()
+            });
+            marks.push(format!("[{number}]"));
         }
         Some(marks.join(" "))
     });
-    let numbered = notes.iter().zip(1..);
-    Block::lines(numbered.map(|(note, number)| format!("[{number}] {note}")))
+    Block::lines(notes)
 }
 
 /// The facts on which all rows that ran agree.

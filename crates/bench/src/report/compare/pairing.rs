@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::measure::results::{Device, Row, Timing};
-use crate::report::cases::group_by;
+use crate::measure::results::{Case, Device, Row, Timing};
+use crate::report::cases::{distinct, group_by, places};
 use crate::report::run::Run;
 
 /// Pairs places in `old` and `new`: the same device if both have it, else what is left.
@@ -51,31 +51,48 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// Pairs the rows of equal cases: by variant, or a peer with the variants that do its job.
+/// Pairs the rows of equal cases: by variant, or a peer with the variants that do its job. Where a file repeats
+/// a row, its first copy goes with the other file's first, and so on.
 pub fn pair_rows<'a>(old: &[&'a Row], new: &[&'a Row]) -> Vec<Pair<'a>> {
-    let by_case = |rows: &[&'a Row]| group_by(rows.to_vec(), |row| (&row.suite, &row.case));
     let new_cases: HashMap<_, _> = by_case(new).into_iter().collect();
-    let mut pairs = Vec::new();
-    for (case, old_rows) in by_case(old) {
-        let new_rows = new_cases.get(&case).map_or(&[][..], Vec::as_slice);
-        for &old in &old_rows {
-            for &new in new_rows {
-                let is_usual = match (old.peer_of.is_empty(), new.peer_of.is_empty()) {
-                    (false, true) => peer_match(old, new, new_rows),
-                    (true, false) => peer_match(new, old, &old_rows),
-                    _ => (old.variant == new.variant).then_some(true),
-                };
-                pairs.extend(is_usual.map(|is_usual| Pair { old, new, is_usual }));
-            }
-        }
-    }
-    pairs
+    let pairs = |(case, old): (_, Vec<&'a Row>)| Some(pair_variants(&old, new_cases.get(&case)?));
+    by_case(old).into_iter().filter_map(pairs).flatten().collect()
 }
 
-/// If `peer` does the job of `ours`: whether that is the first of `siblings` that it names.
-fn peer_match(peer: &Row, ours: &Row, siblings: &[&Row]) -> Option<bool> {
-    let was_run = |variant: &&String| siblings.iter().any(|row| row.variant == **variant);
-    let mut present = peer.peer_of.iter().filter(was_run);
-    let rank = present.position(|variant| *variant == ours.variant)?;
-    Some(rank == 0)
+/// A suite, a case, and which copy of their rows.
+type Place<'a> = (&'a String, &'a Case, usize);
+
+fn by_case<'a>(rows: &[&'a Row]) -> Vec<(Place<'a>, Vec<&'a Row>)> {
+    let mut copies = HashMap::new();
+    let placed = rows.iter().map(|&row| {
+        let key = (&row.suite, &row.case, &row.variant, row.peer_of.is_empty());
+        ((&row.suite, &row.case, *copies.entry(key).and_modify(|copy| *copy += 1).or_insert(0)), row)
+    });
+    let groups = group_by(placed, |&(place, _)| place).into_iter();
+    groups.map(|(place, rows)| (place, rows.into_iter().map(|(_, row)| row).collect())).collect()
+}
+
+/// In the order of `old`, and then of `new`.
+fn pair_variants<'a>(old: &[&'a Row], new: &[&'a Row]) -> Vec<Pair<'a>> {
+    let name = |row: &&'a Row| (&row.variant, row.peer_of.is_empty());
+    let [in_old, in_new] = [old, new].map(|rows| places(rows.iter().map(name)));
+    // The places of the variants that a peer names, the usual one first.
+    let ours = |peer: &'a Row, side: &HashMap<(&'a String, bool), usize>| {
+        distinct(peer.peer_of.iter().filter_map(|variant| side.get(&(variant, true)).copied()))
+            .into_iter()
+            .enumerate()
+    };
+    let mut pairs = Vec::new();
+    for (first, row) in old.iter().enumerate() {
+        pairs.extend(in_new.get(&name(row)).map(|&second| (first, second, true)));
+        pairs.extend(ours(row, &in_new).map(|(rank, second)| (first, second, rank == 0)));
+    }
+    for (second, row) in new.iter().enumerate() {
+        pairs.extend(ours(row, &in_old).map(|(rank, first)| (first, second, rank == 0)));
+    }
+    pairs.sort_unstable();
+    pairs
+        .into_iter()
+        .map(|(first, second, is_usual)| Pair { old: old[first], new: new[second], is_usual })
+        .collect()
 }

@@ -1,9 +1,11 @@
 //! A comparison as tables.
 
+use std::collections::HashMap;
+
 use super::estimate::Ratio;
-use super::peers::OverPeers;
+use super::peers::OverPeer;
 use super::{Change, Comparison, DevicePair, Side, Unmatched, Verdict};
-use crate::measure::results::{Row, Status};
+use crate::measure::results::{Case, Row, Status};
 use crate::report::cases::{Dimensions, describe, group_by, join_present};
 use crate::report::document::{Block, Grid};
 use crate::report::{markdown, numbers, table};
@@ -84,7 +86,10 @@ impl DevicePair<'_> {
 
     /// A table for each suite, of all its rows or of those that changed.
     fn details(&self, all: bool, names_sides: bool) -> Vec<Block> {
-        let mut blocks = Vec::new();
+        let over_peers = self.over_fastest_peer.iter().flat_map(|variant| {
+            variant.rows.iter().map(|over| ((variant.suite, variant.variant, over.case), over))
+        });
+        let (over_peers, mut blocks) = (over_peers.collect(), Vec::new());
         for (suite, mut rows) in group_by(&self.rows, |row| row.suite) {
             let dimensions = Dimensions::of(rows.iter().map(|row| row.case));
             let mut left_out = None;
@@ -96,7 +101,7 @@ impl DevicePair<'_> {
             if rows.is_empty() {
                 continue;
             }
-            let grid = changes(&dimensions, &rows, &self.over_fastest_peer);
+            let grid = changes(&dimensions, &rows, &over_peers);
             blocks.push(Block::Heading(if all { suite.to_owned() } else { format!("changed in {suite}") }));
             let sides = names_sides.then(|| self.sides()).into_iter().flatten();
             blocks.extend(Block::lines(sides.chain([dimensions.constant])));
@@ -129,7 +134,12 @@ fn shorten<T>(lines: &mut Vec<T>) -> Option<Block> {
     Block::lines((left_out > 0).then(|| format!("and {left_out} more; --all lists them")))
 }
 
-fn changes(dimensions: &Dimensions, rows: &[&Change], over_peers: &[OverPeers]) -> Grid {
+/// `over_peers` is by suite, variant and case.
+fn changes(
+    dimensions: &Dimensions,
+    rows: &[&Change],
+    over_peers: &HashMap<(&str, &str, &Case), &OverPeer>,
+) -> Grid {
     let mut grid = Grid::default();
     for &key in &dimensions.varying {
         grid.text(key, rows, |row| row.case.get(key).cloned());
@@ -142,8 +152,7 @@ fn changes(dimensions: &Dimensions, rows: &[&Change], over_peers: &[OverPeers]) 
     grid.text("verdict", rows, |row| Some(word(row.verdict)));
     grid.numbers("over fastest peer", rows, |row| {
         let ours = if row.pair.old.peer_of.is_empty() { row.old.variant } else { row.new.variant };
-        let variant = over_peers.iter().find(|over| (over.suite, over.variant) == (row.suite, ours))?;
-        let over = variant.rows.iter().find(|over| over.case == row.case)?;
+        let over = over_peers.get(&(row.suite, ours, row.case))?;
         Some(format!("{} {}", over.peer, numbers::factor(over.speedup)))
     });
     grid.text("notes", rows, |row| {

@@ -2,6 +2,7 @@
 
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
+use std::collections::BTreeMap;
 use wgsparse_gpu::Result;
 
 use super::axis::Axis;
@@ -107,12 +108,12 @@ fn draw_axis(area: &Area, columns: &Columns, top: i32, bottom: i32) -> Drawn {
 fn draw_dots(area: &Area, columns: &Columns, line: &Line, middle: i32, reach: i32) -> Drawn {
     area.draw(&PathElement::new([(columns.left, middle), (columns.right, middle)], GRID))?;
     let nudges: Vec<i32> = NUDGES.into_iter().filter(|nudge| nudge.abs() <= reach).collect();
-    let mut placed: Vec<i32> = Vec::new();
+    let mut placed = BTreeMap::<i32, usize>::new();
     for (look, factor) in &line.dots {
         let x = columns.of(*factor);
-        let neighbours = placed.iter().filter(|&&other| (other - x).abs() < DOT).count();
+        let neighbours = placed.range(x - DOT + 1..x + DOT).map(|(_, count)| count).sum::<usize>();
         look.draw_marker(area, (x, middle + nudges[neighbours % nudges.len()]))?;
-        placed.push(x);
+        *placed.entry(x).or_default() += 1;
     }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! What colours and markers stand for: in every plot of a report, a run has one colour and a variant one marker.
 
 use plotters::style::RGBColor;
+use std::collections::HashMap;
 
-use crate::report::cases::{distinct, join_present};
+use crate::report::cases::{distinct, join_present, places};
 use crate::report::run::Run;
 use crate::report::side_by_side::letter;
 
@@ -56,7 +57,7 @@ pub struct Marker {
 
 pub struct Key<'a> {
     labels: Vec<String>,
-    variants: Vec<&'a str>,
+    variants: HashMap<&'a str, usize>,
 }
 
 impl<'a> Key<'a> {
@@ -64,7 +65,7 @@ impl<'a> Key<'a> {
         let variants = runs.iter().flat_map(|run| &run.rows).map(|row| row.variant.as_str());
         Self {
             labels: (0..runs.len()).map(|place| label(runs, place)).collect(),
-            variants: distinct(variants),
+            variants: places(distinct(variants)),
         }
     }
 
@@ -78,7 +79,7 @@ impl<'a> Key<'a> {
 
     /// Filled and hollow ones alternate; the odd number of shapes gives each shape both.
     pub fn marker(&self, variant: &str) -> Marker {
-        let place = self.variants.iter().position(|name| *name == variant).unwrap_or(0);
+        let place = self.variants.get(variant).copied().unwrap_or(0);
         Marker { corners: SHAPES[place % SHAPES.len()], is_filled: place % 2 == 0 }
     }
 }

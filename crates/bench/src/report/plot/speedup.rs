@@ -1,5 +1,6 @@
 //! Speed-up by case, against a chosen run or peer.
 
+use std::collections::HashMap;
 use wgsparse_gpu::{Error, Result};
 
 use super::Plot;
@@ -9,7 +10,7 @@ use super::key::Key;
 use crate::measure::results::{Case, Row};
 use crate::report::baseline;
 use crate::report::baseline::{Speedup, Tally};
-use crate::report::cases::{Dimensions, describe, distinct, group_by, join_present};
+use crate::report::cases::{Dimensions, describe, distinct, group_by, index_by, join_present};
 use crate::report::numbers::factor;
 use crate::report::run::Run;
 use crate::report::side_by_side::letter;
@@ -64,6 +65,7 @@ pub struct Speedups<'a> {
     key: &'a Key<'a>,
     over: String,
     dots: Vec<Dot<'a>>,
+    by_suite: HashMap<&'a str, Vec<Dot<'a>>>,
 }
 
 impl<'a> Speedups<'a> {
@@ -87,7 +89,8 @@ impl<'a> Speedups<'a> {
             Baseline::Run(_) if dots.is_empty() => String::new(),
             Baseline::Run(place) => key.label(place).to_owned(),
         };
-        Ok(Self { key, over, dots })
+        let by_suite = index_by(dots.iter().copied(), |dot| dot.1.row.suite.as_str());
+        Ok(Self { key, over, dots, by_suite })
     }
 
     /// A dot for each case, and a line for each suite and run. `None` if there is nothing to compare.
@@ -128,7 +131,7 @@ impl<'a> Speedups<'a> {
             let svg = Dots { title, width: NARROW, lines }.to_svg()?;
             Ok(Plot { name: join_present(["speed-up", suite, &setting], " "), svg })
         };
-        let dots: Vec<Dot> = self.dots.iter().copied().filter(|dot| dot.1.row.suite == suite).collect();
+        let dots = self.by_suite.get(suite).cloned().unwrap_or_default();
         split(dots, usize::MAX).into_iter().map(plot).collect()
     }
 

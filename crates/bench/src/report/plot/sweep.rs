@@ -8,7 +8,7 @@ use super::canvas::{Look, NARROW};
 use super::figure::{Figure, Point, Series, Style};
 use super::key::Key;
 use crate::measure::results::{Case, Mode, Row, Summary};
-use crate::report::cases::{Dimensions, describe, distinct, group_by, join_present};
+use crate::report::cases::{Dimensions, describe, distinct, group_by, join_present, places};
 use crate::report::numbers;
 use crate::report::run::Run;
 
@@ -64,6 +64,7 @@ impl Sweep<'_> {
         let mut categories = distinct(samples.iter().map(|sample| self.category(sample)));
         let rank = |label| number(label).unwrap_or(f64::INFINITY);
         categories.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+        let places = places(categories.iter().copied());
         let measure = Measure::suiting(samples);
         let spread = |sample: &Sample| {
             [sample.summary.q20_ms, sample.summary.q80_ms].map(|ms| measure.value(sample.row, ms))
@@ -83,13 +84,10 @@ impl Sweep<'_> {
         };
         let middle = (members.len() - 1) as f64 / 2.0;
         let series = members.iter().enumerate().map(|(index, ((run, variant), samples))| {
-            let point = |sample: &&Sample| {
-                let place = categories.iter().position(|&label| label == self.category(sample));
-                Point {
-                    x: place.unwrap_or(0) as f64 + gap * (index as f64 - middle),
-                    y: measure.value(sample.row, sample.summary.median_ms),
-                    spread: Some(spread(sample)),
-                }
+            let point = |sample: &&Sample| Point {
+                x: places[self.category(sample)] as f64 + gap * (index as f64 - middle),
+                y: measure.value(sample.row, sample.summary.median_ms),
+                spread: Some(spread(sample)),
             };
             let mut points: Vec<Point> = samples.iter().map(point).collect();
             points.sort_by(|a, b| a.x.total_cmp(&b.x));
