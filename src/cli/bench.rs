@@ -2,6 +2,7 @@
 
 use clap::Args;
 use pollster::block_on;
+use std::cell::Cell;
 use std::path::PathBuf;
 use wgsparse_bench::measure::results::{Mode, Results, Status};
 use wgsparse_bench::measure::runner::{Runner, Timed};
@@ -25,7 +26,7 @@ pub struct CheckArguments {
     /// Run on every adapter in turn
     #[arg(long, conflicts_with = "adapter")]
     all_adapters: bool,
-    /// Write the results as JSON, anew after each case
+    /// Write the results as JSON, anew as the run goes on
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Write the results as CSV
@@ -114,7 +115,14 @@ impl CheckArguments {
         let mut results = Results::new(command_line(), self.selection.seed, preset);
         // A stream cannot be rewritten, so it gets only the final results.
         let rewritable = self.json.as_ref().filter(|path| !is_stream(path));
-        let save = |results: &Results| rewritable.map_or(Ok(()), |path| write_json(path, results));
+        let saved_rows = Cell::new(0);
+        let save = |results: &Results| match rewritable {
+            Some(path) if is_worth_saving(results.rows.len(), saved_rows.get()) => {
+                saved_rows.set(results.rows.len());
+                write_json(path, results)
+            }
+            _ => Ok(()),
+        };
         let checks_all_tilings = timed.is_none() && preset == Preset::Check;
 
         let mut stop = None;
@@ -153,6 +161,11 @@ impl CheckArguments {
     }
 }
 
+/// Rewriting a long run's file after every case would cost the square of its rows.
+fn is_worth_saving(rows: usize, saved_rows: usize) -> bool {
+    rows <= 1000 || rows - saved_rows >= saved_rows / 50
+}
+
 /// The arguments, without the directory that the program happens to be in.
 fn command_line() -> Vec<String> {
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
@@ -170,10 +183,8 @@ fn conclude(results: &Results, is_timed: bool, stop: Option<Error>) -> Outcome {
     if stopped == Outcome::Done && !results.has(Status::Ok) {
         let reason = rows.first().and_then(|row| row.reason.as_deref()).unwrap_or_default();
         let cause = format!("every case was skipped, the first for this reason: {reason}");
-        if !is_timed {
-            return complain(&format!("nothing was checked: {cause}"), Outcome::Error);
-        }
-        say!("warning: nothing was timed: {cause}");
+        let work = if is_timed { "timed" } else { "checked" };
+        return complain(&format!("nothing was {work}: {cause}"), Outcome::Error);
     }
     stopped
 }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use wgsparse_formats::say;
 use wgsparse_formats::text::printable;
 use wgsparse_gpu::{
-    Context, ContextOptions, Error, Result, Tier, choose_adapter, describe_driver, list_adapters, with,
+    Context, ContextOptions, Error, Result, Tier, TuningFile, choose_adapter, describe_driver, list_adapters,
+    with,
 };
 
 #[derive(Args)]
@@ -92,23 +93,24 @@ impl DeviceOptions {
     }
 
     pub fn open(&self) -> Result<Context> {
-        Ok(self.tuned(self.open_untuned()?))
+        let tuning = self.load_tuning()?;
+        Ok(tuned(self.open_untuned()?, &tuning))
     }
 
     /// Every adapter that has the tier.
     pub fn open_all(&self) -> Result<Vec<Context>> {
-        let mut contexts = Vec::new();
+        let (tuning, mut contexts) = (self.load_tuning()?, Vec::new());
         for adapter in list_adapters(self.backends()) {
             match Context::from_adapter(&adapter, &self.context_options()) {
                 Ok(context) => {
                     announce(&context);
-                    contexts.push(self.tuned(context));
+                    contexts.push(tuned(context, &tuning));
                 }
                 Err(error) => say!("note: skipping an adapter: {error}"),
             }
         }
         if contexts.is_empty() {
-            contexts.push(self.open()?);
+            contexts.push(tuned(self.open_untuned()?, &tuning));
         }
         Ok(contexts)
     }
@@ -124,21 +126,29 @@ impl DeviceOptions {
         self.tuning_path().ok().filter(|path| !self.no_tuning && (self.tuning.is_some() || path.exists()))
     }
 
-    fn tuned(&self, context: Context) -> Context {
-        let Some(path) = self.tuning_input() else {
-            return context;
-        };
-        match context.with_tuning(&path) {
-            Ok(tuned) => {
-                say!("note: using the tuning in {}", path.display());
-                tuned
+    /// A file that was asked for must be sound. The one in the cache only makes things faster.
+    fn load_tuning(&self) -> Result<Option<(PathBuf, TuningFile)>> {
+        let Some(path) = self.tuning_input() else { return Ok(None) };
+        match TuningFile::load(&path) {
+            Err(error) if self.tuning.is_none() => {
+                note_ignored(&error);
+                Ok(None)
             }
-            Err(error) => {
-                say!("note: ignoring {error}; using the built-in rules");
-                context
-            }
+            loaded => Ok(Some((path, loaded?))),
         }
     }
+}
+
+fn tuned(context: Context, tuning: &Option<(PathBuf, TuningFile)>) -> Context {
+    let Some((path, file)) = tuning else { return context };
+    file.apply(path, &context)
+        .inspect(|_| say!("note: using the tuning in {}", path.display()))
+        .inspect_err(note_ignored)
+        .unwrap_or(context)
+}
+
+fn note_ignored(error: &Error) {
+    say!("note: ignoring {error}; using the built-in rules");
 }
 
 fn announce(context: &Context) {

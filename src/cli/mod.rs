@@ -4,6 +4,7 @@ mod bench;
 mod compare;
 mod device_options;
 mod devices;
+mod idle_flags;
 mod progress;
 mod report;
 mod run;
@@ -11,7 +12,7 @@ mod shaders;
 mod suite_options;
 mod tune;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -64,8 +65,14 @@ enum Outcome {
 
 /// Runs the command with the process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match Arguments::try_parse() {
-        Ok(arguments) => execute(arguments).unwrap_or_else(|error| complain(&error, Outcome::Error)),
+    let parsed = Arguments::command().try_get_matches().and_then(|matches| {
+        let arguments =
+            Arguments::from_arg_matches(&matches).map_err(|error| error.format(&mut Arguments::command()))?;
+        Ok((idle_flags::find(&matches), arguments))
+    });
+    let outcome = match parsed {
+        Ok((Some(idle), _)) => complain(&idle, Outcome::Usage),
+        Ok((None, arguments)) => execute(arguments).unwrap_or_else(|error| complain(&error, Outcome::Error)),
         Err(error) => {
             // If even that cannot be printed, the exit code still tells.
             drop(error.print());

@@ -44,16 +44,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             say!("warning: {name} is of a run that did not finish");
         }
     }
-    let page = Page::new(&loaded, arguments.baseline.as_deref())?;
+    let is_drawn = arguments.html.is_some() || arguments.svg.is_some();
+    let page = is_drawn.then(|| Page::new(&loaded, arguments.baseline.as_deref())).transpose()?;
     let mut plots = Vec::new();
-    if let Some(directory) = &arguments.svg {
+    if let Some((directory, page)) = arguments.svg.as_ref().zip(page.as_ref()) {
         files::make_directory(directory)?;
         plots.extend(page.svg_files().into_iter().map(|(name, svg)| (directory.join(name), svg)));
     }
     let outputs = [&arguments.html, &arguments.csv, &arguments.markdown].into_iter().flatten();
     files::check_outputs(outputs.chain(plots.iter().map(|(path, _)| path)), &arguments.results)?;
     plots.iter().try_for_each(|(path, svg)| files::write_bytes(path, svg.as_bytes()))?;
-    if let Some(path) = &arguments.html {
+    if let Some((path, page)) = arguments.html.as_ref().zip(page.as_ref()) {
         files::write_bytes(path, page.to_html()?.as_bytes())?;
     }
     let merged = store::merge(loaded.into_iter().map(|(_, results)| results));

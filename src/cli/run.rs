@@ -2,10 +2,10 @@
 
 use clap::Args;
 use std::path::PathBuf;
-use wgsparse_bench::run::Chosen;
+use wgsparse_bench::run::{Chosen, check_unused, describe_overflow};
 use wgsparse_formats::files::{Inputs, check_format, check_outputs, write_tensors};
 use wgsparse_formats::say;
-use wgsparse_gpu::{DType, Error, Result};
+use wgsparse_gpu::{DType, Error, Result, distinct};
 
 use super::{DeviceOptions, Outcome, complain};
 
@@ -17,6 +17,9 @@ pub struct Arguments {
     /// A safetensors or npz file whose tensors are taken by name, one tensor from such a file or from npy, or a sparse matrix as matrix=FILE
     #[arg(long, global = true, value_name = "FILE|NAME=FILE[:KEY]", num_args = 1..)]
     input: Vec<String>,
+    /// Leave out the tensors of these names that whole files hold
+    #[arg(long, global = true, value_name = "NAMES", value_delimiter = ',')]
+    ignore: Vec<String>,
     /// The safetensors or npz file to write
     #[arg(long, global = true, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -29,7 +32,7 @@ pub struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outcome> {
-    let operation = &arguments.operator.0;
+    let operation = &*arguments.operator.0;
     // clap cannot require a flag that may stand on either side of the operator.
     let Some(output) = &arguments.output else {
         return Ok(complain(&"`run` needs --output FILE", Outcome::Usage));
@@ -38,8 +41,24 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
         let names = operation.input_names().join(", ");
         return Ok(complain(&format!("`run` needs --input; this operator takes {names}"), Outcome::Usage));
     }
-    let inputs = Inputs::open(&arguments.input, arguments.dtype)?;
+    if operation.input_names().is_empty() && (!arguments.input.is_empty() || arguments.dtype.is_some()) {
+        return Ok(complain(
+            &"--input and --dtype have no effect on an operator without inputs",
+            Outcome::Usage,
+        ));
+    }
+    let mut inputs = Inputs::open(&arguments.input, arguments.dtype)?;
+    if let Some(name) = distinct(&arguments.ignore).into_iter().find(|name| !inputs.ignore(name)) {
+        return Ok(complain(
+            &format!("--ignore {name} has no effect: no whole file has that tensor"),
+            Outcome::Usage,
+        ));
+    }
     inputs.check_names(operation.input_names())?;
+    if let Some(idle) = operation.idle_flag(&inputs) {
+        return Ok(complain(&idle, Outcome::Usage));
+    }
+    check_unused(operation, &inputs)?;
     let others = operation.other_files()?.into_iter().chain(device.tuning_input());
     check_outputs([output], others.chain(inputs.paths().map(PathBuf::from)))?;
     let names = operation.input_names().iter().copied();
@@ -55,12 +74,9 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     let outputs = operation.run(&inputs, context.as_ref())?;
     write_tensors(output, &outputs.tensors)?;
 
-    if let Some(overflow) = outputs
-        .describe_non_finite(operation.logarithm_names())
-        .filter(|_| inputs.are_finite(operation.input_names()))
-    {
+    if let Some(overflow) = describe_overflow(operation, inputs, context.as_ref(), &outputs) {
         let remedy = if dtype == Some(DType::F16) { "; --dtype bf16 or f32 has a wider range" } else { "" };
-        say!("note: overflow: the inputs are finite, but {overflow} are infinite or NaN{remedy}");
+        say!("note: overflow: {overflow}{remedy}");
     }
     outputs.plan.iter().flat_map(|plan| &plan.notes).for_each(|note| say!("note: {note}"));
     let source = outputs.plan.map_or("the CPU reference".into(), |plan| format!("the {} tier", plan.tier));

@@ -52,15 +52,19 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
     finished?;
     if !tuner.classes.is_empty() {
         say!("stored {} choices in {}", tuner.classes.len(), path.display());
-    } else if !arguments.classes.is_empty() {
-        return Ok(complain(
-            &"no class of these cases matches --class; run without it to see them",
-            Outcome::Usage,
-        ));
-    } else {
+    }
+    let is_idle = |text: &&String| !tuner.classes.keys().any(|class| class.contains(*text));
+    if tuner.found_wrong {
+        return Ok(Outcome::Wrong);
+    } else if !tuner.has_run {
+        return Ok(complain(&"nothing was tuned: no case fits the device", Outcome::Error));
+    } else if let Some(text) = arguments.classes.iter().find(is_idle) {
+        let problem = format!("no class of these cases matches --class {text}; run without it to see them");
+        return Ok(complain(&problem, Outcome::Usage));
+    } else if tuner.classes.is_empty() {
         say!("note: these cases have nothing to tune");
     }
-    Ok(if tuner.found_wrong { Outcome::Wrong } else { Outcome::Done })
+    Ok(Outcome::Done)
 }
 
 /// Adds the winners to what the file holds now, which another run may have changed.

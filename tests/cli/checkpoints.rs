@@ -120,3 +120,74 @@ fn what_does_not_go_with_a_model_is_named() {
     sandbox.fails(64, &format!("{run} olmoe"), &["--layer"]);
     sandbox.fails(64, &format!("{run} olmoe --layer 1 --top-k 2"), &["--top-k"]);
 }
+
+/// Spreads olmoe's tensors over the first shards of so many, and gives the last one's path.
+fn shard(sandbox: &Sandbox, count: usize) -> String {
+    let mut tensors: Vec<_> = sandbox.read("olmoe/model.safetensors").into_iter().collect();
+    let filler = |number| (format!("filler.{number}"), random(DType::F32, &[1], 0));
+    tensors.extend((tensors.len()..count).map(filler));
+    let mut homes = serde_json::Map::new();
+    for (number, (name, tensor)) in tensors.iter().enumerate() {
+        sandbox.write(&format!("olmoe/{number}.safetensors"), &[(name, tensor)]);
+        homes.insert(name.clone(), format!("{number}.safetensors").into());
+    }
+    let index = serde_json::json!({"weight_map": homes}).to_string();
+    std::fs::write(sandbox.path("olmoe/model.safetensors.index.json"), index).unwrap();
+    std::fs::remove_file(sandbox.path("olmoe/model.safetensors")).unwrap();
+    format!("olmoe/{}.safetensors", tensors.len() - 1)
+}
+
+#[test]
+fn no_output_changes_what_a_directory_loads_as() {
+    let sandbox = sandbox();
+    let absent = shard(&sandbox, 100);
+    std::fs::remove_file(sandbox.path(&absent)).unwrap();
+    let layer = "moe --reference --model olmoe --layer 1 --input x=olmoe.expected.safetensors";
+    let mut outputs = ["model.safetensors", "hadamard_packing.json", "config.json", "0.safetensors"]
+        .map(|name| format!("olmoe/{name}"))
+        .to_vec();
+    outputs.push(absent);
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink("olmoe/model.safetensors", sandbox.path("link")).unwrap();
+        outputs.push("link".into());
+    }
+    for output in &outputs {
+        for operator in [layer, "sigma-schedule --reference --steps 2 --shift 3"] {
+            sandbox.fails(
+                1,
+                &format!("run {operator} --output {output}"),
+                &[output, "write to another file"],
+            );
+        }
+    }
+    sandbox.exits(0, &format!("run {layer} --output olmoe/y.safetensors"));
+    assert_layer(&sandbox.run(layer), &sandbox.read("olmoe.expected.safetensors"), 12, "the shards");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_layer_may_have_more_shards_than_files_may_be_open() {
+    let (sandbox, mut homes) = (Sandbox::new(), serde_json::Map::new());
+    let mut add = |name: String, shape: &[usize]| {
+        let (name, shard) = (format!("model.layers.0.mlp.{name}.weight"), homes.len());
+        sandbox.write(&shard.to_string(), &[(&name, &random(DType::F32, shape, shard as u32))]);
+        homes.insert(name, shard.to_string().into());
+    };
+    add("gate".into(), &[400, 2]);
+    for expert in 0..400 {
+        ["gate", "up", "down"].iter().for_each(|part| add(format!("experts.{expert}.{part}_proj"), &[2, 2]));
+    }
+    let config = r#"{"model_type": "olmoe", "hidden_size": 2, "intermediate_size": 2, "num_experts": 400}"#;
+    std::fs::write(sandbox.path("config.json"), config).unwrap();
+    let index = serde_json::json!({"weight_map": homes}).to_string();
+    std::fs::write(sandbox.path("model.safetensors.index.json"), index).unwrap();
+    sandbox.write("x", &[("x", &random(DType::F32, &[3, 2], 0))]);
+    let layer = "moe --model . --layer 0 --input x";
+    let limited =
+        sandbox.command_under("prlimit --nofile=256", &format!("run {layer} --output y")).output().unwrap();
+    assert!(limited.status.success(), "{}", String::from_utf8_lossy(&limited.stderr));
+    assert!(
+        relative_error(&sandbox.read("y")["y"], &sandbox.run(&format!("{layer} --reference"))["y"]) <= 5e-5
+    );
+}

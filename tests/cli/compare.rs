@@ -97,3 +97,11 @@ fn a_run_without_its_gpu_fails_though_no_row_is_shared() {
     sandbox.exits(0, "bench sigma --steps 2 --shift 3 --samples 3 --json lost.json");
     sandbox.fails(3, "compare old.json lost.json --fail-on-regression", &["lost Card", "ran on an adapter"]);
 }
+
+#[test]
+fn repeated_rows_are_paired_in_their_order() {
+    let sandbox = Sandbox::new();
+    write_results(&sandbox, "a.json", "Card", &[(8, 1.0), (8, 5.0), (8, 9.0)]);
+    sandbox.exits(0, "compare a.json a.json --fail-on-regression --json c.json");
+    assert_eq!(sandbox.read_json("c.json")["devices"][0]["rows"].as_array().unwrap().len(), 3);
+}

@@ -10,8 +10,10 @@ mod devices;
 mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
+mod idle_flags;
 mod matrices;
 mod moe;
+mod near_misses;
 mod ordinary_input;
 #[cfg(target_os = "linux")]
 mod outputs;

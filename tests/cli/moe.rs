@@ -47,7 +47,7 @@ fn the_callers_routing_replaces_the_router() {
     let run = "run moe --output out.npz --input in";
     sandbox.fails(1, &format!("{run} indices=routing"), &["`weights`", "missing"]);
     sandbox.fails(1, &format!("{run} routing --top-k 3"), &["`indices`", "--top-k"]);
-    sandbox.fails(1, &format!("{run} routing --renormalize"), &["given weights"]);
+    sandbox.fails(64, &format!("{run} routing --renormalize"), &["given weights"]);
     sandbox.fails(1, &format!("{run} indices=routing w_router=in:x"), &["`indices`", "`w_router`"]);
     for bad in [5, -2] {
         route(&[4, -1, 0, bad]);

@@ -2,7 +2,7 @@
 
 use wgsparse::{DType, HostTensor};
 
-use crate::support::{Sandbox, random};
+use crate::support::{Sandbox, indices, random};
 
 fn filled(dtype: DType, shape: &[usize], value: f32) -> HostTensor {
     HostTensor::from_f32(dtype, shape, &vec![value; shape.iter().product()]).unwrap()
@@ -104,6 +104,37 @@ fn an_overflow_of_finite_inputs_is_noted() {
     }
     assert!(
         !notes(1.0, "--dtype bf16").contains("overflow") && !notes(f32::INFINITY, "").contains("overflow")
+    );
+}
+
+#[test]
+fn an_overflow_is_told_from_the_nan_of_the_inputs() {
+    let sandbox = Sandbox::new();
+    let notes = |first: f32, owned_rows: i32, flags: &str| {
+        let a = HostTensor::from_f32(DType::F16, &[2, 1], &[first, f32::NAN]).unwrap();
+        sandbox.write(
+            "in",
+            &[("a", &a), ("b", &filled(DType::F16, &[1, 1, 1], 300.0)), ("sizes", &indices(&[owned_rows]))],
+        );
+        sandbox.exits(0, &format!("run grouped-gemm --input in --output c {flags}")).stderr
+    };
+    for flags in ["", "--reference"] {
+        for owned_rows in [1, 2] {
+            let note = notes(300.0, owned_rows, flags);
+            assert!(note.contains("note: overflow: 1 of the 2 values of `c`"), "{note}");
+            assert!(!notes(1.0, owned_rows, flags).contains("overflow"));
+        }
+    }
+    std::fs::write(
+        sandbox.path("m"),
+        "%%MatrixMarket matrix coordinate real general\n2 1 2\n1 1 300\n2 1 nan",
+    )
+    .unwrap();
+    sandbox.write("b", &[("b", &filled(DType::F16, &[1, 1], 300.0))]);
+    sandbox.fails(
+        0,
+        "run csr-spmm --reference --input b matrix=m --output c",
+        &["overflow: 1 of the 2 values"],
     );
 }
 

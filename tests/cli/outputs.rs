@@ -49,7 +49,8 @@ fn no_subcommand_writes_one_file_twice_or_over_what_it_reads() {
     }
     assert!(!sandbox.path("X").exists());
 
-    fs::write(sandbox.path("tuning.json"), "kept").unwrap();
+    let tuning = r#"{"format": "wgsparse-tuning", "version": 1, "devices": []}"#;
+    fs::write(sandbox.path("tuning.json"), tuning).unwrap();
     symlink("../a.json", sandbox.path("plots/dense-dtype-f32.svg")).unwrap();
     for arguments in [
         &format!("check {SMALL} --tuning tuning.json --json tuning.json"),
@@ -58,7 +59,7 @@ fn no_subcommand_writes_one_file_twice_or_over_what_it_reads() {
     ] {
         sandbox.fails(1, arguments, &["an input"]);
     }
-    assert_eq!(fs::read(sandbox.path("tuning.json")).unwrap(), b"kept");
+    assert_eq!(fs::read_to_string(sandbox.path("tuning.json")).unwrap(), tuning);
 }
 
 #[test]

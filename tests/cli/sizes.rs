@@ -32,16 +32,16 @@ fn a_case_beyond_any_memory_is_skipped_with_its_need() {
         "csr --size 2147483647",
     ] {
         refuses(&sandbox, 1, &format!("check {case}"), "the case needs");
-        refuses(&sandbox, 0, &format!("bench {case} --preset check"), "nothing was timed");
+        refuses(&sandbox, 1, &format!("bench {case} --preset check"), "nothing was timed");
     }
-    refuses(&sandbox, 0, "tune moe --experts 2147483647 --output tuning.json", "the case needs");
+    refuses(&sandbox, 1, "tune moe --experts 2147483647 --output tuning.json", "nothing was tuned");
     refuses(
         &sandbox,
         1,
         "shaders blocksparse --size 2147483520 --layout random --output out",
         "the case needs",
     );
-    refuses(&sandbox.without_drivers(), 0, "bench moe --experts 2147483647", "the case needs");
+    refuses(&sandbox.without_drivers(), 1, "bench moe --experts 2147483647", "the case needs");
 }
 
 #[test]
@@ -64,4 +64,21 @@ fn an_empty_tensor_of_huge_shape_is_refused() {
         [[1 << 20, 0], [0, 1 << 20]].map(|shape| HostTensor::from_f32(DType::F32, &shape, &[]).unwrap());
     sandbox.write("in", &[("x", &tall), ("w_gate", &tall), ("w_up", &tall), ("w_down", &wide)]);
     refuses(&sandbox, 1, "run sparse-ffn --input in --output out", "too large");
+}
+
+#[test]
+fn a_gzipped_matrix_takes_no_memory_for_its_blanks_and_comments() {
+    let sandbox = Sandbox::new();
+    let pack = "(echo '%%MatrixMarket matrix coordinate real general'; yes '' | head -c 40M; \
+                yes % | tr -d '\\n' | head -c 40M; printf '\\n1 1 1\\n1 1 5') | gzip -1 >m.gz";
+    let mut shell = std::process::Command::new("sh");
+    assert!(shell.args(["-c", pack]).current_dir(sandbox.path("")).status().unwrap().success());
+    let mut run = sandbox.command_under(
+        "prlimit --data=30000000",
+        "run csr-softmax --reference --input matrix=m.gz --output y",
+    );
+    // Each thread's stack counts too.
+    let output = run.env("RAYON_NUM_THREADS", "1").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(sandbox.read("y")["y"].to_f32(), [1.0]);
 }

@@ -9,7 +9,7 @@ fn planned(sandbox: &Sandbox) -> (String, String) {
 }
 
 #[test]
-fn stored_choices_are_used_unless_the_file_is_foreign_or_damaged() {
+fn stored_choices_are_used_unless_they_are_foreign_and_a_damaged_file_is_kept() {
     let sandbox = Sandbox::new();
     let tune = format!("tune {CASE} --samples 3 --warmup 0 --verbose --output tuning.json");
     let listing = sandbox.exits(0, &tune).stdout;
@@ -30,12 +30,26 @@ fn stored_choices_are_used_unless_the_file_is_foreign_or_damaged() {
 
     let whole = file.to_string();
     file["devices"][0]["driver"] = "another driver".into();
-    for (text, cause) in [(file.to_string(), "no tuning for"), (whole[..50].into(), "damaged")] {
-        store(&text);
-        let (kernels, notes) = planned(&sandbox);
-        assert_eq!(kernels, format!("product [{built_in}]"));
-        assert!(notes.contains("ignoring") && notes.contains(cause), "{notes}");
-    }
+    store(&file.to_string());
+    let (kernels, notes) = planned(&sandbox);
+    assert_eq!(kernels, format!("product [{built_in}]"));
+    assert!(notes.contains("ignoring") && notes.contains("no tuning for"), "{notes}");
+
+    store(&whole[..50]);
     sandbox.exits(0, &tune);
     assert_eq!(std::fs::read_to_string(sandbox.path("tuning.json.old1")).unwrap(), whole[..50]);
+}
+
+#[test]
+fn a_named_file_must_be_sound_and_the_cached_one_need_not() {
+    const SIGMA: &str = "run sigma-schedule --steps 2 --shift 3 --output y";
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path("cache/wgsparse")).unwrap();
+    std::fs::write(sandbox.path("cache/wgsparse/tuning.json"), "{").unwrap();
+    sandbox.fails(0, SIGMA, &["ignoring", "damaged"]);
+    let sandbox = sandbox.without_drivers();
+    for command in ["bench", "bench --all-adapters", "check", "shaders --output kernels", SIGMA] {
+        sandbox.fails(1, &format!("{command} --tuning absent.json"), &["absent.json"]);
+        sandbox.fails(1, &format!("{command} --tuning cache/wgsparse/tuning.json"), &["damaged"]);
+    }
 }

@@ -38,7 +38,7 @@ impl Request {
         let suites = self.suites(known)?;
         self.check_names(&suites, preset)?;
         let mut selected = Vec::new();
-        let mut terms = BTreeSet::new();
+        let (mut terms, mut heeded) = (BTreeSet::new(), HashSet::new());
         let suites: Vec<_> = suites.into_iter().filter(|suite| !self.variants_of(suite).is_empty()).collect();
         let axes_of = |suite: &&Suite| [(suite.dimensions)(preset), (suite.grids)(preset).concat()].concat();
         let all_axes: Vec<_> = suites.iter().flat_map(axes_of).collect();
@@ -55,9 +55,16 @@ impl Request {
                     }
                     match (suite.case)(&dimensions, seed) {
                         Ok(case) => {
-                            let variants =
-                                variants.iter().copied().filter(|variant| case.has_variant(variant));
-                            selected.push(Selected { suite, dimensions, variants: variants.collect() });
+                            let variants: Vec<_> = variants
+                                .iter()
+                                .copied()
+                                .filter(|variant| case.has_variant(variant))
+                                .collect();
+                            heeded.extend(self.dimensions.keys().filter(|&name| {
+                                dimensions.0.contains_key(name)
+                                    && variants.iter().any(|variant| !case.ignores(name, variant))
+                            }));
+                            selected.push(Selected { suite, dimensions, variants });
                         }
                         Err(_) if is_optional => {}
                         Err(error) => {
@@ -67,21 +74,29 @@ impl Request {
                 }
             }
         }
-        if !selected.is_empty() && selected.iter().all(|case| case.variants.is_empty()) {
-            let variants = self.variants.join(" or ");
-            return Err(Error::invalid(format!("none of these cases has the variant {variants}")));
+        if let Some(filter) =
+            self.cases.iter().find(|filter| !selected.iter().any(|case| matches(filter, &case.dimensions)))
+        {
+            let stray = split_terms(filter).find(|term| !terms.contains(*term)).unwrap_or(filter);
+            let hint = suggestion(stray, terms.iter().map(String::as_str));
+            return Err(Error::invalid(format!(
+                "no case of the {preset} preset matches `{filter}`{hint} `--list` shows the cases"
+            )));
         }
         selected.retain(|case| !case.variants.is_empty());
-        match self.cases.first() {
-            Some(filter) if selected.is_empty() => {
-                let stray = split_terms(filter).find(|term| !terms.contains(*term)).unwrap_or(filter);
-                let hint = suggestion(stray, terms.iter().map(String::as_str));
-                Err(Error::invalid(format!(
-                    "no case of the {preset} preset matches `{filter}`{hint} `--list` shows the cases"
-                )))
-            }
-            _ => Ok(selected),
+        self.check_effects(&selected, &heeded).map(|()| selected)
+    }
+
+    /// `heeded` are the given dimensions on which some row depends.
+    fn check_effects(&self, selected: &[Selected], heeded: &HashSet<&String>) -> Result<()> {
+        let is_run = |name: &str| selected.iter().any(|case| case.variants.contains(&name));
+        if let Some(variant) = self.variants.iter().find(|name| !is_run(name)) {
+            return Err(Error::invalid(format!("none of these cases has the variant {variant}")));
         }
+        if let Some(name) = self.dimensions.keys().find(|name| !heeded.contains(name)) {
+            return Err(Error::invalid(format!("--{name} has no effect on any of these cases and variants")));
+        }
+        Ok(())
     }
 
     fn suites(&self, known: &'static [Suite]) -> Result<Vec<&'static Suite>> {

@@ -141,6 +141,11 @@ pub trait Case {
         true
     }
 
+    /// Whether a variant is the same whatever this dimension is.
+    fn ignores(&self, _dimension: &str, _variant: &str) -> bool {
+        false
+    }
+
     /// Quick at any size. The other methods may be called only once it is known to fit.
     fn footprint(&self, variant: &str) -> Footprint;
 

@@ -56,6 +56,8 @@ pub struct Tuner {
     class_filters: Vec<String>,
     pub classes: BTreeMap<String, Standings>,
     pub found_wrong: bool,
+    /// Whether any variant of any case has fitted the device.
+    pub has_run: bool,
 }
 
 impl Tuner {
@@ -66,6 +68,7 @@ impl Tuner {
             class_filters: class_filters.to_vec(),
             classes: BTreeMap::new(),
             found_wrong: false,
+            has_run: false,
         })
     }
 
@@ -106,6 +109,7 @@ impl Tuner {
         for (variant, fit) in selected.variants.iter().zip(fits).rev() {
             fit?;
             let built_in = prepare(&self.context, variant)?;
+            self.has_run = true;
             let wanted = |decision: &&Decision| {
                 let filters = &self.class_filters;
                 decision.candidates.len() > 1

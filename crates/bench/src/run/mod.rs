@@ -1,19 +1,31 @@
 //! `wgsparse run`: each operator on tensors from files, on the GPU or by its reference.
 
 mod command;
+mod near_misses;
+mod overflow;
 
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::{Context, HostTensor, Op, Operator, Plan, Result, TensorSpec};
 use wgsparse_reference::{Expected, Placed, Sources};
 
 pub use command::{Chosen, Command};
+pub use near_misses::{Lookalike, check_unused};
+pub use overflow::describe_overflow;
 
 /// An operator with its flags.
 pub trait Operation {
     /// The names of the tensors that it takes.
     fn input_names(&self) -> &'static [&'static str];
 
-    /// Those that are read as f32, whatever the type of the others.
+    /// The other names of its optional inputs, and what users may expect it to take.
+    fn lookalikes(&self) -> &'static [Lookalike];
+
+    /// Names a flag that would have no effect with the others, or on these inputs.
+    fn idle_flag(&self, _inputs: &Inputs) -> Option<&'static str> {
+        None
+    }
+
+    /// The inputs that are read as f32, whatever the type of the others.
     fn f32_input_names(&self) -> &'static [&'static str] {
         &[]
     }
@@ -39,16 +51,6 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// How many values of which tensors are not finite, if any are outside those that are `exempt`.
-    pub fn describe_non_finite(&self, exempt: &[&str]) -> Option<String> {
-        let counts =
-            self.tensors.iter().filter(|(name, _)| !exempt.contains(name)).filter_map(|(name, tensor)| {
-                let count = tensor.dtype().count_non_finite(&tensor.bytes());
-                (count > 0).then(|| format!("{count} of the {} values of `{name}`", tensor.element_count()))
-            });
-        counts.reduce(|list, next| format!("{list} and {next}"))
-    }
-
     pub fn evaluate(expected: &[Expected]) -> Result<Self> {
         let tensors = expected.iter().map(|output| Ok((output.name(), output.evaluate()?)));
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, plan: None })

@@ -36,6 +36,8 @@ struct Product {
     config: Config,
     a: HostTensor,
     b: HostTensor,
+    /// Whether M, N and K each have a flag of their own.
+    has_every_side: bool,
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
@@ -44,7 +46,8 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let config = with!(Config::new(dtype, m, n, k), trans_b = true);
     let (specs, seeds) = (config.tensors(m), super::seeds::<2>(seed));
     let [a, b] = [0, 1].map(|place| HostTensor::random(dtype, &specs[place].shape, seeds[place], 1.0));
-    Ok(Box::new(Product { config, a: a?, b: b? }))
+    let has_every_side = ["m", "n", "k"].into_iter().all(|name| dimensions.0.contains_key(name));
+    Ok(Box::new(Product { config, a: a?, b: b?, has_every_side }))
 }
 
 impl Product {
@@ -54,6 +57,10 @@ impl Product {
 }
 
 impl Case for Product {
+    fn ignores(&self, dimension: &str, _: &str) -> bool {
+        dimension == "size" && self.has_every_side
+    }
+
     fn footprint(&self, _: &str) -> Footprint {
         let Config { max_rows: m, n, k, .. } = self.config;
         Footprint::of(&self.config.tensors(m)).checking_product([m, n, k])

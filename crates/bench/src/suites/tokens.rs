@@ -6,6 +6,22 @@ use wgsparse_gpu::{Error, HostTensor, Result};
 /// With D = 0 a block's files are empty at any size, yet each token still meets each neuron.
 const MOST_EMPTY_PAIRS: usize = 1 << 18;
 
+/// What others call the `indices` that tokens choose.
+pub const INDEX_NAMES: &[&str] = &[
+    "index",
+    "indexes",
+    "idx",
+    "topk_ids",
+    "topk_idx",
+    "topk_indices",
+    "topk_index",
+    "expert_ids",
+    "expert_indices",
+    "selected_experts",
+    "group_ids",
+    "group_indices",
+];
+
 pub fn read_tokens(inputs: &Inputs) -> Result<HostTensor> {
     let x = inputs.float("x")?;
     if x.shape().is_empty() {

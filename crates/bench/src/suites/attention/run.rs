@@ -8,7 +8,7 @@ use wgsparse_ops::blocksparse::Layout;
 use wgsparse_reference::attention as reference;
 
 use super::Kernels;
-use crate::run::{Command, Job, Operation, Outputs};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
 use crate::suites::blocksparse::run::read_layout;
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("attention")];
@@ -51,6 +51,47 @@ fn check_lengths(lengths: &[i32], keys: usize) -> Result<()> {
 impl Operation for Flags {
     fn input_names(&self) -> &'static [&'static str] {
         &["q", "k", "v", "layout", "lengths", "do"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[
+            Lookalike::Gradient("do"),
+            Lookalike::Optional(
+                "lengths",
+                &[
+                    "lens",
+                    "seq_lens",
+                    "seq_lengths",
+                    "kv_lens",
+                    "kv_lengths",
+                    "key_lengths",
+                    "cache_seqlens",
+                    "seqlens_k",
+                    "seqused_k",
+                    "context_lens",
+                ],
+            ),
+            Lookalike::Optional("layout", &["block_mask", "block_layout"]),
+            Lookalike::Unsupported(
+                &[
+                    "mask",
+                    "attn_mask",
+                    "attention_mask",
+                    "causal_mask",
+                    "padding_mask",
+                    "key_padding_mask",
+                    "bias",
+                    "attn_bias",
+                    "attention_bias",
+                    "alibi_slopes",
+                    "cu_seqlens",
+                    "cu_seqlens_q",
+                    "cu_seqlens_k",
+                ],
+                "attention hides keys only by --causal, --window, `lengths` and a `layout` of blocks, and adds nothing to its scores",
+            ),
+            Lookalike::Unsupported(&["sinks", "attention_sinks"], "attention has no sinks"),
+        ]
     }
 
     fn logarithm_names(&self) -> &'static [&'static str] {

@@ -111,6 +111,10 @@ impl Sweep {
 }
 
 impl Case for Sweep {
+    fn ignores(&self, dimension: &str, _: &str) -> bool {
+        dimension == "density" && !matches!(self.shape, Shape::Random)
+    }
+
     fn footprint(&self, variant: &str) -> Footprint {
         let &Self { dtype, size, block, .. } = self;
         let blocks = size / block;

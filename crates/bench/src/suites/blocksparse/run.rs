@@ -6,7 +6,7 @@ use wgsparse_gpu::{Context, Error, HostTensor, Result, TensorFault, with};
 use wgsparse_ops::blocksparse::{Layout, MatmulConfig, MatmulKernels, Mode, SoftmaxConfig, SoftmaxKernels};
 use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
 
-use crate::run::{Command, Job, Operation, Outputs};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
 
 pub const COMMANDS: &[Command] =
     &[Command::of::<Matmul>("blocksparse-matmul"), Command::of::<Softmax>("blocksparse-softmax")];
@@ -68,6 +68,10 @@ impl Operation for Matmul {
         &["a", "b", "layout", "dc"]
     }
 
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[Lookalike::Gradient("dc")]
+    }
+
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (a, b) = (inputs.float("a")?, inputs.float("b")?);
         let &Self { mode, trans_a, trans_b, .. } = self;
@@ -102,6 +106,17 @@ impl Operation for Matmul {
 impl Operation for Softmax {
     fn input_names(&self) -> &'static [&'static str] {
         &["a", "layout", "rel", "dy"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[
+            Lookalike::Gradient("dy"),
+            Lookalike::Optional("rel", &["rel_logits", "relative_logits", "rel_bias", "rel_pos", "rpe"]),
+            Lookalike::Unsupported(
+                &["mask", "attn_mask", "attention_mask", "key_padding_mask"],
+                "the softmax hides entries only by `layout`, --causal and a −∞ in `a`",
+            ),
+        ]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {

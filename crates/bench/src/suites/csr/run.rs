@@ -6,13 +6,16 @@ use wgsparse_ops::csr;
 use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
 
 use super::operands::{Sparse, batch_of, sides};
-use crate::run::{Command, Job, Operation, Outputs};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
 
 pub const COMMANDS: &[Command] = &[
     Command::of::<Sddmm>("csr-sddmm"),
     Command::of::<Spmm>("csr-spmm"),
     Command::of::<Softmax>("csr-softmax"),
 ];
+
+/// Without them, a matrix file gives its own.
+const VALUES: Lookalike = Lookalike::Optional("values", &["vals"]);
 
 /// a·bᵀ at the entries of a CSR pattern: a, b, matrix or indptr and indices, dvalues? to values, da, db
 #[derive(clap::Args)]
@@ -29,6 +32,10 @@ struct Softmax {}
 impl Operation for Sddmm {
     fn input_names(&self) -> &'static [&'static str] {
         &["a", "b", "indptr", "indices", "matrix", "dvalues"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[Lookalike::Gradient("dvalues")]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
@@ -62,6 +69,10 @@ impl Operation for Spmm {
         &["values", "b", "indptr", "indices", "matrix", "dc"]
     }
 
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[Lookalike::Gradient("dc"), VALUES]
+    }
+
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let b = inputs.float("b")?;
         let [n, k] = sides("b", &b, "N, K")?;
@@ -90,6 +101,10 @@ impl Operation for Spmm {
 impl Operation for Softmax {
     fn input_names(&self) -> &'static [&'static str] {
         &["values", "indptr", "indices", "matrix", "dy"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[Lookalike::Gradient("dy"), VALUES]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {

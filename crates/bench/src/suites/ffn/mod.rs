@@ -125,6 +125,11 @@ impl Workload {
 }
 
 impl Case for Workload {
+    fn ignores(&self, dimension: &str, variant: &str) -> bool {
+        variant == "dense"
+            && ["group-size", "active-groups", "samples-per-group", "routing"].contains(&dimension)
+    }
+
     fn footprint(&self, _: &str) -> Footprint {
         let SparseFfnConfig { dtype, max_tokens, d, f, active_groups, backward, .. } = self.config;
         let forward =

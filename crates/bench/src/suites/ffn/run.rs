@@ -1,6 +1,7 @@
 //! `wgsparse run sparse-ffn` and `dense-ffn`.
 
 use wgsparse_formats::files::Inputs;
+use wgsparse_formats::say;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
 use wgsparse_gpu::{Context, HostTensor, Result, with};
 use wgsparse_ops::ffn::{Balance, DenseFfnConfig, Indices, SparseFfnConfig, check_indices};
@@ -9,8 +10,8 @@ use wgsparse_reference::swiglu::Block;
 use wgsparse_reference::top_k;
 
 use super::{Dense, Sparse};
-use crate::run::{Command, Job, Operation, Outputs};
-use crate::suites::tokens::{check_empty_block, read_tokens};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::suites::tokens::{INDEX_NAMES, check_empty_block, read_tokens};
 
 pub const COMMANDS: &[Command] =
     &[Command::of::<SparseFlags>("sparse-ffn"), Command::of::<DenseFlags>("dense-ffn")];
@@ -24,9 +25,9 @@ struct SparseFlags {
     /// The groups that each token uses [default: 8, or the columns of `indices`]
     #[arg(long, value_name = "K")]
     active_groups: Option<usize>,
-    /// The gate rows that score a group; at most G are used
-    #[arg(long, default_value_t = 8, value_name = "S")]
-    samples_per_group: usize,
+    /// The gate rows that score a group; at most G are used [default: 8]
+    #[arg(long, value_name = "S")]
+    samples_per_group: Option<usize>,
     /// Also write bias_next = bias + RATE * sign(mean load - load)
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     balance_rate: Option<f32>,
@@ -36,6 +37,10 @@ struct SparseFlags {
 #[derive(clap::Args)]
 struct DenseFlags {}
 
+const BIASES: Lookalike = Lookalike::Unsupported(
+    &["b_gate", "b_up", "b_down", "gate_bias", "up_bias", "down_bias"],
+    "the block's products have no biases",
+);
 const INTERNAL: &[&str] = &["activations"];
 
 /// The float inputs, and F.
@@ -50,6 +55,10 @@ fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>, usize)> {
 impl Operation for DenseFlags {
     fn input_names(&self) -> &'static [&'static str] {
         &["x", "w_gate", "w_up", "w_down", "dy"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[Lookalike::Gradient("dy"), BIASES]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
@@ -68,6 +77,21 @@ impl Operation for SparseFlags {
         &["x", "w_gate", "w_up", "w_down", "bias", "indices", "dy"]
     }
 
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[
+            Lookalike::Gradient("dy"),
+            Lookalike::Optional("bias", &["biases", "group_bias", "router_bias", "selection_bias"]),
+            Lookalike::Optional("indices", INDEX_NAMES),
+            BIASES,
+        ]
+    }
+
+    fn idle_flag(&self, inputs: &Inputs) -> Option<&'static str> {
+        (self.samples_per_group.is_some() && inputs.has("indices")).then_some(
+            "--samples-per-group has no effect with the input `indices`, which skips the selection",
+        )
+    }
+
     fn f32_input_names(&self) -> &'static [&'static str] {
         &["bias"]
     }
@@ -75,6 +99,9 @@ impl Operation for SparseFlags {
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (block, dy, f) = read_floats(inputs)?;
         let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);
+        if bias.is_some() && given.is_some() && self.balance_rate.is_none() {
+            say!("note: `bias` is not used, since `indices` is given");
+        }
         let tokens = block.x.rows();
         let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), f);
         let k = self.active_groups.or(given.as_ref().map(HostTensor::cols)).unwrap_or(defaults.active_groups);
@@ -82,11 +109,12 @@ impl Operation for SparseFlags {
         // Routers usually work on flattened tokens.
         let given = given
             .map(|given| if given.shape() == [tokens, k] { given.reshaped(&indices_shape) } else { given });
+        let samples_per_group = self.samples_per_group.unwrap_or(defaults.samples_per_group);
         let config = with!(
             defaults,
             group_size = self.group_size,
             active_groups = k,
-            samples_per_group = self.samples_per_group,
+            samples_per_group,
             backward = dy.is_some()
         );
         let sources = block

@@ -6,7 +6,7 @@ use wgsparse_ops::gelu_sparse::{Approximate, Config, GeluSparseKernels};
 use wgsparse_reference as reference;
 use wgsparse_reference::Sources;
 
-use crate::run::{Command, Job, Operation, Outputs};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("gelu-sparse")];
 
@@ -24,6 +24,10 @@ struct Flags {
 impl Operation for Flags {
     fn input_names(&self) -> &'static [&'static str] {
         &["x"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[Lookalike::NO_GRADIENT]
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {

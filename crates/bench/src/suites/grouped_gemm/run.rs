@@ -9,7 +9,7 @@ use wgsparse_ops::grouped_gemm::{
 use wgsparse_reference as reference;
 use wgsparse_reference::Sources;
 
-use crate::run::{Command, Job, Operation, Outputs};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("grouped-gemm")];
 
@@ -48,6 +48,22 @@ impl Flags {
 impl Operation for Flags {
     fn input_names(&self) -> &'static [&'static str] {
         &["a", "b", "sizes", "offsets"]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        &[
+            Lookalike::Optional(
+                "offsets",
+                &["offs", "starts", "group_offsets", "expert_offsets", "row_offsets"],
+            ),
+            Lookalike::Unsupported(&["bias"], "the grouped GEMM adds no bias"),
+            Lookalike::Unsupported(&["dc"], "its gradients are the layouts nn and tn"),
+        ]
+    }
+
+    fn idle_flag(&self, _: &Inputs) -> Option<&'static str> {
+        (self.schedule != Schedule::Auto && matches!(self.layout, Layout::Tn | Layout::Tt))
+            .then_some("--schedule has no effect with --layout tn or tt; it is for nt and nn")
     }
 
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {

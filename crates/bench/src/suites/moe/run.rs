@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_formats::files::Inputs;
+use wgsparse_formats::say;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
 use wgsparse_gpu::{Context, Error, HostTensor, HostWeights, Result, with};
 use wgsparse_ops::moe::{Config, Formats, MoeKernels, Parameter, Parameters, Routing};
 use wgsparse_reference::moe::{self as reference, Layer};
 
-use crate::run::{Command, Job, Operation, Outputs};
-use crate::suites::tokens::{check_empty_block, read_tokens};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::suites::tokens::{INDEX_NAMES, check_empty_block, read_tokens};
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("moe")];
 
@@ -53,6 +54,10 @@ impl Flags {
         const ROUTING: [&str; 2] = ["indices", "weights"];
         if inputs.has("w_router") || !ROUTING.iter().any(|name| inputs.has(name)) {
             let unused = ROUTING.into_iter().find(|name| inputs.is_named(name));
+            // An earlier run's output has `indices` alone.
+            if unused.is_none() && inputs.has("weights") {
+                say!("note: `indices` and `weights` are not used, since `w_router` is given");
+            }
             return unused.map_or(Ok(None), |name| {
                 Err(Error::tensor(name, "is the caller's routing, which cannot be given beside `w_router`"))
             });
@@ -112,6 +117,43 @@ impl Operation for Flags {
             Some(_) => &["x"],
             None => &["x", "w_router", "w_gate", "w_up", "w_down", "indices", "weights"],
         }
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
+        if self.model.is_some() {
+            return &[Lookalike::NO_GRADIENT];
+        }
+        &[
+            Lookalike::Optional("w_router", &["router", "router_weight"]),
+            Lookalike::Optional("indices", INDEX_NAMES),
+            Lookalike::Optional("weights", &["topk_weights", "routing_weights", "expert_weights"]),
+            Lookalike::Unsupported(
+                &[
+                    "bias",
+                    "router_bias",
+                    "b_router",
+                    "selection_bias",
+                    "e_score_correction_bias",
+                    "gate_bias",
+                    "up_bias",
+                    "down_bias",
+                    "b_gate",
+                    "b_up",
+                    "b_down",
+                    "w_shared_gate",
+                    "w_shared_up",
+                    "w_shared_down",
+                    "w_shared_router",
+                ],
+                "the layer has biases and shared experts only from --model",
+            ),
+            Lookalike::NO_GRADIENT,
+        ]
+    }
+
+    fn idle_flag(&self, inputs: &Inputs) -> Option<&'static str> {
+        (self.renormalize && inputs.has("weights") && !inputs.has("w_router"))
+            .then_some("--renormalize has no effect on given weights; it is for `w_router`")
     }
 
     fn f32_input_names(&self) -> &'static [&'static str] {

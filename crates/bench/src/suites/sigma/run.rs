@@ -6,7 +6,7 @@ use wgsparse_ops::sigma_schedule::{Config, Grid, SigmaKernels};
 use wgsparse_reference::Sources;
 use wgsparse_reference::sigma_schedule::Schedule;
 
-use crate::run::{Command, Job, Operation, Outputs};
+use crate::run::{Command, Job, Lookalike, Operation, Outputs};
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("sigma-schedule")];
 
@@ -23,6 +23,10 @@ struct Flags {
 
 impl Operation for Flags {
     fn input_names(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn lookalikes(&self) -> &'static [Lookalike] {
         &[]
     }
 
