@@ -246,6 +246,18 @@ mod tests {
     }];
 
     #[test]
+    fn a_long_run_is_saved_at_a_cost_that_grows_as_its_rows_do() {
+        let (mut saved, mut written) = (0, 0);
+        for rows in 1..=100_000 {
+            if is_worth_saving(rows, saved) {
+                (saved, written) = (rows, written + rows);
+            }
+            assert!(rows - saved <= if rows <= 1000 { 0 } else { rows / 50 });
+        }
+        assert!(written < 60 * 100_000, "{written}");
+    }
+
+    #[test]
     fn a_wrong_kernel_ends_in_exit_2_with_no_timing() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("results.json");

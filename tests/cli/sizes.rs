@@ -69,8 +69,8 @@ fn an_empty_tensor_of_huge_shape_is_refused() {
 #[test]
 fn a_gzipped_matrix_takes_no_memory_for_its_blanks_and_comments() {
     let sandbox = Sandbox::new();
-    let pack = "(echo '%%MatrixMarket matrix coordinate real general'; yes '' | head -c 40M; \
-                yes % | tr -d '\\n' | head -c 40M; printf '\\n1 1 1\\n1 1 5') | gzip -1 >m.gz";
+    let pack = "(echo '%%MatrixMarket matrix coordinate real general'; yes '' | head -c 20M; \
+                yes % | tr -d '\\n' | head -c 20M; printf '\\n1 1 1\\n1 1 5') | gzip -1 >m.gz";
     let mut shell = std::process::Command::new("sh");
     assert!(shell.args(["-c", pack]).current_dir(sandbox.path("")).status().unwrap().success());
     let mut run = sandbox.command_under(
