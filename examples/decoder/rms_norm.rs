@@ -70,14 +70,19 @@ impl Operator for RmsNormKernels {
     }
 
     fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
-        planner.check_loops(2 * config.d.div_ceil(8 * THREADS) + 2, format_args!("a row of {}", config.d))?;
         let shader = Shader::from_template("rms norm", include_str!("rms_norm.wgsl"))
             .with("team", Team { lanes: THREADS, threads: THREADS })
             .with("adds", config.adds)
             .param("d", config.d)
             .param("epsilon", config.epsilon);
         let largest_call = Tensors::specs(config, &[config.max_rows, config.d]);
-        planner.kernel(planner.spanning(shader, &largest_call)?).map(Self)
+        let kernel = planner.kernel(planner.spanning(shader, &largest_call)?)?;
+        planner.check_loops(
+            &kernel,
+            &[config.d.div_ceil(8 * THREADS)],
+            format_args!("a row of {}", config.d),
+        )?;
+        Ok(Self(kernel))
     }
 
     fn dispatch(&self, _: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {

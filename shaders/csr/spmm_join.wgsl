@@ -13,6 +13,9 @@ fn join_low(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + righ
 fn join_high(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + right; }
 #set reductions = [["low", "vec4<f32>"], ["high", "vec4<f32>"]]
 #include "common/team.wgsl"
+#if carried_trips
+#include "common/carry.wgsl"
+#endif
 
 @compute @workgroup_size(THREADS)
 fn main({{ team_arguments }}) {
@@ -24,9 +27,18 @@ fn main({{ team_arguments }}) {
     let line = load_joins(team / units % params.joins);
 
     var sums = Values();
+    #if carried_trips
+    var totals = Values();
+    #endif
     for (var part = thread % LANES; part < line.y; part += LANES) {
+        #if carried_trips
+        if part / LANES % {{ carried_trips }}u == 0u { sums = carry_values(&totals, sums); }
+        #endif
         sums += read_partials(partials_row(z * params.slots + line.x - params.lines + part), col, params.k);
     }
+    #if carried_trips
+    sums += totals;
+    #endif
     let results = Values(team_low(sums[0], thread), team_high(sums[1], thread));
     if thread % LANES == 0u && team_index(invocation) < params.teams {
         write_c(c_row(z * params.lines + line.z), col, params.k, results);

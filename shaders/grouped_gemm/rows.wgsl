@@ -48,7 +48,12 @@ fn second_line(tile: Tile, line: u32) -> u32 { return right_line(tile, line); }
 fn second_depth(tile: Tile, k: u32) -> u32 { return right_depth(tile, k); }
 
 fn store_result(tile: Tile, row: u32, col: u32, rounded: Values, remainder: Values) {
+    #if tiling.fragment is defined
     let values = rounded + remainder * (1.0 / REMAINDER_UNIT);
+    #else
+    // Tuning has chosen the FMA loop, which does not round the weights.
+    let values = rounded;
+    #endif
 #else
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #endif

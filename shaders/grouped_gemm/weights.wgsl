@@ -1,8 +1,11 @@
 // The layouts tn and tt: c[e] = transpose(a[r]) * b[r], or transpose(a[r]) * transpose(b[:, r]), summed over
 // the rows r of group e. a is [M, n], b is [M, k] or [k, M], and c is [E, n, k].
 // A workgroup owns one tile of one c[e].
+//
+// With a `limit`, the groups of more rows are left to a second kernel, which `is_long`. Few groups can be that long,
+// so there a workgroup looks at every `places`-th group, and takes its tile of each long one.
 
-struct Params { n: u32, k: u32, first_group: u32 }
+struct Params { n: u32, k: u32, first_group: u32{{ ", groups: u32, places: u32" if is_long else "" }} }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("a") }}
 {{ input("b") }}
@@ -33,15 +36,29 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/multiply.wgsl"
 #include "gemm/bands.wgsl"
 
-fn run(index: u32, thread: Thread) {
-    let tiles = div_ceil(params.n, TILE_ROWS) * div_ceil(params.k, TILE_COLS);
-    let matrix = index / tiles;
-    let corner = corner_in_matrix(index % tiles, params.n, params.k);
+fn compute(matrix: u32, tile: u32, thread: Thread) {
+    let corner = corner_in_matrix(tile, params.n, params.k);
     let span = load_spans(spans_row(params.first_group + matrix));
+    #if is_long
+    if span.y - span.x <= {{ limit }}u { return; }
+    // The last tile's stage has been read.
+    workgroupBarrier();
+    #elif limit
+    if span.y - span.x > {{ limit }}u { return; }
+    #endif
     // In tt a chunk of b runs along the sum, which must therefore start on a chunk's edge.
     let skipped = {{ "select(0u, span.x % PER_CHUNK, span.y > span.x)" if operands.skips else "0u" }};
     let start = span.x - skipped;
     let rows = min(TILE_ROWS, params.n - corner.row);
     let cols = min(TILE_COLS, params.k - corner.col);
     multiply(Tile(rows, cols, span.y - start, skipped, start, matrix, corner.row, corner.col), thread);
+}
+
+fn run(index: u32, thread: Thread) {
+    let tiles = div_ceil(params.n, TILE_ROWS) * div_ceil(params.k, TILE_COLS);
+    #if is_long
+    for (var matrix = index / tiles; matrix < params.groups; matrix += params.places) { compute(matrix, index % tiles, thread); }
+    #else
+    compute(index / tiles, index % tiles, thread);
+    #endif
 }

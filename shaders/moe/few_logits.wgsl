@@ -7,7 +7,16 @@ struct Params { tokens: u32, d: u32, experts: u32, first_group: u32, group_rows:
 {{ input("w_router") }}
 {{ output("logits", "f32") }}
 
+#if narrow_tokens
+#include "moe/narrow_tokens.wgsl"
+
+fn routed_vector(walk: Walk, col: u32, end: u32) -> Values {
+    let chunk = load_x(walk.vector_at + col / 8u);
+    return keep_first(Values(widen(chunk.xy), widen(chunk.zw)), end - col);
+}
+#else
 fn routed_vector(walk: Walk, col: u32, end: u32) -> Values { return read_x(walk.vector_at, col, end); }
+#endif
 
 #set is_brief = true
 #include "moe/row_sums.wgsl"

@@ -2,7 +2,7 @@
 
 struct Params { tokens: u32, d: u32, experts: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
-{{ input("x") }}
+{{ input("x", "vec2<u32>" if narrow_tokens else "vec4<u32>") }}
 {{ input("w_router") }}
 {{ output("logits", "vec4<f32>") }}
 
@@ -13,7 +13,14 @@ fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_line(tile: Tile, line: u32) -> u32 { return w_router_row(tile.col + line); }
 fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
+#if narrow_tokens
+#include "moe/narrow_tokens.wgsl"
+
+fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return vec4(load_x(address), 0u, 0u); }
+fn widen_left(raw: vec4<u32>) -> vec4<u32> { return bitcast<vec4<u32>>(widen(raw.xy)); }
+#else
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_x(address); }
+#endif
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_router(address); }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values) {

@@ -22,7 +22,7 @@
 {{ input("selection_bias", "f32") }}
 #endif
 #if router.gates_shared
-{{ input("w_shared_router") }}
+{{ input("w_shared_router", "vec4<f32>" if router.has_wide_gate else "vec4<u32>") }}
 #endif
 {{ output("choice_weights", "f32") }}
 

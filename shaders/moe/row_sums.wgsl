@@ -6,6 +6,9 @@
 // and gets NAME_sums(walk, lane). It sets `is_brief` if fetching its instructions takes longer than running them.
 
 #include "groups/weights.wgsl"
+#if carried_trips
+#include "common/carry.wgsl"
+#endif
 
 const LANES = {{ split.lanes }}u;
 const TEAMS = {{ split.teams }}u;
@@ -119,6 +122,9 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     // A stride that the compiler cannot know keeps the loops rolled.
     let rolled = {{ "hidden_zero()" if is_brief else "0u" }};
     var sums = RowSums();
+    #if carried_trips
+    var totals = RowSums();
+    #endif
     var col = walk.start + lane * PART;
     #set of_any_size = product.matrices | selectattr("packing") | rejectattr("packing.codes", "eq", "integer") | list
     #if of_any_size
@@ -141,6 +147,15 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     }
     #endif
     for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE + rolled) {
+        #if carried_trips
+        if col / ({{ split.unroll }}u * STRIDE) % {{ carried_trips }}u == 0u {
+            #for index in range(product.matrices | length * split.rows)
+            let carried{{ index }} = carry(vec4(totals[{{ index }}]), vec4(sums[{{ index }}]));
+            totals[{{ index }}] = carried{{ index }}.total.x;
+            sums[{{ index }}] = carried{{ index }}.rest.x;
+            #endfor
+        }
+        #endif
 {{ add_parts(product, split.unroll, true) }}
     }
     #if split.unroll > 1 or product.is_ragged
@@ -148,6 +163,9 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
 {{ add_parts(product, 1, not product.is_ragged) }}
     }
     #endif
+    #for index in range(product.matrices | length * split.rows) if carried_trips
+    sums[{{ index }}] += totals[{{ index }}];
+    #endfor
     return sums;
 }
 

@@ -29,6 +29,20 @@ fn the_layer_matches_the_reference_and_names_bad_input() {
 }
 
 #[test]
+fn an_f32_router_is_not_rounded_to_the_tokens_type() {
+    let sandbox = Sandbox::new();
+    let logits = Vec::from_iter((0..16).map(|expert| 1.0 + expert as f32 * 1e-4));
+    sandbox.write("router", &[("w_router", &HostTensor::from_f32(DType::F32, &[16, 1], &logits).unwrap())]);
+    for (dtype, flag) in [(DType::Bf16, ""), (DType::F32, "--dtype bf16")] {
+        let (x, w) = (&HostTensor::from_f32(dtype, &[1, 1], &[1.0]).unwrap(), &random(dtype, &[16, 1, 1], 1));
+        sandbox.write("in", &[("x", x), ("w_gate", w), ("w_up", w), ("w_down", w)]);
+        let outputs =
+            sandbox.run_beside_reference(&format!("moe --input in router --top-k 3 {flag}"), 1.2e-2);
+        assert_eq!(outputs["indices"].to_i32(), [15, 14, 13]);
+    }
+}
+
+#[test]
 fn the_callers_routing_replaces_the_router() {
     let sandbox = Sandbox::new();
     let [x, up, down] = [&[2, 1, 9][..], &[5, 7, 9], &[5, 9, 7]].map(|shape| random(DType::F16, shape, 1));

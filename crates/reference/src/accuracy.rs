@@ -7,6 +7,8 @@ use super::noise::{NOISE_MARGIN, Noisy};
 
 /// The bound of a chain in f32. A chain in any type is allowed this much for its f32 arithmetic.
 const F32_CHAIN: f64 = 5e-5;
+/// A product in f32 takes longer sums in two levels, so their length excuses no further error.
+const LONGEST_F32_SUM: usize = 8192;
 
 /// An element's true value, and how far from it a result may be.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +37,8 @@ impl Exact {
     /// A sum of `terms` products, with the sum of their sizes: one unit in the last place, plus f32 summation error.
     pub fn product(dtype: DType, (value, size): (f64, f64), terms: usize) -> Self {
         let summation = (16.0 + (terms as f64).sqrt()) * f64::from(f32::EPSILON) * size;
-        let Noisy { noise, .. } = Noisy::sum((value, size), terms);
+        let in_one_level = if dtype == DType::F32 { terms.min(LONGEST_F32_SUM) } else { terms };
+        let noise = Noisy::sum((value, size), in_one_level).noise;
         Self { value, tolerance: dtype.ulp(value) + summation, noise, excusing_noise: noise }
     }
 
@@ -171,7 +174,7 @@ pub fn compare(
             _ if !honest.is_finite() => usual,
             // A chain's usual bound would hide an error of scale of 1%.
             Bound::Chain => (honest + F32_CHAIN).min(usual.max(error_from(|exact| exact.excusing_noise))),
-            // Where terms cancel, or a sum is very long, no kernel could keep the usual bound.
+            // Where terms cancel, no kernel could keep the usual bound.
             _ => usual.max(honest),
         }
     });

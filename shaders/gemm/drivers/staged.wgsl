@@ -2,6 +2,12 @@
 //
 // The fetch ends the loop's body, under no branch, and its registers are only read, once: masks act on the stage.
 // Otherwise NVIDIA's compiler moves the loads down to their use, or copies their results and so waits for them.
+#if not unrolls_masks
+
+fn mask_panel(panel: Panel, thread: Thread, tile: Tile, step: Step) {
+    for (var turn = 0u; turn < turn_count(panel) && has_turn(panel, thread, turn); turn++) { mask_turn(panel, thread, turn, tile, step); }
+}
+#endif
 #for height in heights
 #set rows, staged = height.rows, height.staged.name
 
@@ -9,7 +15,14 @@ fn stage_{{ rows }}_rows(crew: {{ staged | title }}, tile: Tile, step: Step) {
     {{ staged }}_put(crew, 0u);
     if is_ragged(tile, step, {{ height.depth }}u) {
         #for loader in height.staged.loaders
+        #if unrolls_masks
+        // A driver with a loop budget would charge every step for a loop here.
+        #for turn in range(loader.turns | length)
+        if has_turn({{ loader.name | upper }}, crew.left.thread, {{ turn }}u) { mask_turn({{ loader.name | upper }}, crew.left.thread, {{ turn }}u, tile, step); }
+        #endfor
+        #else
         mask_panel({{ loader.name | upper }}, crew.left.thread, tile, step);
+        #endif
         #endfor
     }
 }
@@ -18,6 +31,9 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
     const DEPTH = {{ height.depth }}u;
     let steps = step_count(tile, DEPTH);
     var results = Results{{ rows }}();
+    #if carried_terms
+    var totals = Results{{ rows }}();
+    #endif
     if steps > 0u {
         var crew = {{ staged }}_fetch({{ staged }}_begin(tile, thread), tile, step_at(0u, DEPTH));
         stage_{{ rows }}_rows(crew, tile, step_at(0u, DEPTH));
@@ -42,6 +58,9 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
                 #endfor
                 #endif
             }
+            #if carried_terms
+            if next % div_ceil(CARRIED_TERMS, DEPTH) == 0u || next == steps { results = carry_{{ rows }}_rows(&totals, results); }
+            #endif
             if next == steps { break; }
             // Its fragments have been read.
             workgroupBarrier();
@@ -52,6 +71,6 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
         if multiplies(thread) { results = add_{{ rows }}_rows(results, held); }
         #endif
     }
-    store_{{ rows }}_rows(tile, thread, results);
+    store_{{ rows }}_rows(tile, thread, {{ "totals" if carried_terms else "results" }});
 }
 #endfor

@@ -38,7 +38,9 @@ const_assert THREADS % {{ PANEL }}.chunks == 0u;
 
 fn {{ name }}_put(loader: {{ Loader }}, buffer: u32) {
     #for turn in range(loader.turns | length)
-    #if loader.format == "plain"
+    #if loader.is_left and operands.widens_left
+    put_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, widen_left(loader.raw{{ turn }}));
+    #elif loader.format == "plain"
     put_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, loader.raw{{ turn }});
     #elif tiling.fragment is defined
     put_turn({{ PANEL }}, loader.thread, {{ turn }}u, buffer, decode_{{ loader.operand }}(loader.raw{{ turn }}, 0u));

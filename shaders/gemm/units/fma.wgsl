@@ -47,14 +47,12 @@ fn mask_quad(at: u32, first: u32, kept: vec2<u32>) {
 }
 
 // Zeroes what the thread has put into the stage from outside the sum.
-fn mask_panel(panel: Panel, thread: Thread, tile: Tile, step: Step) {
-    for (var turn = 0u; turn < turn_count(panel) && has_turn(panel, thread, turn); turn++) {
-        let kept = within_sum(panel, staged_place(panel, thread, turn), tile, step);
-        let run = own_run(panel, thread, turn);
-        let quad = own_chunk(panel, thread) * QUADS_PER_CHUNK;
-        mask_quad(panel.start + quad_offset(panel, run, quad), 0u, kept);
-        if QUADS_PER_CHUNK == 2u { mask_quad(panel.start + quad_offset(panel, run, quad + 1u), 4u, kept); }
-    }
+fn mask_turn(panel: Panel, thread: Thread, turn: u32, tile: Tile, step: Step) {
+    let kept = within_sum(panel, staged_place(panel, thread, turn), tile, step);
+    let run = own_run(panel, thread, turn);
+    let quad = own_chunk(panel, thread) * QUADS_PER_CHUNK;
+    mask_quad(panel.start + quad_offset(panel, run, quad), 0u, kept);
+    if QUADS_PER_CHUNK == 2u { mask_quad(panel.start + quad_offset(panel, run, quad + 1u), 4u, kept); }
 }
 
 fn multiplies(thread: Thread) -> bool { return true; }

@@ -52,15 +52,13 @@ fn put_chunk(panel: Panel, buffer: u32, run: u32, place: u32, chunk: vec4<u32>) 
 }
 
 // Zeroes what the thread has put into the stage from outside the sum.
-fn mask_panel(panel: Panel, thread: Thread, tile: Tile, step: Step) {
-    for (var turn = 0u; turn < turn_count(panel) && has_turn(panel, thread, turn); turn++) {
-        let at = panel.start + own_run(panel, thread, turn) * run_pitch(panel) + own_chunk(panel, thread);
-        let kept = within_sum(panel, staged_place(panel, thread, turn), tile, step);
-        if !panel.is_transposed {
-            stage_chunk(at, keep_plain(staged_chunk(at), kept));
-        } else if kept.y == 0u {
-            stage_chunk(at, vec4(0u));
-        }
+fn mask_turn(panel: Panel, thread: Thread, turn: u32, tile: Tile, step: Step) {
+    let at = panel.start + own_run(panel, thread, turn) * run_pitch(panel) + own_chunk(panel, thread);
+    let kept = within_sum(panel, staged_place(panel, thread, turn), tile, step);
+    if !panel.is_transposed {
+        stage_chunk(at, keep_plain(staged_chunk(at), kept));
+    } else if kept.y == 0u {
+        stage_chunk(at, vec4(0u));
     }
 }
 #endif

@@ -89,7 +89,7 @@ fn check_tiling(context: &Context, tiling: Tiling, transposed: bool, [m, n, k]: 
         Operands { left_transposed: transposed, right_transposed: transposed, ..Operands::default() };
     let (mut planner, shader) =
         (Planner::new(context, DType::F16), Shader::new("product", "dense/product.wgsl"));
-    let product = Product::with_tiling(&mut planner, shader, operands, tiling).unwrap();
+    let product = Product::with_tiling(&mut planner, shader, operands, tiling, k).unwrap();
     planner.build().unwrap();
     let operand = |lines, seed| random(DType::F16, &if transposed { [k, lines] } else { [lines, k] }, seed);
     let (a, b, guards) = (operand(m, 1), operand(n, 2), Guards::new(context));

@@ -37,6 +37,12 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     sigma_schedule::SigmaSchedule::inspect(context, &sigma_schedule::Config::new(5000))?;
     moe::Moe::inspect(context, &moe::Config::new(dtype, 64, 16, 256, 128))?;
     moe::Moe::inspect(context, &with!(moe::Config::new(dtype, 1, 2000, 256, 128), top_k = 20))?;
+    let gated = Family::Qwen3Next.configure(moe::Config::new(dtype, 128, 16, 256, 128));
+    moe::Moe::inspect(context, &with!(gated, has_f32_router = true))?;
+    // Sums in two levels.
+    let long_groups = grouped_gemm::Config::new(dtype, 1 << 21, 1024, 8, 8);
+    GroupedGemm::inspect(context, &with!(long_groups, layout = Layout::Tn))?;
+    moe::Moe::inspect(context, &moe::Config::new(DType::F32, 1, 16, 1 << 18, 8))?;
     for formats in [[Q4K, Q6K, Mxfp4], [Q5_1, Q8_0, Fp8]] {
         let formats = moe::Formats { gate: formats[0], up: formats[1], down: formats[2] };
         let config = with!(moe::Config::new(dtype, 128, 16, 256, 128), formats);
@@ -71,6 +77,10 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     // One long row, so that its segments are joined.
     let pattern = csr::Pattern::new(9000, &[0, 9000], &(0..9000).collect::<Vec<_>>())?;
     csr::Spmm::inspect(context, &with!(csr::SpmmConfig::new(dtype, &pattern, 8), backward = true))?;
+    csr::Sddmm::inspect(
+        context,
+        &csr::SddmmConfig::new(DType::F32, &csr::Pattern::new(1, &[0, 1], &[0])?, 1 << 20),
+    )?;
     let softmax = csr::SoftmaxConfig::new(dtype, &pattern);
     csr::Softmax::inspect(context, &with!(softmax, backward = true)).map(drop)
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod blocksparse;
+mod constant;
 mod csr;
 mod dense;
 mod ffn;

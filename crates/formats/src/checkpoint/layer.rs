@@ -39,6 +39,7 @@ pub(super) fn load(
     if let Some(shared) = &mut config.shared {
         shared.formats = formats([SharedGate, SharedUp, SharedDown]);
     }
+    config.fit_router(&parameters);
     config.validate().map_err(|error| fault(path, error))?;
     Ok((config, parameters))
 }

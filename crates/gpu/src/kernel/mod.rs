@@ -5,6 +5,7 @@ pub(crate) mod call;
 pub(crate) mod compiling;
 pub(crate) mod fixed;
 pub(crate) mod launch;
+pub(crate) mod loops;
 pub(crate) mod plan;
 pub(crate) mod planner;
 pub(crate) mod prepared;

@@ -297,8 +297,29 @@ impl Planner {
         planned
     }
 
-    /// Refuses work whose loops, counted together for one thread, the driver would cut short.
-    pub fn check_loops(&self, iterations: usize, what: impl Display) -> Result<()> {
+    /// Plans kernels of another float type than the operator's.
+    #[doc(hidden)]
+    pub fn in_dtype<T>(&mut self, dtype: DType, plan: impl FnOnce(&mut Self) -> T) -> T {
+        let own = std::mem::replace(&mut self.dtype, dtype);
+        let planned = plan(self);
+        self.dtype = own;
+        planned
+    }
+
+    /// Refuses work whose loops the driver would cut short. The loops are found in the kernel itself.
+    ///
+    /// `trips` has an entry for each level of nesting, the outermost first: the most trips that one thread makes, over
+    /// all entries, in any one loop of that level. A loop that counts up to a constant needs none, and is no level.
+    pub fn check_loops(&self, kernel: &Kernel, trips: &[usize], what: impl Display) -> Result<()> {
+        match self.capabilities().loop_budget {
+            Some(_) => self.check_iterations(kernel.loop_iterations(trips)?, what),
+            None => Ok(()),
+        }
+    }
+
+    /// The same, for iterations that the caller has counted.
+    #[doc(hidden)]
+    pub fn check_iterations(&self, iterations: usize, what: impl Display) -> Result<()> {
         let Some(budget) = self.capabilities().loop_budget.filter(|&budget| iterations >= budget) else {
             return Ok(());
         };

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use crate::kernel::fixed::{Fixed, Number};
+use crate::kernel::loops::Loops;
 use crate::kernel::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use crate::kernel::source::{Source, parse};
 use crate::{Context, Error, Result, Shader, Tier, lock};
@@ -19,6 +20,19 @@ pub struct Kernel {
     pub(crate) fixed: Option<Arc<Fixed>>,
 }
 
+impl Kernel {
+    /// What a driver with a loop budget counts for one thread; see [`Planner::check_loops`](crate::Planner::check_loops).
+    #[doc(hidden)]
+    pub fn loop_iterations(&self, trips: &[usize]) -> Result<usize> {
+        self.program.loops.iterations(trips).ok_or_else(|| {
+            let (name, levels) = (self.name, trips.len());
+            Error::Validation(format!(
+                "the kernel `{name}` nests its loops deeper than the {levels} levels whose trips are given"
+            ))
+        })
+    }
+}
+
 pub(crate) struct Program {
     pub source: Arc<Source>,
     pub slots: Vec<Slot>,
@@ -27,6 +41,7 @@ pub(crate) struct Program {
     pub tier: Tier,
     pub threads: usize,
     pub workgroup_bytes: usize,
+    loops: Loops,
     /// Whether it is one of the embedded kernels, which run without bounds checks.
     is_trusted: bool,
     compiled: OnceLock<Compiled>,
@@ -102,6 +117,7 @@ impl Program {
             tier,
             threads: sizes.product::<u32>() as usize,
             workgroup_bytes,
+            loops: Loops::of(&module),
             is_trusted,
             compiled: OnceLock::new(),
             refusal: Arc::default(),

@@ -81,7 +81,7 @@ impl Pass {
             room = room.max((spare_bytes / (16 * line_quads)).min(fill * tiling.rows));
         }
         let iterations = (schedule.longest / tiling.step + 2) * tiling.step_iterations(head_size);
-        planner.check_loops(iterations, format_args!("attention over {} lines", schedule.longest))?;
+        planner.check_iterations(iterations, format_args!("attention over {} lines", schedule.longest))?;
 
         let (crowd, other_sharing) = (tiling.crowd(planner.capabilities()), tiles.other_sharing);
         let walks = Walks { fill, crowd, other_sharing, listed, room, line_quads };

@@ -3,7 +3,7 @@
 use wgsparse_gpu::{Call, Planner, Result, Scratch, Shader, Tensor};
 
 use super::MatmulConfig;
-use crate::parts::gemm::{Operands, Product, Tiling, coarse};
+use crate::parts::gemm::{Operands, Product, Tiling, coarse, suits_matrices};
 
 /// The sizes of a line's list of blocks in workgroup memory. A longer line looks them up in global memory.
 const LIST_SIZES: [usize; 2] = [64, 256];
@@ -107,7 +107,9 @@ impl DenseResult {
             work.size,
             work.depth
         );
-        let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
+        let longest = lines.longest() * block;
+        let on_matrices = suits_matrices(planner, longest);
+        let operands = Operands { avoids_matrices: !on_matrices, ..operands };
         let (tile, possible, others) = match planner.capabilities().software {
             // Compilation is most of a software driver's time, so every problem shares one small tile.
             true if on_matrices => ([16, 16, 16], vec![], vec![[block.min(32), 32, 16]]),
@@ -126,8 +128,6 @@ impl DenseResult {
         let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), possible, others)?;
         let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
         let operands = Operands { has_whole_steps: block.is_multiple_of(tiling.depth), ..operands };
-        let longest = lines.longest() * block;
-        planner.check_loops(longest / tiling.depth + listed + 2, format_args!("a sum of {longest} terms"))?;
 
         let [part, strip, _] = orient([tiling.rows, tiling.cols, tiling.depth]);
         let strips = config.size.div_ceil(strip);
@@ -142,7 +142,8 @@ impl DenseResult {
             .param("depth", depth)
             .param("size", config.size)
             .param("band", (band / strip).min(strips).max(1));
-        let product = Product::with_tiling(planner, shader, operands, tiling)?;
+        let product = Product::with_tiling(planner, shader, operands, tiling, longest)?;
+        product.check_depth(planner, longest)?;
 
         let kind = if by_column { "block columns" } else { "block rows" };
         let describe_lines = || {

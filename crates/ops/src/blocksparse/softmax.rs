@@ -218,7 +218,6 @@ impl Operator for SoftmaxKernels {
             let units = longest * block / UNIT;
             let team = choose_team(planner, block, units);
             let turns = units.div_ceil(team.lanes);
-            planner.check_loops(3 * (turns + 1), format_args!("a row of {} entries", longest * block))?;
             let held = if turns <= MOST_HELD { turns } else { 0 };
             let teams = config.batch * lines.len() * block;
             let groups = team.groups(teams);
@@ -254,6 +253,13 @@ impl Operator for SoftmaxKernels {
             let backward = shader("softmax gradient", "blocksparse/softmax_gradient.wgsl");
             let backward = backward.spanning("dy", pieces).spanning("da", pieces);
             let backward = config.backward.then(|| planner.kernel(backward)).transpose()?;
+            for kernel in backward.iter().chain([&forward]) {
+                planner.check_loops(
+                    kernel,
+                    &[turns],
+                    format_args!("a row of {} entries", longest * block),
+                )?;
+            }
             passes.push(Pass { groups, forward, backward });
         }
 

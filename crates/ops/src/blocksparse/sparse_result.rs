@@ -4,7 +4,7 @@ use std::ops::Range;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::MatmulConfig;
-use crate::parts::gemm::{Operands, Product, Tiling, coarse};
+use crate::parts::gemm::{Operands, Product, Tiling, coarse, suits_matrices};
 use crate::parts::sparsity::Sparsity;
 use crate::parts::team::Team;
 
@@ -137,11 +137,11 @@ impl SparseResult {
         operands: Operands,
     ) -> Result<Self> {
         let (sparsity, block, k) = (&*config.layout.sparsity, config.layout.block(), config.size);
-        let operands = Operands { result_inputs: true, ..operands };
+        let on_matrices = suits_matrices(planner, k);
+        let operands = Operands { result_inputs: true, avoids_matrices: !on_matrices, ..operands };
         let (blocks, length) = (coarse(config.batch * sparsity.stored()), coarse(sparsity.by_row.typical()));
         let class =
             format!("blocksparse sdd {} {blocks}x{block}x{} row={length}", operands.orientation(), coarse(k));
-        let on_matrices = planner.capabilities().fragment_for(config.dtype).is_ok();
         let (tiles, possible) = match planner.capabilities().software {
             // Compilation is most of a software driver's time, so every problem shares one small tile.
             true if on_matrices => (vec![[16, 16, 16], [32, 32, 16]], vec![]),
@@ -171,7 +171,7 @@ impl SparseResult {
             .transpose()?;
         let partial_pieces = partials.as_ref().map_or(1, Scratch::pieces);
         let shader = shader.with("split", partials.is_some()).spanning("partials", partial_pieces);
-        let product = Product::with_tiling(planner, shader, operands, tiling)?;
+        let product = Product::with_tiling(planner, shader, operands, tiling, slice_depth)?;
         product.check_depth(planner, slice_depth)?;
         let mut join = None;
         if let Some(partials) = partials {

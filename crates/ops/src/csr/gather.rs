@@ -18,8 +18,8 @@ pub(super) struct Gather {
     pub across: usize,
     pub chunks: usize,
     /// The parts of a team that take groups of entries in turn.
-    slices: usize,
-    group: usize,
+    pub slices: usize,
+    pub group: usize,
     /// Whether a group's indices and values are loaded four at a time.
     is_aligned: bool,
 }

@@ -7,6 +7,7 @@ use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Te
 use super::pattern::UNIT;
 use super::sizes::{DEVICE_THREADS, Pieces, Sizes};
 use crate::parts::gemm::coarse;
+use crate::parts::long_sums::carried_trips;
 use crate::parts::team::Team;
 
 /// Each stores two of a unit's entries.
@@ -85,10 +86,11 @@ impl SampledProduct {
     pub fn plan(planner: &mut Planner, name: &'static str, sizes: Sizes, pieces: Pieces) -> Result<Self> {
         let sample = Sample::choose(planner, sizes);
         let (team, per_chunk) = (sample.team, planner.dtype().per_chunk());
-        planner.check_loops(sizes.k.div_ceil(per_chunk * team.lanes) + 3, format_args!("K = {}", sizes.k))?;
+        let trips = sizes.k.div_ceil(per_chunk * team.lanes);
         let shader = Shader::new(name, "csr/sddmm.wgsl")
             .with("team", team)
             .with("sample", sample)
+            .with("carried_trips", carried_trips(planner.dtype(), trips, per_chunk))
             .with("is_batched", sizes.batch > 1)
             .with("ragged", !sizes.k.is_multiple_of(per_chunk))
             .spanning("a", pieces.of_rows)
@@ -96,8 +98,10 @@ impl SampledProduct {
             .spanning("values", pieces.values)
             .detail(sample);
         let order = sample.is_tiled.then(|| sizes.pattern.order_table(planner, team.threads / team.lanes));
+        let kernel = planner.kernel(shader)?;
+        planner.check_loops(&kernel, &[trips], format_args!("K = {}", sizes.k))?;
         Ok(Self {
-            kernel: planner.kernel(shader)?,
+            kernel,
             team,
             order: order.transpose()?,
             rows: sizes.pattern.rows_table(planner)?,

@@ -115,7 +115,7 @@ impl Operator for SoftmaxKernels {
             .transpose()?;
 
         let mut kernels = |backward: bool, name: &'static str| -> Result<Vec<Kernel>> {
-            let kernel = |&Pass { phase, team, held, .. }: &Pass| {
+            let kernel = |&Pass { phase, team, held, trips, .. }: &Pass| {
                 let shader = match phase {
                     Phase::Whole | Phase::Finish => Shader::new(name, "csr/softmax.wgsl"),
                     Phase::Parts => Shader::new("sums of long rows", "csr/softmax.wgsl"),
@@ -129,7 +129,10 @@ impl Operator for SoftmaxKernels {
                     .with("phase", phase)
                     .with("team", team)
                     .with("held", held);
-                planner.kernel(shader.detail(team))
+                let (kernel, longest) =
+                    (planner.kernel(shader.detail(team))?, pattern.sparsity.by_row.longest());
+                planner.check_loops(&kernel, &[trips], format_args!("a row of {longest} entries"))?;
+                Ok(kernel)
             };
             passes.iter().map(kernel).collect()
         };

@@ -31,6 +31,8 @@ pub(super) struct Pass {
     pub phase: Phase,
     pub team: Team,
     pub held: usize,
+    /// Of the loop that joins a row's parts.
+    pub trips: usize,
     pub table: Scratch,
     /// Its places in the table.
     pub segments: Range<usize>,
@@ -68,7 +70,7 @@ pub(super) fn plan(planner: &mut Planner, pattern: &Pattern, batch: usize) -> Re
         let team = team_for(longest, batch * segments.len());
         // Compilation is most of a software driver's time, so there more patterns share a kernel.
         let held = if planner.capabilities().software { MOST_HELD } else { longest.div_ceil(team.lanes) };
-        passes.push(Pass { phase: Phase::Whole, team, held, table, segments });
+        passes.push(Pass { phase: Phase::Whole, team, held, trips: 0, table, segments });
     }
     Ok((passes, places))
 }
@@ -91,8 +93,7 @@ fn long_row_passes(
     let length = (MOST_WORDS - 1) * per_word;
     let Some(longest) = rows.iter().map(|row| row.len()).max() else { return Ok((Vec::new(), 0)) };
     let join_team = Team::covering(longest.div_ceil(4 * length), Team::MOST_LANES);
-    planner
-        .check_loops(longest / length / join_team.lanes + 2, format_args!("a row of {longest} entries"))?;
+    let trips = longest.div_ceil(length * join_team.lanes);
 
     let parts: usize = rows.iter().map(|row| row.len().div_ceil(length)).sum();
     let table = planner.table(&pattern.tables, &format!("long rows in parts of {length}"), || {
@@ -110,7 +111,13 @@ fn long_row_passes(
         (Phase::Join, join_team, parts..places),
         (Phase::Finish, widest, 0..parts),
     ];
-    let pass =
-        |(phase, team, segments)| Pass { phase, team, held: MOST_HELD, table: table.clone(), segments };
+    let pass = |(phase, team, segments)| Pass {
+        phase,
+        team,
+        held: MOST_HELD,
+        trips,
+        table: table.clone(),
+        segments,
+    };
     Ok((passes.map(pass).into(), places))
 }

@@ -5,6 +5,7 @@ use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor
 use super::gather::Gather;
 use super::pattern::{Segments, UNIT};
 use super::sizes::{Pieces, Sizes};
+use crate::parts::long_sums::carried_trips;
 use crate::parts::team::Team;
 
 pub(super) struct SparseProduct {
@@ -48,7 +49,10 @@ impl SparseProduct {
             shader.spanning("c", c_pieces).spanning("partials", partials.as_ref().map_or(1, Scratch::pieces))
         };
 
+        let (dtype, longest) = (planner.dtype(), pattern.sparsity.lines(transposed).longest());
+        let trips = longest.min(length).div_ceil(gather.slices * gather.group);
         let shader = Shader::new(name, "csr/spmm.wgsl")
+            .with("carried_trips", carried_trips(dtype, trips, gather.group))
             .with("team", team)
             .with("gather", gather)
             .with("is_batched", batch > 1)
@@ -59,11 +63,18 @@ impl SparseProduct {
             .spanning("b", b_pieces)
             .detail(gather);
         let kernel = planner.kernel(spanning(shader))?;
+        // An aligned walk starts before its segment.
+        planner.check_loops(&kernel, &[trips + 1], format_args!("a sum of {longest} terms"))?;
         let mut join = None;
         if let Some(partials) = partials.clone() {
             let team = Team::covering(segments.most_parts.div_ceil(8), Team::MOST_LANES);
-            let shader = Shader::new("join long rows", "csr/spmm_join.wgsl").with("team", team);
-            join = Some(Join { kernel: planner.kernel(spanning(shader))?, team, partials });
+            let trips = segments.most_parts.div_ceil(team.lanes);
+            let shader = Shader::new("join long rows", "csr/spmm_join.wgsl")
+                .with("team", team)
+                .with("carried_trips", carried_trips(dtype, trips, 1));
+            let kernel = planner.kernel(spanning(shader))?;
+            planner.check_loops(&kernel, &[trips], format_args!("a sum of {longest} terms"))?;
+            join = Some(Join { kernel, team, partials });
         }
         let indices = pattern.indices_table(planner, transposed)?;
         let entries = transposed.then(|| pattern.entries_table(planner)).transpose()?;

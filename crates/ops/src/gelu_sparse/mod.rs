@@ -207,7 +207,6 @@ impl Variant {
         tight_rows: Option<usize>,
     ) -> Result<Self> {
         let Geometry { threads, parts, part_chunks, prefetch, streams } = geometry;
-        check_row_loops(planner, config, threads)?;
         let shader = Shader::new(name, "gelu/fused.wgsl")
             .with("width", config.d)
             .with("chunks", config.chunks())
@@ -223,13 +222,15 @@ impl Variant {
             .with("tight", tight_rows.is_some());
         // The tight kernel does not fold its grid.
         let tight_rows = tight_rows.map(|rows| rows.min(planner.capabilities().grid_width / parts));
-        Ok(Self { kernel: planner.kernel(shader.detail(geometry))?, parts, tight_rows })
+        let kernel = planner.kernel(shader.detail(geometry))?;
+        check_row_loops(planner, &kernel, config, threads)?;
+        Ok(Self { kernel, parts, tight_rows })
     }
 }
 
-/// A thread walks its row at most four times, and adds up the subgroups' sums after three of them.
+/// Each loop walks a row, or adds up the sums of subgroups, which have at least four lanes.
 #[doc(hidden)]
-pub fn check_row_loops(planner: &Planner, config: &Config, threads: usize) -> Result<()> {
-    let iterations = 4 * (config.chunks().div_ceil(threads) + 1) + threads;
-    planner.check_loops(iterations, format_args!("a gate of {} elements", config.d))
+pub fn check_row_loops(planner: &Planner, kernel: &Kernel, config: &Config, threads: usize) -> Result<()> {
+    let trips = config.chunks().div_ceil(threads).max(threads.div_ceil(4 * 4));
+    planner.check_loops(kernel, &[trips], format_args!("a gate of {} elements", config.d))
 }

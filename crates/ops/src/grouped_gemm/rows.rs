@@ -3,7 +3,7 @@
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, WeightFormat};
 
 use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
-use crate::parts::gemm::{Operands, Problem, Product};
+use crate::parts::gemm::{Operands, Problem, Product, suits_matrices};
 use crate::parts::groups::{Spans, TileMap, Windows};
 
 /// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
@@ -50,9 +50,10 @@ impl RowProducts {
             &[config.format],
             other_bindings,
         )?;
+        let on_matrices = suits_matrices(planner, k);
         // One product's bound leaves no room to round the weights, as matrix units need them.
         let would_round = config.format.is_quantized()
-            && planner.capabilities().fragment_for(config.dtype).is_ok()
+            && on_matrices
             && (config.format, config.dtype) != (WeightFormat::Mxfp4, DType::Bf16);
         let has_remainder = would_round && k >= LEAST_SPLIT_DEPTH;
         let avoids_matrices = would_round && !has_remainder;
@@ -60,6 +61,8 @@ impl RowProducts {
             planner.note(format!(
                 "quantized sums of under {LEAST_SPLIT_DEPTH} terms take the FMA loop, to keep their bound"
             ));
+        }
+        if avoids_matrices || !on_matrices {
             windows = windows.without_arrays();
         }
 
@@ -84,7 +87,10 @@ impl RowProducts {
         let problem = Problem { rows: problem.rows.max(slab), ..problem }.ragged_to(slab);
         let product =
             Product::plan(planner, windows.class(format!("grouped {schedule}")), shader, operands, problem)?;
-        product.check_depth(planner, k)?;
+        let most_turns = match schedule {
+            Schedule::Persistent => most_turns(planner, &product, k)?,
+            _ => product.check_depth(planner, k).map(|()| 1)?,
+        };
         let tile_map = TileMap::plan(planner, &spans, max_rows, product.tiling.rows, false)?;
 
         let persistent = (schedule == Schedule::Persistent).then(|| {
@@ -93,11 +99,6 @@ impl RowProducts {
                 PERSISTENT_WORKGROUPS,
                 [132, 264, 528, 2112],
             );
-            let turn_iterations = k.div_ceil(product.tiling.depth) + 2;
-            let most_turns = planner
-                .capabilities()
-                .loop_budget
-                .map_or(u32::MAX as usize, |budget| (budget / turn_iterations).max(1));
             (workgroups, most_turns)
         });
         Ok(Self { spans, tile_map, slabs, windows, product, persistent })
@@ -155,21 +156,30 @@ impl RowProducts {
     }
 }
 
+/// The tiles that a persistent workgroup may take before the driver would end its loops.
+fn most_turns(planner: &Planner, product: &Product, k: usize) -> Result<usize> {
+    let Some(budget) = planner.capabilities().loop_budget else { return Ok(u32::MAX as usize) };
+    let one_turn = [1, product.steps(k)];
+    planner.check_loops(&product.kernel, &one_turn, format_args!("a sum of {k} terms"))?;
+    let idle = product.kernel.loop_iterations(&[0, 0])?;
+    Ok((budget - 1 - idle) / (product.kernel.loop_iterations(&one_turn)? - idle))
+}
+
 fn plan_slabs(planner: &mut Planner, config: &Config, a_pieces: usize) -> Result<(Kernel, Scratch)> {
     planner.note(
         "the offsets are not declared aligned, so the padded schedule first copies the rows into slabs",
     );
-    planner.check_loops(
-        config.k.div_ceil(config.dtype.per_chunk()) / 4 + 64,
-        format!("copying rows of {}", config.k),
-    )?;
     let slabs = planner.scratch(
         "padded copy of a",
         config.dtype,
         &[slab_rows(config.max_rows, config.groups), config.k],
     )?;
     let shader = Shader::new("fill slabs", "grouped_gemm/fill_slabs.wgsl").with("slab", SLAB_ROWS);
-    Ok((planner.kernel(shader.spanning("a", a_pieces).spanning("slabs", slabs.pieces()))?, slabs))
+    let kernel = planner.kernel(shader.spanning("a", a_pieces).spanning("slabs", slabs.pieces()))?;
+    // It bisects the groups, and then copies a slab with 256 threads.
+    let trips = (SLAB_ROWS * config.k.div_ceil(config.dtype.per_chunk())).div_ceil(256).max(32);
+    planner.check_loops(&kernel, &[trips], format_args!("copying rows of {}", config.k))?;
+    Ok((kernel, slabs))
 }
 
 /// The most rows that `rows` rows in `groups` groups take up in slabs.

@@ -3,13 +3,21 @@
 use wgsparse_gpu::{Call, Planner, Result, Shader};
 
 use super::{Config, Layout, Offsets, Tensors};
-use crate::parts::gemm::{Operands, Problem, Product};
+use crate::parts::gemm::{Operands, Problem, Product, Tiling, longest_sum};
 use crate::parts::groups::{Spans, Windows};
 
 pub(super) struct WeightProducts {
     spans: Spans,
     windows: Windows,
     product: Product,
+    long: Option<LongGroups>,
+}
+
+/// Takes the groups that are too long for the usual kernel. Only the GPU knows which those are, so both are launched.
+struct LongGroups {
+    product: Product,
+    /// The most groups that can be long.
+    most: usize,
 }
 
 impl WeightProducts {
@@ -27,10 +35,33 @@ impl WeightProducts {
         let operands =
             Operands { left_transposed: true, right_transposed: !is_tt, skips: is_tt, ..Operands::default() };
         let problem = Problem::new([n, k, config.mean_group_rows()], groups);
-        let product =
-            Product::plan(planner, "grouped", shader.spanning("c", windows.pieces), operands, problem)?;
-        product.check_depth(planner, max_rows)?;
-        Ok(Self { spans, windows, product })
+        let shader = shader.spanning("c", windows.pieces);
+        let tiling = Tiling::choose(planner, "grouped", operands, problem)?;
+        let longest = longest_sum(planner.capabilities(), config.dtype, tiling.fragment.is_some());
+        // Where even the mean is longer, the one kernel sums in two levels.
+        let limit = Some(longest).filter(|longest| (problem.depth..max_rows).contains(longest));
+        let shader = |is_long: bool| shader.clone().with("limit", limit).with("is_long", is_long);
+
+        let terms = limit.unwrap_or(max_rows);
+        let product = Product::with_tiling(planner, shader(false), operands, tiling, terms)?;
+        // In tt a sum may start up to a chunk early.
+        let lead = usize::from(is_tt) * (config.dtype.per_chunk() - 1);
+        product.check_depth(planner, terms + lead)?;
+        let plan_long = |planner: &mut Planner, limit: usize| {
+            planner.note(format!(
+                "groups of over {limit} rows take the FMA loop in two levels, to keep their bound"
+            ));
+            let most = groups.min(max_rows / (limit + 1));
+            let (operands, problem) =
+                (Operands { avoids_matrices: true, ..operands }, Problem::new([n, k, max_rows], most));
+            let product = Product::plan(planner, "long groups", shader(true), operands, problem)?;
+            let trips = [groups.div_ceil(most), product.steps(max_rows) + 2 * most];
+            planner.check_loops(&product.kernel, &trips, format_args!("a sum of {max_rows} terms"))?;
+            Result::<_>::Ok(LongGroups { product, most })
+        };
+        let long =
+            limit.map(|limit| planner.for_other_calls(|planner| plan_long(planner, limit))).transpose()?;
+        Ok(Self { spans, windows, product, long })
     }
 
     pub fn add(
@@ -41,15 +72,20 @@ impl WeightProducts {
     ) -> Result<()> {
         self.spans.add(call, sizes, offsets, a.rows(), 0)?;
         for (groups, [matrices]) in self.windows.split([c])? {
-            call.launch(&self.product.kernel, groups.len() * self.product.tiles(config.n, config.k))
-                .bind("a", a)
-                .bind("b", b.storage())
-                .bind("spans", &self.spans.table)
-                .bind("c", &matrices)
-                .param("n", config.n)
-                .param("k", config.k)
-                .param("first_group", groups.start)
-                .add()?;
+            let long = self.long.as_ref().map(|long| (&long.product, long.most.min(groups.len())));
+            for (product, places) in [(&self.product, groups.len())].into_iter().chain(long) {
+                call.launch(&product.kernel, places * product.tiles(config.n, config.k))
+                    .bind("a", a)
+                    .bind("b", b.storage())
+                    .bind("spans", &self.spans.table)
+                    .bind("c", &matrices)
+                    .param("n", config.n)
+                    .param("k", config.k)
+                    .param("first_group", groups.start)
+                    .param("groups", groups.len())
+                    .param("places", places)
+                    .add()?;
+            }
         }
         Ok(())
     }

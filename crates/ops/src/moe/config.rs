@@ -115,6 +115,10 @@ pub struct Config {
     pub renormalize: bool,
     /// The router's rule.
     pub routing: Routing,
+    /// Whether [`Parameter::Router`] and [`Parameter::SharedRouter`] are f32, and not of the tokens' type.
+    /// [`Config::fit_router`] sets it from the weights.
+    #[serde(default)]
+    pub has_f32_router: bool,
     /// Whether [`Parameter::RouterBias`] is added to the logits.
     pub has_router_bias: bool,
     /// Whether [`Parameter::SelectionBias`] is added to the scores for the choice, though not for the weights.
@@ -145,6 +149,7 @@ impl Config {
             top_k: 8,
             renormalize: false,
             routing: Routing::Softmax,
+            has_f32_router: false,
             has_router_bias: false,
             has_selection_bias: false,
             group_limit: None,
@@ -168,8 +173,11 @@ impl Config {
         let bias = |parameter: Parameter, shape: &[usize]| {
             (parameter, TensorSpec::input(DType::F32, shape).named(parameter.name()))
         };
+        let router = |parameter: Parameter, shape: &[usize]| {
+            (parameter, TensorSpec::input(self.router_dtype(), shape).named(parameter.name()))
+        };
         let all = [
-            (self.routing != Routing::Given, matrix(Router, &[e, d], WeightFormat::Plain)),
+            (self.routing != Routing::Given, router(Router, &[e, d])),
             (self.has_router_bias, bias(RouterBias, &[e])),
             (self.has_selection_bias, bias(SelectionBias, &[e])),
             (true, matrix(Gate, &[e, i, d], formats.gate)),
@@ -181,7 +189,7 @@ impl Config {
             (has_shared, matrix(SharedGate, &[s, d], shared.formats.gate)),
             (has_shared, matrix(SharedUp, &[s, d], shared.formats.up)),
             (has_shared, matrix(SharedDown, &[d, s], shared.formats.down)),
-            (shared.is_gated, matrix(SharedRouter, &[1, d], WeightFormat::Plain)),
+            (shared.is_gated, router(SharedRouter, &[1, d])),
         ];
         all.into_iter().filter_map(|(is_used, parameter)| is_used.then_some(parameter)).collect()
     }
@@ -190,6 +198,10 @@ impl Config {
     /// [`Routing::Given`] `weights`.
     pub fn token_tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
         Tensors::specs(self, x_shape, Vec::new())
+    }
+
+    pub(super) fn router_dtype(&self) -> DType {
+        if self.has_f32_router { DType::F32 } else { self.dtype }
     }
 
     pub(super) fn indices(&self, x_shape: &[usize]) -> TensorSpec {

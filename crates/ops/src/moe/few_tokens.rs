@@ -4,8 +4,8 @@ use std::ops::Range;
 use wgsparse_gpu::quant::RUN;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
 
-use super::matvec::{Split, Splits, Walked, size_class};
-use super::router::{ROUTING_BINDINGS, Router};
+use super::matvec::{Split, Splits, Walked, Walks, size_class};
+use super::router::{ROUTING_BINDINGS, Router, routing_trips};
 use super::{Chunk, Config, Formats, Parameter, matvec};
 use crate::parts::groups::Windows;
 
@@ -149,8 +149,10 @@ impl FewTokens {
             .with("router", rule)
             .with("choices", top_k)
             .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
-        let shader = matvec::declare(planner, shader, &products, split, [1, d])?;
-        let gate_up = Matvec { kernel: planner.kernel(shader)?, split, windows };
+        let other_trips = rule.map_or([0; 2], |_| routing_trips(planner, config));
+        let walks = Walks { other_trips, ..Walks::whole_rows(d) };
+        let gate_up =
+            Matvec { kernel: matvec::plan(planner, shader, &products, split, walks)?, split, windows };
 
         let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
         let (windows, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
@@ -163,14 +165,9 @@ impl FewTokens {
             .with("gates_shared", options.gates_shared)
             .with("choices", top_k)
             .with("slices", slices);
-        let shader = matvec::declare(
-            planner,
-            shader,
-            &products,
-            split,
-            [slices.all.div_ceil(turns), turns * slices.cols],
-        )?;
-        let down = Matvec { kernel: planner.kernel(shader)?, split, windows };
+        let walks =
+            Walks { crews: slices.all.div_ceil(turns), count: turns, ..Walks::whole_rows(slices.cols) };
+        let down = Matvec { kernel: matvec::plan(planner, shader, &products, split, walks)?, split, windows };
 
         let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
         Ok(Self {

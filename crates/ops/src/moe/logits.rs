@@ -2,7 +2,7 @@
 
 use wgsparse_gpu::{Call, Kernel, Planner, Result, Shader, Tensor};
 
-use super::matvec::{Split, Splits, Walked, size_class};
+use super::matvec::{Split, Splits, Walked, Walks, size_class};
 use super::{Config, matvec};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::Windows;
@@ -24,18 +24,26 @@ pub(super) struct Logits {
 
 impl Logits {
     pub fn plan(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
+        planner.in_dtype(config.router_dtype(), |planner| Self::plan_in_router_dtype(planner, config, tokens))
+    }
+
+    fn plan_in_router_dtype(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
         let Config { experts, d, .. } = *config;
+        let narrow_tokens = Some(config.dtype).filter(|&dtype| dtype != planner.dtype());
         let windows = Windows::plan(planner, "w_router", &[experts, d], [1, 0], [1, 2])?;
         let products = [Walked::new("routed", &windows, &["w_router"], d)];
         let class = format!("logits of few {}", size_class([tokens, experts, d]));
         let split = SPLITS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0], false);
-        let shader = Shader::new("logits of few", "moe/few_logits.wgsl");
-        let by_rows = (planner.kernel(matvec::declare(planner, shader, &products, split, [1, d])?)?, split);
+        let shader = Shader::new("logits of few", "moe/few_logits.wgsl").with("narrow_tokens", narrow_tokens);
+        let by_rows = (matvec::plan(planner, shader, &products, split, Walks::whole_rows(d))?, split);
 
         let by_tiles = (tokens > MOST_BY_ROWS).then(|| {
-            let shader = Shader::new("logits", "moe/logits.wgsl").spanning("w_router", windows.pieces);
+            let shader = Shader::new("logits", "moe/logits.wgsl")
+                .with("narrow_tokens", narrow_tokens)
+                .spanning("w_router", windows.pieces);
             let problem = Problem::new([tokens, experts, d], 1);
-            let product = Product::plan(planner, "logits", shader, Operands::default(), problem)?;
+            let operands = Operands { widens_left: narrow_tokens.is_some(), ..Operands::default() };
+            let product = Product::plan(planner, "logits", shader, operands, problem)?;
             product.check_depth(planner, d).map(|()| product)
         });
         Ok(Self { by_rows, by_tiles: by_tiles.transpose()? })

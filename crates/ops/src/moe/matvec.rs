@@ -3,9 +3,10 @@
 use serde::Serialize;
 use std::fmt;
 use wgsparse_gpu::quant::RUN;
-use wgsparse_gpu::{Planner, Result, Shader};
+use wgsparse_gpu::{Kernel, Planner, Result, Shader};
 
 use crate::parts::groups::{Matrix, Windows};
+use crate::parts::long_sums::carried_trips;
 
 /// How a workgroup shares out its rows.
 #[derive(Clone, Copy, Serialize)]
@@ -91,17 +92,39 @@ pub(super) fn size_class(sizes: [usize; 3]) -> String {
     format!("{tokens}x{rows}x{depth}")
 }
 
-/// Completes a kernel in which `crews` teams share each row, and a thread walks `cols` columns in all.
-pub(super) fn declare(
-    planner: &Planner,
+/// The work of a thread in one kernel.
+pub(super) struct Walks {
+    /// The teams that share each row.
+    pub crews: usize,
+    pub count: usize,
+    /// The columns of each walk.
+    pub cols: usize,
+    /// The trips of the kernel's other loops, for [`Planner::check_loops`].
+    pub other_trips: [usize; 2],
+}
+
+impl Walks {
+    pub fn whole_rows(cols: usize) -> Self {
+        Self { crews: 1, count: 1, cols, other_trips: [0; 2] }
+    }
+}
+
+/// Plans a kernel that includes `row_sums.wgsl`.
+pub(super) fn plan(
+    planner: &mut Planner,
     shader: Shader,
     products: &[Walked],
     split: Split,
-    [crews, cols]: [usize; 2],
-) -> Result<Shader> {
-    let iterations = cols / (8 * split.lanes) + split.unroll + split.lanes * crews + 3;
-    planner.check_loops(iterations, format!("a sum of {cols} terms"))?;
+    Walks { crews, count, cols, other_trips }: Walks,
+) -> Result<Kernel> {
+    let part = products.iter().map(|product| product.part).fold(RUN, usize::min);
+    let trips = cols.div_ceil(part * split.lanes * split.unroll);
     let matrices: Vec<_> = products.iter().flat_map(|product| product.matrices.clone()).collect();
     let shader = shader.with("products", products).with("split", split).with("crews", crews).detail(split);
-    Ok(Matrix::declare(&matrices, shader))
+    let shader = shader.with("carried_trips", carried_trips(planner.dtype(), trips, split.unroll));
+    let kernel = planner.kernel(Matrix::declare(&matrices, shader))?;
+    // A second loop takes what is left of a walk, a part at a time.
+    let trips = [other_trips[0].max(count * trips.max(split.unroll)), other_trips[1]];
+    planner.check_loops(&kernel, &trips, format_args!("a sum of {} terms", count * cols))?;
+    Ok(kernel)
 }

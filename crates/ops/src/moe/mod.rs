@@ -45,14 +45,17 @@ pub use parameters::{Parameter, ParameterSet, Parameters};
 
 use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{
-    AnyTensor, Call, Context, DType, Filler, HostWeights, Launch, Named, Op, Operator, Planner, Result,
-    Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
+    AnyTensor, Call, Context, DType, Error, Filler, HostWeights, Launch, Named, Op, Operator, Planner,
+    Result, Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
 };
 
 use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::ManyTokens;
 use parameters::required;
 use router::Router;
+
+/// The weights that give scores.
+const ROUTERS: [Parameter; 2] = [Parameter::Router, Parameter::SharedRouter];
 
 tensors! {
     /// The tensors of one call.
@@ -98,18 +101,42 @@ impl Chunk<'_> {
 }
 
 impl Config {
-    /// Puts a layer's parameters on the GPU. Plain weights are rounded to the layer's type, and biases to f32.
+    /// Sets [`Config::has_f32_router`] if a router among `source` has a type that the tokens' type cannot hold.
+    pub fn fit_router(&mut self, source: &Parameters<HostWeights>) {
+        let mut routers = ROUTERS.iter().filter_map(|parameter| source.get(parameter));
+        self.has_f32_router = self.dtype != DType::F32 && routers.any(|router| router.dtype() != self.dtype);
+    }
+
+    /// Puts a layer's parameters on the GPU. The experts' plain weights are rounded to the layer's type, and biases
+    /// to f32. Rounding a router would change the choice of experts, so one that needs [`Config::has_f32_router`] is
+    /// refused without it.
     pub fn upload(
         &self,
         context: &Context,
         source: &Parameters<HostWeights>,
     ) -> Result<Parameters<WeightTensor>> {
         self.check_parameters(source)?;
+        self.check_routers(source)?;
         let upload = |(parameter, spec): (Parameter, TensorSpec)| {
             let weights = context.upload_weights(required(source, parameter)?, spec.dtype);
             Ok((parameter, weights.map_err(|error| error.naming(spec.name))?))
         };
         self.parameters().into_iter().map(upload).collect()
+    }
+
+    fn check_routers(&self, given: &Parameters<HostWeights>) -> Result<()> {
+        let dtype = self.router_dtype();
+        for (parameter, router) in given.iter().filter(|(parameter, _)| ROUTERS.contains(parameter)) {
+            let is_changed = |&value: &f64| !value.is_nan() && dtype.round(value) != value;
+            if router.dtype() != dtype && router.values(0..router.rows())?.iter().any(is_changed) {
+                let problem = format!(
+                    "rounding it from {} to {dtype} could change the routing; set `has_f32_router`",
+                    router.dtype()
+                );
+                return Err(Error::tensor(parameter.name(), problem));
+            }
+        }
+        Ok(())
     }
 
     /// Fails unless `given` has exactly the layer's parameters, in their formats and shapes.

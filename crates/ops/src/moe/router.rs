@@ -9,6 +9,8 @@ use crate::parts::routing::TopK;
 
 /// The routing kernel ranks this many in workgroup memory. More go through a top-k kernel of their own.
 const MOST_RANKED_EXPERTS: usize = 1024;
+/// The threads that route a token where there are no subgroups.
+const PORTABLE_THREADS: usize = 128;
 /// What `shaders/moe/routing.wgsl` binds at most.
 pub(super) const ROUTING_BINDINGS: usize = 5;
 
@@ -24,6 +26,8 @@ pub(super) struct Rule {
     has_router_bias: bool,
     has_selection_bias: bool,
     gates_shared: bool,
+    /// Whether the shared expert's gate is f32 beside narrower tokens.
+    has_wide_gate: bool,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -53,6 +57,20 @@ impl Rule {
             has_router_bias,
             has_selection_bias,
             gates_shared: config.gates_shared(),
+            has_wide_gate: config.gates_shared() && config.router_dtype() != config.dtype,
+        }
+    }
+}
+
+/// The trips of the loops in `shaders/moe/routing.wgsl`, for [`Planner::check_loops`].
+pub(super) fn routing_trips(planner: &Planner, config: &Config) -> [usize; 2] {
+    let Config { experts, top_k: k, d, .. } = *config;
+    let gate_eights = if config.gates_shared() { d.div_ceil(8) } else { 0 };
+    let shared_out = experts.max(k).max(gate_eights);
+    match &planner.capabilities().subgroup_sizes {
+        Some(sizes) => [shared_out.div_ceil(*sizes.start()).max(k), k * experts.div_ceil(4 * sizes.start())],
+        None => {
+            [shared_out.div_ceil(PORTABLE_THREADS), experts.div_ceil(PORTABLE_THREADS) * experts.div_ceil(4)]
         }
     }
 }
@@ -70,7 +88,7 @@ pub(super) struct Router {
 impl Router {
     /// `None` where the caller's weights serve as they are.
     pub fn plan(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Option<Self>> {
-        let (Config { experts, top_k: k, d, .. }, rule) = (config, Rule::new(config));
+        let (Config { experts, top_k: k, .. }, rule) = (config, Rule::new(config));
         let is_given = config.routing == Routing::Given;
         if is_given && !config.gates_shared() {
             return Ok(None);
@@ -89,17 +107,13 @@ impl Router {
             None => planner.scratch("logits", DType::F32, &[if is_given { 0 } else { tokens }, *experts])?,
         };
 
-        let lanes = planner.capabilities().subgroup_sizes.as_ref().map_or(1, |sizes| *sizes.start());
-        let rounds = if lanes > 1 { (k + 1) * (rule.room / (4 * lanes) + 2) } else { 3 * rule.room };
-        let sums = 2 * (experts + k) + if rule.gates_shared { d / 8 } else { 0 };
-        planner.check_loops(
-            rounds + 2 * rule.room + sums / lanes,
-            format!("choosing {k} of {experts} experts"),
-        )?;
         let shader = Shader::new("route", "moe/route.wgsl").with("router", rule);
+        let kernel = planner.kernel(if rule.gates_shared { shader } else { shader.dtype(DType::F32) })?;
+        let trips = routing_trips(planner, config);
+        planner.check_loops(&kernel, &trips, format_args!("choosing {k} of {experts} experts"))?;
         Ok(Some(Self {
             rule,
-            kernel: planner.kernel(if rule.gates_shared { shader } else { shader.dtype(DType::F32) })?,
+            kernel,
             logits: product.map(|product| (product, scores)),
             top_k,
             weights: planner.scratch("expert weights", DType::F32, &[tokens, k + 1])?,

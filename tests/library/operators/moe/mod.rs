@@ -2,6 +2,7 @@ mod families;
 mod plain;
 mod quantized;
 mod ranges;
+mod router;
 
 use wgsparse::moe::*;
 use wgsparse::reference::Placed;

@@ -14,6 +14,7 @@ use wgsparse_ops::grouped_gemm::{
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Placed, Sources};
 
+use super::constant::{self, CONSTANT};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
@@ -52,6 +53,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("layout", if checking { Layout::ALL } else { &[Layout::Nt] }),
         Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
         Dimension::new("weights", &[WeightFormat::Plain]),
+        Dimension::optional(CONSTANT),
     ]
 }
 
@@ -66,8 +68,20 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             Dimension::new("dtype", &[dtype]),
         ]
     };
+    // One group is too long for the matrix units, though the mean is not.
+    let long_group = vec![
+        Dimension::new(CONSTANT, &[0.1]),
+        Dimension::new("experts", &[5]),
+        Dimension::new("tokens", &[50_000]),
+        Dimension::new("n", &[2]),
+        Dimension::new("k", &[3]),
+        Dimension::new("layout", &[Layout::Tn]),
+        Dimension::new("dtype", &[DType::F16]),
+    ];
     match preset {
-        Preset::Check => vec![quantized(&[Q6K, Fp8], DType::F16), quantized(&[Q4K, Mxfp4], DType::Bf16)],
+        Preset::Check => {
+            vec![quantized(&[Q6K, Fp8], DType::F16), quantized(&[Q4K, Mxfp4], DType::Bf16), long_group]
+        }
         Preset::Quick | Preset::Full => Vec::new(),
     }
 }
@@ -100,6 +114,7 @@ struct Workload {
     config: Config,
     distribution: Distribution,
     seeds: [u32; 2],
+    constant: Option<f64>,
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
@@ -112,7 +127,12 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let format = dimensions.optional("weights")?.unwrap_or_default();
     let config = with!(config, layout = dimensions.get("layout")?, format);
     config.validate()?;
+    let constant = constant::value(dimensions, [rows.max(groups), config.n, config.k])?;
+    if constant.is_some() && format.is_quantized() {
+        return Err(Error::invalid(format!("--{CONSTANT} needs plain weights")));
+    }
     Ok(Box::new(Workload {
+        constant,
         config,
         distribution: dimensions.get("distribution")?,
         seeds: super::seeds(seed),
@@ -151,12 +171,17 @@ impl Workload {
         let spans = self.sizes().iter().map(&mut place).collect();
         let config = with!(self.config.clone(), max_rows = rows, offsets);
         let [a_shape, b_shape, _] = config.shapes(rows);
-        Ok(Arrangement {
-            a: HostTensor::random(config.dtype, &a_shape, self.seeds[0], DEVIATION)?,
-            b: HostWeights::random(config.format, config.dtype, &b_shape, self.seeds[1], DEVIATION)?,
-            config,
-            spans,
-        })
+        let (a, b) = match self.constant {
+            Some(value) => (
+                constant::tensor(config.dtype, &a_shape, value)?,
+                constant::tensor(config.dtype, &b_shape, value)?.into(),
+            ),
+            None => (
+                HostTensor::random(config.dtype, &a_shape, self.seeds[0], DEVIATION)?,
+                HostWeights::random(config.format, config.dtype, &b_shape, self.seeds[1], DEVIATION)?,
+            ),
+        };
+        Ok(Arrangement { a, b, config, spans })
     }
 }
 
@@ -192,6 +217,11 @@ impl Arrangement {
 }
 
 impl Case for Workload {
+    /// The schedules of `tn` and `tt` are one kernel, whose long sums are slow to repeat.
+    fn has_variant(&self, variant: &str) -> bool {
+        self.constant.is_none() || matches!(self.config.layout, Layout::Nt | Layout::Nn) || variant == "auto"
+    }
+
     fn footprint(&self, _: &str) -> Footprint {
         let Config { max_rows: m, n, k, .. } = self.config;
         let sums = match self.config.layout {

@@ -51,6 +51,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("dtype", if preset == Preset::Check { &DType::FLOATS } else { &[DType::Bf16] }),
         Dimension::new("weights", &[WeightFormat::Plain]).yielding_to(MODEL),
         Dimension::optional("family").yielding_to(MODEL),
+        Dimension::optional("router").yielding_to(MODEL),
         Dimension::path(MODEL),
         Dimension::optional("layer"),
     ]
@@ -78,6 +79,11 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
                 Dimension::new("experts", &[16]),
                 Dimension::new("dtype", &[DType::F16]),
             ],
+            vec![
+                Dimension::new("router", &[DType::F32]),
+                Dimension::new("tokens", &[3, 610]),
+                Dimension::new("dtype", &[DType::F16, DType::Bf16]),
+            ],
         ],
         Preset::Quick => vec![in_blocks(&[Q4K], &[1, 32], &[DType::Bf16])],
         Preset::Full => vec![vec![Dimension::new("weights", &[Q4K, Q8_0, Mxfp4, Fp8])]],
@@ -102,9 +108,14 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
         }
         (None, None) => {
             let [experts, d, i] = ["experts", "d", "intermediate"].map(|name| dimensions.size(name));
+            let router = dimensions.optional("router")?.unwrap_or(dtype);
+            if ![dtype, DType::F32].contains(&router) {
+                return Err(Error::invalid(format!("--router must be f32 or the tokens' type, {dtype}")));
+            }
             let plain = with!(
                 Config::new(dtype, tokens, experts?, d?, i?),
                 top_k = dimensions.size("top-k")?,
+                has_f32_router = router != dtype,
                 formats = Formats::all(dimensions.optional("weights")?.unwrap_or_default())
             );
             (dimensions.optional("family")?.unwrap_or(Family::Olmoe).configure(plain), None)

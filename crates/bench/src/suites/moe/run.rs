@@ -5,7 +5,7 @@ use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_formats::files::Inputs;
 use wgsparse_formats::say;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
-use wgsparse_gpu::{Context, Error, HostTensor, HostWeights, Result, with};
+use wgsparse_gpu::{Context, DType, Error, HostTensor, HostWeights, Result, with};
 use wgsparse_ops::moe::{Config, Formats, MoeKernels, Parameter, Parameters, Routing};
 use wgsparse_reference::moe::{self as reference, Layer};
 
@@ -81,23 +81,33 @@ impl Flags {
         indices: Option<&HostTensor>,
     ) -> Result<(Config, Parameters<HostWeights>)> {
         use Parameter::*;
-        let names = [Gate, Up, Down].into_iter().chain(indices.is_none().then_some(Router));
         let read = |parameter: Parameter| Ok((parameter, inputs.weights(parameter.name())?));
-        let parameters: Parameters<_> = names.map(read).collect::<Result<_>>()?;
+        let mut parameters: Parameters<_> = [Gate, Up, Down].into_iter().map(read).collect::<Result<_>>()?;
+        if indices.is_none() {
+            parameters.insert(Router, read_router(inputs, x.dtype())?.into());
+        }
         let w_gate = &parameters[&Gate];
         check_empty_block(x, w_gate.shape())?;
         let [experts, i, _] = w_gate.dims("w_gate", "[E, I, D]")?;
         let [gate, up, down] = [Gate, Up, Down].map(|parameter| parameters[&parameter].format());
         let usual = Config::new(x.dtype(), x.rows(), experts, x.cols(), i);
-        let config = with!(
+        let mut config = with!(
             usual.clone(),
             top_k = indices.map(HostTensor::cols).or(self.top_k).unwrap_or(usual.top_k),
             renormalize = self.renormalize,
             routing = if indices.is_some() { Routing::Given } else { Routing::Softmax },
             formats = Formats { gate, up, down }
         );
+        config.fit_router(&parameters);
         Ok((config, parameters))
     }
+}
+
+/// In the tokens' type if that holds it exactly, and else in f32.
+fn read_router(inputs: &Inputs, dtype: DType) -> Result<HostTensor> {
+    let router = inputs.required("w_router", inputs.optional_f32("w_router")?)?;
+    let rounded = router.convert(dtype)?;
+    Ok(if rounded.to_f32() == router.to_f32() { rounded } else { router })
 }
 
 fn check_experts(indices: &HostTensor, experts: usize) -> Result<()> {
@@ -157,7 +167,7 @@ impl Operation for Flags {
     }
 
     fn f32_input_names(&self) -> &'static [&'static str] {
-        &["weights", "indices"]
+        &["weights", "indices", "w_router"]
     }
 
     fn other_files(&self) -> Result<Vec<PathBuf>> {

@@ -59,7 +59,8 @@ fn each_fixture_gives_its_layer_and_exactly_its_parameters() {
         let checkpoint = Checkpoint::open(fixture(name)).unwrap();
         assert_eq!((checkpoint.family(), checkpoint.layers()), (family, 2));
         let (config, parameters) = checkpoint.layer(1, DType::Bf16, 12).unwrap();
-        assert_eq!(config, expected, "{name}");
+        // GGUF keeps routers in f32.
+        assert_eq!(config, with!(expected, has_f32_router = name.ends_with(".gguf")), "{name}");
         assert_eq!(parameters.len(), config.parameters().len());
         for (parameter, spec) in config.parameters() {
             let weights = &parameters[&parameter];

@@ -21,6 +21,20 @@ fn blocks_decode_to_the_values_of_gguf() {
 }
 
 #[test]
+fn a_router_keeps_its_precision_whatever_the_tokens_type() {
+    for name in ["qwen2_moe", "qwen2moe.gguf", "qwen3moe_q4_k_m.gguf", "deepseek_v3_fp8"] {
+        for dtype in DType::FLOATS {
+            let (config, stored) = Checkpoint::open(fixture(name)).unwrap().layer(1, dtype, 1).unwrap();
+            let specs: Parameters<_> = config.parameters().into_iter().collect();
+            let routers = || [Router, SharedRouter].into_iter().filter(|router| specs.contains_key(router));
+            let fits = routers().all(|router| stored[&router].dtype() == dtype);
+            let wanted = if fits { dtype } else { DType::F32 };
+            assert!(routers().all(|router| specs[&router].dtype == wanted), "{name} {dtype}");
+        }
+    }
+}
+
+#[test]
 fn any_rows_are_those_of_the_whole() {
     for name in ["deepseek_v3_fp8", "gpt_oss_mxfp4", "gpt_oss_oblong", "granitemoe", "qwen3next_fused.gguf"] {
         for (parameter, weights) in load(fixture(name)).unwrap().1 {

@@ -59,9 +59,13 @@ impl Unstaged {
             .with("sparse_left", mode == Mode::Dsd)
             .with("overlaps", product.overlaps(workers))
             .with("is_batched", config.batch * sparsity.heads > 1);
-        let shader = workers.complete(shader, planner.capabilities(), config.dtype, operands);
+        let terms = product.terms();
+        let shader = workers.complete(shader, planner.capabilities(), config.dtype, operands, terms);
         crate::parts::gemm::note_missing_matrices(planner);
-        Ok(Some(Self { kernel: planner.kernel(shader)?, table, grid }))
+        let kernel = planner.kernel(shader)?;
+        let trips = terms.div_ceil(workers.depth * workers.slices) + 1;
+        planner.check_loops(&kernel, &[trips], format_args!("a sum of {terms} terms"))?;
+        Ok(Some(Self { kernel, table, grid }))
     }
 
     pub fn add(&self, call: &mut Call, [a, b, c]: [&Tensor; 3]) -> Result<()> {

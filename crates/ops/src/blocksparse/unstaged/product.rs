@@ -1,13 +1,13 @@
 //! One product as the unstaged loop sees it: which workers can take it, and which do.
 
 use std::fmt;
-use wgsparse_gpu::{Capabilities, Planner, Reachable, distinct};
+use wgsparse_gpu::{Capabilities, DType, Planner, Reachable, distinct};
 
 use super::rules::{Work, neighbours};
 use super::{MatmulConfig, Mode, tables};
 use crate::blocksparse::sparse_result::count_patches;
 use crate::parts::STAGED;
-use crate::parts::gemm::{Operands, Workers, coarse};
+use crate::parts::gemm::{Operands, Workers, coarse, longest_matrix_sum};
 use crate::parts::sparsity::{Lines, Sparsity};
 
 /// `sdd` counts as clustered if, in bands of this many rows, the block columns in use are this full.
@@ -101,6 +101,11 @@ impl Product<'_> {
         Some((workers, self.grid(&capabilities, workers)?))
     }
 
+    /// Of the longest sum.
+    pub fn terms(&self) -> usize {
+        if self.mode == Mode::Sdd { self.config.size } else { self.lines().longest() * self.sparsity().block }
+    }
+
     fn work(&self) -> Work {
         let (&MatmulConfig { batch, size, dtype, .. }, sparsity) = (self.config, self.sparsity());
         let (block, lines, is_sdd) = (sparsity.block, self.lines(), self.mode == Mode::Sdd);
@@ -155,11 +160,11 @@ impl Product<'_> {
         if !workers.fit(capabilities, dtype) {
             return None;
         }
-        let (grid, is_whole, entries, steps) = if self.mode == Mode::Sdd {
+        let (grid, is_whole, entries) = if self.mode == Mode::Sdd {
             let stacks = tables::count_stacks(sparsity, rows.div_ceil(block));
             let tiles = stacks * block.div_ceil(rows) * block.div_ceil(cols);
             let is_whole = cols <= block && size.is_multiple_of(depth);
-            ([tiles.div_ceil(down * across), 1, batch], is_whole, stacks * rows.div_ceil(block), size / depth)
+            ([tiles.div_ceil(down * across), 1, batch], is_whole, stacks * rows.div_ceil(block))
         } else {
             let ([part, strip], [parts, _]) = (self.oriented([rows, cols]), self.oriented(workers.grid));
             let breadth = self.lines().count() / sparsity.heads * block;
@@ -170,17 +175,12 @@ impl Product<'_> {
                 && strip <= size
                 && size.is_multiple_of(STRIP_ALIGNMENT.min(strip));
             let firsts = (self.lines().count() + sparsity.heads * parts) * slices;
-            (
-                grid,
-                is_whole,
-                firsts + sparsity.stored() * block / depth,
-                self.lines().longest() * block / depth,
-            )
+            (grid, is_whole, firsts + sparsity.stored() * block / depth)
         };
         let fits = is_whole
             && grid.iter().all(|&side| side <= capabilities.grid_width)
             && TABLE_ENTRY_BYTES * entries < capabilities.binding_bytes / 2
-            && capabilities.loop_budget.is_none_or(|budget| steps < budget / 2);
+            && (dtype == DType::F32 || self.terms().div_ceil(slices) <= longest_matrix_sum(dtype));
         fits.then(|| grid.map(|side| side as u32))
     }
 }

@@ -6,6 +6,7 @@ use wgsparse_gpu::{Capabilities, DType, Shader, distinct};
 use super::loader::{Crew, Form, Loader, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
 use super::sums::{Handed, Handover, Strip, Sums};
 use super::{Operands, Staging, Tiling};
+use crate::parts::long_sums::CARRIED_TERMS;
 
 /// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
 const MOST_SUMS: usize = 128;
@@ -182,7 +183,7 @@ impl Geometry {
     }
 
     /// The files of `shaders/gemm` that make up the loop.
-    fn parts(&self, is_emulated: bool) -> Vec<&'static str> {
+    fn parts(&self, is_emulated: bool, carries: bool) -> Vec<&'static str> {
         let is_direct = self.tiling.staging == Staging::Direct;
         let units: &[_] = match (self.tiling.fragment, is_emulated, is_direct) {
             (None, ..) => &["units/fma"],
@@ -198,6 +199,7 @@ impl Geometry {
         let formats = &["loaders/plain", "loaders/packed"][..1 + usize::from(self.operands.is_packed())];
         let loaders = ["loaders/fetch", "loaders/staged", "loaders/crews"];
         let rest: &[_] = match (self.tiling.fragment, is_direct) {
+            (None, _) if carries => &["sums/carry", "sums/store_fma", "drivers/staged"],
             (None, _) => &["sums/store_fma", "drivers/staged"],
             (_, false) => &["sums/store_handover", "drivers/staged"],
             (_, true) => &["loaders/direct", "sums/legs", "sums/store_in_place", "drivers/direct"],
@@ -206,7 +208,8 @@ impl Geometry {
     }
 
     /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
-    pub fn complete(&self, mut shader: Shader, capabilities: &Capabilities) -> Shader {
+    /// If it `carries`, the FMA loop sums in two levels.
+    pub fn complete(&self, mut shader: Shader, capabilities: &Capabilities, carries: bool) -> Shader {
         let crews =
             distinct(self.heights.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
         let sums = distinct(self.heights.iter().map(|height| &height.sums));
@@ -215,7 +218,9 @@ impl Geometry {
             shader = shader.with("fragment", side);
         }
         shader
-            .with("parts", self.parts(capabilities.emulates_matrices))
+            .with("parts", self.parts(capabilities.emulates_matrices, carries))
+            .with("carried_terms", carries.then_some(CARRIED_TERMS))
+            .with("unrolls_masks", capabilities.loop_budget.is_some())
             .with("tiling", self.tiling)
             .with("operands", self.operands)
             .with("is_packed", self.operands.is_packed())

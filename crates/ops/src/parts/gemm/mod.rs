@@ -11,15 +11,16 @@ mod thin;
 mod tiling;
 mod unstaged;
 
+pub(crate) use super::long_sums::longest_matrix_sum;
 pub use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
-pub(crate) use rules::longest_matrix_sum;
 pub use tiling::{Staging, Tiling};
 pub(crate) use unstaged::Workers;
 
 use std::fmt::Display;
-use wgsparse_gpu::{Error, Kernel, Planner, Result, Shader};
+use wgsparse_gpu::{Capabilities, DType, Error, Kernel, Planner, Result, Shader};
 
+use super::long_sums::longest_fma_sum;
 use geometry::Geometry;
 
 /// Row tiles that run together, to share the right operand in the cache.
@@ -33,6 +34,25 @@ pub(crate) fn note_missing_matrices(planner: &mut Planner) {
     }
 }
 
+/// The most terms that matrix units, or else the FMA loop in one level, sum within a product's bound.
+pub(crate) fn longest_sum(capabilities: &Capabilities, dtype: DType, on_matrices: bool) -> usize {
+    // A software adapter's matrix units round after every term.
+    if on_matrices && !capabilities.software { longest_matrix_sum(dtype) } else { longest_fma_sum(dtype) }
+}
+
+/// Whether sums of up to `terms` terms can take the matrix units. If only their length forbids it, the plan says so.
+pub(crate) fn suits_matrices(planner: &mut Planner, terms: usize) -> bool {
+    let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
+    if capabilities.fragment_for(dtype).is_err() {
+        return false;
+    }
+    let is_short = terms <= longest_sum(capabilities, dtype, true);
+    if !is_short {
+        planner.note(format!("sums of {terms} terms take the FMA loop: matrix units would lose accuracy"));
+    }
+    is_short
+}
+
 /// A kernel on the main loop.
 pub struct Product {
     pub kernel: Kernel,
@@ -41,6 +61,7 @@ pub struct Product {
 
 impl Product {
     /// Plans `shader` with the tuned tiling of this class and problem, or else that of the built-in rules.
+    /// No sum may be longer than the problem's.
     pub(crate) fn plan(
         planner: &mut Planner,
         class: impl Display,
@@ -49,21 +70,24 @@ impl Product {
         problem: Problem,
     ) -> Result<Self> {
         let tiling = Tiling::choose(planner, class, operands, problem)?;
-        Self::with_tiling(planner, shader, operands, tiling)
+        Self::with_tiling(planner, shader, operands, tiling, problem.depth * operands.sum_parts())
     }
 
+    /// For sums of up to `terms` terms.
     pub fn with_tiling(
         planner: &mut Planner,
         shader: Shader,
         operands: Operands,
         tiling: Tiling,
+        terms: usize,
     ) -> Result<Self> {
         let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
+        let carries = tiling.fragment.is_none() && terms > longest_fma_sum(dtype);
         let shader = match tiling.staging {
             Staging::Shallow | Staging::Narrow => thin::complete(shader, tiling, capabilities, operands),
             _ => Geometry::new(tiling, capabilities, dtype, operands)
                 .ok_or_else(|| Error::unsupported(format!("the tiling {tiling} does not fit this device")))?
-                .complete(shader, capabilities),
+                .complete(shader, capabilities, carries),
         };
         let shader = shader.with("band", BAND).detail(tiling);
         note_missing_matrices(planner);
@@ -79,8 +103,16 @@ impl Product {
         cols.div_ceil(self.tiling.cols)
     }
 
-    /// Refuses a sum that the driver would cut short.
+    /// The trips of the main loop for one tile.
+    pub fn steps(&self, depth: usize) -> usize {
+        match self.tiling.staging {
+            Staging::Shallow => self.tiling.rows,
+            _ => depth.div_ceil(self.tiling.depth),
+        }
+    }
+
+    /// Refuses a sum that the driver would cut short, in a kernel whose workgroups take one tile each.
     pub fn check_depth(&self, planner: &Planner, depth: usize) -> Result<()> {
-        planner.check_loops(depth.div_ceil(self.tiling.depth) + 1, format!("a sum of {depth} terms"))
+        planner.check_loops(&self.kernel, &[self.steps(depth)], format_args!("a sum of {depth} terms"))
     }
 }

@@ -32,6 +32,8 @@ pub struct Operands {
     pub packings: [Option<Packing>; 2],
     /// The second operand is what that rounding took from the right one, times the kernel's `REMAINDER_UNIT`.
     pub has_remainder: bool,
+    /// `fetch_left` gives raw words, which the kernel's `widen_left` makes a chunk of when they are staged.
+    pub widens_left: bool,
     /// The product takes the FMA loop, whatever the device has.
     pub avoids_matrices: bool,
     /// No `tile.depth` is above this. A short enough sum takes the shallow loop.

@@ -7,7 +7,7 @@ use wgsparse_gpu::{Capabilities, DType, Error, Planner, Reachable, Result};
 
 use super::geometry::Geometry;
 use super::thin::Thin;
-use super::{Operands, Problem, Staging, Tiling, cost};
+use super::{Operands, Problem, Staging, Tiling, cost, suits_matrices};
 
 /// Tiles, whose width counts both results, with their subgroups down and across.
 const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [
@@ -45,16 +45,7 @@ impl Tiling {
         problem: Problem,
     ) -> Result<Self> {
         let mut capabilities = planner.capabilities().clone();
-        if capabilities.fragment_for(planner.dtype()).is_ok()
-            && problem.depth > longest_matrix_sum(planner.dtype())
-        {
-            planner.note(format!(
-                "sums of {} terms take the FMA loop: matrix units would lose accuracy",
-                problem.depth
-            ));
-            capabilities.fragment = None;
-        }
-        if operands.avoids_matrices {
+        if operands.avoids_matrices || !suits_matrices(planner, problem.depth * operands.sum_parts()) {
             capabilities.fragment = None;
         }
         let thin = Thin::new(&capabilities, planner.dtype(), operands, problem);
@@ -91,7 +82,9 @@ impl Tiling {
         others: impl IntoIterator<Item = [usize; 3]>,
     ) -> Result<Self> {
         let problem = Problem::new(preferred, 1);
-        let rules = Rules { capabilities: planner.capabilities(), dtype: planner.dtype(), operands, problem };
+        let mut capabilities = planner.capabilities().clone();
+        capabilities.fragment.take_if(|_| operands.avoids_matrices);
+        let rules = Rules { capabilities: &capabilities, dtype: planner.dtype(), operands, problem };
         let built_in = rules.fitted(preferred)?;
         let reachable =
             rules.reachable(possible.into_iter().map(|tile| rules.fitted(tile)).collect::<Result<_>>()?);
@@ -279,12 +272,6 @@ impl Rules<'_> {
         }
         candidates
     }
-}
-
-/// On NVIDIA's matrix units a sum's error grows by 1.2e-9 of its value with each term.
-/// Longer sums than these would near the type's bound.
-pub(crate) fn longest_matrix_sum(dtype: DType) -> usize {
-    if dtype == DType::F16 { 250_000 } else { 2_000_000 }
 }
 
 fn no_tile_fits() -> Error {

@@ -5,6 +5,7 @@ use std::fmt;
 use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 use super::Operands;
+use crate::parts::long_sums::{CARRIED_TERMS, longest_fma_sum};
 
 /// The chunks of sums that a thread offers at once. More would leave room for too few workgroups on a core.
 const ROUND_CHUNKS: usize = 4;
@@ -104,15 +105,17 @@ impl Workers {
             && bytes <= capabilities.workgroup_bytes
     }
 
-    /// Gives a kernel that includes the loop all that it needs.
+    /// Gives a kernel that includes the loop all that it needs, for sums of up to `terms` terms.
     pub fn complete(
         self,
         mut shader: Shader,
         capabilities: &Capabilities,
         dtype: DType,
         operands: Operands,
+        terms: usize,
     ) -> Shader {
         let on_matrices = dtype != DType::F32;
+        let carries = !on_matrices && terms.div_ceil(self.slices) > longest_fma_sum(dtype);
         let operand = |name, tensor, lines: usize, is_transposed: bool, is_ahead| {
             let (run, elements) = match (on_matrices, is_transposed) {
                 (true, true) => (lines / 8, lines * self.depth / QUAD_LANES),
@@ -146,6 +149,7 @@ impl Workers {
         shader
             .with("workers", self)
             .with("parts", parts)
+            .with("carried_terms", carries.then_some(CARRIED_TERMS))
             .with("emulated", is_emulated)
             .with("is_packed", false)
             .with("lanes", self.lanes(dtype))

@@ -17,17 +17,17 @@ impl Spans {
     /// With a `slab` above zero, it also places each group in whole slabs of that many rows.
     pub fn plan(planner: &mut Planner, groups: usize, has_offsets: bool, slab: usize) -> Result<Self> {
         let count = if has_offsets { 2 * groups + 1 } else { groups + 1 };
-        planner.check_loops(count.div_ceil(THREADS) + 1, format!("counting {groups} groups"))?;
         let shader = Shader::new("spans", "groups/spans.wgsl")
             .dtype(DType::F32)
             .with("has_offsets", has_offsets)
             .with("slab", slab);
-        Ok(Self {
-            kernel: planner.kernel(shader)?,
-            table: planner.scratch("spans", DType::I32, &[count, 4])?,
-            groups,
-            count,
-        })
+        let kernel = planner.kernel(shader)?;
+        planner.check_loops(
+            &kernel,
+            &[groups.div_ceil(THREADS)],
+            format_args!("counting {groups} groups"),
+        )?;
+        Ok(Self { kernel, table: planner.scratch("spans", DType::I32, &[count, 4])?, groups, count })
     }
 
     pub fn add(

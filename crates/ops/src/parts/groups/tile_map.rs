@@ -27,11 +27,17 @@ impl TileMap {
         tile_rows: usize,
         all_rows_grouped: bool,
     ) -> Result<Self> {
-        planner
-            .check_loops(4 * spans.count.div_ceil(THREADS) + 4, format!("tiling {} groups", spans.groups))?;
+        let kernel = planner.kernel(Shader::new("map tiles", "groups/map_tiles.wgsl").dtype(DType::F32))?;
+        // A thread writes about a slot a round, but its neighbours may write theirs in other rounds.
+        let rounds = spans.count.div_ceil(THREADS);
+        planner.check_loops(
+            &kernel,
+            &[rounds, 2 * rounds],
+            format_args!("tiling {} groups", spans.groups),
+        )?;
         let live_spans = if all_rows_grouped { spans.groups } else { spans.count };
         Ok(Self {
-            kernel: planner.kernel(Shader::new("map tiles", "groups/map_tiles.wgsl").dtype(DType::F32))?,
+            kernel,
             tiles: planner.scratch(
                 "tiles",
                 DType::I32,

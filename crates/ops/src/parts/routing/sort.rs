@@ -47,9 +47,11 @@ impl Sort {
         let few = over_pairs("sort few pairs", "routing/sort_few.wgsl")
             .with("most_pairs", FEW)
             .with("threads", FEW_THREADS);
+        let count = planner.kernel(over_pairs("count pairs", "routing/count.wgsl"))?;
+        planner.check_loops(&count, &[groups.div_ceil(BLOCK)], format_args!("sorting by {groups} groups"))?;
         Ok(Self {
             few: (!counts_loads && groups <= FEW).then(|| planner.kernel(few)).transpose()?,
-            count: planner.kernel(over_pairs("count pairs", "routing/count.wgsl"))?,
+            count,
             total: planner.kernel(shader("total counts", "routing/total.wgsl"))?,
             spans: Spans::plan(planner, groups, false, 0)?,
             place: planner.kernel(over_pairs("place pairs", "routing/place.wgsl"))?,

@@ -65,8 +65,6 @@ impl TopK {
                 [Method::Rank, Method::Insertion],
             )
         };
-        let key_loads = if method == Method::Merging { usize::BITS as usize } else { groups / 4 + 2 };
-        planner.check_loops(key_loads * (parts + 2), format!("ranking {groups} groups"))?;
         let shader = match method {
             Method::Rank => {
                 Shader::new("top-k", "routing/top_k_by_rank.wgsl").with("threads", rank_threads(groups))
@@ -79,8 +77,15 @@ impl TopK {
         let runs = (0..if method == Method::Merging { 2 } else { 0 })
             .map(|_| planner.scratch("sorted runs", DType::I32, &[max_tokens, 2 * groups]))
             .collect::<Result<_>>()?;
+        let kernel = planner.kernel(shader.dtype(DType::F32).with("parts", parts).detail(method))?;
+        let trips = match method {
+            Method::Rank => [groups.div_ceil(4 * rank_threads(groups)), groups.div_ceil(4)],
+            Method::Insertion => [groups.div_ceil(4), 0],
+            Method::Merging => [u32::BITS as usize, 0],
+        };
+        planner.check_loops(&kernel, &trips, format_args!("ranking {groups} groups"))?;
         Ok(Self {
-            kernel: planner.kernel(shader.dtype(DType::F32).with("parts", parts).detail(method))?,
+            kernel,
             method,
             scores: planner.scratch("scores", DType::F32, &[max_tokens, groups * parts])?,
             zero_bias: planner.constant("bias", HostTensor::zeros(DType::F32, &[groups])?)?,

@@ -79,7 +79,6 @@ impl Backward {
             .map(|sort| TileMap::plan(planner, &sort.spans, rows.max_rows, slice_rows, true))
             .transpose()?;
         let most_slices = slice_count(slices.as_ref(), rows.max_rows, slice_rows);
-        planner.check_loops(most_slices, "summing a weight's gradient")?;
         let sums = planner.scratch("gradient slices", DType::F32, &[most_slices * lines, d])?;
         let mut weight_gradient = |name, sides: usize| {
             let shader = rows
@@ -101,7 +100,9 @@ impl Backward {
             let totals = planner.scratch(name, DType::F32, shape)?;
             let shader = rows.shader("sum slices", "swiglu/sum_slices.wgsl").with("transposed", transposed);
             let shader = shader.spanning("sums", sums.pieces()).spanning("totals", totals.pieces());
-            Ok((planner.kernel(shader.spanning("gradient", planner.pieces(name, shape)?))?, totals))
+            let kernel = planner.kernel(shader.spanning("gradient", planner.pieces(name, shape)?))?;
+            planner.check_loops(&kernel, &[most_slices], "summing a weight's gradient")?;
+            Ok((kernel, totals))
         };
         let totals = [
             total("dw_gate", &up_shape, false)?,

@@ -28,7 +28,6 @@ impl Combine {
         pair_rows: Scratch,
     ) -> Result<Self> {
         let (Shape { choices, d, .. }, dtype) = (shape, partial_dtype(planner.dtype()));
-        planner.check_loops(choices / 8 + 1, format!("a sum over {choices} groups"))?;
         let partial =
             planner.scratch("partial results", dtype, &[tokens * choices, d.next_multiple_of(8)])?;
         let shader = Shader::new("combine", "swiglu/combine.wgsl")
@@ -38,7 +37,9 @@ impl Combine {
             .with("adds_shared", options.adds_shared)
             .with("gates_shared", options.gates_shared)
             .with("wide_partial", dtype == DType::F32);
-        Ok(Self { kernel: planner.kernel(shader)?, partial, pair_rows })
+        let kernel = planner.kernel(shader)?;
+        planner.check_loops(&kernel, &[choices / 8], format_args!("a sum over {choices} groups"))?;
+        Ok(Self { kernel, partial, pair_rows })
     }
 
     pub fn add(
