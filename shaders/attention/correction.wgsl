@@ -3,7 +3,7 @@
 // A row's weights should sum to 1 and its ds to 0. What ds sums to instead, and what its rounding adds, reaches dq
 // times a mean of the keys, and so at most times their largest norm.
 //
-// A workgroup owns ROW_BLOCK query rows of one head. Later ones each own as many keys, to find that norm.
+// A workgroup owns ROW_BLOCK query rows of one head, and to find that norm as many keys of some other.
 
 #include "attention/parts/weights.wgsl"
 #set reductions = [["rows", "vec4<f32>"]]
@@ -13,6 +13,7 @@ const HEAD_SIZE = {{ head_size }}u;
 // The typical relative error of a ds that is rounded for the matrix units, and the most that f16 loses of a small one.
 const ROUNDING = {{ "0.0" if operands_are == "exact" else "2.2e-4" if dtype == "f16" else "1.8e-3" }};
 const UNDERFLOW = {{ "0x1p-25f" if is_narrow else "0.0" }};
+const SHORTFALL_ERROR = {{ "0x1p-21f" if dtype == "f32" else "0x1p-10f" }};
 // Stands for a sum of squares that may have underflowed.
 const LEAST_SQUARE = 1e-30;
 const ANY_ERROR = 1e30;
@@ -21,7 +22,9 @@ struct Params {
     heads: u32,
     sharing: u32,
     queries: u32,
+    key_heads: u32,
     keys: u32,
+    has_lengths: u32,
     first_offset: u32,
     first_peak: u32,
     first_error: u32,
@@ -31,12 +34,14 @@ struct Params {
 #include "common/params.wgsl"
 {{ input("dq") }}
 {{ input("k") }}
+{{ input("lengths", "i32") }}
 {{ input("work", "vec4<f32>") }}
 {{ output("statistics", "atomic<u32>") }}
 #include "attention/parts/statistics.wgsl"
 
 // Neighbouring threads share a row.
-const ROW_LANES = THREADS / ROW_BLOCK;
+const ROW_LANES = 4u;
+const_assert THREADS == ROW_LANES * ROW_BLOCK;
 var<workgroup> lane_squares: array<f32, THREADS>;
 
 fn join_rows(one: vec4<f32>, other: vec4<f32>) -> vec4<f32> { return vec4(one.xy + other.xy, max(one.zw, other.zw)); }
@@ -51,81 +56,81 @@ fn store_pair(quad: u32, place: u32, pair: vec2<f32>) {
     store_statistics(4u * quad + place % 2u * 2u + 1u, bitcast<u32>(pair.y));
 }
 
-// Gives the squared error of the row's Σ ds, a bound on its |ds|, and 1 if its weights were off, or 2 if it has a peak.
-fn correct(head: u32, place: u32) -> vec3<f32> {
+// Gives the squared error of the row's Σ ds, and a bound on its |ds|.
+fn correct(head: u32, place: u32) -> vec2<f32> {
     // The peak, and the sums of the weights, of ds and of its squares.
-    let measure = load_work(params.first_measure + head * params.queries + place);
+    var measure = load_work(params.first_measure + head * params.queries + place);
     let estimate = vec4(load_pair(offsets_at(head, place), place), load_pair(peaks_at(head, place), place));
-    if is_empty(measure.y) && (measure.x == NO_PEAK || measure.x == 0.0) {
+    let has_peak = estimate.z == NO_PEAK;
+    let unit_mass = exp2(LOG2_LIFT) * two_to(i32(estimate.w));
+    #if dtype != "f32"
+    if !has_peak { measure.y = unit_mass; }
+    #endif
+    if is_empty(measure.y) {
         store_pair(peaks_at(head, place), place, vec2(0.0));
-        return vec3(0.0);
+        return vec2(0.0);
     }
-    let mass = measure.y * exp2(-LOG2_LIFT) * two_to(-i32(estimate.w));
+    if has_peak { raise(head / params.sharing, 1u, 1.0); }
+    let mass = measure.y / unit_mass;
     let shortfall = measure.z / measure.y;
     // Hidden from the compiler, which would find that nothing is lost.
     let mean = bitcast<f32>(bitcast<u32>(estimate.y + shortfall) ^ hidden_zero());
-    let gained = bitcast<f32>(bitcast<u32>(mean - estimate.y) ^ hidden_zero());
+    let lost = shortfall - bitcast<f32>(bitcast<u32>(mean - estimate.y) ^ hidden_zero());
     store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(mass), mean));
-    // What is only the division's error is dropped, so that a row with one key has ds = 0.
-    let lost = select(0.0, shortfall - gained, abs(shortfall - gained) > 0x1p-21f * abs(shortfall));
-    store_pair(peaks_at(head, place), place, vec2(measure.x, lost));
+    // What is only the shortfall's own error is dropped, so that a row with one key has ds = 0.
+    store_pair(peaks_at(head, place), place, vec2(measure.x, select(0.0, lost, abs(lost) > SHORTFALL_ERROR * abs(shortfall))));
 
     let norm = sqrt(measure.w + LEAST_SQUARE) / measure.y;
     let errors = vec3(shortfall, ROUNDING * norm, UNDERFLOW * f32(params.keys) / measure.y);
-    let has_slopes = measure.z != 0.0 || measure.w != 0.0;
+    let error = select(0.0, dot(errors, errors) + LEAST_SQUARE, measure.z != 0.0 || measure.w != 0.0);
     let bound = norm + abs(shortfall);
-    return vec3(
-        select(0.0, dot(errors, errors) + LEAST_SQUARE, has_slopes),
-        select(0.0, bound, is_finite(bound)),
-        select(f32(abs(mass - 1.0) > DQ_TOLERANCE / 2.0), 2.0, estimate.z == NO_PEAK),
-    );
+    return vec2(select(error, ANY_ERROR, has_peak || abs(mass - 1.0) > DQ_TOLERANCE / 2.0), select(0.0, bound, is_finite(bound)));
 }
 
 @compute @workgroup_size(THREADS)
 fn main({{ team_arguments }}) {
     let group = group_index(invocation.group);
     let thread = thread_index(invocation);
-    let row_blocks = params.heads * div_ceil(params.queries, ROW_BLOCK);
-    let has_keys = group >= row_blocks;
-    let index = group - select(0u, row_blocks, has_keys);
-    let head_blocks = div_ceil(select(params.queries, max(params.keys, 1u), has_keys), ROW_BLOCK);
-    let head = index / head_blocks;
-    let key_head = select(head / params.sharing, head, has_keys);
-    let place = index % head_blocks * ROW_BLOCK + thread / ROW_LANES;
-    var places = select(0u, params.queries, group < group_count());
-    if has_keys && places > 0u { places = u32(clamp(bitcast<i32>(word(key_head, 0u)), 0, i32(params.keys))); }
+    let blocks = div_ceil(params.queries, ROW_BLOCK);
+    let head = group / blocks;
+    let place = group % blocks * ROW_BLOCK + thread / ROW_LANES;
+    let has_row = head < params.heads && place < params.queries;
 
-    var squares = 0.0;
-    for (var col = thread % ROW_LANES * 8u; col < HEAD_SIZE && place < places; col += ROW_LANES * 8u) {
-        var values: Values;
-        if has_keys {
-            values = finite_part(read_k(k_row(head * params.keys + place), col, HEAD_SIZE)) * params.scale;
-        } else {
-            values = read_dq(dq_row(head * params.queries + place), col, HEAD_SIZE);
-        }
-        squares += dot_values(values, values);
+    let key_blocks = div_ceil(max(params.keys, 1u), ROW_BLOCK);
+    let key_head = group / key_blocks;
+    let key = group % key_blocks * ROW_BLOCK + thread / ROW_LANES;
+    // The key heads' quads come first.
+    var has_key = key_head < params.first_offset && key < params.keys;
+    if has_key && params.has_lengths != 0u { has_key = i32(key) < load_lengths(lengths_row(0u) + key_head / params.key_heads); }
+
+    var squares = vec2(0.0);
+    #for first in range(0, head_size, 32)
+    {
+        let col = {{ first }}u + thread % ROW_LANES * 8u;
+        var dq = Values();
+        var k = Values();
+        if has_row && col < HEAD_SIZE { dq = read_dq(dq_row(head * params.queries + place) + col / PER_CHUNK, 0u, 8u); }
+        if has_key && col < HEAD_SIZE { k = read_k(k_row(key_head * params.keys + key) + col / PER_CHUNK, 0u, 8u); }
+        k = finite_part(k) * params.scale;
+        squares += vec2(dot_values(dq, dq), dot_values(k, k));
     }
-    lane_squares[thread] = squares;
+    #endfor
+    var own = vec2(0.0);
+    if has_row && thread % ROW_LANES == 0u { own = correct(head, place); }
+    lane_squares[thread] = squares.y;
     workgroupBarrier();
+    let first = thread - thread % ROW_LANES;
+    let of_key = (lane_squares[first] + lane_squares[first + 1u]) + (lane_squares[first + 2u] + lane_squares[first + 3u]);
 
-    // The squares of dq and of the errors, and the largest bound and mark.
-    var own = vec4(squares, 0.0, 0.0, 0.0);
-    if thread % ROW_LANES == 0u && place < places {
-        if has_keys {
-            for (var lane = 0u; lane < ROW_LANES; lane++) { own.z += lane_squares[thread + lane]; }
-        } else {
-            own = vec4(squares, correct(head, place));
-        }
-    }
-    let rows = team_rows(own, thread);
-    if thread != 0u || place >= places { return; }
-    if has_keys {
-        raise(key_head, 3u, sqrt(rows.z + LEAST_SQUARE));
-        return;
-    }
+    // The squares of dq and of the errors, the largest bound on |ds|, and the largest squared norm of a key.
+    let rows = team_rows(vec4(squares.x, own, of_key), thread);
+    if thread != 0u { return; }
+    if has_key { raise(key_head, 3u, sqrt(rows.w + LEAST_SQUARE)); }
+    if !has_row { return; }
     let error = select(sqrt(rows.y) / sqrt(rows.x), 0.0, rows.y == 0.0);
-    let is_known = rows.w == 0.0 && is_finite(rows.x) && is_finite(error);
+    let is_known = rows.y < ANY_ERROR && is_finite(rows.x) && is_finite(error);
     store_statistics(4u * error_at(head, place), bitcast<u32>(select(ANY_ERROR, error, is_known)));
-    if rows.w == 2.0 { raise(key_head, 1u, 1.0); }
-    raise(key_head, 2u, rows.z);
+    #if is_narrow
+    raise(head / params.sharing, 2u, rows.z);
+    #endif
 }

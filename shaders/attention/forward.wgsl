@@ -1,8 +1,9 @@
 // o and lse of one tile of query rows, with a running softmax.
 //
-// bf16 has the range of f32, so with `anchors` a first walk stops following the peaks once every row has one. Only
-// if a row's weights then grow too large is the tile walked again, following them throughout. If the sums overflow
-// even so, a last walk takes smaller weights.
+// The first walk takes short cuts. Matrix units leave hidden values unguarded, and as bf16 has the range of f32, with
+// `anchors` it stops following the peaks once every row has one. Only if a sum is then not finite, or a row's weights
+// have grown too large, is the tile walked again without them. If the sums overflow even so, a last walk takes
+// smaller weights.
 
 #include "attention/parts/main.wgsl"
 {{ input("lengths", "i32") }}
@@ -13,6 +14,7 @@
 // A row keeps its peak until a score would weigh more than 2 to this power, so most steps rescale nothing.
 // f16 has little range to spare for it, and its loop of whole steps rescales every time.
 const HEADROOM = {{ 6 if not is_narrow else 0 if has_whole_loop else 3 }}.0;
+const MOST_WALKS = {{ most_walks }}u;
 // log2 of a peak's weight. At the low one, the weights of the longest row sum to less than 1.
 const USUAL_GAIN = {{ "LOG2_TOP - HEADROOM" if is_narrow else "0.0" }};
 const LOW_GAIN = -30.0 - HEADROOM;
@@ -40,8 +42,9 @@ fn follow_peaks(state: ptr<function, State>, scores: Scores) {
     if !any_thread({% for line in range(lines) %}(tops[{{ line }}] - state.peaks[{{ line }}] > headroom) | {% endfor %}lacks_a_peak(state.peaks)) { return; }
     #endif
     #for line in range(lines if can_overflow else 0)
-    if {% for quad in range(quads) %}any(bitcast<vec4<u32>>(scores[{{ line }}][{{ quad }}]) == vec4(MINUS_INFINITY_BITS)) | {% endfor %}false {
-        tops[{{ line }}] = max(tops[{{ line }}], LOST_PEAK);
+    if tops[{{ line }}] <= HIDDEN {
+        let has_overflow = {% for quad in range(quads) %}any(bitcast<vec4<u32>>(scores[{{ line }}][{{ quad }}]) == vec4(MINUS_INFINITY_BITS)) | {% endfor %}false;
+        tops[{{ line }}] = select(HIDDEN, LOST_PEAK, has_overflow);
     }
     #endfor
     tops = largest_in_lines(tops);
@@ -74,7 +77,7 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
     var scores = with_factor(score_q(own.q, feed, walk, step));
     if is_ragged(walk, step, manner) {
         scores = masked(scores, HIDDEN, walk, step);
-        feed = guarded(feed);
+        if manner.entry == NEVER { feed = guarded(feed); }
     }
     #if anchors
     if !manner.in_whole_loop {
@@ -121,30 +124,25 @@ fn run(walk: Walk) {
     var state = first_state(USUAL_GAIN);
     if walk.runs.first < walk.runs.end {
         prepare_vote();
-        #if can_overflow
         // A whole step gives every row a peak.
-        var entry = {{ "AFTER_A_WHOLE_STEP" if anchors else "NEVER" }};
-        var gain = USUAL_GAIN;
-        loop {
+        var entry = {{ "AFTER_A_WHOLE_STEP" if anchors else "NEVER" if operands_are == "exact" else "AT_ONCE" }};
+        for (var walks = 0u; walks < MOST_WALKS; walks++) {
             var this_walk = walk;
-            #if anchors
+            #if has_whole_loop
             // Or the compiler would keep the first step's loads in registers for the second walk.
             this_walk.runs.first = pinned(walk.runs.first, thread);
             #endif
             take_steps(&state, this_walk, entry);
+            if walks + 1u == MOST_WALKS { break; }
             var has_failed = has_overflowed(state.sums);
             #for line in range(lines if anchors else 0)
             has_failed |= (entry != NEVER) & !anchor_held(state.peaks[{{ line }}], state.totals[{{ line }}]);
             #endfor
-            if gain == LOW_GAIN || !any_thread(has_failed) { break; }
-            if entry == NEVER { gain = LOW_GAIN; }
+            if !any_thread(has_failed) { break; }
+            state = first_state({{ "select(USUAL_GAIN, LOW_GAIN, entry == NEVER)" if can_overflow else "USUAL_GAIN" }});
             entry = NEVER;
-            state = first_state(gain);
         }
-        #else
-        take_steps(&state, walk, AT_ONCE);
-        #endif
-        share_guards();
+        if entry == NEVER { share_guards(); }
     }
     finish(walk, state);
 }

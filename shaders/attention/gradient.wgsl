@@ -4,7 +4,8 @@
 // dq = scale·Σ ds·k.
 //
 // The first dq kernel has only estimates of each row's statistics, and `measures` how far they are off. The others run
-// after correction.wgsl. One that `is_careful` computes dq again where the first has erred by too much.
+// after correction.wgsl. One that `is_careful` computes dq again where the first has erred by too much, or has let a
+// hidden NaN through.
 
 #include "attention/parts/main.wgsl"
 #set names = results | map(attribute="name") | list
@@ -118,6 +119,24 @@ fn follow_peaks(state: ptr<function, State>, walk: Walk, scores: Scores) {
     #endfor
 }
 
+// Only f32 is precise enough to show that weights from a plain lse do not quite sum to 1.
+fn measure(state: ptr<function, State>, weights: Scores, slopes: Scores, manner: Manner) {
+    #for line in range(lines)
+    #for quad in range(quads)
+    #for part in "xyzw"
+    #set slope = "slopes[" ~ line ~ "][" ~ quad ~ "]." ~ part
+    state.totals[{{ line }}].y += {{ slope }};
+    state.totals[{{ line }}].z = fma({{ slope }}, {{ slope }}, state.totals[{{ line }}].z);
+    #endfor
+    #endfor
+    #endfor
+    if {{ "true" if dtype == "f32" else "has_peaks(manner)" }} {
+        #for line in range(lines)
+        state.totals[{{ line }}].x += dot(vec4(1.0), {% for quad in range(quads) %}weights[{{ line }}][{{ quad }}]{{ "" if loop.last else " + " }}{% endfor %});
+        #endfor
+    }
+}
+
 fn store_measures(walk: Walk, state: State) {
     #for part in "xyz"
     let {{ part }} = total_in_lines(PerLine({% for line in range(lines) %}state.totals[{{ line }}].{{ part }}, {% endfor %}));
@@ -131,6 +150,8 @@ fn store_measures(walk: Walk, state: State) {
     #endfor
 }
 #endif
+
+fn has_peaks(manner: Manner) -> bool { return !manner.in_whole_loop && manner.entry == NEVER; }
 
 // The scores less their rows' peaks.
 fn from_peaks(state: ptr<function, State>, whole: Scores, walk: Walk, step: Step) -> Scores {
@@ -156,7 +177,7 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
     #if sloped
     var slopes = score_{{ scorings[1].own }}(own.{{ scorings[1].own }}, {{ here }});
     #endif
-    if !manner.in_whole_loop && manner.entry == NEVER { weights = from_peaks(state, weights, walk, step); }
+    if has_peaks(manner) { weights = from_peaks(state, weights, walk, step); }
     #for quad in range(quads)
     #if by_keys
     let statistics{{ quad }} = other_statistics(feed, walk, step, quad_offset({{ quad }}u));
@@ -184,16 +205,13 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
         #if sloped
         slopes = masked(slopes, 0.0, walk, step);
         #endif
+        #if not measures
         feed = guarded(feed);
+        #endif
     }
-    #for line in range(lines if measures else 0)
-    #for quad in range(quads)
-    #set at = "[" ~ line ~ "][" ~ quad ~ "]"
-    #for part in "xyzw"
-    state.totals[{{ line }}] = vec3(state.totals[{{ line }}].xy + vec2(weights{{ at }}.{{ part }}, slopes{{ at }}.{{ part }}), fma(slopes{{ at }}.{{ part }}, slopes{{ at }}.{{ part }}, state.totals[{{ line }}].z));
-    #endfor
-    #endfor
-    #endfor
+    #if measures
+    measure(state, weights, slopes, manner);
+    #endif
     #for name in names
     state.{{ name }} = add_to_{{ name }}(state.{{ name }}, {{ "slopes" if name == sloped else "weights" }}, {{ here }});
     #endfor
@@ -217,16 +235,23 @@ fn run(walk: Walk) {
     var state = first_state(walk);
     #if by_keys
     slope_factor = two_to(slope_exponent(walk) - i32(LOG2_TOP));
-    let has_peaks = load_statistics(walk.tile.key_head).y != 0;
+    let with_peaks = load_statistics(walk.tile.key_head).y != 0;
     #else
-    let has_peaks = any_thread({% for line in range(lines) %}(state.peaks[{{ line }}] != 0.0) | {% endfor %}false);
+    let with_peaks = any_thread({% for line in range(lines) %}(state.peaks[{{ line }}] != 0.0) | {% endfor %}false);
     #endif
-    if walk.runs.first < walk.runs.end { take_steps(&state, walk, select(AT_ONCE, NEVER, has_peaks)); }
-    share_guards();
+    if walk.runs.first < walk.runs.end {
+        #if has_whole_loop and not is_careful
+        // Two copies, so that the usual one spends no register on peaks.
+        if with_peaks { take_steps(&state, walk, NEVER); } else { take_steps(&state, walk, AT_ONCE); }
+        #else
+        take_steps(&state, walk, select(AT_ONCE, NEVER, with_peaks));
+        #endif
+    }
     #if measures
     store_measures(walk, state);
     finish_dq(walk, state.dq, PerLine({% for line in range(lines) %}params.scale{{ " * two_to(-i32(own_statistics(walk, " ~ line ~ "u).w))" if is_narrow else "" }}, {% endfor %}));
     #else
+    share_guards();
     #for name in names
     finish_{{ name }}(walk, state.{{ name }}, in_every_line({{ "params.scale * two_to(-slope_exponent(walk))" if name == sloped else "exp2(-LOG2_TOP)" }}));
     #endfor

@@ -129,17 +129,19 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     #set of_any_size = product.matrices | selectattr("packing") | rejectattr("packing.codes", "eq", "integer") | list
     #if of_any_size
     // Near the ends of f32, the codes cannot be summed before they are scaled.
-    if ({% for matrix in of_any_size %}{{ matrix.name }}_wide_gain() | {% endfor %}0) != 0 {
-        for (; col < walk.end; col += select(8u, STRIDE - PART + 8u, col % PART == PART - 8u)) {
-            let vector = {{ product.name }}_vector(walk, col, walk.end);
+    for (; ({% for matrix in of_any_size %}{{ matrix.name }}_wide_gain() | {% endfor %}0) != 0 && col < walk.end; col += {{ split.unroll }}u * STRIDE) {
+        for (var chunk = 0u; chunk < {{ 4 * split.unroll }}u; chunk++) {
+            let at = col + chunk / 4u * STRIDE + chunk % 4u * 8u;
+            if at >= walk.end { break; }
+            let vector = {{ product.name }}_vector(walk, at, walk.end);
             #for matrix in product.matrices
             #set name, first = matrix.name, loop.index0 * split.rows
             #for row in range(split.rows)
             #if matrix.packing
-            sums[{{ first + row }}] += gain_factor(-{{ name }}_wide_gain())
-                * dot_values(vector, {{ name }}_values(fetch_packed_{{ name }}(piece, {{ name }}_at{{ row }}, walk.cols, col / 8u, 1u), 0u, {{ name }}_wide_gain()));
+            let {{ name }}_raw{{ row }} = fetch_packed_{{ name }}(piece, {{ name }}_at{{ row }}, walk.cols, at / 8u, 1u);
+            sums[{{ first + row }}] += gain_factor(-{{ name }}_wide_gain()) * dot_values(vector, {{ name }}_values({{ name }}_raw{{ row }}, 0u, {{ name }}_wide_gain()));
             #else
-            sums[{{ first + row }}] += dot_values(vector, {{ name }}_eight(piece, {{ name }}_at{{ row }}, col, walk.end));
+            sums[{{ first + row }}] += dot_values(vector, {{ name }}_eight(piece, {{ name }}_at{{ row }}, at, walk.end));
             #endif
             #endfor
             #endfor

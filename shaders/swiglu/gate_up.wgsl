@@ -26,6 +26,7 @@ struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, piece: u32, 
 fn result_cols() -> u32 { return params.width; }
 
 fn tile_at(at: RowTile) -> Tile {
+    begin_hidden(at.row, at.col);
     let gate = w_gate_start(at.group);
     return Tile(at.rows, at.cols, params.d, at.row, at.col, gate.piece, gate.base, w_up_start(at.group).base, at.group);
 }

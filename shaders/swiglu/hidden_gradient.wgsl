@@ -15,7 +15,11 @@
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, group: u32 }
 
 fn result_cols() -> u32 { return params.width; }
-fn tile_at(at: RowTile) -> Tile { return Tile(at.rows, at.cols, params.d, at.row, at.col, at.group); }
+
+fn tile_at(at: RowTile) -> Tile {
+    begin_d_hidden(at.row, at.col);
+    return Tile(at.rows, at.cols, params.d, at.row, at.col, at.group);
+}
 
 fn left_line(tile: Tile, line: u32) -> u32 { return dy_row(token_at(tile.row + line)); }
 fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }

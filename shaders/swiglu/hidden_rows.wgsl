@@ -11,21 +11,16 @@
 #include "common/finite.wgsl"
 
 const USUAL_EXPONENT = -10;
-// The largest value of a chunk without a shift. Even the least leaves the others 2¹⁷ of range at full precision.
-const LEAST_USUAL = 0x1p-7f;
-const MOST_USUAL = 63.0;
+// The exponent of the largest value in a chunk without a shift. Even the least leaves the others 2¹⁷ of range at full
+// precision, and the most cannot be rounded to infinity.
+const LEAST_USUAL = -7;
+const MOST_USUAL = 14 + USUAL_EXPONENT;
 const LEAST_SHIFT = -104;
 const MARKED = 1u;
 
-// Of the finite ones.
 fn largest_size(values: Values) -> f32 {
-    var four = max(abs(values[0]), abs(values[1]));
-    var largest = max(max(four.x, four.y), max(four.z, four.w));
-    if !is_finite(largest) {
-        four = max(abs(finite_part(values)[0]), abs(finite_part(values)[1]));
-        largest = max(max(four.x, four.y), max(four.z, four.w));
-    }
-    return largest;
+    let four = max(abs(values[0]), abs(values[1]));
+    return max(max(four.x, four.y), max(four.z, four.w));
 }
 
 fn factor_of(shift: u32) -> f32 { return two_to(bitcast<i32>(shift) + USUAL_EXPONENT); }
@@ -52,20 +47,27 @@ fn unscaled_by_{{ name }}(sums: Values, row: u32, has_shifts: bool) -> Values {
 }
 #else
 
+// For the tile that starts at this row and column.
+fn begin_{{ name }}(row: u32, col: u32) {
+    #if dtype == "f16"
+    if (row | col) == 0u { store_{{ name }}({{ name }}_summary(), vec4(0u)); }
+    #endif
+}
+
 // The first `count` of the values are real.
 fn put_{{ name }}(row: u32, col: u32, count: u32, all_values: Values) {
     #if dtype == "f16"
-    var values = all_values;
-    if count < 8u { values = keep_first(values, count); }
-    let largest = largest_size(values);
-    var shift = 0;
-    if largest < LEAST_USUAL || largest > MOST_USUAL {
-        shift = max(exponent_of(largest) - 14 - USUAL_EXPONENT, LEAST_SHIFT);
-        store_{{ name }}({{ name }}_row(params.scratch_rows + row) + col / 8u, vec4(bitcast<u32>(shift), MARKED, 0u, 0u));
-        store_{{ name }}({{ name }}_shift_at(row), vec4(0u, MARKED, 0u, 0u));
-    }
+    let values = {{ "keep_first(all_values, count)" if has_ragged_rows else "all_values" }};
+    let exponent = exponent_of(largest_size(values));
+    // An infinity must not set the scale of other rows.
+    let is_unusual = (exponent < LEAST_USUAL) | ((exponent > MOST_USUAL) & (exponent < 128));
+    let shift = select(0, max(exponent - MOST_USUAL, LEAST_SHIFT), is_unusual);
     store_{{ name }}({{ name }}_row(row) + col / 8u, pack(values * two_to(-shift - USUAL_EXPONENT)));
-    if (row | col) == 0u { store_{{ name }}({{ name }}_summary(), vec4(0u)); }
+    if is_unusual {
+        let mark = vec4(bitcast<u32>(shift), MARKED, 0u, 0u);
+        store_{{ name }}({{ name }}_row(params.scratch_rows + row) + col / 8u, mark);
+        store_{{ name }}({{ name }}_shift_at(row), mark);
+    }
     #else
     write_{{ name }}({{ name }}_row(row), col, col + count, all_values);
     #endif

@@ -9,7 +9,8 @@ const WORD_BITS = vec4(0u, 1u, 2u, 3u);
 const BEFORE_TRUNCATING = vec4(1.00035, 1.0, 1.00035, 1.0);
 
 fn saved_chunk(values: Values) -> vec4<u32> {
-    let code = clamp((exponent_of(largest_size(values)) + 57) >> 3u, 0, 15);
+    // No product of f16 reaches the largest code, and an infinity wraps to a middling one.
+    let code = (max(exponent_of(largest_size(values)) + 57, 0) >> 3u) & 15;
     let factors = BEFORE_TRUNCATING * two_to(64 - 8 * code);
     return (pack(Values(values[0] * factors, values[1] * factors)) & vec4(~1u)) | ((vec4(u32(code)) >> WORD_BITS) & vec4(1u));
 }

@@ -311,18 +311,11 @@ impl Planner {
     /// `trips` has an entry for each level of nesting, the outermost first: the most trips that one thread makes, over
     /// all entries, in any one loop of that level. A loop that counts up to a constant needs none, and is no level.
     pub fn check_loops(&self, kernel: &Kernel, trips: &[usize], what: impl Display) -> Result<()> {
-        match self.capabilities().loop_budget {
-            Some(_) => self.check_iterations(kernel.loop_iterations(trips)?, what),
-            None => Ok(()),
-        }
-    }
-
-    /// The same, for iterations that the caller has counted.
-    #[doc(hidden)]
-    pub fn check_iterations(&self, iterations: usize, what: impl Display) -> Result<()> {
-        let Some(budget) = self.capabilities().loop_budget.filter(|&budget| iterations >= budget) else {
+        let Some(budget) = self.capabilities().loop_budget else { return Ok(()) };
+        let iterations = kernel.loop_iterations(trips)?;
+        if iterations < budget {
             return Ok(());
-        };
+        }
         let message = format!(
             "{what} takes {iterations} loop iterations in one thread, but this driver ({}) ends loops \
              after {budget}; Mesa 26.2 does not",

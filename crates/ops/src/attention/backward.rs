@@ -102,7 +102,7 @@ impl Backward {
         let of_rows = row_blocks(config, queries, ROW_BLOCK);
         if of_rows > 0 {
             let of_keys = config.batch * config.key_heads * keys.div_ceil(ROW_BLOCK);
-            bind(call.launch(&self.correction, of_rows + of_keys)).param("keys", keys).add()?;
+            bind(call.launch(&self.correction, of_rows.max(of_keys))).param("keys", keys).add()?;
         }
         self.passes.iter().try_for_each(|pass| pass.launch(call, config, sizes, bind))
     }

@@ -34,6 +34,8 @@ struct Walks {
     fill: usize,
     crowd: usize,
     other_sharing: usize,
+    /// The most others that one workgroup walks over.
+    longest: usize,
     /// With a layout.
     listed: Option<(Schedule, Scratch)>,
     /// The lines of partial sums that it may store, and the quads of one.
@@ -80,11 +82,10 @@ impl Pass {
             let spare_bytes = rows.saturating_mul(2 * head_size * dtype.size()) / SPARE_SHARE;
             room = room.max((spare_bytes / (16 * line_quads)).min(fill * tiling.rows));
         }
-        let iterations = (schedule.longest / tiling.step + 2) * tiling.step_iterations(head_size);
-        planner.check_iterations(iterations, format_args!("attention over {} lines", schedule.longest))?;
-
+        // A smaller call may cut its walks into fewer slices, by this factor at most.
+        let longest = schedule.longest.min((16 * schedule.longest / schedule.slices).max(2 * SHORTEST_SLICE));
         let (crowd, other_sharing) = (tiling.crowd(planner.capabilities()), tiles.other_sharing);
-        let walks = Walks { fill, crowd, other_sharing, listed, room, line_quads };
+        let walks = Walks { fill, crowd, other_sharing, longest, listed, room, line_quads };
         Self::with_walks(planner, config, role, tiling, walks)
     }
 
@@ -103,6 +104,7 @@ impl Pass {
         let (head_size, scale) = (config.head_size, config.score_scale());
         let magnitude = scale.abs().clamp(PLAIN_SCALES[0], PLAIN_SCALES[1]);
         let factor = scale / magnitude;
+        let most_walks = if role == Role::Forward { tiling.most_forward_walks(config.dtype) } else { 1 };
         let shader = |name, path| {
             let shader = Shader::new(name, path)
                 .with("head_size", head_size)
@@ -123,6 +125,7 @@ impl Pass {
             .with("other_sharing", walks.other_sharing)
             .with("scorings", role.scorings())
             .with("others", role.others())
+            .with("most_walks", most_walks)
             .with("has_factor", factor != 1.0);
         let walk = tiling.complete(walk, planner.capabilities(), head_size);
         let column_lanes = (head_size / 8).next_power_of_two();
@@ -131,6 +134,8 @@ impl Pass {
         let join =
             shader("attention join", "attention/join.wgsl")?.with("team", team).with("apart", column_lanes);
         let kernel = planner.kernel(walk)?;
+        let steps = most_walks * (walks.longest / tiling.step + 2);
+        planner.check_loops(&kernel, &[steps; 2], format_args!("attention over {} lines", walks.longest))?;
         let join = (walks.room > 0).then(|| planner.kernel(join)).transpose()?.map(|kernel| (kernel, team));
         Ok(Self { role, tiling, walks, kernel, join })
     }

@@ -137,12 +137,10 @@ impl Tiling {
             && self.workgroup_bytes(capabilities, head_size) <= capabilities.workgroup_bytes
     }
 
-    /// The loop iterations of one thread for each step, at most.
-    pub fn step_iterations(self, head_size: usize) -> usize {
-        match self.unit {
-            Unit::Fma => 2 * (head_size / PER_CHUNK + 1) + 2 * (self.step / 4 + 1),
-            _ => 4,
-        }
+    /// How often `forward.wgsl` may walk a tile: once more for matrix units to keep hidden NaN out, and once more for
+    /// sums that overflow.
+    pub fn most_forward_walks(self, dtype: DType) -> usize {
+        1 + usize::from(self.unit != Unit::Fma) + usize::from(dtype != DType::F16)
     }
 
     /// Gives a kernel that includes `parts/main.wgsl` all that depends on the tiling.

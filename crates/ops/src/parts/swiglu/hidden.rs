@@ -46,7 +46,11 @@ impl Hidden {
             planner.kernel(shader)
         };
         let rescale = kernel(planner, "rescale rows", false)?;
-        planner.check_loops(2 * (chunks / team.lanes + 2), format_args!("a row of {cols} hidden values"))?;
+        planner.check_loops(
+            &rescale,
+            &[chunks.div_ceil(team.lanes)],
+            format_args!("a row of {cols} hidden values"),
+        )?;
         let alignment = aligns.then(|| {
             let common_shift = planner.scratch("common shift", DType::I32, &[1])?;
             Result::<_>::Ok((kernel(planner, "align rows", true)?, common_shift, Filler::constant(planner)?))

@@ -14,6 +14,8 @@ pub(super) struct Rows {
     pub max_rows: usize,
     /// The columns of `w_down`, or of its padded copy, from one group to the next.
     group_cols: usize,
+    /// Whether the rows of hidden values end within a chunk whose largest value matters.
+    has_ragged_rows: bool,
     pub sort: Option<Sort>,
     /// One for each tile height in use.
     tile_maps: Vec<TileMap>,
@@ -31,7 +33,8 @@ impl Rows {
         let sort = (shape.choices > 0)
             .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent, !shape.experts))
             .transpose()?;
-        Ok(Self { shape, options, max_rows, group_cols, sort, tile_maps: Vec::new() })
+        let has_ragged_rows = planner.dtype() == DType::F16 && shape.width != shape.padded_width();
+        Ok(Self { shape, options, max_rows, group_cols, has_ragged_rows, sort, tile_maps: Vec::new() })
     }
 
     /// The tables that a routed kernel binds besides its tensors.
@@ -40,7 +43,9 @@ impl Rows {
     }
 
     pub fn shader(&self, name: &'static str, path: &'static str) -> Shader {
-        Shader::new(name, path).with("choices", self.shape.choices)
+        Shader::new(name, path)
+            .with("choices", self.shape.choices)
+            .with("has_ragged_rows", self.has_ragged_rows)
     }
 
     /// For a kernel that writes `partial`, which in the dense block is the output itself.
