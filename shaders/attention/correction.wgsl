@@ -76,7 +76,7 @@ fn correct(head: u32, place: u32) -> vec2<f32> {
     // Hidden from the compiler, which would find that nothing is lost.
     let mean = bitcast<f32>(bitcast<u32>(estimate.y + shortfall) ^ hidden_zero());
     let lost = shortfall - bitcast<f32>(bitcast<u32>(mean - estimate.y) ^ hidden_zero());
-    store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(mass), mean));
+    store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(mass) + (LOG2_LIFT + LOG2_TOP), mean));
     // What is only the shortfall's own error is dropped, so that a row with one key has ds = 0.
     store_pair(peaks_at(head, place), place, vec2(measure.x, select(0.0, lost, abs(lost) > SHORTFALL_ERROR * abs(shortfall))));
 

@@ -38,16 +38,10 @@ fn fetch_statistics(walk: Walk, step: Step, offset: u32) -> vec4<f32> {
     return statistics_quad(offsets_at(other_head(walk, step, offset), loaded_place(walk, step, offset)));
 }
 
-// What a feed makes of those, for the matrix units.
-fn scaled_statistics(pairs: vec4<f32>) -> vec4<f32> {
-    let scaled = vec4(pairs.xz + (LOG2_LIFT + LOG2_TOP), pairs.yw{{ " * slope_factor" if is_narrow else "" }});
-    return scaled.xzyw;
-}
-
 fn other_statistics(feed: Feed, walk: Walk, step: Step, offset: u32) -> Statistics {
     let first = fed_statistics(feed, walk, step, offset);
     let second = fed_statistics(feed, walk, step, offset + QUAD_PLACES.z);
-    return Statistics(vec4(first.xz, second.xz), vec4(first.yw, second.yw));
+    return Statistics(vec4(first.xz, second.xz), vec4(first.yw, second.yw){{ " * slope_factor" if is_narrow else "" }});
 }
 
 fn other_peaks(walk: Walk, step: Step, offset: u32) -> vec2<f32> {
@@ -94,7 +88,7 @@ fn first_state(walk: Walk) -> State {
     #for line in range(0 if by_keys else lines)
     {
         let own = own_statistics(walk, {{ line }}u);
-        state.offsets[{{ line }}] = own.x + {{ "(own.w + LOG2_LIFT)" if measures else "f32(slope_exponent(walk))" }};
+        state.offsets[{{ line }}] = own.x + {{ "(own.w + LOG2_LIFT)" if measures else "(f32(slope_exponent(walk)) - LOG2_TOP - LOG2_LIFT)" }};
         state.means[{{ line }}] = own.y;
         state.peaks[{{ line }}] = own.z;
         #if is_careful
@@ -239,14 +233,7 @@ fn run(walk: Walk) {
     #else
     let with_peaks = any_thread({% for line in range(lines) %}(state.peaks[{{ line }}] != 0.0) | {% endfor %}false);
     #endif
-    if walk.runs.first < walk.runs.end {
-        #if has_whole_loop and not is_careful
-        // Two copies, so that the usual one spends no register on peaks.
-        if with_peaks { take_steps(&state, walk, NEVER); } else { take_steps(&state, walk, AT_ONCE); }
-        #else
-        take_steps(&state, walk, select(AT_ONCE, NEVER, with_peaks));
-        #endif
-    }
+    if walk.runs.first < walk.runs.end { take_steps(&state, walk, select(AT_ONCE, NEVER, with_peaks)); }
     #if measures
     store_measures(walk, state);
     finish_dq(walk, state.dq, PerLine({% for line in range(lines) %}params.scale{{ " * two_to(-i32(own_statistics(walk, " ~ line ~ "u).w))" if is_narrow else "" }}, {% endfor %}));

@@ -58,7 +58,7 @@ fn put(feed: Feed) {
     #endfor
     #if by_keys
     #for turn in range(statistics_turns)
-    staged_statistics[(thread.index + {{ turn * threads }}u) % (STEP / 2u)] = scaled_statistics(feed.statistics[{{ turn }}]);
+    staged_statistics[(thread.index + {{ turn * threads }}u) % (STEP / 2u)] = feed.statistics[{{ turn }}];
     #endfor
     #endif
 }

@@ -7,7 +7,8 @@
 //   for each ROW_BLOCK     the relative error of those rows' dq, for each unit of scale·‖k‖
 //
 // statistics.wgsl estimates them from `o` and `lse`, and `extra` is then log2 of a factor that brings ds into the range
-// of f16. correction.wgsl makes them exact, and `extra` is then what `mean` has lost by its rounding.
+// of f16. correction.wgsl makes them exact. `offset` then includes LOG2_LIFT and LOG2_TOP, and `extra` is what `mean`
+// has lost by its rounding.
 
 const ROW_BLOCK = 64u;
 // The relative error beyond which dq is computed again: most of what a chain is allowed.

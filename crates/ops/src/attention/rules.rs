@@ -147,7 +147,7 @@ impl Problem {
             (64, _) => [64, 4, 16],
             (_, 64) if self.role == Role::Forward => [128, 4, 64],
             (_, 64) => [128, 4, 32],
-            (_, 128) if !is_joint => [128, 8, 64],
+            (_, 128) if !is_joint && self.role != Role::Dq => [128, 8, 64],
             _ => [128, 8, 32],
         };
         Tiling::staged(rows, subgroups, step)

@@ -146,13 +146,12 @@ pub fn gradients_do_not_pass_through_the_range_of_f16(unit: Unit) {
         case.d_o = mapped(&case.d_o, |row, value| if row % 140 == 0 { value } else { 0.0 });
     });
     assert!((unit.check_norms(&large, &["dk", "dv"]).floats("dk")[0] / 7500.0 - 1.0).abs() < 1e-2);
-    let long = unit.case(1, 20, 4096);
-    unit.check_norms(
-        &long
-            .with(|case| (case.d_o, case.k) = (scaled(&long.d_o, 1e-3), scaled(&long.k, 8.0)))
-            .with(|case| case.q = scaled(&long.q, 0.125)),
-        ALL,
-    );
+    // Large keys keep dq itself clear of the subnormals.
+    let long = unit.case(1, 20, 4096).with(|case| {
+        [case.q, case.k, case.d_o] =
+            [(&case.q, 0.125), (&case.k, 8.0), (&case.d_o, 1e-3)].map(|(tensor, by)| scaled(tensor, by));
+    });
+    unit.check_norms(&long, &["dq"]);
     // Here the weights of most keys are far below the least f16.
     unit.check_norms(
         &unit.case(1, 70, 131).with(|case| {

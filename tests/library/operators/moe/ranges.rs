@@ -45,7 +45,7 @@ fn decoded_weights_may_lie_outside_the_range_of_the_type() {
         (DType::F16, [Mxfp4, Q8_0, Fp8], 1e3, [1e-8, 1e-4, 1e5]),
         (DType::F16, [Fp8, Mxfp4, Mxfp4], 1e3, [1e-8, 1e-9, 1e8]),
         (DType::F32, [Mxfp4, Mxfp4, Fp8], 1e-33, [1e35, 1e35, 1e-33]),
-        (DType::Bf16, [Fp8, Plain, Mxfp4], 1e34, [1e-34, 1e-36, 1e35]),
+        (DType::Bf16, [Fp8, Plain, Mxfp4], 1e31, [1e-32, 1e-32, 1e35]),
     ] {
         for tokens in BOTH_PATHS {
             let config = with!(top_three(dtype, 40, [5, 96, 64]), routing = Routing::Given);

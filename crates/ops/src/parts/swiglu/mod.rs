@@ -20,7 +20,7 @@ use wgsparse_gpu::{DType, Error, Planner, Result, Tensor};
 
 use crate::parts::routing::{Sort, TopK};
 
-/// The scratch memory that grows with the tokens stays under this.
+/// The scratch memory that grows with the tokens stays under this, but for the marks of f16's hidden values.
 const CHUNK_BYTES: usize = 720 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -77,20 +77,20 @@ impl Shape {
             planner.placement(name, planner.dtype(), &shape)?;
         }
         planner.placement("x", planner.dtype(), &[max_tokens, self.d])?;
-        let hidden =
-            |sides| self.rows_per_token() * Hidden::row_bytes(planner.dtype(), sides * self.padded_width());
+        let hidden = self.rows_per_token() * self.padded_width() * planner.dtype().size();
         let per_token = [
-            hidden(1),
-            if self.training { hidden(2) } else { 0 },
+            hidden,
+            if self.training { 2 * hidden } else { 0 },
             self.choices * self.d.next_multiple_of(8) * partial_dtype(planner.dtype()).size(),
             self.choices * Sort::bytes_per_pair(self.groups),
             Tensor::least_row_pitch(DType::F32, score_cols),
             TopK::bytes_per_token(self.groups, self.choices),
         ];
-        let largest = per_token.into_iter().fold(1, usize::max);
-        // In f16, a tensor of hidden values has a row more than its tokens need.
-        let spare = usize::from(planner.dtype() == DType::F16) * hidden(1 + usize::from(self.training))
-            / self.rows_per_token();
+        // In f16 such a tensor also has marks, which are rarely touched, and one row more.
+        let widest_row =
+            Hidden::row_bytes(planner.dtype(), (1 + usize::from(self.training)) * self.padded_width());
+        let largest = per_token.into_iter().fold((self.rows_per_token() * widest_row).max(1), usize::max);
+        let spare = if planner.dtype() == DType::F16 { widest_row } else { 0 };
         let fitting = planner.capabilities().binding_bytes.saturating_sub(spare) / largest;
         if fitting == 0 {
             return Err(Error::unsupported(format!(
