@@ -74,11 +74,9 @@ fn weights_of(scores: vec4<f32>, peak: f32, gain: f32, is_anchored: bool) -> vec
 
 fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: Step, manner: Manner) {
     var feed = fed;
+    if manner.entry == NEVER && is_ragged(walk, step, manner) { feed = guarded(feed); }
     var scores = with_factor(score_q(own.q, feed, walk, step));
-    if is_ragged(walk, step, manner) {
-        scores = masked(scores, HIDDEN, walk, step);
-        if manner.entry == NEVER { feed = guarded(feed); }
-    }
+    if is_ragged(walk, step, manner) { scores = masked(scores, walk, step); }
     #if anchors
     if !manner.in_whole_loop {
         if {{ "any_thread" if emulated else "subgroupAny" }}(lacks_a_peak(state.peaks) | (manner.entry == NEVER)) { follow_peaks(state, scores); }
@@ -122,10 +120,10 @@ fn first_state(gain: f32) -> State { return State(Sums(), in_every_line(NO_PEAK)
 
 fn run(walk: Walk) {
     var state = first_state(USUAL_GAIN);
+    // A whole step gives every row a peak.
+    var entry = {{ "AFTER_A_WHOLE_STEP" if anchors else "NEVER" if operands_are == "exact" else "AT_ONCE" }};
     if walk.runs.first < walk.runs.end {
         prepare_vote();
-        // A whole step gives every row a peak.
-        var entry = {{ "AFTER_A_WHOLE_STEP" if anchors else "NEVER" if operands_are == "exact" else "AT_ONCE" }};
         for (var walks = 0u; walks < MOST_WALKS; walks++) {
             var this_walk = walk;
             #if has_whole_loop
@@ -142,7 +140,7 @@ fn run(walk: Walk) {
             state = first_state({{ "select(USUAL_GAIN, LOW_GAIN, entry == NEVER)" if can_overflow else "USUAL_GAIN" }});
             entry = NEVER;
         }
-        if entry == NEVER { share_guards(); }
     }
     finish(walk, state);
+    if entry == NEVER { restore_replaced(walk); }
 }

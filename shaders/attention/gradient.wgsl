@@ -145,20 +145,22 @@ fn store_measures(walk: Walk, state: State) {
 }
 #endif
 
+fn are_hidden(scores: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(scores) == vec4(HIDDEN_BITS); }
 fn has_peaks(manner: Manner) -> bool { return !manner.in_whole_loop && manner.entry == NEVER; }
 
 // The scores less their rows' peaks.
 fn from_peaks(state: ptr<function, State>, whole: Scores, walk: Walk, step: Step) -> Scores {
     var scores = whole;
     #if measures
-    follow_peaks(state, walk, masked(scores, HIDDEN, walk, step));
+    follow_peaks(state, walk, scores);
     #endif
     #for quad in range(quads)
     #if by_keys
     let peaks{{ quad }} = vec4(other_peaks(walk, step, quad_offset({{ quad }}u)), other_peaks(walk, step, quad_offset({{ quad }}u) + QUAD_PLACES.z));
     #endif
     #for line in range(lines)
-    scores[{{ line }}][{{ quad }}] -= {{ "peaks" ~ quad if by_keys else "state.peaks[" ~ line ~ "]" }};
+    #set score = "scores[" ~ line ~ "][" ~ quad ~ "]"
+    {{ score }} = select({{ score }} - {{ "peaks" ~ quad if by_keys else "state.peaks[" ~ line ~ "]" }}, {{ score }}, are_hidden({{ score }}));
     #endfor
     #endfor
     return scores;
@@ -168,6 +170,7 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
     #set here = "feed, walk, step"
     var feed = fed;
     var weights = with_factor(score_{{ scorings[0].own }}(own.{{ scorings[0].own }}, {{ here }}));
+    if is_ragged(walk, step, manner) { weights = masked(weights, walk, step); }
     #if sloped
     var slopes = score_{{ scorings[1].own }}(own.{{ scorings[1].own }}, {{ here }});
     #endif
@@ -180,6 +183,8 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
     #set at = "[" ~ line ~ "][" ~ quad ~ "]"
     {
         let rows = {{ "statistics" ~ quad if by_keys else "Statistics(vec4(state.offsets[" ~ line ~ "]), vec4(state.means[" ~ line ~ "]))" }};
+        // A hidden row's statistics or a hidden value may be NaN, so a weight of zero is not enough.
+        let hidden = are_hidden(weights{{ at }}) & vec4(!manner.in_whole_loop);
         weights{{ at }} = exp2(fma(weights{{ at }}, vec4(params.rate), rows.offsets));
         #if is_careful
         // Hidden from the compiler, which might add the mean's two parts first.
@@ -190,19 +195,15 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
         #elif sloped
         slopes{{ at }} = weights{{ at }} * (slopes{{ at }} - rows.means);
         #endif
+        #for name in ["weights", "slopes"][:2 if sloped else 1]
+        {{ name }}{{ at }} = select({{ name }}{{ at }}, vec4(0.0), hidden);
+        #endfor
     }
     #endfor
     #endfor
-    // Only now, since a hidden row's statistics or a hidden value may be NaN.
-    if is_ragged(walk, step, manner) {
-        weights = masked(weights, 0.0, walk, step);
-        #if sloped
-        slopes = masked(slopes, 0.0, walk, step);
-        #endif
-        #if not measures
-        feed = guarded(feed);
-        #endif
-    }
+    #if not measures
+    if is_ragged(walk, step, manner) { feed = guarded(feed); }
+    #endif
     #if measures
     measure(state, weights, slopes, manner);
     #endif
@@ -238,9 +239,9 @@ fn run(walk: Walk) {
     store_measures(walk, state);
     finish_dq(walk, state.dq, PerLine({% for line in range(lines) %}params.scale{{ " * two_to(-i32(own_statistics(walk, " ~ line ~ "u).w))" if is_narrow else "" }}, {% endfor %}));
     #else
-    share_guards();
     #for name in names
     finish_{{ name }}(walk, state.{{ name }}, in_every_line({{ "params.scale * two_to(-slope_exponent(walk))" if name == sloped else "exp2(-LOG2_TOP)" }}));
     #endfor
+    restore_replaced(walk);
     #endif
 }

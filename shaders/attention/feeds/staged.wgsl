@@ -63,25 +63,19 @@ fn put(feed: Feed) {
     #endif
 }
 
-// Each thread looks at the chunks that it has staged. See parts/guard.wgsl.
+// See parts/guard.wgsl.
 fn guarded(feed: Feed) -> Feed {
-    var signs = vec4(0u);
-    #for result in results
-    #for turn in range(turns)
-    let {{ result.other }}_at{{ turn }} = {{ result.other }}_at(min(moved({{ turn }}u).x, STEP - 1u), 0u) + moved({{ turn }}u).y;
-    signs |= non_finite_signs(staged_chunk({{ result.other }}_at{{ turn }}));
-    #endfor
-    #endfor
     #if results[0].name != "o"
     // These others have been scored as they are.
     workgroupBarrier();
     #endif
-    if has_any_sign(signs) {
-        has_replaced = true;
+    for (var index = thread.index; index < STEP * WIDTH_CHUNKS; index += THREADS) {
         #for result in results
-        #for turn in range(turns)
-        if moved({{ turn }}u).x < STEP { stage_chunk({{ result.other }}_at{{ turn }}, finite_chunk(staged_chunk({{ result.other }}_at{{ turn }}))); }
-        #endfor
+        let {{ result.other }}_place = {{ result.other }}_at(index / WIDTH_CHUNKS, 0u) + index % WIDTH_CHUNKS;
+        if has_any_sign(non_finite_signs(staged_chunk({{ result.other }}_place))) {
+            has_replaced = true;
+            stage_chunk({{ result.other }}_place, finite_chunk(staged_chunk({{ result.other }}_place)));
+        }
         #endfor
     }
     workgroupBarrier();

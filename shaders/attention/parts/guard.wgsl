@@ -1,10 +1,7 @@
 // Matrix units multiply a hidden other too, by a weight of zero, and would turn its NaN or infinity into NaN.
 // So in a ragged step the feed replaces those with zero, and each line's result gets back the ones that it sees.
 
-// Whether this thread has replaced any, and after `share_guards` whether any of the tile has.
 var<private> has_replaced: bool;
-
-fn share_guards() { has_replaced = any_thread(has_replaced); }
 
 // Sets the sign bit of each NaN and infinity.
 fn non_finite_signs(chunk: vec4<u32>) -> vec4<u32> {
@@ -37,3 +34,25 @@ fn replaced_in_{{ result.name }}(walk: Walk, line: u32, col: u32) -> Values {
     return sum;
 }
 #endfor
+
+// After the results are stored. Each thread amends what it has stored itself, so no barrier is needed.
+fn restore_replaced(walk: Walk) {
+    if !any_thread(has_replaced) { return; }
+    for (var index = 0u; index < STORED_EIGHTS; index++) {
+        let place = stored_place(index);
+        if !has_line(walk.tile, place.x) || place.y >= HEAD_SIZE { continue; }
+        #for result in results
+        #set name = result.name
+        {
+            var stored: Values;
+            if walk.slot == NO_SLOT {
+                stored = read_{{ name }}({{ name }}_row(row_of(walk.tile, place.x)), place.y, HEAD_SIZE);
+            } else {
+                let address = partial_{{ name }}_address(walk, place.x, place.y);
+                stored = Values(load_work(address), load_work(address + 1u));
+            }
+            store_{{ name }}_values(walk, place.x, place.y, stored + replaced_in_{{ name }}(walk, place.x, place.y));
+        }
+        #endfor
+    }
+}

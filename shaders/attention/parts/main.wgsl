@@ -8,7 +8,7 @@
 //   hold_NAME(walk) -> Held                         for each own operand of `scorings`
 //   score_NAME(held, feed, walk, step)              its products with the others
 //   add_to_NAME(sums, weights, feed, walk, step)    adds weighted others to the sums of one of the `results`
-//   guarded(feed) -> Feed, share_guards()           keep a hidden NaN out of those sums: in a ragged step, and at the end
+//   guarded(feed) -> Feed, restore_replaced(walk)   keep a hidden NaN out of those sums: in a ragged step, and at the end
 //   scale_sums(sums, factors), has_overflowed(sums), finish_NAME(walk, sums, factors)
 //   any_thread(flag), largest_in_lines(values), total_in_lines(values), leads_lines()
 //
@@ -46,18 +46,21 @@ alias Scores = array<array<vec4<f32>, QUADS>, LINES>;
 #for result in results
 {{ output(result.name) }}
 
-fn store_{{ result.name }}_values(walk: Walk, line: u32, col: u32, sums: Values) {
+fn partial_{{ result.name }}_address(walk: Walk, line: u32, col: u32) -> u32 {
+    return partial_address(walk.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
+}
+
+fn store_partial_{{ result.name }}(walk: Walk, line: u32, col: u32, values: Values) {
+    store_work(partial_{{ result.name }}_address(walk, line, col), values[0]);
+    store_work(partial_{{ result.name }}_address(walk, line, col) + 1u, values[1]);
+}
+
+fn store_{{ result.name }}_values(walk: Walk, line: u32, col: u32, values: Values) {
     if !has_line(walk.tile, line) || col >= HEAD_SIZE { return; }
-    var values = sums;
-    #if operands_are != "exact"
-    if has_replaced { values += replaced_in_{{ result.name }}(walk, line, col); }
-    #endif
     if walk.slot == NO_SLOT {
         write_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)), col, HEAD_SIZE, values);
     } else {
-        let address = partial_address(walk.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
-        store_work(address, values[0]);
-        store_work(address + 1u, values[1]);
+        store_partial_{{ result.name }}(walk, line, col, values);
     }
 }
 #endfor
@@ -82,13 +85,13 @@ fn sees(line: u32, offset: u32, walk: Walk, step: Step) -> vec4<bool> {
     return others - seen.first < vec4(seen.end - seen.first);
 }
 
-// With `hidden` in place of those that the rules hide.
-fn masked(all_scores: Scores, hidden: f32, walk: Walk, step: Step) -> Scores {
+// With HIDDEN in place of those that the rules hide.
+fn masked(all_scores: Scores, walk: Walk, step: Step) -> Scores {
     var scores = all_scores;
     #for quad in range(quads)
     #for line in range(lines)
     #set score = "scores[" ~ line ~ "][" ~ quad ~ "]"
-    {{ score }} = select(vec4(hidden), {{ score }}, sees({{ line }}u, quad_offset({{ quad }}u), walk, step));
+    {{ score }} = select(vec4(HIDDEN), {{ score }}, sees({{ line }}u, quad_offset({{ quad }}u), walk, step));
     #endfor
     #endfor
     return scores;

@@ -7,6 +7,7 @@
 const HIDDEN = -0x1.fffffep127f;
 const NO_PEAK = -0x1.fffffcp127f;
 const LOST_PEAK = -0x1.fffffap127f;
+const HIDDEN_BITS = 0xff7fffffu;
 const MINUS_INFINITY_BITS = 0xff800000u;
 const LOG2_E = 1.4426950409;
 

@@ -36,7 +36,7 @@ fn feed_before_walk(feed: Feed) {}
 fn feed_before_step(walk: Walk, step: Step, next: Step) -> Feed { return Feed(); }
 fn feed_after_step(feed: Feed) {}
 fn guarded(feed: Feed) -> Feed { return Feed(true); }
-fn share_guards() {}
+fn restore_replaced(walk: Walk) {}
 #if by_keys
 fn fed_statistics(feed: Feed, walk: Walk, step: Step, offset: u32) -> vec4<f32> { return fetch_statistics(walk, step, offset); }
 #endif

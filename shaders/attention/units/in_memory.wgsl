@@ -129,6 +129,14 @@ fn has_overflowed(sums: Sums) -> bool {
     return !all(are_finite(total));
 }
 
+// The line and the column of each eight values that the thread stores of a result.
+const STORED_EIGHTS = LINES * {{ strips }}u * QUADS / 2u;
+
+fn stored_place(index: u32) -> vec2<u32> {
+    let quad = index / LINES * 2u;
+    return vec2(own_line(index % LINES), select(HEAD_SIZE, quad / QUADS * STEP + quad_offset(quad % QUADS), thread.index < OWNERS));
+}
+
 #macro add_product(name, right)
 fn {{ name }}(before: SumStrip, left: LeftStrip, feed: Feed, strip: u32) -> SumStrip {
     var sums = before;

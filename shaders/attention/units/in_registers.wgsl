@@ -156,6 +156,14 @@ fn interleaved(evens: vec4<f32>, odds: vec4<f32>) -> Values {
     return Values(vec4(evens.x, odds.x, evens.y, odds.y), vec4(evens.z, odds.z, evens.w, odds.w));
 }
 
+// The line and the column of each eight values that the thread stores of a result.
+const STORED_EIGHTS = LINES * {{ wide // 2 }}u;
+
+fn stored_place(index: u32) -> vec2<u32> {
+    const TOGETHER = {{ ordered_fragments // 2 }}u;
+    return vec2(own_line(index % LINES), index / LINES / TOGETHER * TOGETHER * 32u + result_col(index / LINES % TOGETHER));
+}
+
 #for result in results
 fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
     var sums = before;
@@ -175,8 +183,8 @@ fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Wal
     return sums;
 }
 
-#for as_values in [true, false]
-fn store_{{ result.name }}_{{ "as_values" if as_values else "as_chunks" }}(walk: Walk, sums: Sums, factors: PerLine) {
+#for is_partial in [true, false]
+fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk, sums: Sums, factors: PerLine) {
     #for row in range(tall)
     #for first in range(0, wide, ordered_fragments)
     {
@@ -188,14 +196,14 @@ fn store_{{ result.name }}_{{ "as_values" if as_values else "as_chunks" }}(walk:
         {
             let line = own_line({{ 2 * row + half }}u);
             let col = {{ 16 * first }}u + result_col({{ which }}u);
-            let result = result_{{ "values" if as_values else "chunk" }}({% for col in range(ordered_fragments) %}elements{{ col }}[{{ half }}], {% endfor %}{{ which }}u);
-            #if as_values
-            store_{{ result.name }}_values(walk, line, col, result);
-            #else
+            let result = result_{{ "values" if is_partial else "chunk" }}({% for col in range(ordered_fragments) %}elements{{ col }}[{{ half }}], {% endfor %}{{ which }}u);
             if has_line(walk.tile, line) & (col < HEAD_SIZE) {
+                #if is_partial
+                store_partial_{{ result.name }}(walk, line, col, result);
+                #else
                 store_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)) + col / 8u, result);
+                #endif
             }
-            #endif
         }
         #endfor
         #endfor
@@ -206,10 +214,10 @@ fn store_{{ result.name }}_{{ "as_values" if as_values else "as_chunks" }}(walk:
 
 #endfor
 fn finish_{{ result.name }}(walk: Walk, sums: Sums, factors: PerLine) {
-    if walk.slot == NO_SLOT && !has_replaced {
-        store_{{ result.name }}_as_chunks(walk, sums, factors);
+    if walk.slot == NO_SLOT {
+        store_{{ result.name }}_sums(walk, sums, factors);
     } else {
-        store_{{ result.name }}_as_values(walk, sums, factors);
+        store_partial_{{ result.name }}_sums(walk, sums, factors);
     }
 }
 #endfor
