@@ -1,4 +1,4 @@
-// The counter-based generator of src/random.rs, bit for bit.
+// The counter-based generator of crates/gpu/src/host/random.rs, bit for bit.
 
 fn mix_bits(value: u32) -> u32 {
     var x = (value ^ (value >> 16u)) * 0x7feb352du;
@@ -6,8 +6,8 @@ fn mix_bits(value: u32) -> u32 {
     return x ^ (x >> 16u);
 }
 
-fn random_normal(seed: u32, row: u32, col: u32, unit: f32) -> f32 {
+fn random_normal(seed: u32, row: u32, col: u32, unit: f32, origin: i32) -> f32 {
     let flips = mix_bits(mix_bits(mix_bits(seed) ^ row) + col * 0x9e3779b9u);
     let steps = (countOneBits(flips) << 16u) + ((flips * 0x2c1b3c6du) >> 16u);
-    return f32(i32(steps) - 0x108000) * unit;
+    return f32(i32(steps) - origin) * unit;
 }

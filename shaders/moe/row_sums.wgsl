@@ -6,7 +6,7 @@
 // and gets NAME_sums(walk, lane). It sets `is_brief` if fetching its instructions takes longer than running them.
 
 #include "groups/weights.wgsl"
-#if carried_trips
+#if carries
 #include "common/carry.wgsl"
 #endif
 
@@ -122,7 +122,7 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     // A stride that the compiler cannot know keeps the loops rolled.
     let rolled = {{ "hidden_zero()" if is_brief else "0u" }};
     var sums = RowSums();
-    #if carried_trips
+    #if carries
     var totals = RowSums();
     #endif
     var col = walk.start + lane * PART;
@@ -149,8 +149,8 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
     }
     #endif
     for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE + rolled) {
-        #if carried_trips
-        if col / ({{ split.unroll }}u * STRIDE) % {{ carried_trips }}u == 0u {
+        #if carries
+        if col / ({{ split.unroll }}u * STRIDE) % {{ carries.trips }}u == 0u {
             #for index in range(product.matrices | length * split.rows)
             let carried{{ index }} = carry(vec4(totals[{{ index }}]), vec4(sums[{{ index }}]));
             totals[{{ index }}] = carried{{ index }}.total.x;
@@ -165,7 +165,7 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
 {{ add_parts(product, 1, not product.is_ragged) }}
     }
     #endif
-    #for index in range(product.matrices | length * split.rows) if carried_trips
+    #for index in range(product.matrices | length * split.rows) if carries
     sums[{{ index }}] += totals[{{ index }}];
     #endfor
     return sums;

@@ -3,14 +3,14 @@
 
 #include "common/random.wgsl"
 
-struct Params { first_row: u32, rows: u32, chunks: u32, seed: u32, unit: f32 }
+struct Params { first_row: u32, rows: u32, chunks: u32, seed: u32, unit: f32, origin: i32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ output("filled") }}
 
 fn four_values(row: u32, col: u32) -> vec4<f32> {
     return vec4(
         #for i in range(4)
-        random_normal(params.seed, params.first_row + row, col + {{ i }}u, params.unit),
+        random_normal(params.seed, params.first_row + row, col + {{ i }}u, params.unit, params.origin),
         #endfor
     );
 }

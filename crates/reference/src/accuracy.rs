@@ -7,7 +7,7 @@ use super::noise::{NOISE_MARGIN, Noisy};
 
 /// The bound of a chain in f32. A chain in any type is allowed this much for its f32 arithmetic.
 const F32_CHAIN: f64 = 5e-5;
-/// A product in f32 takes longer sums in two levels, so their length excuses no further error.
+/// A product in f32 compensates longer sums, so their length excuses no further error.
 const LONGEST_F32_SUM: usize = 8192;
 
 /// An element's true value, and how far from it a result may be.

@@ -31,7 +31,7 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
     const DEPTH = {{ height.depth }}u;
     let steps = step_count(tile, DEPTH);
     var results = Results{{ rows }}();
-    #if carried_terms
+    #if carries
     var totals = Results{{ rows }}();
     #endif
     if steps > 0u {
@@ -58,8 +58,8 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
                 #endfor
                 #endif
             }
-            #if carried_terms
-            if next % div_ceil(CARRIED_TERMS, DEPTH) == 0u || next == steps { results = carry_{{ rows }}_rows(&totals, results); }
+            #if carries
+            if next % {{ carries.trips }}u == 0u || next == steps { results = carry_{{ rows }}_rows(&totals, results); }
             #endif
             if next == steps { break; }
             // Its fragments have been read.
@@ -71,6 +71,6 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
         if multiplies(thread) { results = add_{{ rows }}_rows(results, held); }
         #endif
     }
-    store_{{ rows }}_rows(tile, thread, {{ "totals" if carried_terms else "results" }});
+    store_{{ rows }}_rows(tile, thread, {{ "totals" if carries else "results" }});
 }
 #endfor

@@ -2,8 +2,6 @@
 
 #include "common/carry.wgsl"
 
-const CARRIED_TERMS = {{ carried_terms }}u;
-
 fn carry_fragment(totals: SumFragment, running: SumFragment) -> array<SumFragment, 2> {
     #for row in range(4)
     let row{{ row }} = carry(totals[{{ row }}], running[{{ row }}]);

@@ -24,7 +24,7 @@ fn fetch_right(tile: Tile, step: Step, lane: u32) -> Right {
 fn own_left(fetched: Left, lane: u32) -> Left { return fetched; }
 fn own_right(fetched: Right, lane: u32) -> Right { return fetched; }
 
-#if carried_terms
+#if carries
 #include "common/carry.wgsl"
 
 #endif
@@ -32,7 +32,7 @@ struct Sums {
     #for row in range(runs)
     row{{ row }}: vec4<f32>,
     #endfor
-    #if carried_terms
+    #if carries
     #for row in range(runs)
     total{{ row }}: vec4<f32>,
     #endfor
@@ -48,9 +48,9 @@ fn add(before: Sums, left: Left, right: Right) -> Sums {
     sums.row{{ row }} = fma(vec4(bitcast<f32>(left.load{{ load }}[{{ place }}])), bitcast<vec4<f32>>(right.load{{ k }}), sums.row{{ row }});
     #endfor
     #endfor
-    #if carried_terms
+    #if carries
     sums.steps++;
-    if sums.steps % div_ceil({{ carried_terms }}u, DEPTH) == 0u {
+    if sums.steps % {{ carries.trips }}u == 0u {
         #for row in range(runs)
         let carried{{ row }} = carry(sums.total{{ row }}, sums.row{{ row }});
         sums.total{{ row }} = carried{{ row }}.total;
@@ -63,5 +63,5 @@ fn add(before: Sums, left: Left, right: Right) -> Sums {
 
 fn run_place(lane: u32, index: u32) -> vec2<u32> { return vec2(index, 4u * lane); }
 #for row in range(runs)
-fn run_{{ row }}(sums: Sums) -> Values { return Values(sums.row{{ row }}{{ " + sums.total" ~ row if carried_terms else "" }}, vec4(0.0)); }
+fn run_{{ row }}(sums: Sums) -> Values { return Values(sums.row{{ row }}{{ " + sums.total" ~ row if carries else "" }}, vec4(0.0)); }
 #endfor

@@ -75,6 +75,17 @@ fn a_dense_product_keeps_its_bound() {
 }
 
 #[test]
+fn f32_keeps_the_bound_of_each_element_at_middling_lengths() {
+    for k in [128, 300, 1024, 4096, 8192] {
+        check_dense(&support::context(), DType::F32, k, equal);
+    }
+    check_groups(&support::context(), DType::F32, Layout::Tn, &[1024, 5, 4096], equal);
+    for mode in [Mode::Sdd, Mode::Dsd] {
+        check_blocks(&as_a_gpu(&support::context()), &one_long_sum(DType::F32, mode, 4096), equal);
+    }
+}
+
+#[test]
 fn an_infinite_term_gives_infinity() {
     let mut values = vec![1.0; 10_000];
     values[3] = f32::INFINITY;
@@ -94,7 +105,7 @@ fn long_groups_among_short_ones_keep_their_bound() {
     sizes[7..12].copy_from_slice(&[260_001, 30_000, 0, 8192, 8193]);
     for (dtype, layout) in [(DType::F32, Layout::Tn), (DType::F16, Layout::Tn), (DType::F16, Layout::Tt)] {
         let plan = check_groups(&support::context(), dtype, layout, &sizes, equal);
-        assert!(plan.notes.iter().any(|note| note.contains("two levels")), "{plan}");
+        assert!(plan.notes.iter().any(|note| note.contains("compensated")), "{plan}");
     }
 }
 

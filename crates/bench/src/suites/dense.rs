@@ -5,11 +5,11 @@ use wgsparse_ops::dense::{Config, Dense, DenseKernels};
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Sources};
 
-use super::constant::{self, CONSTANT};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::subject::subject;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
+use crate::suites::values::{Role, VALUES, Values};
 
 pub const SUITE: Suite = Suite {
     name: "dense",
@@ -30,17 +30,22 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Preset::Full => &[128, 512, 1024, 2048, 4096, 8192],
     };
     let listed = [Dimension::new("size", sizes), Dimension::new("dtype", &DType::FLOATS)];
-    listed.into_iter().chain(["m", "n", "k", CONSTANT].map(Dimension::optional)).collect()
+    listed.into_iter().chain(["m", "n", "k", VALUES].map(Dimension::optional)).collect()
 }
 
 fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
-    let long_sums = vec![
-        Dimension::new(CONSTANT, &[0.1]),
+    if preset != Preset::Check {
+        return Vec::new();
+    }
+    let long_sums = [
         Dimension::new("size", &[4]),
-        Dimension::new("k", &[200_000]),
+        Dimension::new("k", &[1024, 200_000]),
         Dimension::new("dtype", &[DType::F32]),
     ];
-    if preset == Preset::Check { vec![long_sums] } else { Vec::new() }
+    vec![
+        Values::grid(&Values::EXTREMES, [Dimension::new("size", &[67])]),
+        Values::grid(&[Values::Equal], long_sums),
+    ]
 }
 
 struct Product {
@@ -56,11 +61,9 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (dtype, m, n, k) = (dimensions.get("dtype")?, side("m")?, side("n")?, side("k")?);
     let config = with!(Config::new(dtype, m, n, k), trans_b = true);
     let (specs, seeds) = (config.tensors(m), super::seeds::<2>(seed));
-    let constant = constant::value(dimensions, [m, n, k])?;
-    let [a, b] = [0, 1].map(|place| match constant {
-        Some(value) => constant::tensor(dtype, &specs[place].shape, value),
-        None => HostTensor::random(dtype, &specs[place].shape, seeds[place], 1.0),
-    });
+    let values = Values::of(dimensions)?.but_not(&[Values::Nan])?;
+    let [a, b] = [0, 1]
+        .map(|place| values.tensor(Role::OPERANDS[place], dtype, &specs[place].shape, seeds[place], 1.0));
     let has_every_side = ["m", "n", "k"].into_iter().all(|name| dimensions.0.contains_key(name));
     Ok(Box::new(Product { config, a: a?, b: b?, has_every_side }))
 }

@@ -2,7 +2,6 @@
 
 mod attention;
 mod blocksparse;
-mod constant;
 mod csr;
 mod dense;
 mod ffn;
@@ -14,6 +13,7 @@ mod routed;
 mod sigma;
 #[cfg(feature = "run")]
 mod tokens;
+mod values;
 
 pub use csr::MATRIX;
 pub use gelu_sparse::Unfused as UnfusedGelu;

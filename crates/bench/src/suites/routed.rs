@@ -6,6 +6,12 @@ use wgsparse_reference::swiglu::Block;
 use wgsparse_reference::{Expected, Failure};
 
 use crate::measure::footprint::Footprint;
+use crate::suites::values::Role;
+
+/// Large and small weights take the hidden values past the range of f16, and the results back into it.
+pub const TOKENS: Role = Role { mean: 2, power: 0.0 };
+pub const GATE_AND_UP: Role = Role { mean: 0, power: 1.1 };
+pub const DOWN: Role = Role { mean: 0, power: -1.2 };
 
 /// What the reference keeps of one sum: its value, size and noise.
 pub const SUM_BYTES: usize = 32;

@@ -12,7 +12,10 @@ pub fn bits(seed: u32, row: u32, col: u32) -> u32 {
     mix(mix(mix(seed) ^ row).wrapping_add(col.wrapping_mul(0x9e37_79b9)))
 }
 
-/// Normal values of mean zero: a count of 32 coin flips, smoothed by a uniform fraction.
+/// The mean of a value's integer steps.
+const MIDDLE: i32 = 0x10_8000;
+
+/// Normal values: a count of 32 coin flips, smoothed by a uniform fraction.
 ///
 /// That takes only integer steps and one multiplication, which every device rounds alike.
 #[doc(hidden)]
@@ -21,18 +24,29 @@ pub struct Normal {
     pub seed: u32,
     /// What one integer step is worth.
     pub unit: f32,
+    /// The steps that give zero.
+    pub origin: i32,
 }
 
 impl Normal {
+    fn steps_per_deviation() -> f32 {
+        65536.0 * (8.0f32 + 1.0 / 12.0).sqrt()
+    }
+
+    /// Of mean zero.
     pub fn new(seed: u32, deviation: f32) -> Self {
-        let steps_per_deviation = 65536.0 * (8.0f32 + 1.0 / 12.0).sqrt();
-        Self { seed, unit: deviation / steps_per_deviation }
+        Self { seed, unit: deviation / Self::steps_per_deviation(), origin: MIDDLE }
+    }
+
+    /// Up to 64 deviations, the steps stay exact in f32.
+    pub fn with_mean(self, deviations: u8) -> Self {
+        Self { origin: MIDDLE - i32::from(deviations) * Self::steps_per_deviation() as i32, ..self }
     }
 
     pub fn at(self, row: u32, col: u32) -> f32 {
         let flips = bits(self.seed, row, col);
         let steps = (flips.count_ones() << 16) + (flips.wrapping_mul(0x2c1b_3c6d) >> 16);
-        (steps as i32 - 0x10_8000) as f32 * self.unit
+        (steps as i32 - self.origin) as f32 * self.unit
     }
 }
 

@@ -61,6 +61,13 @@ impl HostTensor {
         Ok(Self { dtype, shape: shape.to_vec(), contents: Contents::Generated(Normal::new(seed, deviation)) })
     }
 
+    /// For a tensor from [`random`](Self::random): the same values, with a mean of this many deviations.
+    #[doc(hidden)]
+    pub fn with_mean(self, deviations: u8) -> Self {
+        let normal = self.generator().expect("only generated values have a deviation");
+        Self { contents: Contents::Generated(normal.with_mean(deviations)), ..self }
+    }
+
     /// Rounds `values` to `dtype`, to nearest even.
     pub fn from_f64(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Self> {
         let mut bytes = zeroed_bytes(values.len() * dtype.size())?;

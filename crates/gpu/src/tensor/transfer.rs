@@ -58,7 +58,11 @@ impl Context {
             return Ok(());
         }
         if let Some(normal) = source.generator() {
-            let words = [("seed", normal.seed), ("unit", normal.unit.to_bits())];
+            let words = [
+                ("seed", normal.seed),
+                ("unit", normal.unit.to_bits()),
+                ("origin", normal.origin.cast_unsigned()),
+            ];
             return self.fill_now(tensor, Filler::random, &words);
         }
         self.check_alive()?;

@@ -38,7 +38,7 @@ impl WeightProducts {
         let shader = shader.spanning("c", windows.pieces);
         let tiling = Tiling::choose(planner, "grouped", operands, problem)?;
         let longest = longest_sum(planner.capabilities(), config.dtype, tiling.fragment.is_some());
-        // Where even the mean is longer, the one kernel sums in two levels.
+        // Where even the mean is longer, the one kernel takes them all.
         let limit = Some(longest).filter(|longest| (problem.depth..max_rows).contains(longest));
         let shader = |is_long: bool| shader.clone().with("limit", limit).with("is_long", is_long);
 
@@ -49,7 +49,7 @@ impl WeightProducts {
         product.check_depth(planner, terms + lead)?;
         let plan_long = |planner: &mut Planner, limit: usize| {
             planner.note(format!(
-                "groups of over {limit} rows take the FMA loop in two levels, to keep their bound"
+                "groups of over {limit} rows take the FMA loop with compensated sums, to keep their bound"
             ));
             let most = groups.min(max_rows / (limit + 1));
             let (operands, problem) =

@@ -6,7 +6,7 @@ use wgsparse_gpu::quant::RUN;
 use wgsparse_gpu::{Kernel, Planner, Result, Shader};
 
 use crate::parts::groups::{Matrix, Windows};
-use crate::parts::long_sums::carried_trips;
+use crate::parts::long_sums::Carries;
 
 /// How a workgroup shares out its rows.
 #[derive(Clone, Copy, Serialize)]
@@ -121,7 +121,7 @@ pub(super) fn plan(
     let trips = cols.div_ceil(part * split.lanes * split.unroll);
     let matrices: Vec<_> = products.iter().flat_map(|product| product.matrices.clone()).collect();
     let shader = shader.with("products", products).with("split", split).with("crews", crews).detail(split);
-    let shader = shader.with("carried_trips", carried_trips(planner.dtype(), trips, split.unroll));
+    let shader = shader.with("carries", Carries::of(planner.dtype(), trips, split.unroll));
     let kernel = planner.kernel(Matrix::declare(&matrices, shader))?;
     // A second loop takes what is left of a walk, a part at a time.
     let trips = [other_trips[0].max(count * trips.max(split.unroll)), other_trips[1]];

@@ -3,30 +3,36 @@
 //! When terms are alike, the errors of a running f32 sum have one sign, and grow by up to 2.2e-8 of its value with each
 //! term. Longer sums take two levels (`shaders/common/carry.wgsl`).
 
+use serde::Serialize;
 use wgsparse_gpu::DType;
 
-/// The terms that a running sum of the FMA loop takes between two carries.
-pub(crate) const CARRIED_TERMS: usize = 256;
-/// The same for loops that wait for memory, and so can afford more carries.
-const GATHERED_TERMS: usize = 64;
+/// The terms that a running sum takes between two carries.
+const CARRIED_TERMS: usize = 128;
 
-/// The most terms that one thread adds in one level.
-fn longest_running_sum(dtype: DType) -> usize {
-    match dtype {
-        DType::Bf16 => 65_536,
-        DType::F16 => 8192,
-        _ => 512,
+/// How a loop sums in two levels.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Carries {
+    /// The loop's trips between two carries.
+    trips: usize,
+    /// Whether a carry keeps what it rounds off, without which the totals' own errors would grow too large.
+    is_compensated: bool,
+}
+
+impl Carries {
+    /// For a loop that adds `terms` terms in each of its `trips`, if it needs two levels.
+    pub fn of(dtype: DType, trips: usize, terms: usize) -> Option<Self> {
+        let all = trips.saturating_mul(terms);
+        let in_one_level = if dtype == DType::F32 { CARRIED_TERMS } else { longest_fma_sum(dtype) };
+        (all > in_one_level).then(|| Self {
+            trips: (CARRIED_TERMS / terms).max(1),
+            is_compensated: all > longest_fma_sum(dtype),
+        })
     }
 }
 
-/// For a loop that adds `terms` terms in each of its `trips`: the trips between two carries, if it needs two levels.
-pub(crate) fn carried_trips(dtype: DType, trips: usize, terms: usize) -> Option<usize> {
-    (trips.saturating_mul(terms) > longest_running_sum(dtype)).then(|| (GATHERED_TERMS / terms).max(1))
-}
-
-/// The most terms that the FMA loop adds in one level. There a second one doubles the registers that hold sums.
+/// The most terms that one thread adds without compensation, which costs the FMA loop a tenth of its speed.
 pub(crate) fn longest_fma_sum(dtype: DType) -> usize {
-    longest_running_sum(dtype).max(8192)
+    if dtype == DType::Bf16 { 65_536 } else { 8192 }
 }
 
 /// On NVIDIA's matrix units a sum's error grows by 1.2e-9 of its value with each term.

@@ -73,6 +73,16 @@ impl Inputs {
     /// Normal tokens, and weights that keep each product's results near unit size. It is quick at any size,
     /// except with given routing.
     pub fn random(config: &Config, tokens: usize, seed: u32) -> Result<Self> {
+        Self::scaled(config, tokens, seed, |_| 1.0)
+    }
+
+    /// The same, with a factor on each parameter.
+    pub fn scaled(
+        config: &Config,
+        tokens: usize,
+        seed: u32,
+        factor: impl Fn(Parameter) -> f32,
+    ) -> Result<Self> {
         let seed = |tensor: u32| random::bits(seed, tensor, 0);
         let generate = |(parameter, TensorSpec { dtype, format, shape, .. }): (Parameter, TensorSpec)| {
             let by_width = 1.0 / (shape[shape.len() - 1].max(1) as f32).sqrt();
@@ -89,7 +99,10 @@ impl Inputs {
                 Parameter::GateBias | Parameter::UpBias => (8 + parameter as u32, 4.0),
                 _ => (8 + parameter as u32, by_width),
             };
-            Ok((parameter, HostWeights::random(format, dtype, &shape, seed(tensor), deviation)?))
+            Ok((
+                parameter,
+                HostWeights::random(format, dtype, &shape, seed(tensor), deviation * factor(parameter))?,
+            ))
         };
         let given = (config.routing == Routing::Given).then(|| random_routing(config, tokens, seed(32)));
         Ok(Self {

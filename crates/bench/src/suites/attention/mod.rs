@@ -17,6 +17,7 @@ use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimensions, Prepare, Suite, Trial, Work};
 use crate::suites::pass::Pass;
+use crate::suites::values::{Role, Values};
 use unfused::Unfused;
 
 pub const SUITE: Suite = Suite {
@@ -71,6 +72,7 @@ struct Workload {
     /// Without the layout, which takes time and memory.
     outline: AttentionConfig,
     random: Option<RandomBlocks>,
+    values: Values,
     config: OnceLock<Result<AttentionConfig>>,
     /// q, k, v and do.
     tensors: [HostTensor; 4],
@@ -95,9 +97,18 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     random.map(|random| random.layout([1, 1])).transpose()?;
 
     let (k_shape, seeds) = ([batch, key_heads, keys, d], super::seeds::<4>(seed));
-    let normal = |shape: [usize; 4], tensor: usize| HostTensor::random(dtype, &shape, seeds[tensor], 1.0);
-    let tensors = [normal(q_shape, 0)?, normal(k_shape, 1)?, normal(k_shape, 2)?, normal(q_shape, 3)?];
-    Ok(Box::new(Workload { outline, random, config: OnceLock::new(), tensors }))
+    let values = Values::of(dimensions)?;
+    // Keys and values have the mean, as a model's do.
+    let input = |shape: [usize; 4], tensor: usize, mean| {
+        values.tensor(Role { mean, power: 0.5 }, dtype, &shape, seeds[tensor], 1.0)
+    };
+    let tensors =
+        [input(q_shape, 0, 0)?, input(k_shape, 1, 8)?, input(k_shape, 2, 8)?, input(q_shape, 3, 0)?];
+    let mut workload = Workload { outline, random, values, config: OnceLock::new(), tensors };
+    if values == Values::Nan {
+        workload.tensors = workload.with_nan_where_unread()?;
+    }
+    Ok(Box::new(workload))
 }
 
 fn inputs([q, k, v, _]: &[HostTensor; 4]) -> Inputs<'_> {
@@ -119,6 +130,15 @@ impl Workload {
             Ok(with!(self.outline.clone(), layout))
         };
         self.config.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    /// In the query rows that see nothing, and in the keys that no row sees.
+    fn with_nan_where_unread(&self) -> Result<[HostTensor; 4]> {
+        let (visibility, [q, k, v, d_o]) =
+            (Visibility::new(self.config()?, self.sizes(), None), self.tensors.clone());
+        let by_query = |tensor| self.values.spoil(tensor, |query, _| visibility.keys_of(query).is_empty());
+        let by_key = |tensor| self.values.spoil(tensor, |key, _| visibility.queries_of(key).is_empty());
+        Ok([by_query(q)?, by_key(k)?, by_key(v)?, by_query(d_o)?])
     }
 
     /// The side of the unfused variant's blocks, if it can run this case.
@@ -145,7 +165,7 @@ impl Workload {
 
 impl Case for Workload {
     fn has_variant(&self, variant: &str) -> bool {
-        variant != UNFUSED || self.unfused_block().is_some()
+        variant != UNFUSED || self.unfused_block().is_some() && self.values == Values::Centred
     }
 
     fn footprint(&self, variant: &str) -> Footprint {

@@ -11,6 +11,7 @@ use wgsparse_ops::blocksparse::Layout;
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode as Timing;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
+use crate::suites::values::{VALUES, Values};
 use variants::Workload;
 
 pub const SUITE: Suite = Suite {
@@ -21,7 +22,7 @@ pub const SUITE: Suite = Suite {
     mode: Timing::Cold,
     variants: &["dense", "csr", "blocksparse"],
     dimensions,
-    grids: |_| Vec::new(),
+    grids,
     case,
 };
 
@@ -65,7 +66,25 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("block", blocks),
         Dimension::new("size", sizes),
         Dimension::new("density", densities),
+        Dimension::optional(VALUES),
     ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    let sized = |density: f64| {
+        [
+            Dimension::new("block", &[32]),
+            Dimension::new("size", &[192]),
+            Dimension::new("density", &[density]),
+        ]
+    };
+    match preset {
+        // At the lower density, some block rows and columns are empty.
+        Preset::Check => {
+            vec![Values::grid(&Values::EXTREMES, sized(0.3)), Values::grid(&[Values::Nan], sized(0.1))]
+        }
+        Preset::Quick | Preset::Full => Vec::new(),
+    }
 }
 
 /// A case. Its layout takes time and memory, so it is built when first needed.
@@ -76,6 +95,7 @@ struct Sweep {
     block: usize,
     shape: Shape,
     density: f64,
+    values: Values,
     seed: u32,
     workload: OnceLock<Result<Workload>>,
 }
@@ -88,7 +108,9 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     }
     let (shape, density) =
         (dimensions.get("layout")?, dimensions.optional("density")?.unwrap_or(DEFAULT_DENSITY));
-    let sweep = Sweep { op, dtype, size, block, shape, density, seed, workload: OnceLock::new() };
+    let values = Values::of(dimensions)?.but_not(if op == Op::Softmax { &[Values::Nan] } else { &[] })?;
+    values.check_stored(size.saturating_mul(size))?;
+    let sweep = Sweep { op, dtype, size, block, shape, density, values, seed, workload: OnceLock::new() };
     // One block is enough to validate the block's side and the density.
     sweep.layout(1)?;
     Ok(Box::new(sweep))
@@ -105,12 +127,19 @@ impl Sweep {
     }
 
     fn workload(&self) -> Result<&Workload> {
-        let build = || Workload::new(self.op, self.dtype, self.layout(self.size / self.block)?, self.seed);
+        let build = || {
+            Workload::new(self.op, self.dtype, self.layout(self.size / self.block)?, self.values, self.seed)
+        };
         self.workload.get_or_init(build).as_ref().map_err(Error::clone)
     }
 }
 
 impl Case for Sweep {
+    /// The baselines have suites of their own for unusual values.
+    fn has_variant(&self, variant: &str) -> bool {
+        self.values == Values::Centred || variant == "blocksparse"
+    }
+
     fn ignores(&self, dimension: &str, _: &str) -> bool {
         dimension == "density" && !matches!(self.shape, Shape::Random)
     }

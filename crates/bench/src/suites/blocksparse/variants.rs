@@ -13,6 +13,7 @@ use super::Op;
 use crate::measure::subject::{Subject, subject};
 use crate::measure::suite::{Prepare, Work};
 use crate::suites::seeds;
+use crate::suites::values::{Role, Values};
 
 /// About how many entries of a CSR product, or rows of a block-sparse one, a sampled check takes.
 const SAMPLED: usize = 1 << 12;
@@ -32,13 +33,21 @@ pub(super) struct Workload {
 type Problem = (Sources, Expected);
 
 impl Workload {
-    pub fn new(op: Op, dtype: DType, layout: Layout, seed: u32) -> Result<Self> {
-        let operand = |sparse: bool, seed| {
+    pub fn new(op: Op, dtype: DType, layout: Layout, values: Values, seed: u32) -> Result<Self> {
+        let operand = |place: usize, sparse: bool| {
             let shape = if sparse { layout.sparse_shape(1) } else { layout.dense_shape(1) };
-            HostTensor::random(dtype, &shape, seed, 1.0)
+            values.tensor(Role::OPERANDS[place], dtype, &shape, seeds::<2>(seed)[place], 1.0)
         };
-        let [a_seed, b_seed] = seeds(seed);
-        let (a, b) = (operand(matches!(op, Op::Dsd | Op::Softmax), a_seed)?, operand(op == Op::Dds, b_seed)?);
+        let (a, b) = (operand(0, matches!(op, Op::Dsd | Op::Softmax))?, operand(1, op == Op::Dds)?);
+        let is_empty = |of_columns, line: usize| {
+            layout.sparsity.lines(of_columns).span(line / layout.block()).is_empty()
+        };
+        let a = values.spoil(a, |row, col| {
+            op == Op::Sdd && is_empty(false, row) || op == Op::Dds && is_empty(false, col)
+        })?;
+        let b = values.spoil(b, |row, col| {
+            op == Op::Sdd && is_empty(true, col) || op == Op::Dsd && is_empty(true, row)
+        })?;
         Ok(Self { op, dtype, size: layout.sparsity.extent()[0], layout, a, b })
     }
 

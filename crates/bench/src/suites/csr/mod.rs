@@ -12,6 +12,7 @@ use wgsparse_gpu::{DType, Result, named_choices};
 
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Preset, Suite};
+use crate::suites::values::{VALUES, Values};
 use generated::Kind;
 use source::Source;
 use workload::Workload;
@@ -24,7 +25,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Cold,
     variants: &["csr"],
     dimensions,
-    grids: |_| Vec::new(),
+    grids,
     case,
 };
 
@@ -53,13 +54,28 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::exhaustive("op", Op::ALL),
         Dimension::new("dtype", dtypes),
         Dimension::new("k", widths).absent_where("op", &[Op::Softmax]),
+        Dimension::optional(VALUES),
     ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    let graph = [Dimension::new("pattern", &[Kind::PowerLaw])];
+    // In so small a pruned matrix, some rows and columns are empty.
+    let with_gaps =
+        [Dimension::new("pattern", &[Kind::Pruned98]), Dimension::new("op", &[Op::Sddmm, Op::Spmm])];
+    match preset {
+        Preset::Check => {
+            vec![Values::grid(&Values::EXTREMES, graph), Values::grid(&[Values::Nan], with_gaps)]
+        }
+        Preset::Quick | Preset::Full => Vec::new(),
+    }
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
     let k = if op == Op::Softmax { 0 } else { dimensions.size("k")? };
-    Ok(Box::new(Workload::new(op, dtype, k, source(dimensions, seed)?, seed)?))
+    let values = Values::of(dimensions)?.but_not(if op == Op::Softmax { &[Values::Nan] } else { &[] })?;
+    Ok(Box::new(Workload::new(op, dtype, k, source(dimensions, seed)?, values, seed)?))
 }
 
 fn source(dimensions: &Dimensions, seed: u32) -> Result<Source> {

@@ -13,6 +13,7 @@ use crate::measure::footprint::Footprint;
 use crate::measure::subject::{Subject, subject};
 use crate::measure::suite::{Case, Prepare, Work};
 use crate::suites::seeds;
+use crate::suites::values::{Role, Values};
 
 /// Roughly what a pattern, its tables and the reference hold on the host.
 const HOST_BYTES_PER_ENTRY: usize = 32;
@@ -25,12 +26,13 @@ pub struct Workload {
     source: Source,
     /// The rows, the columns and about the entries.
     extent: [usize; 3],
+    values: Values,
     seed: u32,
 }
 
 impl Workload {
-    pub fn new(op: Op, dtype: DType, k: usize, source: Source, seed: u32) -> Result<Self> {
-        Ok(Self { op, dtype, k, extent: source.extent()?, source, seed })
+    pub fn new(op: Op, dtype: DType, k: usize, source: Source, values: Values, seed: u32) -> Result<Self> {
+        Ok(Self { op, dtype, k, extent: source.extent()?, source, values, seed })
     }
 
     /// Those of the inputs, and that of the output.
@@ -46,7 +48,14 @@ impl Workload {
 
     fn inputs(&self, pattern: &Pattern) -> Result<Vec<HostTensor>> {
         let shapes = self.shapes(pattern.nnz()).0.into_iter().zip(seeds::<2>(self.seed));
-        shapes.map(|(shape, seed)| HostTensor::random(self.dtype, &shape, seed, 1.0)).collect()
+        let input = |(place, (shape, seed)): (usize, (Vec<usize>, u32))| {
+            let tensor = self.values.tensor(Role::OPERANDS[place], self.dtype, &shape, seed, 1.0)?;
+            // `b` has a row for each column of the pattern, and sddmm's `a` one for each row.
+            let is_dense = place == 1 || self.op == Op::Sddmm;
+            self.values
+                .spoil(tensor, |row, _| is_dense && pattern.sparsity.lines(place == 1).span(row).is_empty())
+        };
+        shapes.enumerate().map(input).collect()
     }
 
     /// The operator, and the names of its inputs.

@@ -18,6 +18,7 @@ use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite,
 use crate::suites::pass::Pass;
 use crate::suites::routed;
 use crate::suites::routed::LastChoice;
+use crate::suites::values::{Role, VALUES, Values};
 
 pub const SUITE: Suite = Suite {
     name: "ffn",
@@ -27,7 +28,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Wall,
     variants: &["dense", "sparse"],
     dimensions,
-    grids: |_| Vec::new(),
+    grids,
     case,
 };
 
@@ -56,7 +57,14 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("routing", if checking { &[Skew::Skewed] } else { Skew::ALL }),
         Dimension::new("pass", if checking { &[Pass::Both] } else { Pass::ALL }),
         Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
+        Dimension::optional(VALUES),
     ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    let values = [Values::Mean, Values::Large, Values::Small, Values::Nan];
+    let unusual = Values::grid(&values, [Dimension::new("dtype", &[DType::F16, DType::Bf16])]);
+    if preset == Preset::Check { vec![unusual] } else { Vec::new() }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +78,7 @@ named_choices!(Skew, "routing", { Even => "even", Skewed => "skewed" });
 struct Workload {
     config: SparseFfnConfig,
     skew: Skew,
+    values: Values,
     block: Block,
     dy: Option<HostTensor>,
 }
@@ -85,11 +94,23 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
         backward = dimensions.get::<Pass>("pass")? == Pass::Both
     );
     config.validate()?;
-    let [block_seeds @ .., dy_seed] = super::seeds::<5>(seed);
+    let (values, seeds) = (Values::of(dimensions)?.but_not(&[Values::Equal])?, super::seeds::<5>(seed));
+    let by_token = |role, seed| values.tensor(role, dtype, &[tokens, d], seed, 1.0);
+    let weights = |role, [rows, cols]: [usize; 2], seed| {
+        values.tensor(role, dtype, &[rows, cols], seed, 1.0 / (cols.max(1) as f32).sqrt())
+    };
+    let is_unused = |neuron: usize| config.active_groups < config.groups() && neuron < config.group_size;
+    let block = Block {
+        x: by_token(routed::TOKENS, seeds[0])?,
+        w_gate: weights(routed::GATE_AND_UP, [f, d], seeds[1])?,
+        w_up: values.spoil(weights(routed::GATE_AND_UP, [f, d], seeds[2])?, |neuron, _| is_unused(neuron))?,
+        w_down: values.spoil(weights(routed::DOWN, [d, f], seeds[3])?, |_, neuron| is_unused(neuron))?,
+    };
     Ok(Box::new(Workload {
         skew: dimensions.get("routing")?,
-        block: Block::random(dtype, [&[tokens, d], &[f, d], &[d, f]], block_seeds)?,
-        dy: config.backward.then(|| HostTensor::random(dtype, &[tokens, d], dy_seed, 1.0)).transpose()?,
+        values,
+        block,
+        dy: config.backward.then(|| by_token(Role { mean: 1, power: -1.0 }, seeds[4])).transpose()?,
         config,
     }))
 }
@@ -102,6 +123,11 @@ impl Workload {
 
     /// For skewed routing, the bias on the first fifth of the groups, found by bisection.
     fn bias(&self) -> Result<Option<HostTensor>> {
+        if self.values == Values::Nan {
+            // No token may choose the first group.
+            let bias = |_, groups: &mut [f64]| groups.iter_mut().take(1).for_each(|first| *first = -1e30);
+            return HostTensor::from_rows(DType::F32, &[self.config.groups()], bias).map(Some);
+        }
         if self.skew == Skew::Even {
             return Ok(None);
         }
@@ -125,6 +151,10 @@ impl Workload {
 }
 
 impl Case for Workload {
+    fn has_variant(&self, variant: &str) -> bool {
+        variant != "dense" || self.values != Values::Nan
+    }
+
     fn ignores(&self, dimension: &str, variant: &str) -> bool {
         variant == "dense"
             && ["group-size", "active-groups", "samples-per-group", "routing"].contains(&dimension)
@@ -256,8 +286,13 @@ mod tests {
     fn skewed_routing_sends_four_fifths_of_the_choices_to_a_fifth_of_the_groups() {
         let config = SparseFfnConfig::new(DType::F32, 1000, 64, 4096);
         let block = Block::random(DType::F32, [&[1000, 64], &[4096, 64], &[64, 4096]], [0, 1, 2, 3]).unwrap();
-        let workload =
-            Workload { config: config.clone(), skew: Skew::Skewed, block: block.clone(), dy: None };
+        let workload = Workload {
+            config: config.clone(),
+            skew: Skew::Skewed,
+            values: Values::Centred,
+            block: block.clone(),
+            dy: None,
+        };
         let chosen = top_k::choose(
             1000,
             8,

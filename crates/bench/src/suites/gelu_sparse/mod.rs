@@ -7,6 +7,7 @@ mod unfused;
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::suites::values::{Role, VALUES, Values};
 pub use unfused::Unfused;
 use wgsparse_gpu::{Context, DType, HostTensor, Op, Plan, Result};
 use wgsparse_ops::gelu_sparse::{Config, GeluSparse, GeluSparseKernels};
@@ -21,7 +22,7 @@ pub const SUITE: Suite = Suite {
     mode: Mode::Hot,
     variants: &["unfused", "fused"],
     dimensions,
-    grids: |_| Vec::new(),
+    grids,
     case,
 };
 
@@ -38,7 +39,16 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("d", d),
         Dimension::new("dtype", dtypes),
         Dimension::new("approximate", forms),
+        Dimension::optional(VALUES),
     ]
+}
+
+fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
+    let extremes = Values::grid(
+        &Values::EXTREMES,
+        [Dimension::new("d", &[2100]), Dimension::new("approximate", &["tanh"])],
+    );
+    if preset == Preset::Check { vec![extremes] } else { Vec::new() }
 }
 
 struct Gate {
@@ -49,7 +59,14 @@ struct Gate {
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let mut config = Config::new(dimensions.get("dtype")?, dimensions.size("tokens")?, dimensions.size("d")?);
     config.approximate = dimensions.optional("approximate")?.unwrap_or_default();
-    let x = HostTensor::random(config.dtype, &[config.max_rows, 2 * config.d], seed, 1.0)?;
+    let values = Values::of(dimensions)?.but_not(&[Values::Nan])?;
+    let x = values.tensor(
+        Role { mean: 8, power: 0.5 },
+        config.dtype,
+        &[config.max_rows, 2 * config.d],
+        seed,
+        1.0,
+    )?;
     Ok(Box::new(Gate { config, x }))
 }
 

@@ -14,10 +14,10 @@ use wgsparse_ops::grouped_gemm::{
 use wgsparse_reference as reference;
 use wgsparse_reference::{Expected, Placed, Sources};
 
-use super::constant::{self, CONSTANT};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::suites::values::{Role, VALUES, Values};
 
 pub const SUITE: Suite = Suite {
     name: "grouped-gemm",
@@ -33,6 +33,10 @@ pub const SUITE: Suite = Suite {
 
 const ROWS_PER_TOKEN: usize = 8;
 const DEVIATION: f32 = 0.02;
+/// The rows after the last group, where they hold NaN.
+const SPARE_ROWS: usize = 5;
+/// Of `a` and a quantized `b`, whose decoded weights then lie outside the range of f16, or near the ends of f32.
+const PAST_THE_RANGE: [Role; 2] = [Role { mean: 8, power: -2.0 }, Role { mean: 0, power: 2.9 }];
 /// Each group costs the host a few words, and the GPU a tile.
 const MOST_EXPERTS: usize = 1 << 20;
 
@@ -53,7 +57,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("layout", if checking { Layout::ALL } else { &[Layout::Nt] }),
         Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
         Dimension::new("weights", &[WeightFormat::Plain]),
-        Dimension::optional(CONSTANT),
+        Dimension::optional(VALUES),
     ]
 }
 
@@ -70,7 +74,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
     };
     // One group is too long for the matrix units, though the mean is not.
     let long_group = vec![
-        Dimension::new(CONSTANT, &[0.1]),
+        Dimension::new(VALUES, &[Values::Equal]),
         Dimension::new("experts", &[5]),
         Dimension::new("tokens", &[50_000]),
         Dimension::new("n", &[2]),
@@ -78,10 +82,21 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
         Dimension::new("layout", &[Layout::Tn]),
         Dimension::new("dtype", &[DType::F16]),
     ];
+    let one_size = || Dimension::new("tokens", &[44]);
+    let past_the_range = |format: WeightFormat, dtype: DType| {
+        let values = Dimension::new(VALUES, &[Values::Large, Values::Small]);
+        [vec![values], quantized(&[format], dtype)].concat()
+    };
     match preset {
-        Preset::Check => {
-            vec![quantized(&[Q6K, Fp8], DType::F16), quantized(&[Q4K, Mxfp4], DType::Bf16), long_group]
-        }
+        Preset::Check => vec![
+            quantized(&[Q6K, Fp8], DType::F16),
+            quantized(&[Q4K, Mxfp4], DType::Bf16),
+            Values::grid(&Values::EXTREMES, [one_size(), Dimension::new("layout", &[Layout::Nt])]),
+            Values::grid(&[Values::Nan], [one_size()]),
+            past_the_range(Fp8, DType::F16),
+            past_the_range(Mxfp4, DType::Bf16),
+            long_group,
+        ],
         Preset::Quick | Preset::Full => Vec::new(),
     }
 }
@@ -114,7 +129,7 @@ struct Workload {
     config: Config,
     distribution: Distribution,
     seeds: [u32; 2],
-    constant: Option<f64>,
+    values: Values,
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
@@ -127,12 +142,17 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let format = dimensions.optional("weights")?.unwrap_or_default();
     let config = with!(config, layout = dimensions.get("layout")?, format);
     config.validate()?;
-    let constant = constant::value(dimensions, [rows.max(groups), config.n, config.k])?;
-    if constant.is_some() && format.is_quantized() {
-        return Err(Error::invalid(format!("--{CONSTANT} needs plain weights")));
-    }
+    let values =
+        Values::of(dimensions)?.but_not(if format.is_quantized() { &[Values::Equal] } else { &[] })?;
+    values.check_stored(
+        config
+            .shapes(rows + groups * SLAB_ROWS)
+            .iter()
+            .map(|shape| shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size)))
+            .fold(0, usize::max),
+    )?;
     Ok(Box::new(Workload {
-        constant,
+        values,
         config,
         distribution: dimensions.get("distribution")?,
         seeds: super::seeds(seed),
@@ -168,18 +188,30 @@ impl Workload {
             rows += size.next_multiple_of(alignment);
             start..start + size
         };
-        let spans = self.sizes().iter().map(&mut place).collect();
+        let spans: Vec<_> = self.sizes().iter().map(&mut place).collect();
+        let values = self.values;
+        rows += if values == Values::Nan { SPARE_ROWS } else { 0 };
         let config = with!(self.config.clone(), max_rows = rows, offsets);
-        let [a_shape, b_shape, _] = config.shapes(rows);
-        let (a, b) = match self.constant {
-            Some(value) => (
-                constant::tensor(config.dtype, &a_shape, value)?,
-                constant::tensor(config.dtype, &b_shape, value)?.into(),
-            ),
-            None => (
-                HostTensor::random(config.dtype, &a_shape, self.seeds[0], DEVIATION)?,
-                HostWeights::random(config.format, config.dtype, &b_shape, self.seeds[1], DEVIATION)?,
-            ),
+        let (Config { dtype, format, layout, .. }, [a_shape, b_shape, _]) =
+            (config.clone(), config.shapes(rows));
+        let [of_a, of_b] = if format.is_quantized() { PAST_THE_RANGE } else { Role::OPERANDS };
+        let is_spare = |row: usize| {
+            spans.get(spans.partition_point(|span| span.end <= row)).is_none_or(|span| row < span.start)
+        };
+        let a = values
+            .spoil(values.tensor(of_a, dtype, &a_shape, self.seeds[0], DEVIATION)?, |row, _| is_spare(row))?;
+        let b = if format.is_quantized() {
+            HostWeights::random(
+                format,
+                dtype,
+                &b_shape,
+                self.seeds[1],
+                DEVIATION * values.factor(dtype, of_b),
+            )?
+        } else {
+            let is_unread =
+                |row, col| layout == Layout::Tn && is_spare(row) || layout == Layout::Tt && is_spare(col);
+            values.spoil(values.tensor(of_b, dtype, &b_shape, self.seeds[1], DEVIATION)?, is_unread)?.into()
         };
         Ok(Arrangement { a, b, config, spans })
     }
@@ -217,9 +249,11 @@ impl Arrangement {
 }
 
 impl Case for Workload {
-    /// The schedules of `tn` and `tt` are one kernel, whose long sums are slow to repeat.
+    /// The schedules of `tn` and `tt` are one kernel, so unusual values take it once.
     fn has_variant(&self, variant: &str) -> bool {
-        self.constant.is_none() || matches!(self.config.layout, Layout::Nt | Layout::Nn) || variant == "auto"
+        matches!(self.values, Values::Centred)
+            || matches!(self.config.layout, Layout::Nt | Layout::Nn)
+            || variant == "auto"
     }
 
     fn footprint(&self, _: &str) -> Footprint {

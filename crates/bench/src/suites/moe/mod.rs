@@ -14,7 +14,8 @@ use wgsparse_reference::{Accuracy, Placed};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
-use crate::suites::routed::{LastChoice, SUM_BYTES};
+use crate::suites::routed::{self, LastChoice, SUM_BYTES};
+use crate::suites::values::{VALUES, Values};
 
 pub const SUITE: Suite = Suite {
     name: "moe",
@@ -52,6 +53,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("weights", &[WeightFormat::Plain]).yielding_to(MODEL),
         Dimension::optional("family").yielding_to(MODEL),
         Dimension::optional("router").yielding_to(MODEL),
+        Dimension::optional(VALUES).yielding_to(MODEL),
         Dimension::path(MODEL),
         Dimension::optional("layer"),
     ]
@@ -68,6 +70,8 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             Dimension::new("dtype", dtypes),
         ]
     };
+    let both_paths = || Dimension::new("tokens", &[3, 50]);
+    let halves = || Dimension::new("dtype", &[DType::F16, DType::Bf16]);
     let families = [Family::Mixtral, Family::Qwen2Moe, Family::GptOss, Family::DeepseekV3, Family::Given];
     match preset {
         Preset::Check => vec![
@@ -84,6 +88,8 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
                 Dimension::new("tokens", &[3, 610]),
                 Dimension::new("dtype", &[DType::F16, DType::Bf16]),
             ],
+            Values::grid(&Values::EXTREMES, [both_paths(), halves()]),
+            Values::grid(&[Values::Nan], [both_paths(), halves(), Dimension::new("experts", &[100])]),
         ],
         Preset::Quick => vec![in_blocks(&[Q4K], &[1, 32], &[DType::Bf16])],
         Preset::Full => vec![vec![Dimension::new("weights", &[Q4K, Q8_0, Mxfp4, Fp8])]],
@@ -94,6 +100,7 @@ struct Workload {
     config: Config,
     /// A checkpoint's weights; else they are generated.
     stored: Option<Parameters<HostWeights>>,
+    values: Values,
     seed: u32,
     experts_used: OnceLock<usize>,
 }
@@ -123,13 +130,39 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
         _ => return Err(Error::invalid("--model and --layer need each other")),
     };
     config.validate()?;
-    Ok(Box::new(Workload { config, stored, seed, experts_used: OnceLock::new() }))
+    let values = Values::of(dimensions)?.but_not(&[Values::Equal])?;
+    values.but_not(if config.formats == Formats::default() { &[] } else { &[Values::Nan] })?;
+    values.check_stored(
+        [config.intermediate, config.d].into_iter().fold(config.experts, usize::saturating_mul),
+    )?;
+    Ok(Box::new(Workload { config, stored, values, seed, experts_used: OnceLock::new() }))
 }
 
 impl Workload {
     fn inputs(&self) -> Result<Inputs> {
-        let generated = Inputs::random(&self.config, self.config.max_tokens, self.seed)?;
-        Ok(Inputs { parameters: self.stored.clone().unwrap_or(generated.parameters), ..generated })
+        use Parameter::*;
+        let (Self { config, values, .. }, dtype) = (self, self.config.dtype);
+        let factor = |parameter| match parameter {
+            Gate | Up | SharedGate | SharedUp => values.factor(dtype, routed::GATE_AND_UP),
+            Down | SharedDown => values.factor(dtype, routed::DOWN),
+            _ => 1.0,
+        };
+        let generated = Inputs::scaled(config, config.max_tokens, self.seed, factor)?;
+        let mut inputs =
+            Inputs { parameters: self.stored.clone().unwrap_or(generated.parameters), ..generated };
+        if *values == Values::Mean {
+            inputs.x = inputs.x.with_mean(routed::TOKENS.mean);
+        }
+        if *values == Values::Nan {
+            let chosen: HashSet<_> = Layer::new(&inputs)?.choose().into_iter().collect();
+            for parameter in [Gate, Up, Down] {
+                let weights = inputs.parameters[&parameter].decode(dtype)?;
+                let rows = weights.shape()[1];
+                let spoilt = values.spoil(weights, |row, _| !chosen.contains(&((row / rows) as i32)))?;
+                inputs.parameters.insert(parameter, spoilt.into());
+            }
+        }
+        Ok(inputs)
     }
 
     fn experts_used(&self) -> usize {

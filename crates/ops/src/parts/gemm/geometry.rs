@@ -6,7 +6,7 @@ use wgsparse_gpu::{Capabilities, DType, Shader, distinct};
 use super::loader::{Crew, Form, Loader, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
 use super::sums::{Handed, Handover, Strip, Sums};
 use super::{Operands, Staging, Tiling};
-use crate::parts::long_sums::CARRIED_TERMS;
+use crate::parts::long_sums::Carries;
 
 /// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
 const MOST_SUMS: usize = 128;
@@ -208,8 +208,13 @@ impl Geometry {
     }
 
     /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
-    /// If it `carries`, the FMA loop sums in two levels.
-    pub fn complete(&self, mut shader: Shader, capabilities: &Capabilities, carries: bool) -> Shader {
+    /// With `carries`, the FMA loop sums in two levels.
+    pub fn complete(
+        &self,
+        mut shader: Shader,
+        capabilities: &Capabilities,
+        carries: Option<Carries>,
+    ) -> Shader {
         let crews =
             distinct(self.heights.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
         let sums = distinct(self.heights.iter().map(|height| &height.sums));
@@ -218,8 +223,8 @@ impl Geometry {
             shader = shader.with("fragment", side);
         }
         shader
-            .with("parts", self.parts(capabilities.emulates_matrices, carries))
-            .with("carried_terms", carries.then_some(CARRIED_TERMS))
+            .with("parts", self.parts(capabilities.emulates_matrices, carries.is_some()))
+            .with("carries", carries)
             .with("unrolls_masks", capabilities.loop_budget.is_some())
             .with("tiling", self.tiling)
             .with("operands", self.operands)

@@ -20,7 +20,7 @@ pub(crate) use unstaged::Workers;
 use std::fmt::Display;
 use wgsparse_gpu::{Capabilities, DType, Error, Kernel, Planner, Result, Shader};
 
-use super::long_sums::longest_fma_sum;
+use super::long_sums::{Carries, longest_fma_sum};
 use geometry::Geometry;
 
 /// Row tiles that run together, to share the right operand in the cache.
@@ -34,7 +34,7 @@ pub(crate) fn note_missing_matrices(planner: &mut Planner) {
     }
 }
 
-/// The most terms that matrix units, or else the FMA loop in one level, sum within a product's bound.
+/// The most terms that matrix units, or else the FMA loop without compensation, sum within a product's bound.
 pub(crate) fn longest_sum(capabilities: &Capabilities, dtype: DType, on_matrices: bool) -> usize {
     // A software adapter's matrix units round after every term.
     if on_matrices && !capabilities.software { longest_matrix_sum(dtype) } else { longest_fma_sum(dtype) }
@@ -82,7 +82,8 @@ impl Product {
         terms: usize,
     ) -> Result<Self> {
         let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
-        let carries = tiling.fragment.is_none() && terms > longest_fma_sum(dtype);
+        let carries = Carries::of(dtype, terms.div_ceil(tiling.depth), tiling.depth)
+            .filter(|_| tiling.fragment.is_none());
         let shader = match tiling.staging {
             Staging::Shallow | Staging::Narrow => thin::complete(shader, tiling, capabilities, operands),
             _ => Geometry::new(tiling, capabilities, dtype, operands)

@@ -5,7 +5,7 @@ use std::fmt;
 use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 use super::Operands;
-use crate::parts::long_sums::{CARRIED_TERMS, longest_fma_sum};
+use crate::parts::long_sums::Carries;
 
 /// The chunks of sums that a thread offers at once. More would leave room for too few workgroups on a core.
 const ROUND_CHUNKS: usize = 4;
@@ -115,7 +115,8 @@ impl Workers {
         terms: usize,
     ) -> Shader {
         let on_matrices = dtype != DType::F32;
-        let carries = !on_matrices && terms.div_ceil(self.slices) > longest_fma_sum(dtype);
+        let carries =
+            Carries::of(dtype, terms.div_ceil(self.slices * self.depth), self.depth).filter(|_| !on_matrices);
         let operand = |name, tensor, lines: usize, is_transposed: bool, is_ahead| {
             let (run, elements) = match (on_matrices, is_transposed) {
                 (true, true) => (lines / 8, lines * self.depth / QUAD_LANES),
@@ -149,7 +150,7 @@ impl Workers {
         shader
             .with("workers", self)
             .with("parts", parts)
-            .with("carried_terms", carries.then_some(CARRIED_TERMS))
+            .with("carries", carries)
             .with("emulated", is_emulated)
             .with("is_packed", false)
             .with("lanes", self.lanes(dtype))
