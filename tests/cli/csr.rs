@@ -1,4 +1,4 @@
-use wgsparse::DType;
+use wgsparse::{DType, HostTensor};
 
 use crate::support::{self, Sandbox, random};
 
@@ -29,6 +29,19 @@ fn operators_and_gradients_match_the_reference() {
             sandbox.run_beside_reference(&format!("{operator} --input in gradients"), 2e-5).keys().eq(all)
         );
     }
+}
+
+#[test]
+fn a_softmax_gradient_does_not_pass_through_the_subnormals_of_f16() {
+    // The second entry of y is 3e-7, or five of f16's least steps.
+    let [values, dy] =
+        [[0.0, -15.0], [0.0, 1000.0]].map(|row| HostTensor::from_f32(DType::F16, &[2], &row).unwrap());
+    let [indptr, indices] = [[0, 2], [0, 1]].map(|list| support::indices(&list));
+    let sandbox = Sandbox::new();
+    sandbox.write("in", &[("indptr", &indptr), ("indices", &indices), ("values", &values), ("dy", &dy)]);
+    let gradient = &sandbox.run("csr-softmax --input in")["dvalues"];
+    assert_eq!(gradient.dtype(), DType::F16);
+    assert!((gradient.to_f32()[1] / (1000.0 * (-15f32).exp()) - 1.0).abs() < 1e-3);
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod near_misses;
 mod overflow;
 
 use wgsparse_formats::files::Inputs;
-use wgsparse_gpu::{Context, HostTensor, Op, Operator, Plan, Result, TensorSpec};
+use wgsparse_gpu::{Context, DType, HostTensor, Op, Operator, Plan, Result, TensorSpec};
 use wgsparse_reference::{Expected, Placed, Sources};
 
 pub use command::{Chosen, Command};
@@ -91,5 +91,24 @@ impl<'a, O: Operator> Job<'a, O> {
         let kept = placed.outputs().filter(|(spec, _)| !self.internal.contains(&spec.name));
         let tensors = kept.map(|(spec, tensor)| Ok((spec.name, context.download(tensor)?)));
         Ok(Outputs { tensors: tensors.collect::<Result<_>>()?, plan: Some(operator.plan().clone()) })
+    }
+
+    /// For a softmax, whose backward call starts from `y`. In f16 its small entries would have lost their digits, so a
+    /// job with gradients is then run as `in_f32`, and its outputs are rounded.
+    pub fn run_softmax(
+        &self,
+        in_f32: &O::Config,
+        context: Option<&Context>,
+        reference: impl FnOnce() -> Result<Outputs>,
+    ) -> Result<Outputs> {
+        if context.is_none() || !self.specs.iter().any(|spec| (spec.name, spec.dtype) == ("dy", DType::F16)) {
+            return self.run(context, reference);
+        }
+        let sources = self.sources.clone().converted(DType::F16, DType::F32)?;
+        let mut outputs = Job::<O>::new(in_f32, sources)?.run(context, reference)?;
+        for (_, tensor) in &mut outputs.tensors {
+            *tensor = tensor.convert(DType::F16)?;
+        }
+        Ok(outputs)
     }
 }

@@ -61,7 +61,7 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (dtype, m, n, k) = (dimensions.get("dtype")?, side("m")?, side("n")?, side("k")?);
     let config = with!(Config::new(dtype, m, n, k), trans_b = true);
     let (specs, seeds) = (config.tensors(m), super::seeds::<2>(seed));
-    let values = Values::of(dimensions)?.but_not(&[Values::Nan])?;
+    let values = Values::of(dimensions)?;
     let [a, b] = [0, 1]
         .map(|place| values.tensor(Role::OPERANDS[place], dtype, &specs[place].shape, seeds[place], 1.0));
     let has_every_side = ["m", "n", "k"].into_iter().all(|name| dimensions.0.contains_key(name));

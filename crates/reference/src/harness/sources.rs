@@ -1,7 +1,7 @@
 //! A call's inputs on the host.
 
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{HostTensor, HostWeights, Named, Op, Operator, Result, TensorFault, TensorSpec};
+use wgsparse_gpu::{DType, HostTensor, HostWeights, Named, Op, Operator, Result, TensorFault, TensorSpec};
 
 /// The inputs of a call on the host, and its numbers, by their names.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +38,19 @@ impl Sources {
     pub fn with_number(mut self, name: &'static str, number: impl Into<Option<f64>>) -> Self {
         self.numbers.extend(number.into().map(|number| (name, number)));
         self
+    }
+
+    /// The same, with every tensor of the type `from` in the type `to`.
+    #[doc(hidden)]
+    pub fn converted(mut self, from: DType, to: DType) -> Result<Self> {
+        for (_, source) in &mut self.tensors {
+            if let Source::Tensor(tensor) = source
+                && tensor.dtype() == from
+            {
+                *tensor = tensor.convert(to)?;
+            }
+        }
+        Ok(self)
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Source> {

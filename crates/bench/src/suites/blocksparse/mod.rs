@@ -78,10 +78,14 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             Dimension::new("density", &[density]),
         ]
     };
+    let products = Dimension::new("op", &[Op::Sdd, Op::Dsd, Op::Dds]);
     match preset {
         // At the lower density, some block rows and columns are empty.
         Preset::Check => {
-            vec![Values::grid(&Values::EXTREMES, sized(0.3)), Values::grid(&[Values::Nan], sized(0.1))]
+            vec![
+                Values::grid(&Values::EXTREMES, sized(0.3)),
+                [Values::grid(&[Values::Nan], sized(0.1)), vec![products]].concat(),
+            ]
         }
         Preset::Quick | Preset::Full => Vec::new(),
     }
@@ -108,7 +112,7 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     }
     let (shape, density) =
         (dimensions.get("layout")?, dimensions.optional("density")?.unwrap_or(DEFAULT_DENSITY));
-    let values = Values::of(dimensions)?.but_not(if op == Op::Softmax { &[Values::Nan] } else { &[] })?;
+    let values = Values::of(dimensions)?;
     values.check_stored(size.saturating_mul(size))?;
     let sweep = Sweep { op, dtype, size, block, shape, density, values, seed, workload: OnceLock::new() };
     // One block is enough to validate the block's side and the density.

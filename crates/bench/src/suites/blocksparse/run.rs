@@ -2,7 +2,7 @@
 
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, Error, HostTensor, Result, TensorFault, with};
+use wgsparse_gpu::{Context, DType, Error, HostTensor, Result, TensorFault, with};
 use wgsparse_ops::blocksparse::{Layout, MatmulConfig, MatmulKernels, Mode, SoftmaxConfig, SoftmaxKernels};
 use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
 
@@ -136,7 +136,7 @@ impl Operation for Softmax {
         let sources = Sources::new().with("a", &a).with("rel", rel.as_ref()).with("dy", dy.as_ref());
         let job = Job::<WithGradients<SoftmaxKernels>>::new(&config, sources)
             .map_err(|error| explain(error, &layout))?;
-        job.run(context, || {
+        job.run_softmax(&with!(config.clone(), dtype = DType::F32), context, || {
             let softmax = SparseSoftmax::blocksparse(&config, &a, rel.as_ref());
             let mut expected = vec![softmax.y()];
             expected.extend(

@@ -74,7 +74,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
     let k = if op == Op::Softmax { 0 } else { dimensions.size("k")? };
-    let values = Values::of(dimensions)?.but_not(if op == Op::Softmax { &[Values::Nan] } else { &[] })?;
+    let values = Values::of(dimensions)?;
     Ok(Box::new(Workload::new(op, dtype, k, source(dimensions, seed)?, values, seed)?))
 }
 

@@ -122,7 +122,8 @@ impl Operation for Softmax {
         let values = sparse.fit(&specs, "values", values)?;
         let dy = dy.map(|dy| sparse.fit(&specs, "dy", dy)).transpose()?;
         let sources = Sources::new().with("values", &values).with("dy", dy.as_ref());
-        let outputs = Job::<WithGradients<csr::SoftmaxKernels>>::new(&config, sources)?.run(context, || {
+        let job = Job::<WithGradients<csr::SoftmaxKernels>>::new(&config, sources)?;
+        let outputs = job.run_softmax(&with!(config.clone(), dtype = DType::F32), context, || {
             let softmax = SparseSoftmax::csr(&sparse.pattern, &values);
             let mut expected = vec![softmax.y()];
             expected.extend(dy.map(|dy| softmax.gradient("dvalues", &dy)));

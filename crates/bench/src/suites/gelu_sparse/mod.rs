@@ -59,7 +59,7 @@ struct Gate {
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let mut config = Config::new(dimensions.get("dtype")?, dimensions.size("tokens")?, dimensions.size("d")?);
     config.approximate = dimensions.optional("approximate")?.unwrap_or_default();
-    let values = Values::of(dimensions)?.but_not(&[Values::Nan])?;
+    let values = Values::of(dimensions)?;
     let x = values.tensor(
         Role { mean: 8, power: 0.5 },
         config.dtype,
