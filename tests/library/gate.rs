@@ -99,8 +99,8 @@ fn scratch_from_the_last_call_cannot_stand_in_for_a_kernel() {
     // The hidden values are written only where the scratch is still zero.
     let context = with_fault(
         &support::context(),
-        "    write_hidden(",
-        "    if load_hidden(hidden_row(tile.row + row) + neuron / PER_CHUNK).x != 0u { return; }\n    write_hidden(",
+        "    put_hidden(",
+        "    if load_hidden(hidden_row(tile.row + row) + neuron / PER_CHUNK).x != 0u { return; }\n    put_hidden(",
     );
     assert_wrong(&check(&context, "moe moe dtype=f32 tokens=20 d=16 intermediate=8"), "NaN");
 }
@@ -165,7 +165,7 @@ fn needs_time_honest_rounding_passes_where_terms_cancel() {
     }
 }
 
-const LONG_SUM: &str = "dense dense dtype=f32 size=4 k=2000000";
+const LONG_SUM: &str = "dense dense dtype=f32 size=4 k=2000000 values=centred";
 
 #[test]
 fn a_sum_that_the_driver_would_cut_short_is_skipped_with_that_reason() {

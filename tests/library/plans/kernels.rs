@@ -54,6 +54,8 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     GroupedGemm::inspect(context, &quantized)?;
     SparseFfn::inspect(context, &SparseFfnConfig::new(dtype, 8, 64, 512))?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
+    // Only f16 scales its hidden values.
+    DenseFfn::inspect(context, &with!(DenseFfnConfig::new(DType::F16, 64, 64, 256), backward = true))?;
     let ffn = SparseFfnConfig::new(dtype, 8192, 64, 128 * 30);
     SparseFfn::inspect(context, &with!(ffn, group_size = 30, backward = true))?;
 
