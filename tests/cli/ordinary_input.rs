@@ -56,7 +56,9 @@ fn a_layout_of_two_dimensions_is_that_of_every_head() {
 #[test]
 fn types_may_be_spelled_as_other_tools_do() {
     let sandbox = Sandbox::new();
-    let listed = sandbox.exits(0, "check dense --preset quick --size 8 --dtype fp16,float16,bfloat16,FP32 --list").stdout;
+    let listed = sandbox
+        .exits(0, "check dense --preset quick --size 8 --dtype fp16,float16,bfloat16,FP32 --list")
+        .stdout;
     assert_eq!(
         listed,
         ["f16", "bf16", "f32"].map(|dtype| format!("dense dtype={dtype} size=8: dense\n")).concat()

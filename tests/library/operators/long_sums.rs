@@ -121,7 +121,7 @@ fn short_groups_keep_their_tiling_however_many_rows_there_are() {
             plan.kernels.iter().filter(|kernel| kernel.name == "product").map(|kernel| kernel.tier),
         )
     };
-    assert_eq!(products(128), [Tier::Matrix]);
+    assert_eq!(products(32), [Tier::Matrix]);
     assert_eq!(products(512), [Tier::Matrix, Tier::Portable]);
 }
 
@@ -238,8 +238,7 @@ fn needs_time_weights_that_span_bindings_take_long_sums_too() {
 #[ignore = "needs time"]
 fn needs_time_sums_at_and_past_the_limit_of_matrix_units() {
     let context = support::context();
-    let [of_f16, of_bf16] =
-        if context.capabilities().software { [8192, 65_536] } else { [250_000, 2_000_000] };
+    let [of_f16, of_bf16] = if context.capabilities().software { [8192, 65_536] } else { [32_768, 262_144] };
     for fill in [with_a_mean, equal] {
         for (dtype, limit) in [(DType::F16, of_f16), (DType::Bf16, of_bf16)] {
             for terms in [limit, 4 * limit] {

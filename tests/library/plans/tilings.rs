@@ -105,7 +105,7 @@ fn no_size_gets_a_tiling_that_a_small_one_cannot_reach() {
 #[test]
 fn sums_too_long_for_matrix_units_take_the_fma_loop() {
     let context = hopper();
-    assert_eq!(dense_plan(&context, DType::F16, [4, 4, 250_000], true).tier, Tier::Matrix);
+    assert_eq!(dense_plan(&context, DType::F16, [4, 4, 32_768], true).tier, Tier::Matrix);
     let plan = dense_plan(&context, DType::F16, [4, 4, 2_000_000], true);
     assert!(plan.tier < Tier::Matrix && plan.notes[0].contains("2000000 terms"), "{plan}");
 }

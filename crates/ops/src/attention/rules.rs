@@ -6,7 +6,7 @@ use super::AttentionConfig;
 use super::role::Role;
 use super::schedule::sharing_lines;
 use super::tiling::{Tiling, Unit};
-use crate::parts::gemm::longest_matrix_sum;
+use crate::parts::long_sums::{CHAIN_ALLOWANCE, longest_matrix_sum};
 
 /// The most rows of a tile.
 const TALLEST: usize = 128;
@@ -32,7 +32,7 @@ pub(super) fn choose_family(planner: &mut Planner, config: &AttentionConfig) -> 
     let by_keys = if config.backward { config.sharing() * seen(config.max_queries) } else { 0 };
     let terms = seen(config.max_keys).max(by_keys);
     let reason = match capabilities.fragment_for(dtype) {
-        Ok(_) if terms > longest_matrix_sum(dtype) => {
+        Ok(_) if terms > CHAIN_ALLOWANCE * longest_matrix_sum(dtype) => {
             format!("matrix units would lose accuracy in sums of {terms} terms")
         }
         Ok(_) if capabilities.has_quad_layout => return Family::InRegisters,

@@ -108,7 +108,7 @@ impl DenseResult {
             work.depth
         );
         let longest = lines.longest() * block;
-        let on_matrices = suits_matrices(planner, longest);
+        let on_matrices = suits_matrices(planner, longest, 1);
         let operands = Operands { avoids_matrices: !on_matrices, ..operands };
         let (tile, possible, others) = match planner.capabilities().software {
             // Compilation is most of a software driver's time, so every problem shares one small tile.

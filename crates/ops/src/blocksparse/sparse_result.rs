@@ -137,7 +137,7 @@ impl SparseResult {
         operands: Operands,
     ) -> Result<Self> {
         let (sparsity, block, k) = (&*config.layout.sparsity, config.layout.block(), config.size);
-        let on_matrices = suits_matrices(planner, k);
+        let on_matrices = suits_matrices(planner, k, 1);
         let operands = Operands { result_inputs: true, avoids_matrices: !on_matrices, ..operands };
         let (blocks, length) = (coarse(config.batch * sparsity.stored()), coarse(sparsity.by_row.typical()));
         let class =

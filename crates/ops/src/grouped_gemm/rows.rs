@@ -50,7 +50,7 @@ impl RowProducts {
             &[config.format],
             other_bindings,
         )?;
-        let on_matrices = suits_matrices(planner, k);
+        let on_matrices = suits_matrices(planner, k, 1);
         // One product's bound leaves no room to round the weights, as matrix units need them.
         let would_round = config.format.is_quantized()
             && on_matrices

@@ -35,8 +35,11 @@ pub(crate) fn longest_fma_sum(dtype: DType) -> usize {
     if dtype == DType::Bf16 { 65_536 } else { 8192 }
 }
 
-/// On NVIDIA's matrix units a sum's error grows by 1.2e-9 of its value with each term.
-/// Longer sums than these would near the type's bound.
+/// NVIDIA's matrix units truncate, so the error of a sum whose terms have one sign grows by about 6e-9 of its value with
+/// each term. Longer sums than these would near a product's bound.
 pub(crate) fn longest_matrix_sum(dtype: DType) -> usize {
-    if dtype == DType::F16 { 250_000 } else { 2_000_000 }
+    if dtype == DType::F16 { 1 << 15 } else { 1 << 18 }
 }
+
+/// How many times as long a sum may be under the wider bound of a chain.
+pub(crate) const CHAIN_ALLOWANCE: usize = 6;

@@ -72,11 +72,11 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             Dimension::new("dtype", &[dtype]),
         ]
     };
-    // One group is too long for the matrix units, though the mean is not.
+    // Four groups are too long for the matrix units, though the mean is not.
     let long_group = vec![
         Dimension::new(VALUES, &[Values::Equal]),
-        Dimension::new("experts", &[5]),
-        Dimension::new("tokens", &[50_000]),
+        Dimension::new("experts", &[24]),
+        Dimension::new("tokens", &[24_000]),
         Dimension::new("n", &[2]),
         Dimension::new("k", &[3]),
         Dimension::new("layout", &[Layout::Tn]),

@@ -40,13 +40,14 @@ pub(crate) fn longest_sum(capabilities: &Capabilities, dtype: DType, on_matrices
     if on_matrices && !capabilities.software { longest_matrix_sum(dtype) } else { longest_fma_sum(dtype) }
 }
 
-/// Whether sums of up to `terms` terms can take the matrix units. If only their length forbids it, the plan says so.
-pub(crate) fn suits_matrices(planner: &mut Planner, terms: usize) -> bool {
+/// Whether sums of up to `terms` terms can take the matrix units, if they may be `allowance` times as long as a
+/// product's. If only their length forbids it, the plan says so.
+pub(crate) fn suits_matrices(planner: &mut Planner, terms: usize, allowance: usize) -> bool {
     let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
     if capabilities.fragment_for(dtype).is_err() {
         return false;
     }
-    let is_short = terms <= longest_sum(capabilities, dtype, true);
+    let is_short = terms <= allowance * longest_sum(capabilities, dtype, true);
     if !is_short {
         planner.note(format!("sums of {terms} terms take the FMA loop: matrix units would lose accuracy"));
     }

@@ -34,6 +34,8 @@ pub struct Operands {
     pub has_remainder: bool,
     /// `fetch_left` gives raw words, which the kernel's `widen_left` makes a chunk of when they are staged.
     pub widens_left: bool,
+    /// The product has the bound of a chain, and so may take longer sums on matrix units.
+    pub is_in_chain: bool,
     /// The product takes the FMA loop, whatever the device has.
     pub avoids_matrices: bool,
     /// No `tile.depth` is above this. A short enough sum takes the shallow loop.

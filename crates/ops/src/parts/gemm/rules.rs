@@ -8,6 +8,7 @@ use wgsparse_gpu::{Capabilities, DType, Error, Planner, Reachable, Result};
 use super::geometry::Geometry;
 use super::thin::Thin;
 use super::{Operands, Problem, Staging, Tiling, cost, suits_matrices};
+use crate::parts::long_sums::CHAIN_ALLOWANCE;
 
 /// Tiles, whose width counts both results, with their subgroups down and across.
 const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [
@@ -45,7 +46,9 @@ impl Tiling {
         problem: Problem,
     ) -> Result<Self> {
         let mut capabilities = planner.capabilities().clone();
-        if operands.avoids_matrices || !suits_matrices(planner, problem.depth * operands.sum_parts()) {
+        let (terms, allowance) =
+            (problem.depth * operands.sum_parts(), if operands.is_in_chain { CHAIN_ALLOWANCE } else { 1 });
+        if operands.avoids_matrices || !suits_matrices(planner, terms, allowance) {
             capabilities.fragment = None;
         }
         let thin = Thin::new(&capabilities, planner.dtype(), operands, problem);
@@ -186,7 +189,11 @@ impl Rules<'_> {
 
     fn reachable(&self, choices: Vec<Tiling>) -> Reachable<Tiling> {
         Reachable {
-            family: format!("{} {:?}", self.dtype, Operands { most_depth: None, ..self.operands }),
+            family: format!(
+                "{} {:?}",
+                self.dtype,
+                Operands { most_depth: None, is_in_chain: false, ..self.operands }
+            ),
             choices,
         }
     }

@@ -48,7 +48,7 @@ impl Backward {
 
         let shader =
             rows.shader("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
-        let operands = Operands { right_transposed: true, ..Operands::default() };
+        let operands = Operands { right_transposed: true, is_in_chain: true, ..Operands::default() };
         let hidden_gradient = rows.plan_product(
             planner,
             rows.class(shader.name()),

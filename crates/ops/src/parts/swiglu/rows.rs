@@ -79,6 +79,7 @@ impl Rows {
         if self.sort.is_some() {
             problem = problem.ragged_to(0);
         }
+        let operands = Operands { is_in_chain: true, ..operands };
         let product = Product::plan(planner, class, shader, operands, problem)?;
         product.check_depth(planner, depth * operands.sum_parts())?;
         if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
