@@ -6,14 +6,13 @@
 // A workgroup owns ROW_BLOCK query rows of one head, and to find that norm as many keys of some other.
 
 #include "attention/parts/weights.wgsl"
-#set reductions = [["rows", "vec4<f32>"]]
+#set reductions = [["rows", "vec4<f32>"], ["losses", "f32"]]
 #include "common/team.wgsl"
 
 const HEAD_SIZE = {{ head_size }}u;
 // The typical relative error of a ds that is rounded for the matrix units, and the most that f16 loses of a small one.
 const ROUNDING = {{ "0.0" if operands_are == "exact" else "2.2e-4" if dtype == "f16" else "1.8e-3" }};
 const UNDERFLOW = {{ "0x1p-25f" if is_narrow else "0.0" }};
-const SHORTFALL_ERROR = {{ "0x1p-21f" if dtype == "f32" else "0x1p-10f" }};
 // Stands for a sum of squares that may have underflowed.
 const LEAST_SQUARE = 1e-30;
 const ANY_ERROR = 1e30;
@@ -45,6 +44,7 @@ const_assert THREADS == ROW_LANES * ROW_BLOCK;
 var<workgroup> lane_squares: array<f32, THREADS>;
 
 fn join_rows(one: vec4<f32>, other: vec4<f32>) -> vec4<f32> { return vec4(one.xy + other.xy, max(one.zw, other.zw)); }
+fn join_losses(one: f32, other: f32) -> f32 { return one + other; }
 
 fn word(quad: u32, index: u32) -> u32 { return atomicLoad(&statistics[4u * quad + index]); }
 fn raise(key_head: u32, index: u32, size: f32) { atomicMax(&statistics[4u * key_head + index], bitcast<u32>(size)); }
@@ -56,35 +56,47 @@ fn store_pair(quad: u32, place: u32, pair: vec2<f32>) {
     store_statistics(4u * quad + place % 2u * 2u + 1u, bitcast<u32>(pair.y));
 }
 
-// Gives the squared error of the row's Σ ds, and a bound on its |ds|.
-fn correct(head: u32, place: u32) -> vec2<f32> {
+// Gives the squared error of the row's Σ ds, a bound on its |ds|, and by how much the rounding of `mean` exceeds what dk
+// can bear.
+fn correct(head: u32, place: u32) -> vec3<f32> {
     // The peak, and the sums of the weights, of ds and of its squares.
     var measure = load_work(params.first_measure + head * params.queries + place);
     let estimate = vec4(load_pair(offsets_at(head, place), place), load_pair(peaks_at(head, place), place));
     let has_peak = estimate.z == NO_PEAK;
     let unit_mass = exp2(LOG2_LIFT) * two_to(i32(estimate.w));
+    // The relative error of the sum of the weights.
+    var mass_error = 0x1p-21f;
     #if dtype != "f32"
-    if !has_peak { measure.y = unit_mass; }
+    if !has_peak {
+        measure.y = unit_mass;
+        mass_error *= 1.0 + abs(estimate.x);
+    }
     #endif
     if is_empty(measure.y) {
         store_pair(peaks_at(head, place), place, vec2(0.0));
-        return vec2(0.0);
+        return vec3(0.0);
     }
     if has_peak { raise(head / params.sharing, 1u, 1.0); }
     let mass = measure.y / unit_mass;
     let shortfall = measure.z / measure.y;
     // Hidden from the compiler, which would find that nothing is lost.
     let mean = bitcast<f32>(bitcast<u32>(estimate.y + shortfall) ^ hidden_zero());
-    let lost = shortfall - bitcast<f32>(bitcast<u32>(mean - estimate.y) ^ hidden_zero());
-    store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(mass) + (LOG2_LIFT + LOG2_TOP), mean));
+    let rest = shortfall - bitcast<f32>(bitcast<u32>(mean - estimate.y) ^ hidden_zero());
     // What is only the shortfall's own error is dropped, so that a row with one key has ds = 0.
-    store_pair(peaks_at(head, place), place, vec2(measure.x, select(0.0, lost, abs(lost) > SHORTFALL_ERROR * abs(shortfall))));
+    let lost = select(0.0, rest, abs(rest) > mass_error * abs(shortfall));
+    store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(mass) + (LOG2_LIFT + LOG2_TOP), mean));
+    store_pair(peaks_at(head, place), place, vec2(measure.x, lost));
 
     let norm = sqrt(measure.w + LEAST_SQUARE) / measure.y;
     let errors = vec3(shortfall, ROUNDING * norm, UNDERFLOW * f32(params.keys) / measure.y);
     let error = select(0.0, dot(errors, errors) + LEAST_SQUARE, measure.z != 0.0 || measure.w != 0.0);
     let bound = norm + abs(shortfall);
-    return vec2(select(error, ANY_ERROR, has_peak || abs(mass - 1.0) > DQ_TOLERANCE / 2.0), select(0.0, bound, is_finite(bound)));
+    let excess_loss = lost * lost - DQ_TOLERANCE * DQ_TOLERANCE / 16.0 * max(norm * norm - shortfall * shortfall, 0.0);
+    return vec3(
+        select(error, ANY_ERROR, has_peak || abs(mass - 1.0) > DQ_TOLERANCE / 2.0),
+        select(0.0, bound, is_finite(bound)),
+        select(0.0, excess_loss, is_finite(excess_loss)),
+    );
 }
 
 @compute @workgroup_size(THREADS)
@@ -115,7 +127,7 @@ fn main({{ team_arguments }}) {
         squares += vec2(dot_values(dq, dq), dot_values(k, k));
     }
     #endfor
-    var own = vec2(0.0);
+    var own = vec3(0.0);
     if has_row && thread % ROW_LANES == 0u { own = correct(head, place); }
     lane_squares[thread] = squares.y;
     workgroupBarrier();
@@ -123,10 +135,13 @@ fn main({{ team_arguments }}) {
     let of_key = (lane_squares[first] + lane_squares[first + 1u]) + (lane_squares[first + 2u] + lane_squares[first + 3u]);
 
     // The squares of dq and of the errors, the largest bound on |ds|, and the largest squared norm of a key.
-    let rows = team_rows(vec4(squares.x, own, of_key), thread);
+    let rows = team_rows(vec4(squares.x, own.xy, of_key), thread);
+    let excess_loss = team_losses(own.z, thread);
     if thread != 0u { return; }
     if has_key { raise(key_head, 3u, sqrt(rows.w + LEAST_SQUARE)); }
     if !has_row { return; }
+    // Rows that nearly pick one key have a ds far below do·o.
+    if excess_loss > 0.0 { raise(head / params.sharing, 1u, 1.0); }
     let error = select(sqrt(rows.y) / sqrt(rows.x), 0.0, rows.y == 0.0);
     let is_known = rows.y < ANY_ERROR && is_finite(rows.x) && is_finite(error);
     store_statistics(4u * error_at(head, place), bitcast<u32>(select(ANY_ERROR, error, is_known)));

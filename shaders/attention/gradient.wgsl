@@ -44,8 +44,14 @@ fn other_statistics(feed: Feed, walk: Walk, step: Step, offset: u32) -> Statisti
     return Statistics(vec4(first.xz, second.xz), vec4(first.yw, second.yw){{ " * slope_factor" if is_narrow else "" }});
 }
 
-fn other_peaks(walk: Walk, step: Step, offset: u32) -> vec2<f32> {
-    return statistics_quad(peaks_at(other_head(walk, step, offset), loaded_place(walk, step, offset))).xz;
+// (peak, extra) of two rows.
+fn other_peaks(walk: Walk, step: Step, offset: u32) -> vec4<f32> {
+    return statistics_quad(peaks_at(other_head(walk, step, offset), loaded_place(walk, step, offset)));
+}
+
+fn other_remainders(walk: Walk, step: Step, offset: u32, manner: Manner) -> vec4<f32> {
+    if !has_peaks(manner) { return vec4(0.0); }
+    return vec4(other_peaks(walk, step, offset).yw, other_peaks(walk, step, offset + QUAD_PLACES.z).yw){{ " * slope_factor" if is_narrow else "" }};
 }
 #else
 // (offset, mean, peak, extra).
@@ -145,6 +151,9 @@ fn store_measures(walk: Walk, state: State) {
 }
 #endif
 
+// Keeps a compiler from adding the two parts of a mean first.
+fn opaque(four: vec4<f32>) -> vec4<f32> { return bitcast<vec4<f32>>(bitcast<vec4<u32>>(four) ^ vec4(hidden_zero())); }
+
 fn are_hidden(scores: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(scores) == vec4(HIDDEN_BITS); }
 fn has_peaks(manner: Manner) -> bool { return !manner.in_whole_loop && manner.entry == NEVER; }
 
@@ -156,7 +165,7 @@ fn from_peaks(state: ptr<function, State>, whole: Scores, walk: Walk, step: Step
     #endif
     #for quad in range(quads)
     #if by_keys
-    let peaks{{ quad }} = vec4(other_peaks(walk, step, quad_offset({{ quad }}u)), other_peaks(walk, step, quad_offset({{ quad }}u) + QUAD_PLACES.z));
+    let peaks{{ quad }} = vec4(other_peaks(walk, step, quad_offset({{ quad }}u)).xz, other_peaks(walk, step, quad_offset({{ quad }}u) + QUAD_PLACES.z).xz);
     #endif
     #for line in range(lines)
     #set score = "scores[" ~ line ~ "][" ~ quad ~ "]"
@@ -178,6 +187,7 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
     #for quad in range(quads)
     #if by_keys
     let statistics{{ quad }} = other_statistics(feed, walk, step, quad_offset({{ quad }}u));
+    let remainders{{ quad }} = other_remainders(walk, step, quad_offset({{ quad }}u), manner);
     #endif
     #for line in range(lines)
     #set at = "[" ~ line ~ "][" ~ quad ~ "]"
@@ -186,14 +196,14 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
         // A hidden row's statistics or a hidden value may be NaN, so a weight of zero is not enough.
         let hidden = are_hidden(weights{{ at }}) & vec4(!manner.in_whole_loop);
         weights{{ at }} = exp2(fma(weights{{ at }}, vec4(params.rate), rows.offsets));
+        #if sloped
+        var excess = {{ "fma(slopes" ~ at ~ ", vec4(slope_factor), -rows.means)" if by_keys and is_narrow else "slopes" ~ at ~ " - rows.means" }};
         #if is_careful
-        // Hidden from the compiler, which might add the mean's two parts first.
-        let excess = bitcast<vec4<f32>>(bitcast<vec4<u32>>(slopes{{ at }} - rows.means) ^ vec4(hidden_zero()));
-        slopes{{ at }} = weights{{ at }} * (excess - state.mean_remainders[{{ line }}]);
-        #elif sloped and by_keys and is_narrow
-        slopes{{ at }} = weights{{ at }} * fma(slopes{{ at }}, vec4(slope_factor), -rows.means);
-        #elif sloped
-        slopes{{ at }} = weights{{ at }} * (slopes{{ at }} - rows.means);
+        excess = opaque(excess) - state.mean_remainders[{{ line }}];
+        #elif by_keys
+        if !manner.in_whole_loop { excess = opaque(excess) - remainders{{ quad }}; }
+        #endif
+        slopes{{ at }} = weights{{ at }} * excess;
         #endif
         #for name in ["weights", "slopes"][:2 if sloped else 1]
         {{ name }}{{ at }} = select({{ name }}{{ at }}, vec4(0.0), hidden);

@@ -1,7 +1,7 @@
 // The buffer `statistics`, in which the backward pass keeps what it knows of each query row. A score s has the weight
 // exp2((s − peak)·rate + offset), and `mean` is the weighted mean of do·v, which is do·o. It holds these quads:
 //
-//   for each key head      its length, whether any row has a peak, a bound on |ds|, and one on scale·‖k‖
+//   for each key head      its length, whether dk needs its rows' peaks and extras, a bound on |ds|, and one on scale·‖k‖
 //   for each two rows      (offset, mean) of both
 //   for each two rows      (peak, extra) of both. Most peaks are zero.
 //   for each ROW_BLOCK     the relative error of those rows' dq, for each unit of scale·‖k‖

@@ -111,6 +111,21 @@ pub fn keys_and_values_with_a_mean_have_right_gradients(unit: Unit) {
     }
 }
 
+pub fn rows_that_nearly_pick_one_key_have_right_gradients(unit: Unit) {
+    // The second key has the weight 1e-8, so ds is below the last bit of do·o.
+    let case = unit.constant([1.0, 0.0, 300.0], &[100.0, -50.0]);
+    unit.check_norms(
+        &case.with(|case| case.k = mapped(&case.k, |key, _| if key % 131 == 0 { 3.0 } else { 0.0 })),
+        ALL,
+    );
+    let all_shifted = unit.case(1, 70, 131).with(|case| {
+        [case.q, case.k, case.v, case.d_o] =
+            [&case.q, &case.k, &case.v, &case.d_o].map(|tensor| shifted(tensor, 24.0));
+    });
+    // In f32 the scores' own rounding exceeds the bound here.
+    unit.check_norms(&all_shifted, if unit.dtype == DType::F32 { &[] } else { &["dq"] });
+}
+
 pub fn equal_keys_give_no_gradient_of_q(unit: Unit) {
     // The mean of these values lies between two of the type.
     let case = unit.constant([1.0; 3], &[1.0, 1.0 + unit.dtype.ulp(1.0)]);

@@ -221,6 +221,7 @@ on_every_unit!(
     a_hidden_nan_or_infinity_reaches_only_the_rows_that_see_it,
     stale_cache_entries_and_unused_rows_reach_nothing,
     keys_and_values_with_a_mean_have_right_gradients,
+    rows_that_nearly_pick_one_key_have_right_gradients,
     equal_keys_give_no_gradient_of_q,
     a_lone_key_has_the_weight_one_at_any_score,
     large_scores_have_the_same_weights_in_every_kernel,
