@@ -18,6 +18,7 @@
 #set hidden_tensors = [["hidden", true]]
 #include "swiglu/hidden_rows.wgsl"
 #if may_save
+#set saves = true
 #include "swiglu/saved.wgsl"
 #endif
 
@@ -53,16 +54,7 @@ fn store_result(tile: Tile, row: u32, col: u32, gate: Values, up: Values{{ ", pa
     let u = up{{ " + read_up_bias(up_bias_row(tile.group), neuron, params.width)" if has_biases else "" }};
     put_hidden(tile.row + row, neuron, params.width - neuron, Values(activate(a[0], u[0]), activate(a[1], u[1])));
     #if may_save
-    if params.saves != 0u {
-        let saved = activations_row(pair / CHOICES) + saved_offset(pair);
-        #for values, col in [["a", "neuron"], ["u", "params.padded_width + neuron"]]
-        #if dtype == "f16"
-        store_activations(saved + ({{ col }}) / 8u, saved_chunk({{ values }}));
-        #else
-        write_activations(saved, {{ col }}, 2u * params.padded_width, {{ values }});
-        #endif
-        #endfor
-    }
+    if params.saves != 0u { save(pair_address(pair, neuron), Saved(a, u)); }
     #endif
 }
 

@@ -10,6 +10,7 @@
 {{ output("hidden") }}
 #set hidden_tensors = [["d_hidden", true], ["hidden", true]]
 #include "swiglu/hidden_rows.wgsl"
+#set saves = false
 #include "swiglu/saved.wgsl"
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32, group: u32 }
@@ -29,26 +30,14 @@ fn right_depth(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_dy(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_down(address); }
 
-// In f16 they stay chunks until they are used, so that nothing waits for their loads.
-#set saved_as = "vec4<u32>" if dtype == "f16" else "Values"
-struct ResultInput { a: {{ saved_as }}, u: {{ saved_as }} }
+fn saved_at(tile: Tile, row: u32, col: u32) -> u32 { return pair_address(pair_at(tile.row + row), tile.col + col); }
 
-fn result_input(tile: Tile, row: u32, col: u32) -> ResultInput {
-    let pair = pair_at(tile.row + row);
-    let saved = activations_row(pair / CHOICES) + saved_offset(pair) + (tile.col + col) / PER_CHUNK;
-    #if dtype == "f16"
-    return ResultInput(load_activations(saved), load_activations(saved + params.padded_width / PER_CHUNK));
-    #else
-    return ResultInput(read_activations(saved, 0u, 8u), read_activations(saved + params.padded_width / PER_CHUNK, 0u, 8u));
-    #endif
-}
-
-fn store_result(tile: Tile, row: u32, col: u32, p: Values, saved: ResultInput) {
+fn store_result(tile: Tile, row: u32, col: u32, p: Values, input: ResultInput) {
     let gate = tile.col + col;
     let up = params.padded_width + gate;
-    #for name in "au"
-    let {{ name }} = {{ "saved_values" if dtype == "f16" else "" }}(saved.{{ name }});
-    #endfor
+    let saved = saved_values(input, tile, row, col);
+    let a = saved.a;
+    let u = saved.u;
     #for half in range(2)
     let s{{ half }} = sigmoid(a[{{ half }}]);
     let silu{{ half }} = a[{{ half }}] * s{{ half }};

@@ -9,6 +9,3 @@ const CHOICES = {{ [choices, 1] | max }}u;
 
 fn pair_at(row: u32) -> u32 { return {{ "load_order(row)" if choices else "row" }}; }
 fn token_at(row: u32) -> u32 { return pair_at(row) / CHOICES; }
-
-// Where a pair's gate and up start within its token's activations.
-fn saved_offset(pair: u32) -> u32 { return pair % CHOICES * (2u * params.padded_width / PER_CHUNK); }

@@ -54,7 +54,7 @@ impl Noisy {
 }
 
 /// The most that rounding to the precision of `dtype` adds to `value`, within the range of f32.
-pub(super) fn scaled_rounding(value: f64, dtype: DType) -> f64 {
+fn scaled_rounding(value: f64, dtype: DType) -> f64 {
     DType::F32.ulp(value) * dtype.ulp(1.0) / EPSILON / 2.0
 }
 

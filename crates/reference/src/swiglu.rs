@@ -8,7 +8,7 @@ use wgsparse_gpu::{DType, HostTensor, Result};
 use wgsparse_ops::parts::partial_dtype;
 
 use super::memo::Memo;
-use super::noise::{Noisy, Sum, scaled_rounding};
+use super::noise::{Noisy, Sum};
 use super::{Bound, Exact, Expected, tile_edges};
 use crate::Sources;
 
@@ -80,12 +80,6 @@ fn hidden([a, u]: [f64; 2]) -> f64 {
     a * sigmoid(a) * u
 }
 
-/// After the forward pass has saved it. In f16 its last bit may have made room for a scale.
-fn saved(exact: Noisy, dtype: DType) -> Noisy {
-    let lost = if dtype == DType::F16 { 2.0 * scaled_rounding(exact.value, dtype) } else { 0.0 };
-    Noisy { noise: exact.noise.hypot(lost), ..exact }.scaled_into(dtype)
-}
-
 impl Neuron {
     fn hidden(&self, dtype: DType, x: &[f64]) -> Noisy {
         Noisy::of([Noisy::dot(x, &self.gate), Noisy::dot(x, &self.up)], hidden).scaled_into(dtype)
@@ -93,7 +87,7 @@ impl Neuron {
 
     /// da, du and h, which the backward pass makes of the a and u that the forward pass stored.
     fn gradients(&self, dtype: DType, x: &[f64], dy: &[f64]) -> [Noisy; 3] {
-        let [a, u] = [&self.gate, &self.up].map(|weights| saved(Noisy::dot(x, weights), dtype));
+        let [a, u] = [&self.gate, &self.up].map(|weights| Noisy::dot(x, weights).scaled_into(dtype));
         let p = Noisy::dot(dy, &self.down);
         let slope = |a: f64| sigmoid(a) * (1.0 + a * (1.0 - sigmoid(a)));
         let da = Noisy::of([a, u, p], |[a, u, p]| p * u * slope(a));

@@ -9,7 +9,7 @@ use crate::parts::swiglu::{Backward, Chunk, Extras, Forward, GradientChunk, Opti
 
 pub(super) struct Block {
     chunk_tokens: usize,
-    pub shape: Shape,
+    pub activation_cols: usize,
     /// For outputs that nothing contributes to.
     filler: Filler,
     /// Absent when no group is active.
@@ -24,7 +24,8 @@ impl Block {
             let backward = shape.training.then(|| Backward::plan(planner, &mut forward)).transpose()?;
             products = Some((forward, backward));
         }
-        Ok(Self { chunk_tokens, shape, filler: Filler::constant(planner)?, products })
+        let activation_cols = shape.activation_cols(planner.dtype());
+        Ok(Self { chunk_tokens, activation_cols, filler: Filler::constant(planner)?, products })
     }
 
     fn chunks(&self, tensors: &[Option<&Tensor>]) -> Vec<Range<usize>> {

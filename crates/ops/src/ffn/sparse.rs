@@ -216,7 +216,7 @@ pub struct SparseFfnKernels {
 impl SparseFfnKernels {
     /// The shape of `activations` for a call of `tokens` tokens. Its contents are not part of the API.
     pub fn activations_shape(&self, tokens: usize) -> [usize; 2] {
-        [tokens, self.block.shape.activation_cols()]
+        [tokens, self.block.activation_cols]
     }
 }
 

@@ -41,7 +41,10 @@ impl Sizes<'_> {
     }
 
     pub fn activations(self) -> TensorSpec {
-        TensorSpec::input(self.dtype, &[rows_and_cols(self.x_shape).0, self.shape.activation_cols()])
+        TensorSpec::input(
+            self.dtype,
+            &[rows_and_cols(self.x_shape).0, self.shape.activation_cols(self.dtype)],
+        )
     }
 
     /// What a forward call may save for the backward one, if that is planned.

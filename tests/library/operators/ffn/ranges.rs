@@ -53,6 +53,20 @@ fn hidden_gradients_may_be_too_large_or_too_small() {
 }
 
 #[test]
+fn saved_values_keep_every_bit_of_f16() {
+    // Just past a multiple of 2⁻¹⁰, where one bit fewer would cost the most.
+    let filled = |shape: &[usize], values: &[f32]| HostTensor::from_f32(DType::F16, shape, values).unwrap();
+    let [w_gate, w_up] = [0.00109, 0.0011].map(|small| filled(&[1, 2], &[1.0, small]));
+    let block = Block { x: filled(&[1, 2], &[1.0; 2]), w_gate, w_up, w_down: filled(&[2, 1], &[1.3; 2]) };
+    let inputs = Inputs {
+        block,
+        dy: filled(&[1, 2], &[1.3; 2]),
+        ..Inputs::new(training(DType::F16, [1, 2], [1, 1, 1]))
+    };
+    inputs.check_dense(&support::context());
+}
+
+#[test]
 fn each_token_has_its_own_scale() {
     // Some have no gradient at all, as padding has none.
     let of_token = |row: usize| [[1e-3, 0.0], [1.0, 1e-2], [300.0, 1e-4], [1e-2, 1.0]][row % 4];

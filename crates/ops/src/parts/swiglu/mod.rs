@@ -66,9 +66,9 @@ impl Shape {
         self.choices.max(1)
     }
 
-    /// The columns of the tensor in which a forward call saves a token's gate and up values.
-    pub fn activation_cols(&self) -> usize {
-        self.rows_per_token() * 2 * self.padded_width()
+    /// The columns of the tensor in which a forward call saves a token's gate and up values; see `saved.wgsl`.
+    pub fn activation_cols(&self, dtype: DType) -> usize {
+        self.rows_per_token() * if dtype == DType::F16 { 3 } else { 2 } * self.padded_width()
     }
 
     /// The tokens of one chunk, such that each scratch tensor fits a binding. `score_cols` f32 are scored a token.
