@@ -59,6 +59,16 @@ const OTHER_CASES: &[[&str; 3]] = &[
         "attention keys=8192 mask=causal pass=forward",
     ],
     [
+        "causal attention, forward and backward: keys and values with a mean",
+        "attention mask=causal values=mean",
+        "attention mask=causal pass=forward-backward values=plain",
+    ],
+    [
+        "attention in a window, the same",
+        "attention mask=window values=mean",
+        "attention mask=window pass=forward-backward values=plain",
+    ],
+    [
         "sdd in f16, random blocks of 32: 4000 for 4096",
         "blocksparse op=sdd size=4000",
         "blocksparse op=sdd size=4096 block=32 dtype=f16 layout=random",

@@ -1,6 +1,6 @@
 //! The figures of the README and the performance page, which must be those of the files in `results/`.
 //!
-//! `WGSPARSE_UPDATE_DOCS=1 cargo test --lib published` rewrites them.
+//! `WGSPARSE_UPDATE_DOCS=1 cargo test --workspace --lib published` rewrites them.
 
 mod further;
 mod tables;
@@ -17,7 +17,7 @@ use further::Further;
 use tables::{Figures, HEADLINES};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
-/// Runs on the same card, of cases and tiers that the full preset lacks.
+/// Runs on the same model of GPU, of cases and tiers that the full preset lacks.
 const FURTHER: &str = "results/further";
 const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
 const PLOT: &str = "docs/speed-up.svg";
