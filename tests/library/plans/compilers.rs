@@ -164,6 +164,8 @@ fn clang(msl: &str, flags: &[&str]) -> Result<String, String> {
         "-std=c++17",
         "-nostdinc",
         "-fdeclspec",
+        // Metal has no double, so its `1.0` is a float.
+        "-cl-single-precision-constant",
         "-Wno-unknown-attributes",
         "-Wno-user-defined-literals",
         "-ferror-limit=3",
