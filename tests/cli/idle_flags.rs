@@ -26,7 +26,7 @@ fn a_subcommand_refuses_the_flags_that_it_would_pass_over() {
         ("check --list attention --mask causal", &["--window 8", "--block 16", "--density 0.5"]),
         ("check --list blocksparse --layout diagonal", &["--density 0.5"]),
         ("check --list dense --m 1 --n 2 --k 3", &["--size 8"]),
-        ("check --list ffn --variant dense", &["--active-groups 2"]),
+        ("check --list ffn --variant dense", &["--samples-per-group 2"]),
     ] {
         for flag in flags {
             sandbox.fails(64, &format!("{command} {flag}"), &[flag.split(' ').next().unwrap(), "no effect"]);
@@ -35,6 +35,7 @@ fn a_subcommand_refuses_the_flags_that_it_would_pass_over() {
     sandbox.fails(64, &format!("--tier portable {sigma}"), &["--tier", "no effect"]);
     sandbox.exits(0, &format!("{sigma} --tier auto --backend auto"));
     sandbox.exits(0, "check --list blocksparse --layout diagonal,random --density 0.5");
+    sandbox.exits(0, "check --list ffn --variant dense --f 1 --group-size 1 --active-groups 1");
     sandbox.fails(64, "check --list dense --case f16 --case f17", &["`f17`"]);
     sandbox.fails(64, "check --list attention --mask none --variant fused,unfused", &["variant unfused"]);
 }

@@ -156,8 +156,8 @@ impl Case for Workload {
     }
 
     fn ignores(&self, dimension: &str, variant: &str) -> bool {
-        variant == "dense"
-            && ["group-size", "active-groups", "samples-per-group", "routing"].contains(&dimension)
+        // `group-size` and `active-groups` decide which `f` a case may have, in either variant.
+        variant == "dense" && ["samples-per-group", "routing"].contains(&dimension)
     }
 
     fn footprint(&self, _: &str) -> Footprint {
