@@ -114,6 +114,7 @@ impl Operator for SoftmaxKernels {
             .then(|| planner.scratch("row sums", DType::F32, &[config.batch, 2 * places]))
             .transpose()?;
 
+        let longest = pattern.sparsity.by_row.longest();
         let mut kernels = |backward: bool, name: &'static str| -> Result<Vec<Kernel>> {
             let kernel = |&Pass { phase, team, held, trips, .. }: &Pass| {
                 let shader = match phase {
@@ -129,8 +130,7 @@ impl Operator for SoftmaxKernels {
                     .with("phase", phase)
                     .with("team", team)
                     .with("held", held);
-                let (kernel, longest) =
-                    (planner.kernel(shader.detail(team))?, pattern.sparsity.by_row.longest());
+                let kernel = planner.kernel(shader.detail(team))?;
                 planner.check_loops(&kernel, &[trips], format_args!("a row of {longest} entries"))?;
                 Ok(kernel)
             };
