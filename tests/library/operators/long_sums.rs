@@ -10,22 +10,17 @@ use wgsparse_gpu::with;
 use wgsparse_reference::moe::{Inputs, Layer};
 use wgsparse_reference::{self as reference, SparseProduct};
 
-use crate::support::{self, as_a_gpu, hopper, random, unguarded};
+use crate::support::{self, as_a_gpu, filled, hopper, mapped, random, unguarded};
 
 /// Makes an operand of this type and shape.
 type Fill = fn(DType, &[usize]) -> HostTensor;
 
 fn equal(dtype: DType, shape: &[usize]) -> HostTensor {
-    HostTensor::from_rows(dtype, shape, |_, row| row.fill(0.1)).unwrap()
+    filled(dtype, shape, 0.1)
 }
 
 fn with_a_mean(dtype: DType, shape: &[usize]) -> HostTensor {
-    let normal = random(dtype, shape, shape[0] as u32);
-    let fill = |row, values: &mut [f64]| {
-        normal.read(row, 0, values);
-        values.iter_mut().for_each(|value| *value = 0.1 + 0.02 * *value);
-    };
-    HostTensor::from_rows(dtype, shape, fill).unwrap()
+    mapped(&random(dtype, shape, shape[0] as u32), |_, value| 0.1 + 0.02 * value)
 }
 
 fn check_dense(context: &Context, dtype: DType, k: usize, fill: Fill) -> Plan {

@@ -13,7 +13,7 @@ use wgsparse_reference::moe::{Family, Inputs, Layer};
 use wgsparse_reference::swiglu::Block;
 use wgsparse_reference::{self as reference, SparseProduct, top_k};
 
-use crate::support::{self, assert_error, random, unguarded, with_fault};
+use crate::support::{self, assert_error, filled, random, unguarded, with_fault};
 
 const F32: DType = DType::F32;
 
@@ -94,7 +94,7 @@ fn sizes(config: &grouped_gemm::Config) -> HostTensor {
 }
 
 fn check_ones(config: &grouped_gemm::Config) {
-    let ones = |shape: &[usize]| HostTensor::from_rows(F32, shape, |_, row| row.fill(1.0)).unwrap();
+    let ones = |shape: &[usize]| filled(F32, shape, 1.0);
     let [a, b, _] = config.shapes(config.max_rows);
     let sources = Sources::new().with("a", &ones(&a)).with("b", &ones(&b)).with("sizes", &sizes(config));
     let c = unguarded::<GroupedGemmKernels>(&old_mesa(), config, &sources).floats("c");

@@ -64,3 +64,7 @@ pub fn mapped(tensor: &HostTensor, change: impl Fn(usize, f64) -> f64) -> HostTe
     let values: Vec<_> = values.map(|(index, value)| change(index / tensor.cols(), value)).collect();
     HostTensor::from_f64(tensor.dtype(), tensor.shape(), &values).unwrap()
 }
+
+pub fn filled(dtype: DType, shape: &[usize], value: f32) -> HostTensor {
+    HostTensor::from_f32(dtype, shape, &vec![value; shape.iter().product()]).unwrap()
+}

@@ -10,7 +10,7 @@ use wgsparse::{Context, DType, HostTensor, WeightFormat};
 use wgsparse_gpu::with;
 use wgsparse_reference::moe::{Family, Inputs, Layer};
 
-use crate::support::{self, Outcome, assert_error, random};
+use crate::support::{self, Outcome, assert_error, filled, random};
 
 /// A count of tokens that is sorted by expert, and one that is not.
 const BOTH_PATHS: [usize; 2] = [2, 40];
@@ -53,8 +53,4 @@ fn placed(context: &Context, inputs: &Inputs) -> Placed {
 
 fn check(context: &Context, config: &Config, tokens: usize) {
     check_inputs(context, &inputs(config, tokens));
-}
-
-fn filled(dtype: DType, shape: &[usize], value: f32) -> HostTensor {
-    HostTensor::from_f32(dtype, shape, &vec![value; shape.iter().product()]).unwrap()
 }
