@@ -211,11 +211,10 @@ fn add_step(state: ptr<function, State>, fed: Feed, own: Own, walk: Walk, step: 
     }
     #endfor
     #endfor
-    #if not measures
-    if is_ragged(walk, step, manner) { feed = guarded(feed); }
-    #endif
     #if measures
     measure(state, weights, slopes, manner);
+    #else
+    if is_ragged(walk, step, manner) { feed = guarded(feed); }
     #endif
     #for name in names
     state.{{ name }} = add_to_{{ name }}(state.{{ name }}, {{ "slopes" if name == sloped else "weights" }}, {{ here }});

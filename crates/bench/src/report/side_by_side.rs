@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::cases::{Dimensions, distinct, group_by, join_present};
+use super::cases::{Dimensions, distinct, group_by, index_by, join_present};
 use super::document::{Block, Grid};
 use super::run::Run;
 use super::{numbers, suite_tables};
@@ -87,8 +87,7 @@ pub fn accuracy(runs: &[Run]) -> Vec<Block> {
     let mut problems = Vec::new();
     for (place, run) in runs.iter().enumerate() {
         let letter = letter(place);
-        let groups = group_by(run.rows.iter().copied(), |row| kind(row));
-        let groups: HashMap<_, _> = groups.into_iter().collect();
+        let groups = index_by(run.rows.iter().copied(), |row| kind(row));
         grid.numbers(&letter, &kinds, |kind| {
             let rows = groups.get(&Some(kind.clone()))?;
             let errors = rows.iter().filter_map(|row| row.accuracy.as_ref());

@@ -47,7 +47,7 @@ impl Values {
     }
 
     /// A grid of these values, with some `others` of its own.
-    pub fn grid<const N: usize>(values: &[Self], others: [Dimension; N]) -> Vec<Dimension> {
+    pub fn grid(values: &[Self], others: impl IntoIterator<Item = Dimension>) -> Vec<Dimension> {
         [Dimension::new(VALUES, values)].into_iter().chain(others).collect()
     }
 

@@ -78,12 +78,11 @@ fn checked_grids() -> Vec<Vec<Dimension>> {
     let half = || Dimension::new("dtype", &[DType::F16]);
     // Whole blocks and no grouped heads, which the unfused variant needs.
     let plain = |mask| with(sized(mask, [1, 2, 2, 96, 96], &[small]), [forward(), half()]);
-    let of_values = |values: &[Values], grid: Vec<Dimension>| [Values::grid(values, []), grid].concat();
     vec![
-        of_values(&Values::EXTREMES, sized(Mask::Causal, [2, 4, 2, 139, 171], &[small])),
+        Values::grid(&Values::EXTREMES, sized(Mask::Causal, [2, 4, 2, 139, 171], &[small])),
         // The first rows see nothing, and in the second the first keys are stale.
-        of_values(&[Values::Nan], sized(Mask::Window, [1, 3, 1, 171, 139], &[small])),
-        of_values(&[Values::Nan], sized(Mask::Window, [1, 3, 1, 139, 267], &[small])),
+        Values::grid(&[Values::Nan], sized(Mask::Window, [1, 3, 1, 171, 139], &[small])),
+        Values::grid(&[Values::Nan], sized(Mask::Window, [1, 3, 1, 139, 267], &[small])),
         sized(Mask::Window, [1, 3, 1, 171, 139], &[small]),
         // The causal cases run every tiling at each d, so one d is enough for a block.
         random(16, small),

@@ -84,7 +84,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
         Preset::Check => {
             vec![
                 Values::grid(&Values::EXTREMES, sized(0.3)),
-                [Values::grid(&[Values::Nan], sized(0.1)), vec![products]].concat(),
+                Values::grid(&[Values::Nan], sized(0.1).into_iter().chain([products])),
             ]
         }
         Preset::Quick | Preset::Full => Vec::new(),

@@ -73,8 +73,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
         ]
     };
     // Four groups are too long for the matrix units, though the mean is not.
-    let long_group = vec![
-        Dimension::new(VALUES, &[Values::Equal]),
+    let long_group = [
         Dimension::new("experts", &[24]),
         Dimension::new("tokens", &[24_000]),
         Dimension::new("n", &[2]),
@@ -83,10 +82,8 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
         Dimension::new("dtype", &[DType::F16]),
     ];
     let one_size = || Dimension::new("tokens", &[44]);
-    let past_the_range = |format: WeightFormat, dtype: DType| {
-        let values = Dimension::new(VALUES, &[Values::Large, Values::Small]);
-        [vec![values], quantized(&[format], dtype)].concat()
-    };
+    let past_the_range =
+        |format, dtype| Values::grid(&[Values::Large, Values::Small], quantized(&[format], dtype));
     match preset {
         Preset::Check => vec![
             quantized(&[Q6K, Fp8], DType::F16),
@@ -95,7 +92,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             Values::grid(&[Values::Nan], [one_size()]),
             past_the_range(Fp8, DType::F16),
             past_the_range(Mxfp4, DType::Bf16),
-            long_group,
+            Values::grid(&[Values::Equal], long_group),
         ],
         Preset::Quick | Preset::Full => Vec::new(),
     }

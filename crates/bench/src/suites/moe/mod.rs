@@ -83,11 +83,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
                 Dimension::new("experts", &[16]),
                 Dimension::new("dtype", &[DType::F16]),
             ],
-            vec![
-                Dimension::new("router", &[DType::F32]),
-                Dimension::new("tokens", &[3, 610]),
-                Dimension::new("dtype", &[DType::F16, DType::Bf16]),
-            ],
+            vec![Dimension::new("router", &[DType::F32]), Dimension::new("tokens", &[3, 610]), halves()],
             Values::grid(&Values::EXTREMES, [both_paths(), halves()]),
             Values::grid(&[Values::Nan], [both_paths(), halves(), Dimension::new("experts", &[100])]),
         ],

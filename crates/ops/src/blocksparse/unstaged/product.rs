@@ -7,7 +7,8 @@ use super::rules::{Work, neighbours};
 use super::{MatmulConfig, Mode, tables};
 use crate::blocksparse::sparse_result::count_patches;
 use crate::parts::STAGED;
-use crate::parts::gemm::{Operands, Workers, coarse, longest_matrix_sum};
+use crate::parts::gemm::{Operands, Workers, coarse};
+use crate::parts::long_sums::longest_matrix_sum;
 use crate::parts::sparsity::{Lines, Sparsity};
 
 /// `sdd` counts as clustered if, in bands of this many rows, the block columns in use are this full.

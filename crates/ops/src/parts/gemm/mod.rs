@@ -11,7 +11,6 @@ mod thin;
 mod tiling;
 mod unstaged;
 
-pub(crate) use super::long_sums::longest_matrix_sum;
 pub use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
 pub use tiling::{Staging, Tiling};
@@ -20,7 +19,7 @@ pub(crate) use unstaged::Workers;
 use std::fmt::Display;
 use wgsparse_gpu::{Capabilities, DType, Error, Kernel, Planner, Result, Shader};
 
-use super::long_sums::{Carries, longest_fma_sum};
+use super::long_sums::{Carries, longest_fma_sum, longest_matrix_sum};
 use geometry::Geometry;
 
 /// Row tiles that run together, to share the right operand in the cache.
