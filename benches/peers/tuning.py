@@ -51,7 +51,7 @@ def tune(workload: Workload, title: str) -> None:
             break
         dropped[name] = reason
 
-    # If all were wrong, the gate finds the last one wrong again.
+    # If all were wrong, the accuracy check finds the last one wrong again.
     workload.call = calls[name]
     workload.facts |= {"launch parameters": name, "settings timed": str(len(calls))}
     if dropped:

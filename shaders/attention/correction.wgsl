@@ -25,7 +25,7 @@ struct Params {
     keys: u32,
     has_lengths: u32,
     first_offset: u32,
-    first_peak: u32,
+    first_max: u32,
     first_error: u32,
     first_measure: u32,
     scale: f32,
@@ -34,7 +34,7 @@ struct Params {
 {{ input("dq") }}
 {{ input("k") }}
 {{ input("lengths", "i32") }}
-{{ input("work", "vec4<f32>") }}
+{{ input("partials", "vec4<f32>") }}
 {{ output("statistics", "atomic<u32>") }}
 #include "attention/parts/statistics.wgsl"
 
@@ -60,32 +60,32 @@ fn store_pair(quad: u32, place: u32, pair: vec2<f32>) {
 // can bear.
 fn correct(head: u32, place: u32) -> vec3<f32> {
     // The peak, and the sums of the weights, of ds and of its squares.
-    var measure = load_work(params.first_measure + head * params.queries + place);
-    let estimate = vec4(load_pair(offsets_at(head, place), place), load_pair(peaks_at(head, place), place));
-    let has_peak = estimate.z == NO_PEAK;
-    let unit_mass = exp2(LOG2_LIFT) * two_to(i32(estimate.w));
+    var measure = load_partials(params.first_measure + head * params.queries + place);
+    let estimate = vec4(load_pair(offsets_at(head, place), place), load_pair(maxes_at(head, place), place));
+    let has_max = estimate.z == NO_MAX;
+    let unit_sum = exp2(LOG2_LIFT) * two_to(i32(estimate.w));
     // The relative error of the sum of the weights.
-    var mass_error = 0x1p-21f;
+    var sum_error = 0x1p-21f;
     #if dtype != "f32"
-    if !has_peak {
-        measure.y = unit_mass;
-        mass_error *= 1.0 + abs(estimate.x);
+    if !has_max {
+        measure.y = unit_sum;
+        sum_error *= 1.0 + abs(estimate.x);
     }
     #endif
     if is_empty(measure.y) {
-        store_pair(peaks_at(head, place), place, vec2(0.0));
+        store_pair(maxes_at(head, place), place, vec2(0.0));
         return vec3(0.0);
     }
-    if has_peak { raise(head / params.sharing, 1u, 1.0); }
-    let mass = measure.y / unit_mass;
+    if has_max { raise(head / params.sharing, 1u, 1.0); }
+    let row_sum = measure.y / unit_sum;
     let shortfall = measure.z / measure.y;
     // Hidden from the compiler, which would find that nothing is lost.
     let mean = bitcast<f32>(bitcast<u32>(estimate.y + shortfall) ^ hidden_zero());
     let rest = shortfall - bitcast<f32>(bitcast<u32>(mean - estimate.y) ^ hidden_zero());
     // What is only the shortfall's own error is dropped, so that a row with one key has ds = 0.
-    let lost = select(0.0, rest, abs(rest) > mass_error * abs(shortfall));
-    store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(mass) + (LOG2_LIFT + LOG2_TOP), mean));
-    store_pair(peaks_at(head, place), place, vec2(measure.x, lost));
+    let lost = select(0.0, rest, abs(rest) > sum_error * abs(shortfall));
+    store_pair(offsets_at(head, place), place, vec2(estimate.x - log2(row_sum) + (LOG2_LIFT + LOG2_TOP), mean));
+    store_pair(maxes_at(head, place), place, vec2(measure.x, lost));
 
     let norm = sqrt(measure.w + LEAST_SQUARE) / measure.y;
     let errors = vec3(shortfall, ROUNDING * norm, UNDERFLOW * f32(params.keys) / measure.y);
@@ -93,7 +93,7 @@ fn correct(head: u32, place: u32) -> vec3<f32> {
     let bound = norm + abs(shortfall);
     let excess_loss = lost * lost - DQ_TOLERANCE * DQ_TOLERANCE / 16.0 * max(norm * norm - shortfall * shortfall, 0.0);
     return vec3(
-        select(error, ANY_ERROR, has_peak || abs(mass - 1.0) > DQ_TOLERANCE / 2.0),
+        select(error, ANY_ERROR, has_max || abs(row_sum - 1.0) > DQ_TOLERANCE / 2.0),
         select(0.0, bound, is_finite(bound)),
         select(0.0, excess_loss, is_finite(excess_loss)),
     );

@@ -9,7 +9,7 @@
 
 const COLUMN_LANES = {{ apart }}u;
 
-{{ (output if measures else input)("work", "vec4<f32>") }}
+{{ (output if measures else input)("partials", "vec4<f32>") }}
 #for result in results
 {{ output(result.name) }}
 #endfor
@@ -22,43 +22,43 @@ const COLUMN_LANES = {{ apart }}u;
 {{ output("lse", "u32") }}
 
 // `values` are a weighted mean, which cannot overflow.
-struct Part { values: Values, peak: f32, mass: f32 }
+struct Part { values: Values, row_max: f32, row_sum: f32 }
 
-fn no_part() -> Part { return Part(Values(), NO_PEAK, 0.0); }
+fn no_part() -> Part { return Part(Values(), NO_MAX, 0.0); }
 
 fn part_at(line: u32, quad: u32) -> Part {
-    let row = load_work(line + PARTIAL_QUADS - 1u);
-    return Part(Values(load_work(line + quad), load_work(line + quad + 1u)), row.x, row.y);
+    let row = load_partials(line + PARTIAL_QUADS - 1u);
+    return Part(Values(load_partials(line + quad), load_partials(line + quad + 1u)), row.x, row.y);
 }
 
 fn join_parts(one: Part, other: Part) -> Part {
-    let peak = max(one.peak, other.peak);
-    let masses = exp2((vec2(one.peak, other.peak) - peak) * params.rate) * vec2(one.mass, other.mass);
-    let shares = masses * inverse_or_zero(masses.x + masses.y);
-    return Part(one.values * shares.x + other.values * shares.y, peak, masses.x + masses.y);
+    let row_max = max(one.row_max, other.row_max);
+    let row_sums = exp2((vec2(one.row_max, other.row_max) - row_max) * params.rate) * vec2(one.row_sum, other.row_sum);
+    let shares = row_sums * inverse_or_zero(row_sums.x + row_sums.y);
+    return Part(one.values * shares.x + other.values * shares.y, row_max, row_sums.x + row_sums.y);
 }
 #elif measures
 // With the sums of the weights, of ds and of its squares.
-struct Part { values: Values, peak: f32, totals: vec3<f32> }
+struct Part { values: Values, row_max: f32, totals: vec3<f32> }
 
-fn no_part() -> Part { return Part(Values(), NO_PEAK, vec3(0.0)); }
+fn no_part() -> Part { return Part(Values(), NO_MAX, vec3(0.0)); }
 
 fn part_at(line: u32, quad: u32) -> Part {
-    let row = load_work(line + PARTIAL_QUADS - 1u);
-    return Part(Values(load_work(line + quad), load_work(line + quad + 1u)), row.x, row.yzw);
+    let row = load_partials(line + PARTIAL_QUADS - 1u);
+    return Part(Values(load_partials(line + quad), load_partials(line + quad + 1u)), row.x, row.yzw);
 }
 
 fn join_parts(one: Part, other: Part) -> Part {
-    let peak = max(one.peak, other.peak);
-    let fades = exp2((vec2(one.peak, other.peak) - peak) * params.rate);
-    let totals = one.totals * vec3(fades.xx, fades.x * fades.x) + other.totals * vec3(fades.yy, fades.y * fades.y);
-    return Part(one.values + other.values, peak, totals);
+    let row_max = max(one.row_max, other.row_max);
+    let rescales = exp2((vec2(one.row_max, other.row_max) - row_max) * params.rate);
+    let totals = one.totals * vec3(rescales.xx, rescales.x * rescales.x) + other.totals * vec3(rescales.yy, rescales.y * rescales.y);
+    return Part(one.values + other.values, row_max, totals);
 }
 #else
 struct Part { values: Values }
 
 fn no_part() -> Part { return Part(); }
-fn part_at(line: u32, quad: u32) -> Part { return Part(Values(load_work(line + quad), load_work(line + quad + 1u))); }
+fn part_at(line: u32, quad: u32) -> Part { return Part(Values(load_partials(line + quad), load_partials(line + quad + 1u))); }
 fn join_parts(one: Part, other: Part) -> Part { return Part(one.values + other.values); }
 #endif
 
@@ -90,11 +90,11 @@ fn main({{ team_arguments }}) {
         part = team_parts(part, thread);
         if sharer == 0u && slices > 0u {
             #if softmax
-            let mass = final_mass(part.peak, part.mass);
-            if is_nan(mass) { part.values *= mass; }
-            if col == 0u { store_lse(lse_row(head_of(tile, line)) + place_of(tile, line), lse_bits(part.peak, mass, params.magnitude)); }
+            let row_sum = final_sum(part.row_max, part.row_sum);
+            if is_nan(row_sum) { part.values *= row_sum; }
+            if col == 0u { store_lse(lse_row(head_of(tile, line)) + place_of(tile, line), lse_bits(part.row_max, row_sum, params.magnitude)); }
             #elif measures
-            if col == 0u { store_work(params.first_measure + row_of(tile, line), vec4(part.peak, part.totals)); }
+            if col == 0u { store_partials(params.first_measure + row_of(tile, line), vec4(part.row_max, part.totals)); }
             #endif
             write_{{ result.name }}({{ result.name }}_row(row_of(tile, line)), col, HEAD_SIZE, part.values);
         }

@@ -9,7 +9,7 @@ const HEAD_SIZE = {{ head_size }}u;
 // One f32 holds an offset up to this to 1e-5. Beyond it, a row's peak is found again and kept apart.
 const LARGEST_PLAIN_LSE = 256.0;
 
-struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, first_offset: u32, first_peak: u32, first_error: u32 }
+struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, first_offset: u32, first_max: u32, first_error: u32 }
 #include "common/params.wgsl"
 {{ input("o") }}
 {{ input("d_o") }}
@@ -41,7 +41,7 @@ fn estimate(head: u32, place: u32, mean: f32, squares: vec2<f32>) -> vec4<f32> {
     let extra = 0.0;
     #endif
     if is_nan(lse) || (is_finite(lse) && abs(lse) <= LARGEST_PLAIN_LSE) { return vec4(-lse * LOG2_E, mean, 0.0, extra); }
-    return vec4(0.0, select(mean, 0.0, bits == MINUS_INFINITY_BITS), NO_PEAK, 0.0);
+    return vec4(0.0, select(mean, 0.0, bits == MINUS_INFINITY_BITS), NO_MAX, 0.0);
 }
 
 @compute @workgroup_size(THREADS)
@@ -61,7 +61,7 @@ fn main({{ team_arguments }}) {
     let upper = estimate(head, places.x, means.x, squares.xy);
     let lower = estimate(head, places.y, means.y, squares.zw);
     store_statistics(offsets_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.xy, lower.xy)));
-    store_statistics(peaks_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.zw, lower.zw)));
+    store_statistics(maxes_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.zw, lower.zw)));
     // The key heads' quads come first, and are no more than the pairs.
     if pair < params.first_offset {
         var length = 0x7fffffff;

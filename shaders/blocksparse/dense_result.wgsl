@@ -7,8 +7,8 @@
 #set sparse, dense = ("a", "b") if sparse_left else ("b", "a")
 #set sparse_side, dense_side = ("left", "right") if sparse_left else ("right", "left")
 #set by_column = operands[sparse_side ~ "_transposed"]
-const PART = {{ "TILE_ROWS" if sparse_left else "TILE_COLS" }};
-const STRIP = {{ "TILE_COLS" if sparse_left else "TILE_ROWS" }};
+const PART = {{ "BLOCK_M" if sparse_left else "BLOCK_N" }};
+const STRIP = {{ "BLOCK_N" if sparse_left else "BLOCK_M" }};
 
 struct Params {
     block: u32,
@@ -63,12 +63,12 @@ fn block_offsets(tile: Tile, k: u32) -> vec2<u32> { return offsets[block_of(k)];
 fn block_offsets(tile: Tile, k: u32) -> vec2<u32> { return look_up(tile.first_place + block_of(k)); }
 #endif
 
-fn {{ sparse_side }}_line(tile: Tile, line: u32) -> u32 {
+fn {{ sparse_side }}_mn_offset(tile: Tile, line: u32) -> u32 {
     let within = within_block(tile.across) + line;
     return {{ sparse }}_row(block_start(tile.z * params.stored)) + within {{ "/ PER_CHUNK" if by_column else "* " ~ sparse ~ "_pitch()" }};
 }
 
-fn {{ dense_side }}_line(tile: Tile, line: u32) -> u32 {
+fn {{ dense_side }}_mn_offset(tile: Tile, line: u32) -> u32 {
     #if operands[dense_side ~ "_transposed"]
     return {{ dense }}_row(tile.matrix_index * params.depth) + (tile.along + line) / PER_CHUNK;
     #else
@@ -77,7 +77,7 @@ fn {{ dense_side }}_line(tile: Tile, line: u32) -> u32 {
 }
 
 #for side, name, member in [[sparse_side, sparse, "x"], [dense_side, dense, "y"]]
-fn {{ side }}_depth(tile: Tile, k: u32) -> u32 {
+fn {{ side }}_k_offset(tile: Tile, k: u32) -> u32 {
     return block_offsets(tile, k).{{ member }} + within_block(k) {{ "* " ~ name ~ "_pitch()" if operands[side ~ "_transposed"] else "/ PER_CHUNK" }};
 }
 #endfor

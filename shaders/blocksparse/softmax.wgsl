@@ -12,7 +12,7 @@
 #endif
 {{ output("y") }}
 
-// The two terms stay apart until the row's peak is subtracted from each: the rounding of a logit
+// The two terms stay apart until the row's maximum is subtracted from each: the rounding of a logit
 // near −20000 would cost three digits.
 struct Logits {
     a: Values,
@@ -23,26 +23,26 @@ struct Logits {
 
 #if relative
 // (logit, a, rel) of the largest logit.
-alias Peak = vec3<f32>;
+alias RowMax = vec3<f32>;
 
-fn join_peak(left: Peak, right: Peak) -> Peak {
+fn join_row_max(left: RowMax, right: RowMax) -> RowMax {
     let ahead = right > left;
     let level = right == left;
     return select(left, right, ahead.x || (level.x && (ahead.y || (level.y && ahead.z))));
 }
 
-fn peak_of(logits: Logits) -> Peak {
+fn row_max_of(logits: Logits) -> RowMax {
     let sums = logits.a * params.magnitude + logits.rel;
-    var peak = Peak(minus_infinity());
+    var row_max = RowMax(minus_infinity());
     #for i in range(8)
     #set at = "[" ~ i // 4 ~ "][" ~ i % 4 ~ "]"
-    peak = join_peak(peak, Peak(sums{{ at }}, logits.a{{ at }}, logits.rel{{ at }}));
+    row_max = join_row_max(row_max, RowMax(sums{{ at }}, logits.a{{ at }}, logits.rel{{ at }}));
     #endfor
-    return peak;
+    return row_max;
 }
 
-fn weigh(logits: Logits, peak: Peak) -> Values {
-    return exponentials((logits.a - splat(pivot_of(peak.y))) * params.magnitude + (logits.rel - splat(pivot_of(peak.z))));
+fn weigh(logits: Logits, row_max: RowMax) -> Values {
+    return exponentials((logits.a - splat(pivot_of(row_max.y))) * params.magnitude + (logits.rel - splat(pivot_of(row_max.z))));
 }
 
 fn relative_term(row: Row, n: u32) -> f32 {
@@ -51,15 +51,15 @@ fn relative_term(row: Row, n: u32) -> f32 {
     return select(0.0, rel_element(rel_row(row.dense), min(index, params.rel_width - 1u)), index < params.rel_width);
 }
 #else
-alias Peak = f32;
+alias RowMax = f32;
 
-fn join_peak(left: Peak, right: Peak) -> Peak { return max(left, right); }
-fn peak_of(logits: Logits) -> Peak { return largest(logits.a); }
-fn weigh(logits: Logits, peak: Peak) -> Values { return exponentials((logits.a - splat(pivot_of(peak))) * params.magnitude); }
+fn join_row_max(left: RowMax, right: RowMax) -> RowMax { return max(left, right); }
+fn row_max_of(logits: Logits) -> RowMax { return largest(logits.a); }
+fn weigh(logits: Logits, row_max: RowMax) -> Values { return exponentials((logits.a - splat(pivot_of(row_max))) * params.magnitude); }
 #endif
 
 fn join_sum(left: f32, right: f32) -> f32 { return left + right; }
-#set reductions = [["peak", "Peak"], ["sum", "f32"]]
+#set reductions = [["row_max", "RowMax"], ["sum", "f32"]]
 #include "common/team.wgsl"
 
 fn fetch(row: Row, unit: Unit) -> Logits {
@@ -85,7 +85,7 @@ fn main({{ team_arguments }}) {
     let thread = thread_index(invocation);
     let lane = thread % LANES;
     let row = find_row(team_index(invocation));
-    var peak = Peak(minus_infinity());
+    var row_max = RowMax(minus_infinity());
     var sum = 0.0;
     #if held
     #for i in range(held)
@@ -93,13 +93,13 @@ fn main({{ team_arguments }}) {
     let logits_{{ i }} = fetch(row, unit_{{ i }});
     #endfor
     #for i in range(held)
-    peak = join_peak(peak, peak_of(logits_{{ i }}));
+    row_max = join_row_max(row_max, row_max_of(logits_{{ i }}));
     #endfor
-    peak = team_peak(peak, thread);
+    row_max = team_row_max(row_max, thread);
     #for i in range(held)
     var weights_{{ i }} = Values();
     if lane + {{ i }}u * LANES < row.units {
-        weights_{{ i }} = weigh(logits_{{ i }}, peak);
+        weights_{{ i }} = weigh(logits_{{ i }}, row_max);
         sum += total(weights_{{ i }});
     }
     #endfor
@@ -109,16 +109,16 @@ fn main({{ team_arguments }}) {
     #endfor
     #else
     for (var index = lane; index < row.units; index += LANES) {
-        peak = join_peak(peak, peak_of(fetch(row, find_unit(row, index))));
+        row_max = join_row_max(row_max, row_max_of(fetch(row, find_unit(row, index))));
     }
-    peak = team_peak(peak, thread);
+    row_max = team_row_max(row_max, thread);
     for (var index = lane; index < row.units; index += LANES) {
-        sum += total(weigh(fetch(row, find_unit(row, index)), peak));
+        sum += total(weigh(fetch(row, find_unit(row, index)), row_max));
     }
     let factor = inverse_or_zero(team_sum(sum, thread));
     for (var index = lane; row.exists && index < row.units; index += LANES) {
         let unit = find_unit(row, index);
-        emit(unit, weigh(fetch(row, unit), peak) * factor);
+        emit(unit, weigh(fetch(row, unit), row_max) * factor);
     }
     #endif
 }

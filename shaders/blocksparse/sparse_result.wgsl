@@ -12,7 +12,7 @@ struct Params {
     batch: u32,
     heads: u32,
     stored: u32,
-    patches: u32,
+    subtiles: u32,
     m: u32,
     n: u32,
     k: u32,
@@ -21,14 +21,14 @@ struct Params {
 @group(0) @binding(0) var<uniform> params: Params;
 #include "blocksparse/block.wgsl"
 // Each patch: head, first block row, block rows, block columns; those columns; and each block's number in storage.
-{{ input("patches", "u32") }}
+{{ input("subtiles", "u32") }}
 {{ input("a") }}
 {{ input("b") }}
 #set result = "partials" if split else "c"
 {{ output(result, "vec4<f32>" if split else "vec4<u32>") }}
 
-fn patch_rows() -> u32 { return max(block_of(TILE_ROWS), 1u); }
-fn patch_cols() -> u32 { return max(block_of(TILE_COLS), 1u); }
+fn subtile_rows() -> u32 { return max(block_of(BLOCK_M), 1u); }
+fn subtile_cols() -> u32 { return max(block_of(BLOCK_N), 1u); }
 
 struct Tile {
     rows: u32,
@@ -46,23 +46,23 @@ struct Tile {
 }
 
 #if operands.left_transposed
-fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.matrix_index * params.k + tile.first_k) + (tile.row + line) / PER_CHUNK; }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return a_row(tile.matrix_index * params.k + tile.first_k) + (tile.row + line) / PER_CHUNK; }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
 #else
-fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.matrix_index * params.m + tile.row + line) + tile.first_k / PER_CHUNK; }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return a_row(tile.matrix_index * params.m + tile.row + line) + tile.first_k / PER_CHUNK; }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
 fn column_of(tile: Tile, line: u32) -> u32 {
-    return block_start(load_patches(tile.columns + block_of(line))) + tile.col + within_block(line);
+    return block_start(load_subtiles(tile.columns + block_of(line))) + tile.col + within_block(line);
 }
 
 #if operands.right_transposed
-fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.matrix_index * params.k + tile.first_k) + column_of(tile, line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return b_row(tile.matrix_index * params.k + tile.first_k) + column_of(tile, line) / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
 #else
-fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.matrix_index * params.n + column_of(tile, line)) + tile.first_k / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return b_row(tile.matrix_index * params.n + column_of(tile, line)) + tile.first_k / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
@@ -72,7 +72,7 @@ fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); 
 alias ResultInput = u32;
 
 fn result_input(tile: Tile, row: u32, col: u32) -> u32 {
-    return load_patches(tile.columns + (1u + block_of(row)) * patch_cols() + block_of(col));
+    return load_subtiles(tile.columns + (1u + block_of(row)) * subtile_cols() + block_of(col));
 }
 
 fn store_result(tile: Tile, row: u32, col: u32, values: Values, entry: u32) {
@@ -84,24 +84,24 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values, entry: u32) {
 #include "gemm/multiply.wgsl"
 
 fn run(index: u32, thread: Thread) {
-    let parts_across = max(block_side() / TILE_COLS, 1u);
-    let parts = max(block_side() / TILE_ROWS, 1u) * parts_across;
+    let parts_across = max(block_side() / BLOCK_N, 1u);
+    let parts = max(block_side() / BLOCK_M, 1u) * parts_across;
     // Slices come last: the patches of one slice share its part of a and b in the cache.
     let part = index % parts;
     let number = index / parts;
-    let header = number % params.patches * (HEADER_WORDS + (1u + patch_rows()) * patch_cols());
-    let result_index = number / params.patches;
+    let header = number % params.subtiles * (HEADER_WORDS + (1u + subtile_rows()) * subtile_cols());
+    let result_index = number / params.subtiles;
     let first_k = result_index / params.batch * params.slice_depth;
     let tile = Tile(
-        min(TILE_ROWS, block_start(load_patches(header + 2u))),
-        min(TILE_COLS, block_start(load_patches(header + 3u))),
+        min(BLOCK_M, block_start(load_subtiles(header + 2u))),
+        min(BLOCK_N, block_start(load_subtiles(header + 3u))),
         min(params.slice_depth, params.k - first_k),
-        result_index % params.batch * params.heads + load_patches(header),
+        result_index % params.batch * params.heads + load_subtiles(header),
         first_k,
         header + HEADER_WORDS,
         result_index * params.stored,
-        block_start(load_patches(header + 1u)) + part / parts_across * TILE_ROWS,
-        part % parts_across * TILE_COLS,
+        block_start(load_subtiles(header + 1u)) + part / parts_across * BLOCK_M,
+        part % parts_across * BLOCK_N,
     );
     multiply(tile, thread);
 }

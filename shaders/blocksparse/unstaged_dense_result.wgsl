@@ -10,7 +10,7 @@
 const BLOCK = {{ block }}u;
 const PART = {{ sparse.lines }}u;
 const STRIP = {{ dense.lines }}u;
-const BAND = {{ workers.band }}u;
+const SWIZZLE = {{ teams.band }}u;
 const NO_LINE = 0xffffffffu;
 
 // The places in `steps` of one head's first steps, the extents of its matrices, and the stored blocks.
@@ -35,10 +35,10 @@ struct Tile {
     overlap: u32,
 }
 
-fn find_tile(workgroup: vec3<u32>, worker: u32, slice: u32) -> Tile {
+fn find_tile(workgroup: vec3<u32>, team: u32, slice: u32) -> Tile {
     // Every line passes over one band of strips before the next, so that the band stays in the cache.
-    let place = vec2(workgroup.x / BAND, workgroup.y * BAND + workgroup.x % BAND);
-    let corner = place.{{ "xy" if sparse_left else "yx" }} * vec2(DOWN, ACROSS) + vec2(worker % DOWN, worker / DOWN);
+    let place = vec2(workgroup.x / SWIZZLE, workgroup.y * SWIZZLE + workgroup.x % SWIZZLE);
+    let corner = place.{{ "xy" if sparse_left else "yx" }} * vec2(DOWN, ACROSS) + vec2(team % DOWN, team / DOWN);
     let part = corner.{{ "x" if sparse_left else "y" }};
     let matrix_index = {{ "workgroup.z" if is_batched else "0u" }};
     #if is_batched
@@ -63,20 +63,20 @@ fn is_step(step: Step) -> bool { return step.z != 0u; }
 
 #set name, tensor, RUN = sparse.name, sparse.tensor, sparse.name | upper ~ "_RUN"
 #if sparse.is_transposed
-fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.z * params.stored * BLOCK) + (tile.within + line) / {{ RUN }}; }
-fn {{ name }}_step(step: Step) -> u32 { return (step.y * BLOCK + step.x % BLOCK) * {{ tensor }}_pitch(); }
+fn {{ name }}_mn_offset(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.z * params.stored * BLOCK) + (tile.within + line) / {{ RUN }}; }
+fn {{ name }}_k_offset(step: Step) -> u32 { return (step.y * BLOCK + step.x % BLOCK) * {{ tensor }}_pitch(); }
 #else
-fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.z * params.stored * BLOCK + tile.within + line); }
-fn {{ name }}_step(step: Step) -> u32 { return step.y * BLOCK * {{ tensor }}_pitch() + step.x % BLOCK / {{ RUN }}; }
+fn {{ name }}_mn_offset(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.z * params.stored * BLOCK + tile.within + line); }
+fn {{ name }}_k_offset(step: Step) -> u32 { return step.y * BLOCK * {{ tensor }}_pitch() + step.x % BLOCK / {{ RUN }}; }
 #endif
 
 #set name, tensor, RUN = dense.name, dense.tensor, dense.name | upper ~ "_RUN"
 #if dense.is_transposed
-fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.matrix_index * params.depth) + (tile.along + line) / {{ RUN }}; }
-fn {{ name }}_step(step: Step) -> u32 { return step.x * {{ tensor }}_pitch(); }
+fn {{ name }}_mn_offset(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.matrix_index * params.depth) + (tile.along + line) / {{ RUN }}; }
+fn {{ name }}_k_offset(step: Step) -> u32 { return step.x * {{ tensor }}_pitch(); }
 #else
-fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.matrix_index * params.size + tile.along + line); }
-fn {{ name }}_step(step: Step) -> u32 { return step.x / {{ RUN }}; }
+fn {{ name }}_mn_offset(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(tile.matrix_index * params.size + tile.along + line); }
+fn {{ name }}_k_offset(step: Step) -> u32 { return step.x / {{ RUN }}; }
 #endif
 
 fn has_result(tile: Tile, row: u32) -> bool { return tile.first.w != NO_LINE; }

@@ -4,9 +4,9 @@
 // blocks of one block column, gathered from any rows. Neighbouring workers share that column in the core's cache.
 
 const BLOCK = {{ block }}u;
-const STACK_BLOCKS = max(TILE_ROWS / BLOCK, 1u);
-const PARTS_DOWN = max(BLOCK / TILE_ROWS, 1u);
-const PARTS = PARTS_DOWN * (BLOCK / TILE_COLS);
+const STACK_BLOCKS = max(BLOCK_M / BLOCK, 1u);
+const PARTS_DOWN = max(BLOCK / BLOCK_M, 1u);
+const PARTS = PARTS_DOWN * (BLOCK / BLOCK_N);
 const NOT_STORED = 0xffffffffu;
 
 struct Params { heads: u32, stored: u32, m: u32, n: u32, k: u32 }
@@ -22,9 +22,9 @@ struct Tile {
     col: u32,
 }
 
-fn find_tile(workgroup: vec3<u32>, worker: u32, slice: u32) -> Tile {
-    let index = workgroup.x * (DOWN * ACROSS) + worker;
-    return Tile(index / PARTS * STACK_BLOCKS, workgroup.z, index % PARTS_DOWN * TILE_ROWS, index % PARTS / PARTS_DOWN * TILE_COLS);
+fn find_tile(workgroup: vec3<u32>, team: u32, slice: u32) -> Tile {
+    let index = workgroup.x * (DOWN * ACROSS) + team;
+    return Tile(index / PARTS * STACK_BLOCKS, workgroup.z, index % PARTS_DOWN * BLOCK_M, index % PARTS / PARTS_DOWN * BLOCK_N);
 }
 
 fn block_at(tile: Tile, row: u32) -> vec4<u32> { return load_stacks(tile.first_block + row / BLOCK % STACK_BLOCKS); }
@@ -33,8 +33,8 @@ fn matrix_index(tile: Tile) -> u32 { return {{ "tile.z * params.heads + block_at
 // Its first k. The slices take steps in turn.
 alias Step = u32;
 
-fn first_step(tile: Tile, slice: u32) -> Step { return slice * DEPTH; }
-fn next_step(step: Step) -> Step { return step + SLICES * DEPTH; }
+fn first_step(tile: Tile, slice: u32) -> Step { return slice * BLOCK_K; }
+fn next_step(step: Step) -> Step { return step + SLICES * BLOCK_K; }
 fn is_step(step: Step) -> bool { return step < params.k; }
 
 fn left_index(tile: Tile, line: u32) -> u32 { return block_at(tile, line).x * BLOCK + tile.row + line % BLOCK; }
@@ -43,11 +43,11 @@ fn right_index(tile: Tile, line: u32) -> u32 { return block_at(tile, 0u).y * BLO
 #set name, tensor, RUN = operand.name, operand.tensor, operand.name | upper ~ "_RUN"
 
 #if operand.is_transposed
-fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(matrix_index(tile) * params.k) + {{ name }}_index(tile, line) / {{ RUN }}; }
-fn {{ name }}_step(step: Step) -> u32 { return min(step, params.k - DEPTH) * {{ tensor }}_pitch(); }
+fn {{ name }}_mn_offset(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(matrix_index(tile) * params.k) + {{ name }}_index(tile, line) / {{ RUN }}; }
+fn {{ name }}_k_offset(step: Step) -> u32 { return min(step, params.k - BLOCK_K) * {{ tensor }}_pitch(); }
 #else
-fn {{ name }}_line(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(matrix_index(tile) * params.{{ extent }} + {{ name }}_index(tile, line)); }
-fn {{ name }}_step(step: Step) -> u32 { return min(step, params.k - DEPTH) / {{ RUN }}; }
+fn {{ name }}_mn_offset(tile: Tile, line: u32) -> u32 { return {{ tensor }}_row(matrix_index(tile) * params.{{ extent }} + {{ name }}_index(tile, line)); }
+fn {{ name }}_k_offset(step: Step) -> u32 { return min(step, params.k - BLOCK_K) / {{ RUN }}; }
 #endif
 #endfor
 

@@ -5,7 +5,7 @@ fn minus_infinity_bits() -> u32 { return 0xff800000u | hidden_zero(); }
 fn minus_infinity() -> f32 { return bitcast<f32>(minus_infinity_bits()); }
 
 // What to subtract from a row's logits. A row of only −∞ subtracts nothing, and so gives zeros.
-fn pivot_of(peak: f32) -> f32 { return select(peak, 0.0, bitcast<u32>(peak) == minus_infinity_bits()); }
+fn pivot_of(row_max: f32) -> f32 { return select(row_max, 0.0, bitcast<u32>(row_max) == minus_infinity_bits()); }
 
 // 1 / sum, but 0 for an empty sum. The test is on the bits so that NaN stays NaN.
 fn inverse_or_zero(sum: f32) -> f32 { return select(1.0 / sum, 0.0, bitcast<u32>(sum) == 0u); }

@@ -21,7 +21,7 @@ fn join_four(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + rig
 #set trades = subgroup_min >= 4
 #set reductions, apart = ([["pair", "vec2<f32>"]], 4) if trades else ([["four", "vec4<f32>"]], 1)
 #include "common/team.wgsl"
-#if carries
+#if promotion
 #include "common/carry.wgsl"
 #endif
 
@@ -63,15 +63,15 @@ fn main({{ team_arguments }}) {
     #endfor
 
     var sums = Values();
-    #if carries
+    #if promotion
     var totals = Values();
     #endif
     var chunk = thread % LANES;
     let chunks = div_ceil(params.k, PER_CHUNK);
     #if sample.has_row_loop
     for (; rows_0.x == rows_1.w && chunk < chunks; chunk += LANES) {
-        #if carries
-        if chunk / LANES % {{ carries.trips }}u == 0u { sums = carry_values(&totals, sums); }
+        #if promotion
+        if chunk / LANES % {{ promotion.trips }}u == 0u { sums = promote_values(&totals, sums); }
         #endif
         let left = unpack(fetch_a(rows_0.x, chunk));
         #for i in range(8)
@@ -81,8 +81,8 @@ fn main({{ team_arguments }}) {
     }
     #endif
     for (; chunk < chunks; chunk += LANES) {
-        #if carries
-        if chunk / LANES % {{ carries.trips }}u == 0u { sums = carry_values(&totals, sums); }
+        #if promotion
+        if chunk / LANES % {{ promotion.trips }}u == 0u { sums = promote_values(&totals, sums); }
         #endif
         let first = fetch_a(rows_0.x, chunk);
         #for i in range(8)
@@ -98,7 +98,7 @@ fn main({{ team_arguments }}) {
         sums{{ at }} = add_terms(sums{{ at }}, left, right_{{ i }});
         #endfor
     }
-    let pair = own_pair({{ "totals + sums" if carries else "sums" }}, thread);
+    let pair = own_pair({{ "totals + sums" if promotion else "sums" }}, thread);
     let place = 4u * unit + thread % LANES;
     if thread % LANES < 4u && 2u * place < params.nnz && team_index(invocation) < params.teams {
         store_values(values_row(z) + place, {{ "pack_pair(pair)" if halves else "bitcast<vec2<u32>>(pair)" }});

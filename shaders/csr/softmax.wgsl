@@ -1,4 +1,4 @@
-// y = exp(values − peak) / sum over each row, or for the gradient dvalues = y·(dy − Σ y·dy).
+// y = exp(values − maximum) / sum over each row, or for the gradient dvalues = y·(dy − Σ y·dy).
 //
 // All four are [Z, nnz]. A team owns one segment, whose words its lanes hold in registers. In the phase "whole" that
 // is a row. A longer row has many segments: "parts" writes the sums of each, softmax_join.wgsl joins them, and
@@ -32,10 +32,10 @@ fn fetch_{{ name }}(z: u32, word: u32) -> Entries {
 #endif
 
 #include "common/softmax.wgsl"
-fn join_peak(left: f32, right: f32) -> f32 { return max(left, right); }
+fn join_row_max(left: f32, right: f32) -> f32 { return max(left, right); }
 fn join_sum(left: f32, right: f32) -> f32 { return left + right; }
 fn join_sums(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> { return left + right; }
-#set reductions = [["sums", "vec2<f32>"]] if backward else [["peak", "f32"], ["sum", "f32"]]
+#set reductions = [["sums", "vec2<f32>"]] if backward else [["row_max", "f32"], ["sum", "f32"]]
 #include "common/team.wgsl"
 
 @compute @workgroup_size(THREADS)
@@ -66,20 +66,20 @@ fn main({{ team_arguments }}) {
     let row_sums = team_sums(vec2({{ "products.x + products.y, outputs.x + outputs.y" if halves else "products, outputs" }}), thread);
     #elif not backward
     #if phase == "finish"
-    let peak = row_sums.x;
+    let row_max = row_sums.x;
     #else
-    var peaks = logits_0;
+    var maxes = logits_0;
     #for i in range(1, held)
-    peaks = max(peaks, logits_{{ i }});
+    maxes = max(maxes, logits_{{ i }});
     #endfor
-    let peak = team_peak({{ "max(peaks.x, peaks.y)" if halves else "peaks" }}, thread);
+    let row_max = team_row_max({{ "max(maxes.x, maxes.y)" if halves else "maxes" }}, thread);
     #endif
     #for i in range(held)
-    let weights_{{ i }} = exp(logits_{{ i }} - pivot_of(peak));
+    let weights_{{ i }} = exp(logits_{{ i }} - pivot_of(row_max));
     #endfor
     #if phase != "finish"
     let weights = weights_0{% for i in range(1, held) %} + weights_{{ i }}{% endfor %};
-    let row_sums = vec2(peak, team_sum({{ "weights.x + weights.y" if halves else "weights" }}, thread));
+    let row_sums = vec2(row_max, team_sum({{ "weights.x + weights.y" if halves else "weights" }}, thread));
     #endif
     #endif
 

@@ -1,4 +1,4 @@
-// Joins the sums of a long row's segments: (peak, Σ exp(values − peak)), or for the gradient (Σ y·dy, Σ y).
+// Joins the sums of a long row's segments: (maximum, Σ exp(values − maximum)), or for the gradient (Σ y·dy, Σ y).
 //
 // A team owns one row. For each z, `sums` holds the segments' and then the rows'.
 
@@ -13,8 +13,8 @@ fn join_parts(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> {
     #if backward
     return left + right;
     #else
-    let peak = max(left.x, right.x);
-    return vec2(peak, left.y * exp(left.x - pivot_of(peak)) + right.y * exp(right.x - pivot_of(peak)));
+    let row_max = max(left.x, right.x);
+    return vec2(row_max, left.y * exp(left.x - pivot_of(row_max)) + right.y * exp(right.x - pivot_of(row_max)));
     #endif
 }
 #set reductions = [["parts", "vec2<f32>"]]

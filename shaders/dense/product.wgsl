@@ -9,19 +9,19 @@ struct Params { m: u32, n: u32, k: u32 }
 struct Tile { rows: u32, cols: u32, depth: u32, z: u32, row: u32, col: u32 }
 
 #if operands.left_transposed
-fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.z * params.k) + (tile.row + line) / PER_CHUNK; }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return a_row(tile.z * params.k) + (tile.row + line) / PER_CHUNK; }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
 #else
-fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.z * params.m + tile.row + line); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return a_row(tile.z * params.m + tile.row + line); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
 #if operands.right_transposed
-fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.k) + (tile.col + line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.k) + (tile.col + line) / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
 #else
-fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.n + tile.col + line); }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return b_row(tile.z * params.n + tile.col + line); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
@@ -35,9 +35,9 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/bands.wgsl"
 
 fn run(index: u32, thread: Thread) {
-    let tiles = div_ceil(params.m, TILE_ROWS) * div_ceil(params.n, TILE_COLS);
+    let tiles = div_ceil(params.m, BLOCK_M) * div_ceil(params.n, BLOCK_N);
     let corner = corner_in_matrix(index % tiles, params.m, params.n);
-    let rows = min(TILE_ROWS, params.m - corner.row);
-    let cols = min(TILE_COLS, params.n - corner.col);
+    let rows = min(BLOCK_M, params.m - corner.row);
+    let cols = min(BLOCK_N, params.n - corner.col);
     multiply(Tile(rows, cols, params.k, index / tiles, corner.row, corner.col), thread);
 }

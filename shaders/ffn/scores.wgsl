@@ -15,11 +15,11 @@ const SLOTS = {{ slots }}u;
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return x_row(tile.row + line); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return x_row(tile.row + line); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
-fn right_line(tile: Tile, line: u32) -> u32 {
+fn right_mn_offset(tile: Tile, line: u32) -> u32 {
     let sample = min((tile.col + line) % SLOTS, params.samples - 1u);
     // sample * group_size / samples, without overflow.
     let within = sample * (params.group_size / params.samples) + sample * (params.group_size % params.samples) / params.samples;

@@ -4,9 +4,9 @@
 // This file is the kernel's entry point. The kernel supplies:
 //
 //   fn run(workgroup, thread)                 calls multiply(tile, thread), with a barrier between two calls
-//   struct Tile { rows, cols, depth, ... }    1 <= rows <= TILE_ROWS, 1 <= cols <= TILE_COLS, depth >= 0
-//   fn left_line(tile, line) -> u32           the chunk that holds element (line, k) is at the address
-//   fn left_depth(tile, k) -> u32             left_line(tile, line) + left_depth(tile, k)
+//   struct Tile { rows, cols, depth, ... }    1 <= rows <= BLOCK_M, 1 <= cols <= BLOCK_N, depth >= 0
+//   fn left_mn_offset(tile, line) -> u32           the chunk that holds element (line, k) is at the address
+//   fn left_k_offset(tile, k) -> u32             left_mn_offset(tile, line) + left_k_offset(tile, k)
 //   fn fetch_left(tile, address) -> vec4<u32>
 //   the same three for `right`
 //   fn store_result(tile, row, col, values)   eight columns from `col`; those past tile.cols hold garbage
@@ -15,13 +15,13 @@
 // lines of a transposed operand; in that direction the argument is a multiple of PER_CHUNK.
 // src/ops/gemm/operands.rs describes the options, and docs/main-loop.md the parts.
 
-const TILE_ROWS = {{ tiling.rows }}u;
-const TILE_COLS = {{ tiling.cols }}u;
+const BLOCK_M = {{ tiling.rows }}u;
+const BLOCK_N = {{ tiling.cols }}u;
 const THREADS = {{ threads }}u;
 // The subgroups, or in the FMA loop the threads, down and across the tile.
 const DOWN = {{ tiling.grid[0] }}u;
 const ACROSS = {{ tiling.grid[1] }}u;
-const STAGE_CHUNKS = {{ stage_chunks }}u;
+const SMEM_CHUNKS = {{ smem_chunks }}u;
 
 // `subgroup` and `lane` are zero in the FMA loop.
 struct Thread { index: u32, subgroup: u32, lane: u32 }
@@ -37,9 +37,9 @@ fn multiply(tile: Tile, thread: Thread) {
         return;
     }
     #endif
-    #for height in heights[:-1]
-    if tile.rows <= {{ height.rows }}u {
-        multiply_{{ height.rows }}_rows(tile, thread);
+    #for block_m in block_ms[:-1]
+    if tile.rows <= {{ block_m.rows }}u {
+        multiply_{{ block_m.rows }}_rows(tile, thread);
         return;
     }
     #endfor

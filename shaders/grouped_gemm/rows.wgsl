@@ -26,15 +26,15 @@ struct Params {
 // `rows` are multiplied, of which `owned_rows` are stored; they differ only in a slab.
 struct Tile { rows: u32, cols: u32, depth: u32, owned_rows: u32, a_row: u32, c_row: u32, col: u32, piece: u32, base: u32 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return a_row(min(tile.a_row + line, a_rows() - 1u)); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return a_row(min(tile.a_row + line, a_rows() - 1u)); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 #if operands.right_transposed
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return tile.base + (tile.col + line) / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
 #else
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + b_offset(tile.col + line); }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return tile.base + b_offset(tile.col + line); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
@@ -44,8 +44,8 @@ fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_b(tile.piec
 // Keeps a remainder clear of f16's subnormals.
 const REMAINDER_UNIT = 1024.0;
 
-fn second_line(tile: Tile, line: u32) -> u32 { return right_line(tile, line); }
-fn second_depth(tile: Tile, k: u32) -> u32 { return right_depth(tile, k); }
+fn second_mn_offset(tile: Tile, line: u32) -> u32 { return right_mn_offset(tile, line); }
+fn second_k_offset(tile: Tile, k: u32) -> u32 { return right_k_offset(tile, k); }
 
 fn store_result(tile: Tile, row: u32, col: u32, rounded: Values, remainder: Values) {
     #if tiling.fragment is defined
@@ -75,7 +75,7 @@ fn compute(at: RowTile, thread: Thread) {
     source_row += span.z - span.x;
     #endif
     #if slab
-    let rows = min(TILE_ROWS, div_ceil(at.rows, {{ slab }}u) * {{ slab }}u);
+    let rows = min(BLOCK_M, div_ceil(at.rows, {{ slab }}u) * {{ slab }}u);
     #else
     let rows = at.rows;
     #endif

@@ -15,15 +15,15 @@ struct Params { n: u32, k: u32, first_group: u32{{ ", groups: u32, places: u32" 
 // The sum runs from row `start` of the inputs, without the first `skipped`.
 struct Tile { rows: u32, cols: u32, depth: u32, skipped: u32, start: u32, matrix: u32, row: u32, col: u32 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return a_row(tile.start) + (tile.row + line) / PER_CHUNK; }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return a_row(tile.start) + (tile.row + line) / PER_CHUNK; }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
 
 #if operands.right_transposed
-fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.start) + (tile.col + line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return b_row(tile.start) + (tile.col + line) / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k * b_pitch(); }
 #else
-fn right_line(tile: Tile, line: u32) -> u32 { return b_row(tile.col + line) + tile.start / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return b_row(tile.col + line) + tile.start / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 #endif
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
@@ -49,13 +49,13 @@ fn compute(matrix: u32, tile: u32, thread: Thread) {
     // In tt a chunk of b runs along the sum, which must therefore start on a chunk's edge.
     let skipped = {{ "select(0u, span.x % PER_CHUNK, span.y > span.x)" if operands.skips else "0u" }};
     let start = span.x - skipped;
-    let rows = min(TILE_ROWS, params.n - corner.row);
-    let cols = min(TILE_COLS, params.k - corner.col);
+    let rows = min(BLOCK_M, params.n - corner.row);
+    let cols = min(BLOCK_N, params.k - corner.col);
     multiply(Tile(rows, cols, span.y - start, skipped, start, matrix, corner.row, corner.col), thread);
 }
 
 fn run(index: u32, thread: Thread) {
-    let tiles = div_ceil(params.n, TILE_ROWS) * div_ceil(params.k, TILE_COLS);
+    let tiles = div_ceil(params.n, BLOCK_M) * div_ceil(params.k, BLOCK_N);
     #if is_long
     for (var matrix = index / tiles; matrix < params.groups; matrix += params.places) { compute(matrix, index % tiles, thread); }
     #else

@@ -1,4 +1,4 @@
-// A token's best experts, found in workgroup memory.
+// A token's best experts, found in shared memory.
 
 // Keys past the last expert are zero, as are those outside the best groups.
 var<workgroup> keys: array<u32, {{ router.room }}>;
@@ -11,18 +11,18 @@ fn chosen_expert(token: u32, slot: u32) -> u32 { return chosen[slot]; }
 var<workgroup> shared_normalizer: vec2<f32>;
 
 #endif
-fn put_keys(token: u32, seat: Seat) {
+fn put_keys(token: u32, me: RoutingThread) {
     #if by_scores and router.routing == "softmax"
-    if leads(seat) {
-        let found = normalizer(token, seat);
-        if seat.lane == 0u { shared_normalizer = found; }
+    if leads(me) {
+        let found = normalizer(token, me);
+        if me.lane == 0u { shared_normalizer = found; }
     }
     workgroupBarrier();
     let by = shared_normalizer;
     #else
     let by = vec2(0.0);
     #endif
-    for (var expert = seat.thread; expert < {{ router.room }}u; expert += ROUTING_THREADS) {
+    for (var expert = me.thread; expert < {{ router.room }}u; expert += ROUTING_THREADS) {
         let known = min(expert, params.experts - 1u);
         var standing = {{ "score(token, known, by)" if by_scores else "logit(token, known)" }};
         #if router.has_selection_bias
@@ -60,22 +60,22 @@ fn limit_groups(thread: u32) {
 #endif
 
 // Finds the `count` best. Every thread must call it.
-fn choose(token: u32, seat: Seat, count: u32) {
-    put_keys(token, seat);
+fn choose(token: u32, me: RoutingThread, count: u32) {
+    put_keys(token, me);
     #if router.groups
-    limit_groups(seat.thread);
+    limit_groups(me.thread);
     #endif
     #if subgroup_min
     // Each round takes the best key that is left, and of its holders the lowest.
-    for (var slot = 0u; slot < count && leads(seat); slot++) {
+    for (var slot = 0u; slot < count && leads(me); slot++) {
         var best = vec2(0u);
-        for (var first = 4u * seat.lane; first < params.experts; first += 4u * seat.lanes) {
+        for (var first = 4u * me.lane; first < params.experts; first += 4u * me.lanes) {
             #for turn in range(4)
             best = select(best, vec2(keys[first + {{ turn }}u], first + {{ turn }}u), keys[first + {{ turn }}u] > best.x);
             #endfor
         }
-        let key = leaders_max(seat, best.x);
-        let expert = ~leaders_max(seat, select(0u, ~best.y, best.x == key));
+        let key = leaders_max(me, best.x);
+        let expert = ~leaders_max(me, select(0u, ~best.y, best.x == key));
         if best.x == key && best.y == expert {
             keys[expert] = 0u;
             chosen[slot] = expert;
@@ -83,7 +83,7 @@ fn choose(token: u32, seat: Seat, count: u32) {
     }
     #else
     // An expert's place is the number of those that beat it.
-    for (var expert = seat.thread; expert < params.experts; expert += ROUTING_THREADS) {
+    for (var expert = me.thread; expert < params.experts; expert += ROUTING_THREADS) {
         var better = vec4(0u);
         for (var first = 0u; first < params.experts; first += 4u) {
             better += beating(vec4(keys[first], keys[first + 1u], keys[first + 2u], keys[first + 3u]), first, keys[expert], expert);

@@ -1,7 +1,7 @@
 // For a few tokens: y[token] = the sum over its experts of weight * (w_down[expert] . hidden + down_bias[expert]),
 // and of the shared expert's result. A workgroup owns TEAMS * ROWS columns of one token's y.
 //
-// Each expert's sum is cut into slices, which CREWS crews of TEAMS teams take in turn. Where the weights need
+// Each expert's sum is cut into slices, which SPLIT_TEAMS crews of TEAMS teams take in turn. Where the weights need
 // several dispatches, the sums pass from one to the next in `carried`.
 
 #include "moe/hidden_layout.wgsl"
@@ -33,11 +33,11 @@ struct Params {
 {{ output("y") }}
 #for product in products
 
-fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values {
+fn {{ product.name }}_vector(range: RowRange, col: u32, end: u32) -> Values {
     const BY_RUNS = {{ (product.part > 8) | lower }};
     var values = Values(
-        load_hidden(walk.vector_at + hidden_quad(col, walk.cols, BY_RUNS)),
-        load_hidden(walk.vector_at + hidden_quad(col + 4u, walk.cols, BY_RUNS)),
+        load_hidden(range.vector_at + hidden_quad(col, range.cols, BY_RUNS)),
+        load_hidden(range.vector_at + hidden_quad(col + 4u, range.cols, BY_RUNS)),
     );
     if end - col < 8u { values = keep_first(values, end - col); }
     return values;
@@ -52,14 +52,14 @@ const CHOICES = {{ choices }}u;
 const EXPERT_SLICES = {{ slices.each_expert }}u;
 // Those of the k experts, then the shared expert's.
 const SLICES = {{ slices.all }}u;
-const CREWS = {{ crews }}u;
+const SPLIT_TEAMS = {{ split_teams }}u;
 const_assert TEAMS * ROWS % 8u == 0u;
 var<workgroup> totals: array<f32, TEAMS * ROWS>;
 
-fn slice_walk(token: u32, slot: u32, slice: u32, first_row: u32, cols: u32) -> Walk {
+fn split_range(token: u32, slot: u32, slice: u32, first_row: u32, cols: u32) -> RowRange {
     let start = slice * params.slice_cols;
     let vector_at = hidden_row(token) + hidden_start(slot, params.width) / 4u;
-    return Walk(params.first_group, first_row, params.d, cols, start, min(start + params.slice_cols, cols), vector_at);
+    return RowRange(params.first_group, first_row, params.d, cols, start, min(start + params.slice_cols, cols), vector_at);
 }
 
 fn add_weighted(before: RowSums, sums: RowSums, weight: f32) -> RowSums {
@@ -70,40 +70,40 @@ fn add_slice(before: RowSums, token: u32, slice: u32, first_row: u32, lane: u32)
     #if products | length > 1
     if slice >= CHOICES * EXPERT_SLICES {
         if params.first_group > 0u { return before; }
-        let walk = slice_walk(token, CHOICES, slice - CHOICES * EXPERT_SLICES, first_row, params.shared_width);
-        return add_weighted(before, shared_sums(walk, lane), {{ "load_choice_weights(choice_weights_row(token) + CHOICES)" if gates_shared else "1.0" }});
+        let range = split_range(token, CHOICES, slice - CHOICES * EXPERT_SLICES, first_row, params.shared_width);
+        return add_weighted(before, shared_sums(range, lane), {{ "load_choice_weights(choice_weights_row(token) + CHOICES)" if gates_shared else "1.0" }});
     }
     #endif
     let slot = slice / EXPERT_SLICES;
-    var walk = slice_walk(token, slot, slice % EXPERT_SLICES, first_row, params.width);
+    var range = split_range(token, slot, slice % EXPERT_SLICES, first_row, params.width);
     // A negative index wraps past every window.
-    walk.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1));
+    range.group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1));
     let weight = load_choice_weights(choice_weights_row(token) + slot);
-    if walk.group < params.first_group || walk.group >= params.end_group { return before; }
-    var sums = routed_sums(walk, lane);
+    if range.group < params.first_group || range.group >= params.end_group { return before; }
+    var sums = routed_sums(range, lane);
     #if has_biases
-    if lane == 0u && walk.start == 0u {
+    if lane == 0u && range.start == 0u {
         #for row in range(split.rows)
-        sums[{{ row }}] += load_down_bias(down_bias_row(walk.group) + min(first_row + {{ row }}u, params.d - 1u));
+        sums[{{ row }}] += load_down_bias(down_bias_row(range.group) + min(first_row + {{ row }}u, params.d - 1u));
         #endfor
     }
     #endif
     return add_weighted(before, sums, weight);
 }
 
-@compute @workgroup_size(LANES * TEAMS * CREWS)
+@compute @workgroup_size(LANES * TEAMS * SPLIT_TEAMS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     if group_index(id) >= group_count() { return; }
     // Tokens run side by side, so that two which chose one expert share it in the cache.
     let token = group_index(id) % params.tokens;
     let first_row = group_index(id) / params.tokens * TEAMS * ROWS;
-    let crew = thread / (LANES * TEAMS);
+    let split_team = thread / (LANES * TEAMS);
     let team = thread / LANES % TEAMS;
     var sums = RowSums();
-    for (var slice = crew; slice < SLICES; slice += CREWS) {
+    for (var slice = split_team; slice < SLICES; slice += SPLIT_TEAMS) {
         sums = add_slice(sums, token, slice, first_row + team * ROWS, thread % LANES);
     }
-    put_shares(sums, team, crew * LANES + thread % LANES);
+    put_shares(sums, team, split_team * LANES + thread % LANES);
 
     if thread < TEAMS * ROWS && first_row + thread < params.d {
         let at = carried_row(token) + first_row + thread;

@@ -42,7 +42,7 @@ const CHOICES = {{ choices }}u;
 {{ output("hidden", "f32") }}
 
 #for product in products
-fn {{ product.name }}_vector(walk: Walk, col: u32, end: u32) -> Values { return read_x(walk.vector_at, col, end); }
+fn {{ product.name }}_vector(range: RowRange, col: u32, end: u32) -> Values { return read_x(range.vector_at, col, end); }
 #endfor
 
 #set is_brief = false
@@ -80,31 +80,31 @@ fn main(
     let slot = select(CHOICES, pair % CHOICES, is_pair);
     let rows = select(params.group_rows, params.shared_rows, is_shared);
 
-    var walk = Walk(params.first_group, first_row + thread / LANES * ROWS, rows, params.d, 0u, params.d, x_row(token));
+    var range = RowRange(params.first_group, first_row + thread / LANES * ROWS, rows, params.d, 0u, params.d, x_row(token));
     var sums: RowSums;
     if is_shared {
         #if products | length > 1
-        sums = shared_sums(walk, thread % LANES);
+        sums = shared_sums(range, thread % LANES);
         #endif
     } else {
-        // Apart from `walk`, all of which a browser's compiler takes as non-uniform.
+        // Apart from `range`, all of which a browser's compiler takes as non-uniform.
         var group = params.first_group;
         // A negative index wraps past every window.
         if routers == 0u { group = bitcast<u32>(min(load_indices(indices_row(token) + slot), i32(params.experts) - 1)); }
         #if router
         if routers > 0u {
-            let seat = seat_in_subgroup(thread, subgroup, lane, lanes);
-            choose(token, seat, select(slot + 1u, CHOICES, is_router));
+            let me = routing_thread(thread, subgroup, lane, lanes);
+            choose(token, me, select(slot + 1u, CHOICES, is_router));
             if is_router {
-                if leads(seat) { store_routing(token, seat); }
+                if leads(me) { store_routing(token, me); }
                 return;
             }
             group = workgroupUniformLoad(&chosen[slot]);
         }
         #endif
         if group < params.first_group || group >= params.end_group { return; }
-        walk.group = group;
-        sums = routed_sums(walk, thread % LANES);
+        range.group = group;
+        sums = routed_sums(range, thread % LANES);
     }
     put_shares(sums, thread / LANES, thread % LANES);
 
@@ -112,7 +112,7 @@ fn main(
     if thread >= TEAMS * ROWS || neuron >= rows { return; }
     var both = vec2(row_total(0u, thread), row_total(1u, thread));
     #if has_biases
-    if !is_shared { both += vec2(load_gate_bias(gate_bias_row(walk.group) + neuron), load_up_bias(up_bias_row(walk.group) + neuron)); }
+    if !is_shared { both += vec2(load_gate_bias(gate_bias_row(range.group) + neuron), load_up_bias(up_bias_row(range.group) + neuron)); }
     #endif
     let quad = hidden_quad(neuron, rows, select({{ by_runs[0] | lower }}, {{ by_runs[1] | lower }}, is_shared));
     store_hidden(hidden_row(token) + hidden_start(slot, params.group_rows) + 4u * quad + neuron % 4u, activate(both.xxxx, both.yyyy).x);

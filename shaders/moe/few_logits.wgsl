@@ -10,12 +10,12 @@ struct Params { tokens: u32, d: u32, experts: u32, first_group: u32, group_rows:
 #if narrow_tokens
 #include "moe/narrow_tokens.wgsl"
 
-fn routed_vector(walk: Walk, col: u32, end: u32) -> Values {
-    let chunk = load_x(walk.vector_at + col / 8u);
+fn routed_vector(range: RowRange, col: u32, end: u32) -> Values {
+    let chunk = load_x(range.vector_at + col / 8u);
     return keep_first(Values(widen(chunk.xy), widen(chunk.zw)), end - col);
 }
 #else
-fn routed_vector(walk: Walk, col: u32, end: u32) -> Values { return read_x(walk.vector_at, col, end); }
+fn routed_vector(range: RowRange, col: u32, end: u32) -> Values { return read_x(range.vector_at, col, end); }
 #endif
 
 #set is_brief = true
@@ -27,8 +27,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     if group_index(id) >= group_count() { return; }
     let token = group_index(id) % params.tokens;
     let first_row = group_index(id) / params.tokens * TEAMS * ROWS;
-    let walk = Walk(0u, first_row + thread / LANES * ROWS, params.experts, params.d, 0u, params.d, x_row(token));
-    put_shares(routed_sums(walk, thread % LANES), thread / LANES, thread % LANES);
+    let range = RowRange(0u, first_row + thread / LANES * ROWS, params.experts, params.d, 0u, params.d, x_row(token));
+    put_shares(routed_sums(range, thread % LANES), thread / LANES, thread % LANES);
     if thread < TEAMS * ROWS && first_row + thread < params.experts {
         store_logits(logits_row(token) + first_row + thread, row_total(0u, thread));
     }

@@ -8,10 +8,10 @@ struct Params { tokens: u32, d: u32, experts: u32 }
 
 struct Tile { rows: u32, cols: u32, depth: u32, row: u32, col: u32 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return x_row(tile.row + line); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return w_router_row(tile.col + line); }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return x_row(tile.row + line); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return w_router_row(tile.col + line); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 #if narrow_tokens
 #include "moe/narrow_tokens.wgsl"

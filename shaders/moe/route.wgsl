@@ -28,9 +28,9 @@ fn main(
     let token = group_index(id);
     if token >= group_count() { return; }
     // A stride that the compiler cannot know keeps the loops rolled.
-    let seat = {{ "seat_in_subgroup(thread, subgroup, lane, lanes)" if subgroup_min else "Seat(thread, 0u, thread, ROUTING_THREADS + hidden_zero())" }};
+    let me = {{ "routing_thread(thread, subgroup, lane, lanes)" if subgroup_min else "RoutingThread(thread, 0u, thread, ROUTING_THREADS + hidden_zero())" }};
     #if router.ranks
-    choose(token, seat, params.k);
+    choose(token, me, params.k);
     #endif
-    if leads(seat) { store_routing(token, seat); }
+    if leads(me) { store_routing(token, me); }
 }

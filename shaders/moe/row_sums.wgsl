@@ -6,7 +6,7 @@
 // and gets NAME_sums(walk, lane). It sets `is_brief` if fetching its instructions takes longer than running them.
 
 #include "groups/weights.wgsl"
-#if carries
+#if promotion
 #include "common/carry.wgsl"
 #endif
 
@@ -18,7 +18,7 @@ const ROWS = {{ split.rows }}u;
 alias RowSums = array<f32, {{ products[0].matrices | length }}u * ROWS>;
 
 // The columns start..end of ROWS rows from `first_row`, in one group's matrices of `rows` by `cols`.
-struct Walk { group: u32, first_row: u32, rows: u32, cols: u32, start: u32, end: u32, vector_at: u32 }
+struct RowRange { group: u32, first_row: u32, rows: u32, cols: u32, start: u32, end: u32, vector_at: u32 }
 
 fn sum_values(values: Values) -> f32 {
     let four = values[0] + values[1];
@@ -31,8 +31,8 @@ fn add_eight(sums: vec2<f32>, left: Values, right: Values) -> vec2<f32> { return
 #for matrix in weights
 #set name = matrix.name
 
-fn {{ name }}_line(walk: Walk, row: u32) -> u32 {
-    return {{ name }}_start(walk.group).base + {{ name }}_offset(min(walk.first_row + row, walk.rows - 1u));
+fn {{ name }}_line(range: RowRange, row: u32) -> u32 {
+    return {{ name }}_start(range.group).base + {{ name }}_offset(min(range.first_row + row, range.rows - 1u));
 }
 
 #if matrix.packing
@@ -74,7 +74,7 @@ fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
         let col{{ turn }} = (col + {{ turn }}u * STRIDE) / PART * PART;
         #for matrix in product.matrices if matrix.packing
         #for row in range(split.rows)
-        let {{ matrix.name }}_raw{{ row }}_{{ turn }} = fetch_packed_{{ matrix.name }}(piece, {{ matrix.name }}_at{{ row }}, walk.cols, col{{ turn }} / 8u, 4u);
+        let {{ matrix.name }}_raw{{ row }}_{{ turn }} = fetch_packed_{{ matrix.name }}(piece, {{ matrix.name }}_at{{ row }}, range.cols, col{{ turn }} / 8u, 4u);
         loaded |= any_word({{ matrix.name }}_raw{{ row }}_{{ turn }});
         #endfor
         #endfor
@@ -86,9 +86,9 @@ fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
         #for turn in range(turns)
         {
             #for chunk in range(product.part // 8)
-            let from{{ chunk }} = {{ "col" ~ turn ~ " + " ~ 8 * chunk ~ "u" if is_whole or loop.first else "min(col" ~ turn ~ " + " ~ 8 * chunk ~ "u, (walk.end - 1u) / 8u * 8u)" }};
-            let end{{ chunk }} = {{ "from" ~ chunk ~ " + 8u" if is_whole else "select(from" ~ chunk ~ ", walk.end, col" ~ turn ~ " + " ~ 8 * chunk ~ "u < walk.end)" }};
-            let vector{{ chunk }} = {{ product.name }}_vector(walk, from{{ chunk }}, end{{ chunk }});
+            let from{{ chunk }} = {{ "col" ~ turn ~ " + " ~ 8 * chunk ~ "u" if is_whole or loop.first else "min(col" ~ turn ~ " + " ~ 8 * chunk ~ "u, (range.end - 1u) / 8u * 8u)" }};
+            let end{{ chunk }} = {{ "from" ~ chunk ~ " + 8u" if is_whole else "select(from" ~ chunk ~ ", range.end, col" ~ turn ~ " + " ~ 8 * chunk ~ "u < range.end)" }};
+            let vector{{ chunk }} = {{ product.name }}_vector(range, from{{ chunk }}, end{{ chunk }});
             #endfor
             #if product.part > 8
             let totals = vec2(sum_values(vector0 + vector1), sum_values(vector2 + vector3));
@@ -111,48 +111,48 @@ fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
 #for product in products
 
 // `piece` is a constant where this is called.
-fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
+fn {{ product.name }}_sums_in(piece: u32, range: RowRange, lane: u32) -> RowSums {
     const PART = {{ product.part }}u;
     const STRIDE = PART * LANES;
     #for matrix in product.matrices
     #for row in range(split.rows)
-    let {{ matrix.name }}_at{{ row }} = {{ matrix.name }}_line(walk, {{ row }}u);
+    let {{ matrix.name }}_at{{ row }} = {{ matrix.name }}_line(range, {{ row }}u);
     #endfor
     #endfor
     // A stride that the compiler cannot know keeps the loops rolled.
     let rolled = {{ "hidden_zero()" if is_brief else "0u" }};
     var sums = RowSums();
-    #if carries
+    #if promotion
     var totals = RowSums();
     #endif
-    var col = walk.start + lane * PART;
+    var col = range.start + lane * PART;
     #set of_any_size = product.matrices | selectattr("packing") | rejectattr("packing.codes", "eq", "integer") | list
     #if of_any_size
     // Near the ends of f32, the codes cannot be summed before they are scaled.
-    for (; ({% for matrix in of_any_size %}{{ matrix.name }}_wide_gain() | {% endfor %}0) != 0 && col < walk.end; col += {{ split.unroll }}u * STRIDE) {
+    for (; ({% for matrix in of_any_size %}{{ matrix.name }}_wide_gain() | {% endfor %}0) != 0 && col < range.end; col += {{ split.unroll }}u * STRIDE) {
         for (var chunk = 0u; chunk < {{ 4 * split.unroll }}u; chunk++) {
             let at = col + chunk / 4u * STRIDE + chunk % 4u * 8u;
-            if at >= walk.end { break; }
-            let vector = {{ product.name }}_vector(walk, at, walk.end);
+            if at >= range.end { break; }
+            let vector = {{ product.name }}_vector(range, at, range.end);
             #for matrix in product.matrices
             #set name, first = matrix.name, loop.index0 * split.rows
             #for row in range(split.rows)
             #if matrix.packing
-            let {{ name }}_raw{{ row }} = fetch_packed_{{ name }}(piece, {{ name }}_at{{ row }}, walk.cols, at / 8u, 1u);
+            let {{ name }}_raw{{ row }} = fetch_packed_{{ name }}(piece, {{ name }}_at{{ row }}, range.cols, at / 8u, 1u);
             sums[{{ first + row }}] += gain_factor(-{{ name }}_wide_gain()) * dot_values(vector, {{ name }}_values({{ name }}_raw{{ row }}, 0u, {{ name }}_wide_gain()));
             #else
-            sums[{{ first + row }}] += dot_values(vector, {{ name }}_eight(piece, {{ name }}_at{{ row }}, at, walk.end));
+            sums[{{ first + row }}] += dot_values(vector, {{ name }}_eight(piece, {{ name }}_at{{ row }}, at, range.end));
             #endif
             #endfor
             #endfor
         }
     }
     #endif
-    for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= walk.end; col += {{ split.unroll }}u * STRIDE + rolled) {
-        #if carries
-        if col / ({{ split.unroll }}u * STRIDE) % {{ carries.trips }}u == 0u {
+    for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= range.end; col += {{ split.unroll }}u * STRIDE + rolled) {
+        #if promotion
+        if col / ({{ split.unroll }}u * STRIDE) % {{ promotion.trips }}u == 0u {
             #for index in range(product.matrices | length * split.rows)
-            let carried{{ index }} = carry(vec4(totals[{{ index }}]), vec4(sums[{{ index }}]));
+            let carried{{ index }} = promote(vec4(totals[{{ index }}]), vec4(sums[{{ index }}]));
             totals[{{ index }}] = carried{{ index }}.total.x;
             sums[{{ index }}] = carried{{ index }}.rest.x;
             #endfor
@@ -161,21 +161,21 @@ fn {{ product.name }}_sums_in(piece: u32, walk: Walk, lane: u32) -> RowSums {
 {{ add_parts(product, split.unroll, true) }}
     }
     #if split.unroll > 1 or product.is_ragged
-    for (; col < walk.end; col += STRIDE + rolled) {
+    for (; col < range.end; col += STRIDE + rolled) {
 {{ add_parts(product, 1, not product.is_ragged) }}
     }
     #endif
-    #for index in range(product.matrices | length * split.rows) if carries
+    #for index in range(product.matrices | length * split.rows) if promotion
     sums[{{ index }}] += totals[{{ index }}];
     #endfor
     return sums;
 }
 
-fn {{ product.name }}_sums(walk: Walk, lane: u32) -> RowSums {
+fn {{ product.name }}_sums(range: RowRange, lane: u32) -> RowSums {
     #set matrix = product.matrices[0]
     #for piece in range(1, matrix.pieces if matrix.picks_piece else 0)
-    if {{ matrix.name }}_start(walk.group).piece == {{ piece }}u { return {{ product.name }}_sums_in({{ piece }}u, walk, lane); }
+    if {{ matrix.name }}_start(range.group).piece == {{ piece }}u { return {{ product.name }}_sums_in({{ piece }}u, range, lane); }
     #endfor
-    return {{ product.name }}_sums_in(0u, walk, lane);
+    return {{ product.name }}_sums_in(0u, range, lane);
 }
 #endfor

@@ -1,6 +1,6 @@
 // Adds up the shares of each of a workgroup's TEAMS * ROWS rows, in a fixed order.
 
-const SHARES = LANES * {{ crews }}u;
+const SHARES = LANES * {{ split_teams }}u;
 // A spare quad a row keeps the threads that add the rows up in different banks, and lets them load whole quads.
 var<workgroup> shares: array<f32, {{ products[0].matrices | length }}u * TEAMS * ROWS * (SHARES + 4u)>;
 

@@ -7,12 +7,12 @@ struct Params { turns: u32 }
 {{ output("sums", "f32") }}
 
 #set side = fragment
-const SIDE = {{ side }}u;
+const MMA_SIZE = {{ side }}u;
 const SUBGROUPS = {{ subgroups }}u;
 // As in gemm/units/matrix_loads.wgsl.
 #set operand, element, per_chunk = ("f32", "vec4<f32>", 1) if amended else (("f16", "f16", 8) if loads_scalars else ("f16", "vec4<f16>", 2))
-var<workgroup> stage: array<{{ element }}, SIDE * SIDE / 2u * {{ per_chunk }}u>;
-const PITCH = SIDE / 8u * {{ per_chunk }}u;
+var<workgroup> stage: array<{{ element }}, MMA_SIZE * MMA_SIZE / 2u * {{ per_chunk }}u>;
+const PITCH = MMA_SIZE / 8u * {{ per_chunk }}u;
 
 @compute @workgroup_size({{ subgroups * subgroup_max }})
 fn main(
@@ -20,7 +20,7 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    if thread < SIDE * SIDE / 2u {
+    if thread < MMA_SIZE * MMA_SIZE / 2u {
         let chunk = load_terms(thread);
         #if amended
         stage[thread] = bitcast<vec4<f32>>(chunk);
@@ -37,8 +37,8 @@ fn main(
     workgroupBarrier();
     if subgroup >= SUBGROUPS || group_index(group) >= group_count() { return; }
     #for i in range(4)
-    let left{{ i }} = coopLoadT<coop_mat{{ side }}x{{ side }}<{{ operand }}, A>>(&stage[{{ i }}u * SIDE * PITCH], PITCH);
-    let right{{ i }} = coopLoad<coop_mat{{ side }}x{{ side }}<{{ operand }}, B>>(&stage[{{ i }}u * SIDE * PITCH], PITCH);
+    let left{{ i }} = coopLoadT<coop_mat{{ side }}x{{ side }}<{{ operand }}, A>>(&stage[{{ i }}u * MMA_SIZE * PITCH], PITCH);
+    let right{{ i }} = coopLoad<coop_mat{{ side }}x{{ side }}<{{ operand }}, B>>(&stage[{{ i }}u * MMA_SIZE * PITCH], PITCH);
     #endfor
     #for i in range(16)
     var sum{{ i }} = coop_mat{{ side }}x{{ side }}<f32, C>();
@@ -48,11 +48,11 @@ fn main(
         sum{{ i }} = coopMultiplyAdd(left{{ i // 4 }}, right{{ i % 4 }}, sum{{ i }});
         #endfor
     }
-    let first_row = (group_index(group) * SUBGROUPS + subgroup) * 4u * SIDE;
+    let first_row = (group_index(group) * SUBGROUPS + subgroup) * 4u * MMA_SIZE;
     let pitch = sums_pitch();
     #for i in range(16)
     let done{{ i }} = sum{{ i }};
-    let address{{ i }} = sums_row(first_row + {{ i // 4 }}u * SIDE) + {{ i % 4 }}u * SIDE;
+    let address{{ i }} = sums_row(first_row + {{ i // 4 }}u * MMA_SIZE) + {{ i % 4 }}u * MMA_SIZE;
     coopStoreT(done{{ i }}, &sums[address{{ i }}], pitch);
     #endfor
 }

@@ -22,10 +22,10 @@ fn tile_at(at: RowTile) -> Tile {
     return Tile(at.rows, at.cols, params.width, at.row, at.col, first_chunk, start.piece, start.base, at.group, hidden_has_shifts());
 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return hidden_row(tile.row + line); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + w_down_offset(tile.col + line) + tile.first_chunk; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return hidden_row(tile.row + line); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return tile.base + w_down_offset(tile.col + line) + tile.first_chunk; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_hidden(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_down(tile.piece, address); }

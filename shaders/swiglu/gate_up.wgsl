@@ -32,12 +32,12 @@ fn tile_at(at: RowTile) -> Tile {
     return Tile(at.rows, at.cols, params.d, at.row, at.col, gate.piece, gate.base, w_up_start(at.group).base, at.group);
 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return x_row(token_at(tile.row + line)); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return tile.base + w_gate_offset(tile.col + line); }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn second_line(tile: Tile, line: u32) -> u32 { return tile.up_base + w_up_offset(tile.col + line); }
-fn second_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return x_row(token_at(tile.row + line)); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return tile.base + w_gate_offset(tile.col + line); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn second_mn_offset(tile: Tile, line: u32) -> u32 { return tile.up_base + w_up_offset(tile.col + line); }
+fn second_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_x(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_w_gate(tile.piece, address); }

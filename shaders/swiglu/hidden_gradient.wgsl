@@ -22,10 +22,10 @@ fn tile_at(at: RowTile) -> Tile {
     return Tile(at.rows, at.cols, params.d, at.row, at.col, at.group);
 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return dy_row(token_at(tile.row + line)); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return w_down_row(0u) + (tile.group * params.group_cols + tile.col + line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return dy_row(token_at(tile.row + line)); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return w_down_row(0u) + (tile.group * params.group_cols + tile.col + line) / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return k * w_down_pitch(); }
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_dy(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_w_down(address); }

@@ -18,11 +18,11 @@ fn tile_at(at: RowTile) -> Tile {
     return Tile(at.rows, at.cols, params.width, at.row, at.col, (at.group - params.first_group) * params.group_rows, 0u, d_hidden_has_shifts());
 }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return d_hidden_row(tile.row + line); }
-fn left_depth(tile: Tile, k: u32) -> u32 { return (tile.piece * params.padded_width + k) / PER_CHUNK; }
-fn right_line(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return d_hidden_row(tile.row + line); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return (tile.piece * params.padded_width + k) / PER_CHUNK; }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
 
-fn right_depth(tile: Tile, k: u32) -> u32 {
+fn right_k_offset(tile: Tile, k: u32) -> u32 {
     let neuron = tile.first_neuron + k;
     return select(w_gate_row(0u), w_up_row(0u), tile.piece == 1u) + neuron * select(w_gate_pitch(), w_up_pitch(), tile.piece == 1u);
 }

@@ -17,10 +17,10 @@ struct Tile { rows: u32, cols: u32, depth: u32, start: u32, slice: u32, line: u3
 
 fn lines() -> u32 { return {{ sides }}u * params.padded_width; }
 
-fn left_line(tile: Tile, line: u32) -> u32 { return factors_row(tile.start) + (tile.line + line) / PER_CHUNK; }
-fn left_depth(tile: Tile, k: u32) -> u32 { return k * factors_pitch(); }
-fn right_line(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
-fn right_depth(tile: Tile, k: u32) -> u32 { return source_row(token_at(tile.start + k)); }
+fn left_mn_offset(tile: Tile, line: u32) -> u32 { return factors_row(tile.start) + (tile.line + line) / PER_CHUNK; }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return k * factors_pitch(); }
+fn right_mn_offset(tile: Tile, line: u32) -> u32 { return (tile.col + line) / PER_CHUNK; }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return source_row(token_at(tile.start + k)); }
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return load_factors(address); }
 fn fetch_right(tile: Tile, address: u32) -> vec4<u32> { return load_source(address); }
@@ -33,7 +33,7 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 #include "gemm/bands.wgsl"
 
 fn run(index: u32, thread: Thread) {
-    let slice_tiles = div_ceil(lines(), TILE_ROWS) * div_ceil(params.d, TILE_COLS);
+    let slice_tiles = div_ceil(lines(), BLOCK_M) * div_ceil(params.d, BLOCK_N);
     let slice = index / slice_tiles;
     #if choices
     let rows = load_tiles(tiles_row(slice)).yz;

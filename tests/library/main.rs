@@ -3,7 +3,7 @@
 //! A test that needs more than any driver has a mark such as `needs_matrices` in its name, and is ignored unless it
 //! is asked for. It fails where the need is not met. `scripts/test.sh` knows the marks.
 
-mod gate;
+mod accuracy_check;
 mod gpu;
 mod operators;
 mod plans;

@@ -8,7 +8,7 @@
 alias ToScore = array<array<array<vec4<u32>, {{ groups }}>, 2>, QUADS>;
 alias ToWeigh = array<array<array<vec4<u32>, {{ spans }}>, 4>, QUADS>;
 
-struct Feed {
+struct Loaded {
     #for scoring in scorings
     {{ scoring.other }}_to_score: ToScore,
     #endfor
@@ -17,20 +17,20 @@ struct Feed {
     #endfor
 }
 
-fn first_feed(walk: Walk, step: Step) -> Feed { return Feed(); }
-fn feed_before_walk(feed: Feed) {}
-fn feed_before_step(walk: Walk, step: Step, next: Step) -> Feed { return fetch_to_weigh(fetch_to_score(walk, step), walk, step); }
-fn feed_after_step(feed: Feed) {}
+fn first_feed(work: Work, step: Step) -> Loaded { return Loaded(); }
+fn feed_before_walk(loaded: Loaded) {}
+fn feed_before_step(work: Work, step: Step, next: Step) -> Loaded { return fetch_to_weigh(fetch_to_score(work, step), work, step); }
+fn feed_after_step(loaded: Loaded) {}
 
 // See parts/guard.wgsl.
-fn guarded(before: Feed) -> Feed {
-    var feed = before;
+fn guarded(before: Loaded) -> Loaded {
+    var loaded = before;
     var signs = vec4(0u);
     #for result in results
     #for quad in range(quads)
     #for place in range(4)
     #for span in range(spans)
-    #set chunk = "feed." ~ result.other ~ "_to_weigh[" ~ quad ~ "][" ~ place ~ "][" ~ span ~ "]"
+    #set chunk = "loaded." ~ result.other ~ "_to_weigh[" ~ quad ~ "][" ~ place ~ "][" ~ span ~ "]"
     signs |= non_finite_signs({{ chunk }});
     {{ chunk }} = finite_chunk({{ chunk }});
     #endfor
@@ -38,56 +38,56 @@ fn guarded(before: Feed) -> Feed {
     #endfor
     #endfor
     has_replaced |= has_any_sign(signs);
-    return feed;
+    return loaded;
 }
 
-fn fetch_to_score(walk: Walk, step: Step) -> Feed {
-    var feed: Feed;
+fn fetch_to_score(work: Work, step: Step) -> Loaded {
+    var loaded: Loaded;
     #for quad in range(quads)
     #for line in range(2)
     {
-        let row = row_of_other(walk, step, {{ 16 * quad + 8 * line }}u + thread.lane / 4u % 8u);
+        let row = col_tensor_row(work, step, {{ 16 * quad + 8 * line }}u + thread.lane / 4u % 8u);
         #for scoring in scorings
         #for group in range(groups)
         #set chunk = 4 * group ~ "u + thread.lane % 4u"
-        feed.{{ scoring.other }}_to_score[{{ quad }}][{{ line }}][{{ group }}] = load_{{ scoring.other }}({{ scoring.other }}_row(row) + {{ chunk if 32 * group + 32 <= head_size else "min(" ~ chunk ~ ", ROW_CHUNKS - 1u)" }});
+        loaded.{{ scoring.other }}_to_score[{{ quad }}][{{ line }}][{{ group }}] = load_{{ scoring.other }}({{ scoring.other }}_row(row) + {{ chunk if 32 * group + 32 <= head_size else "min(" ~ chunk ~ ", ROW_CHUNKS - 1u)" }});
         #endfor
         #endfor
     }
     #endfor
     #endfor
-    return feed;
+    return loaded;
 }
 
-fn fetch_to_weigh(before: Feed, walk: Walk, step: Step) -> Feed {
-    var feed = before;
+fn fetch_to_weigh(before: Loaded, work: Work, step: Step) -> Loaded {
+    var loaded = before;
     #for quad in range(quads)
     #for place in range(4)
     {
-        let row = row_of_other(walk, step, {{ 16 * quad }}u + thread.lane / 8u % 4u * 2u + QUAD_PLACES[{{ place }}]);
+        let row = col_tensor_row(work, step, {{ 16 * quad }}u + thread.lane / 8u % 4u * 2u + QUAD_PLACES[{{ place }}]);
         #for result in results
         #for span in range(spans)
         #set chunk = 8 * span ~ "u + thread.lane % 8u"
-        feed.{{ result.other }}_to_weigh[{{ quad }}][{{ place }}][{{ span }}] = load_{{ result.other }}({{ result.other }}_row(row) + {{ chunk if 64 * span + 64 <= head_size else "min(" ~ chunk ~ ", ROW_CHUNKS - 1u)" }});
+        loaded.{{ result.other }}_to_weigh[{{ quad }}][{{ place }}][{{ span }}] = load_{{ result.other }}({{ result.other }}_row(row) + {{ chunk if 64 * span + 64 <= head_size else "min(" ~ chunk ~ ", ROW_CHUNKS - 1u)" }});
         #endfor
         #endfor
     }
     #endfor
     #endfor
-    return feed;
+    return loaded;
 }
 
 #for scoring in scorings
-fn {{ scoring.other }}_to_score(feed: Feed, offset: u32, col: u32) -> RightFragment {
-    let upper = feed.{{ scoring.other }}_to_score[offset / SIDE][0][col / 2u];
-    let lower = feed.{{ scoring.other }}_to_score[offset / SIDE][1][col / 2u];
+fn {{ scoring.other }}_to_score(loaded: Loaded, offset: u32, col: u32) -> RightFragment {
+    let upper = loaded.{{ scoring.other }}_to_score[offset / MMA_SIZE][0][col / 2u];
+    let lower = loaded.{{ scoring.other }}_to_score[offset / MMA_SIZE][1][col / 2u];
     return right_fragment(select(vec4(upper.xy, lower.xy), vec4(upper.zw, lower.zw), col % 2u == 1u));
 }
 
 #endfor
 #for result in results
-fn {{ result.other }}_to_weigh(feed: Feed, offset: u32, col: u32) -> RightFragment {
-    let places = feed.{{ result.other }}_to_weigh[offset / SIDE];
+fn {{ result.other }}_to_weigh(loaded: Loaded, offset: u32, col: u32) -> RightFragment {
+    let places = loaded.{{ result.other }}_to_weigh[offset / MMA_SIZE];
     let words = vec4({% for place in range(4) %}places[{{ place }}][col / 4u][col % 4u], {% endfor %});
     return transposed_right_fragment(from_lane(words, thread.lane % 4u * 8u + thread.lane / 4u));
 }

@@ -1,20 +1,20 @@
-// The others pass through workgroup memory, as they lie in the tensor but with a spare chunk after each row, and
+// The others pass through shared memory, as they lie in the tensor but with a spare chunk after each row, and
 // wait in registers during the step before. Columns past the head size repeat the last chunk.
 
 #set panel_chunks = tiling.step * width // 8
 #set turns = (panel_chunks + threads - 1) // threads
 const WIDTH_CHUNKS = {{ width // 8 }}u;
 const PITCH = WIDTH_CHUNKS + 1u;
-const PANEL_CHUNKS = STEP * PITCH;
+const PANEL_CHUNKS = BLOCK_N * PITCH;
 const FEED_CHUNKS = {{ others | length }}u * PANEL_CHUNKS;
-const STAGE_CHUNKS = {{ stage_chunks }}u;
+const SMEM_CHUNKS = {{ smem_chunks }}u;
 
 #if by_keys
 #set statistics_turns = (tiling.step // 2 + threads - 1) // threads
-var<workgroup> staged_statistics: array<vec4<f32>, STEP / 2u>;
+var<workgroup> staged_statistics: array<vec4<f32>, BLOCK_N / 2u>;
 
 #endif
-struct Feed {
+struct Loaded {
     #for other in others
     {{ other }}: array<vec4<u32>, {{ turns }}>,
     #endfor
@@ -32,82 +32,82 @@ fn moved(turn: u32) -> vec2<u32> {
     return vec2(index / WIDTH_CHUNKS, index % WIDTH_CHUNKS);
 }
 
-fn fetch(walk: Walk, step: Step) -> Feed {
-    var feed: Feed;
+fn fetch(work: Work, step: Step) -> Loaded {
+    var loaded: Loaded;
     #for other in others
     #for turn in range(turns)
-    feed.{{ other }}[{{ turn }}] = load_{{ other }}({{ other }}_row(row_of_other(walk, step, moved({{ turn }}u).x)) + min(moved({{ turn }}u).y, ROW_CHUNKS - 1u));
+    loaded.{{ other }}[{{ turn }}] = load_{{ other }}({{ other }}_row(col_tensor_row(work, step, moved({{ turn }}u).x)) + min(moved({{ turn }}u).y, ROW_CHUNKS - 1u));
     #endfor
     #endfor
     #if by_keys
     #for turn in range(statistics_turns)
-    feed.statistics[{{ turn }}] = fetch_statistics(walk, step, 2u * (thread.index + {{ turn * threads }}u) % STEP);
+    loaded.statistics[{{ turn }}] = fetch_statistics(work, step, 2u * (thread.index + {{ turn * threads }}u) % BLOCK_N);
     #endfor
     #endif
-    return feed;
+    return loaded;
 }
 
-fn put(feed: Feed) {
+fn put(loaded: Loaded) {
     #for other in others
     #set panel = loop.index0
     #for turn in range(turns)
-    {{ "if moved(" ~ turn ~ "u).x < STEP " if (turn + 1) * threads > panel_chunks else "" }}{
-        stage_chunk({{ panel }}u * PANEL_CHUNKS + moved({{ turn }}u).x * PITCH + moved({{ turn }}u).y, feed.{{ other }}[{{ turn }}]);
+    {{ "if moved(" ~ turn ~ "u).x < BLOCK_N " if (turn + 1) * threads > panel_chunks else "" }}{
+        set_smem_chunk({{ panel }}u * PANEL_CHUNKS + moved({{ turn }}u).x * PITCH + moved({{ turn }}u).y, loaded.{{ other }}[{{ turn }}]);
     }
     #endfor
     #endfor
     #if by_keys
     #for turn in range(statistics_turns)
-    staged_statistics[(thread.index + {{ turn * threads }}u) % (STEP / 2u)] = feed.statistics[{{ turn }}];
+    staged_statistics[(thread.index + {{ turn * threads }}u) % (BLOCK_N / 2u)] = loaded.statistics[{{ turn }}];
     #endfor
     #endif
 }
 
 // See parts/guard.wgsl.
-fn guarded(feed: Feed) -> Feed {
+fn guarded(loaded: Loaded) -> Loaded {
     #if results[0].name != "o"
     // These others have been scored as they are.
     workgroupBarrier();
     #endif
-    for (var index = thread.index; index < STEP * WIDTH_CHUNKS; index += THREADS) {
+    for (var index = thread.index; index < BLOCK_N * WIDTH_CHUNKS; index += THREADS) {
         #for result in results
         let {{ result.other }}_place = {{ result.other }}_at(index / WIDTH_CHUNKS, 0u) + index % WIDTH_CHUNKS;
-        if has_any_sign(non_finite_signs(staged_chunk({{ result.other }}_place))) {
+        if has_any_sign(non_finite_signs(smem_chunk({{ result.other }}_place))) {
             has_replaced = true;
-            stage_chunk({{ result.other }}_place, finite_chunk(staged_chunk({{ result.other }}_place)));
+            set_smem_chunk({{ result.other }}_place, finite_chunk(smem_chunk({{ result.other }}_place)));
         }
         #endfor
     }
     workgroupBarrier();
-    return feed;
+    return loaded;
 }
 
-fn first_feed(walk: Walk, step: Step) -> Feed { return fetch(walk, step); }
-fn feed_before_walk(feed: Feed) { put(feed); }
+fn first_feed(work: Work, step: Step) -> Loaded { return fetch(work, step); }
+fn feed_before_walk(loaded: Loaded) { put(loaded); }
 
 // Loads that were carried into the loop's next turn would be awaited at its first barrier.
-fn feed_before_step(walk: Walk, step: Step, next: Step) -> Feed {
+fn feed_before_step(work: Work, step: Step, next: Step) -> Loaded {
     workgroupBarrier();
-    return fetch(walk, next);
+    return fetch(work, next);
 }
 
-fn feed_after_step(feed: Feed) {
+fn feed_after_step(loaded: Loaded) {
     workgroupBarrier();
-    put(feed);
+    put(loaded);
 }
 
 #for other in others
 // A fragment of the others from `offset`, by its number along the columns: with its sum along those, or the others.
 fn {{ other }}_at(offset: u32, col: u32) -> u32 {
-    return {{ loop.index0 }}u * PANEL_CHUNKS + offset * PITCH + col * SIDE / 8u;
+    return {{ loop.index0 }}u * PANEL_CHUNKS + offset * PITCH + col * MMA_SIZE / 8u;
 }
 
-fn {{ other }}_to_score(feed: Feed, offset: u32, col: u32) -> RightFragment { return load_right_fragment({{ other }}_at(offset, col), PITCH); }
-fn {{ other }}_to_weigh(feed: Feed, offset: u32, col: u32) -> RightFragment { return load_transposed_right_fragment({{ other }}_at(offset, col), PITCH); }
+fn {{ other }}_to_score(loaded: Loaded, offset: u32, col: u32) -> RightFragment { return load_right_fragment({{ other }}_at(offset, col), PITCH); }
+fn {{ other }}_to_weigh(loaded: Loaded, offset: u32, col: u32) -> RightFragment { return load_transposed_right_fragment({{ other }}_at(offset, col), PITCH); }
 
 #endfor
 #if by_keys
-fn fed_statistics(feed: Feed, walk: Walk, step: Step, offset: u32) -> vec4<f32> {
+fn fed_statistics(loaded: Loaded, work: Work, step: Step, offset: u32) -> vec4<f32> {
     return staged_statistics[offset / 2u];
 }
 #endif

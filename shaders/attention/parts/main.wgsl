@@ -1,9 +1,9 @@
-// What the forward and gradient kernels share. A kernel supplies `fn run(walk)`, and what steps.wgsl asks for.
+// What the forward and gradient kernels share. A kernel supplies `fn compute_tile(work)`, and what steps.wgsl asks for.
 //
-// In each step a thread has the scores of LINES own lines with QUADS times four others. The unit (see ../units)
+// In each step a thread has the scores of THREAD_ROWS own lines with QUADS times four others. The unit (see ../units)
 // decides which those are, and supplies:
 //
-//   own_line(line)                                  the line's number in the tile
+//   thread_row(line)                                  the line's number in the tile
 //   quad_offset(quad) + QUAD_PLACES                 the four others' offsets in the step
 //   hold_NAME(walk) -> Held                         for each own operand of `scorings`
 //   score_NAME(held, feed, walk, step)              its products with the others
@@ -15,10 +15,10 @@
 // Its feed (see ../feeds) brings the others: first_feed, feed_before_walk, feed_before_step and feed_after_step.
 
 const THREADS = {{ threads }}u;
-const TILE_ROWS = {{ tiling.rows }}u;
+const BLOCK_M = {{ tiling.rows }}u;
 // The tiles of a workgroup. If there are several, each has one subgroup.
-const CROWD = {{ crowd }}u;
-const LINES = {{ lines }}u;
+const WORKGROUP_TILES = {{ workgroup_tiles }}u;
+const THREAD_ROWS = {{ lines }}u;
 const QUADS = {{ quads }}u;
 const ROW_CHUNKS = HEAD_SIZE / PER_CHUNK;
 
@@ -26,8 +26,8 @@ const ROW_CHUNKS = HEAD_SIZE / PER_CHUNK;
 struct Thread { index: u32, subgroup: u32, lane: u32 }
 var<private> thread: Thread;
 
-alias PerLine = array<f32, LINES>;
-alias Scores = array<array<vec4<f32>, QUADS>, LINES>;
+alias PerRow = array<f32, THREAD_ROWS>;
+alias Scores = array<array<vec4<f32>, QUADS>, THREAD_ROWS>;
 
 #include "attention/parts/tile.wgsl"
 #include "attention/parts/weights.wgsl"
@@ -38,7 +38,7 @@ alias Scores = array<array<vec4<f32>, QUADS>, LINES>;
 #for other in others
 {{ input(other) }}
 #endfor
-{{ output("work", "vec4<f32>") }}
+{{ output("partials", "vec4<f32>") }}
 #for part in parts
 #include part ~ ".wgsl"
 
@@ -46,26 +46,26 @@ alias Scores = array<array<vec4<f32>, QUADS>, LINES>;
 #for result in results
 {{ output(result.name) }}
 
-fn partial_{{ result.name }}_address(walk: Walk, line: u32, col: u32) -> u32 {
-    return partial_address(walk.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
+fn partial_{{ result.name }}_address(work: Work, line: u32, col: u32) -> u32 {
+    return partial_address(work.slot, line) + ({{ loop.index0 }}u * HEAD_SIZE + col) / 4u;
 }
 
-fn store_partial_{{ result.name }}(walk: Walk, line: u32, col: u32, values: Values) {
-    store_work(partial_{{ result.name }}_address(walk, line, col), values[0]);
-    store_work(partial_{{ result.name }}_address(walk, line, col) + 1u, values[1]);
+fn store_partial_{{ result.name }}(work: Work, line: u32, col: u32, values: Values) {
+    store_partials(partial_{{ result.name }}_address(work, line, col), values[0]);
+    store_partials(partial_{{ result.name }}_address(work, line, col) + 1u, values[1]);
 }
 
-fn store_{{ result.name }}_values(walk: Walk, line: u32, col: u32, values: Values) {
-    if !has_line(walk.tile, line) || col >= HEAD_SIZE { return; }
-    if walk.slot == NO_SLOT {
-        write_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)), col, HEAD_SIZE, values);
+fn store_{{ result.name }}_values(work: Work, line: u32, col: u32, values: Values) {
+    if !has_line(work.tile, line) || col >= HEAD_SIZE { return; }
+    if work.slot == NO_SLOT {
+        write_{{ result.name }}({{ result.name }}_row(row_of(work.tile, line)), col, HEAD_SIZE, values);
     } else {
-        store_partial_{{ result.name }}(walk, line, col, values);
+        store_partial_{{ result.name }}(work, line, col, values);
     }
 }
 #endfor
 
-fn in_every_line(value: f32) -> PerLine { return PerLine({{ (["value"] * lines) | join(", ") }}); }
+fn in_every_line(value: f32) -> PerRow { return PerRow({{ (["value"] * lines) | join(", ") }}); }
 
 // Gives q·k the scale's factor.
 fn with_factor(products: Scores) -> Scores {
@@ -79,19 +79,19 @@ fn with_factor(products: Scores) -> Scores {
 }
 
 // Which of the others at `offset` plus QUAD_PLACES a line sees.
-fn sees(line: u32, offset: u32, walk: Walk, step: Step) -> vec4<bool> {
-    let seen = seen_from(place_of(walk.tile, own_line(line)), walk.length);
-    let others = select(0x80000000u, other_place(step, offset), is_in_walk(walk, step, offset)) + QUAD_PLACES;
+fn sees(line: u32, offset: u32, work: Work, step: Step) -> vec4<bool> {
+    let seen = seen_from(place_of(work.tile, thread_row(line)), work.length);
+    let others = select(0x80000000u, other_place(step, offset), is_in_walk(work, step, offset)) + QUAD_PLACES;
     return others - seen.first < vec4(seen.end - seen.first);
 }
 
 // With HIDDEN in place of those that the rules hide.
-fn masked(all_scores: Scores, walk: Walk, step: Step) -> Scores {
+fn masked(all_scores: Scores, work: Work, step: Step) -> Scores {
     var scores = all_scores;
     #for quad in range(quads)
     #for line in range(lines)
     #set score = "scores[" ~ line ~ "][" ~ quad ~ "]"
-    {{ score }} = select(vec4(HIDDEN), {{ score }}, sees({{ line }}u, quad_offset({{ quad }}u), walk, step));
+    {{ score }} = select(vec4(HIDDEN), {{ score }}, sees({{ line }}u, quad_offset({{ quad }}u), work, step));
     #endfor
     #endfor
     return scores;
@@ -100,8 +100,8 @@ fn masked(all_scores: Scores, walk: Walk, step: Step) -> Scores {
 fn largest(four: vec4<f32>) -> f32 { return max(max(four.x, four.y), max(four.z, four.w)); }
 
 // The largest of this thread's scores in each line.
-fn tops_of(scores: Scores) -> PerLine {
-    var tops: PerLine;
+fn tops_of(scores: Scores) -> PerRow {
+    var tops: PerRow;
     #for line in range(lines)
     #for quad in range(quads)
     #set top = "largest(scores[" ~ line ~ "][" ~ quad ~ "])"
@@ -132,10 +132,10 @@ fn main(
     thread = Thread(index, 0u, 0u);
     #endif
     let share = share_of(group_index(id));
-    #if crowd > 1
+    #if workgroup_tiles > 1
     thread = Thread(lane, 0u, lane);
-    if share.y + subgroup < params.items { run(walk_of(share.x, share.y + subgroup)); }
+    if share.y + subgroup < params.items { compute_tile(work_of(share.x, share.y + subgroup)); }
     #else
-    run(walk_of(share.x, share.y));
+    compute_tile(work_of(share.x, share.y));
     #endif
 }

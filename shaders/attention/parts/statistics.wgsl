@@ -16,7 +16,7 @@ const DQ_TOLERANCE = {{ {"f32": "2.5e-5", "f16": "1.4e-3", "bf16": "9e-3"}[dtype
 
 fn pair_index(head: u32, place: u32) -> u32 { return head * div_ceil(params.queries, 2u) + place / 2u; }
 fn offsets_at(head: u32, place: u32) -> u32 { return params.first_offset + pair_index(head, place); }
-fn peaks_at(head: u32, place: u32) -> u32 { return params.first_peak + pair_index(head, place); }
+fn maxes_at(head: u32, place: u32) -> u32 { return params.first_max + pair_index(head, place); }
 fn error_at(head: u32, place: u32) -> u32 { return params.first_error + head * div_ceil(params.queries, ROW_BLOCK) + place / ROW_BLOCK; }
 #if is_careful
 

@@ -39,10 +39,10 @@ struct Params {
     magnitude: f32,
     rate: f32,
     #if results[0].name != "o"
-    // Where the parts of `statistics` start, and the rows' measures in `work`.
+    // Where the parts of `statistics` start, and the rows' measures in `partials`.
     queries: u32,
     first_offset: u32,
-    first_peak: u32,
+    first_max: u32,
     first_error: u32,
     first_measure: u32,
     #endif

@@ -1,21 +1,21 @@
-// A workgroup's walk over the others that its tile sees, STEP at a time.
+// A workgroup's walk over the others that its tile sees, BLOCK_N at a time.
 //
 // The walk counts in runs of neighbouring others. It follows a list of entries, from the table or else 0, 1, 2 and
 // so on; each names a block and one of the heads that share the tile's keys. A step takes part of a large block, or
 // several small ones.
 
-#set run = [block or tiling.step, tiling.step] | min
-#set runs = tiling.step // run
-const STEP = {{ tiling.step }}u;
+#set compute_tile = [block or tiling.step, tiling.step] | min
+#set runs = tiling.step // compute_tile
+const BLOCK_N = {{ tiling.step }}u;
 const BLOCK = {{ block or tiling.step }}u;
-const RUN = {{ run }}u;
-const BLOCK_RUNS = BLOCK / RUN;
-const STEP_RUNS = STEP / RUN;
+const SEGMENT = {{ compute_tile }}u;
+const BLOCK_RUNS = BLOCK / SEGMENT;
+const STEP_RUNS = BLOCK_N / SEGMENT;
 const SHARING = {{ other_sharing }}u;
 
 struct Range { first: u32, end: u32 }
 
-struct Walk {
+struct Work {
     tile: Tile,
     slot: u32,
     // The sequence's keys.
@@ -66,14 +66,14 @@ fn entry_at(index: u32) -> u32 { return index; }
 
 // The matrix and the item of a workgroup's first tile. The matrices of a band take turns.
 fn share_of(group: u32) -> vec2<u32> {
-    let matrix_groups = div_ceil(params.items, CROWD);
+    let matrix_groups = div_ceil(params.items, WORKGROUP_TILES);
     let first_matrix = group / (params.band * matrix_groups) * params.band;
     let band = min(params.band, params.matrices - first_matrix);
     let in_band = group - first_matrix * matrix_groups;
-    return vec2(first_matrix + in_band % band, in_band / band * CROWD);
+    return vec2(first_matrix + in_band % band, in_band / band * WORKGROUP_TILES);
 }
 
-fn walk_of(matrix: u32, item: u32) -> Walk {
+fn work_of(matrix: u32, item: u32) -> Work {
     #if block
     let record = table_record(item);
     let number = record.x;
@@ -100,7 +100,7 @@ fn walk_of(matrix: u32, item: u32) -> Walk {
     let share = div_ceil(max(seen.end, seen.first) - seen.first, params.slices);
     let entries = Range(seen.first + slice * share, min(seen.first + (slice + 1u) * share, seen.end));
     #endif
-    return Walk(
+    return Work(
         tile,
         select(matrix * params.slots + slot, NO_SLOT, slot == NO_SLOT),
         length,
@@ -110,21 +110,21 @@ fn walk_of(matrix: u32, item: u32) -> Walk {
 }
 
 // The tensor row that an own line is loaded from. Keys from the sequence's length on are never read.
-fn row_of_own(walk: Walk, line: u32) -> u32 {
+fn tensor_row(work: Work, line: u32) -> u32 {
     #if by_keys
-    return walk.tile.first_head * params.own_count + min(place_of(walk.tile, line), walk.length - 1u);
+    return work.tile.first_head * params.own_count + min(place_of(work.tile, line), work.length - 1u);
     #else
-    return row_of(walk.tile, line);
+    return row_of(work.tile, line);
     #endif
 }
 
 // Runs past the walk's end repeat its last, so that they too load only what the tile may read.
 struct Step { first_run: u32, entries: array<u32, STEP_RUNS> }
 
-fn step_from(walk: Walk, first_run: u32) -> Step {
+fn step_from(work: Work, first_run: u32) -> Step {
     return Step(first_run, array(
         #for index in range(runs)
-        entry_at(min(first_run + {{ index }}u, walk.runs.end - 1u) / BLOCK_RUNS),
+        entry_at(min(first_run + {{ index }}u, work.runs.end - 1u) / BLOCK_RUNS),
         #endfor
     ));
 }
@@ -132,30 +132,30 @@ fn step_from(walk: Walk, first_run: u32) -> Step {
 fn entry_of(step: Step, offset: u32) -> u32 {
     var entry = step.entries[0];
     #for index in range(1, runs)
-    entry = select(entry, step.entries[{{ index }}], offset >= {{ index * run }}u);
+    entry = select(entry, step.entries[{{ index }}], offset >= {{ index * compute_tile }}u);
     #endfor
     return entry;
 }
 
 // An `offset` counts the others of a step.
 fn other_place(step: Step, offset: u32) -> u32 {
-    return entry_of(step, offset) / SHARING * BLOCK + step.first_run % BLOCK_RUNS * RUN + offset % RUN;
+    return entry_of(step, offset) / SHARING * BLOCK + step.first_run % BLOCK_RUNS * SEGMENT + offset % SEGMENT;
 }
 
-fn other_head(walk: Walk, step: Step, offset: u32) -> u32 { return walk.tile.key_head * SHARING + entry_of(step, offset) % SHARING; }
+fn other_head(work: Work, step: Step, offset: u32) -> u32 { return work.tile.key_head * SHARING + entry_of(step, offset) % SHARING; }
 
 // Others past the end repeat the last, which lies in the same block.
-fn loaded_place(walk: Walk, step: Step, offset: u32) -> u32 { return min(other_place(step, offset), other_end(walk.length) - 1u); }
+fn loaded_place(work: Work, step: Step, offset: u32) -> u32 { return min(other_place(step, offset), other_end(work.length) - 1u); }
 
-fn row_of_other(walk: Walk, step: Step, offset: u32) -> u32 {
-    return other_head(walk, step, offset) * params.other_count + loaded_place(walk, step, offset);
+fn col_tensor_row(work: Work, step: Step, offset: u32) -> u32 {
+    return other_head(work, step, offset) * params.other_count + loaded_place(work, step, offset);
 }
 
-fn is_in_walk(walk: Walk, step: Step, offset: u32) -> bool { return step.first_run + offset / RUN < walk.runs.end; }
+fn is_in_walk(work: Work, step: Step, offset: u32) -> bool { return step.first_run + offset / SEGMENT < work.runs.end; }
 
 // Whether every own line sees every other of the step. Places rise along a walk.
-fn is_whole(walk: Walk, step: Step) -> bool {
-    return is_in_walk(walk, step, STEP - 1u)
-        & (other_place(step, 0u) >= walk.common_range.first)
-        & (other_place(step, STEP - 1u) < walk.common_range.end);
+fn is_whole(work: Work, step: Step) -> bool {
+    return is_in_walk(work, step, BLOCK_N - 1u)
+        & (other_place(step, 0u) >= work.common_range.first)
+        & (other_place(step, BLOCK_N - 1u) < work.common_range.end);
 }

@@ -4,7 +4,7 @@
 fn leads_lines() -> bool { return thread.index % LINE_LANES == 0u && thread.index < OWNERS; }
 
 #for name, join in [["largest", "max(joined, next)"], ["total", "joined + next"]]
-fn {{ name }}_in_lines(values: PerLine) -> PerLine {
+fn {{ name }}_in_lines(values: PerRow) -> PerRow {
     workgroupBarrier();
     if thread.index < OWNERS {
         put_in_exchange(thread.index, vec4({% for line in range(4) %}values[{{ line % lines }}], {% endfor %}));
@@ -16,6 +16,6 @@ fn {{ name }}_in_lines(values: PerLine) -> PerLine {
         let next = exchanged(first + lane);
         joined = {{ join }};
     }
-    return PerLine({% for line in range(lines) %}joined[{{ line }}], {% endfor %});
+    return PerRow({% for line in range(lines) %}joined[{{ line }}], {% endfor %});
 }
 #endfor

@@ -6,8 +6,8 @@
 #set tall, groups, wide = lines // 2, (head_size + 31) // 32, width // 16
 const QUAD_PLACES = vec4(0u, 1u, 8u, 9u);
 
-fn own_line(line: u32) -> u32 { return (thread.subgroup * LINES + line) * 8u + thread.lane / 4u; }
-fn quad_offset(quad: u32) -> u32 { return quad * SIDE + thread.lane % 4u * 2u; }
+fn thread_row(line: u32) -> u32 { return (thread.subgroup * THREAD_ROWS + line) * 8u + thread.lane / 4u; }
+fn quad_offset(quad: u32) -> u32 { return quad * MMA_SIZE + thread.lane % 4u * 2u; }
 fn leads_lines() -> bool { return thread.lane % 4u == 0u; }
 
 fn from_quad_lane(values: vec4<f32>, distance: u32) -> vec4<f32> {
@@ -15,7 +15,7 @@ fn from_quad_lane(values: vec4<f32>, distance: u32) -> vec4<f32> {
 }
 
 #for name, join in [["largest", "max(joined, next)"], ["total", "joined + next"]]
-fn {{ name }}_in_lines(values: PerLine) -> PerLine {
+fn {{ name }}_in_lines(values: PerRow) -> PerRow {
     var joined = vec4({% for line in range(4) %}values[{{ line % lines }}], {% endfor %});
     #for distance in [1, 2]
     {
@@ -23,7 +23,7 @@ fn {{ name }}_in_lines(values: PerLine) -> PerLine {
         joined = {{ join }};
     }
     #endfor
-    return PerLine({% for line in range(lines) %}joined[{{ line }}], {% endfor %});
+    return PerRow({% for line in range(lines) %}joined[{{ line }}], {% endfor %});
 }
 
 #endfor
@@ -36,7 +36,7 @@ struct Held {
 }
 
 // For each line, a chunk of each 32 columns.
-alias OwnChunks = array<array<vec4<u32>, {{ groups }}>, LINES>;
+alias OwnChunks = array<array<vec4<u32>, {{ groups }}>, THREAD_ROWS>;
 const HELD_PITCH = 5u;
 
 fn as_held(chunks: OwnChunks) -> Held {
@@ -48,12 +48,12 @@ fn as_held(chunks: OwnChunks) -> Held {
     #if holds_through_stage
     // The compiler copies a fragment that was made from words at each use, but not one that was loaded.
     #for line in range(lines)
-    stage_chunk(own_line({{ line }}u) * HELD_PITCH + thread.lane % 4u, chunks[{{ line }}][{{ group }}]);
+    set_smem_chunk(thread_row({{ line }}u) * HELD_PITCH + thread.lane % 4u, chunks[{{ line }}][{{ group }}]);
     #endfor
     workgroupBarrier();
     #for row in range(tall)
     #for half in range(2)
-    held.at{{ row }}_{{ 2 * group + half }} = load_left_fragment((thread.subgroup * {{ tall }}u + {{ row }}u) * SIDE * HELD_PITCH + {{ 2 * half }}u, HELD_PITCH);
+    held.at{{ row }}_{{ 2 * group + half }} = load_left_fragment((thread.subgroup * {{ tall }}u + {{ row }}u) * MMA_SIZE * HELD_PITCH + {{ 2 * half }}u, HELD_PITCH);
     #endfor
     #endfor
     workgroupBarrier();
@@ -72,10 +72,10 @@ fn as_held(chunks: OwnChunks) -> Held {
 }
 
 #for scoring in scorings
-fn hold_{{ scoring.own }}(walk: Walk) -> Held {
+fn hold_{{ scoring.own }}(work: Work) -> Held {
     var chunks: OwnChunks;
     #for line in range(lines)
-    let row{{ line }} = {{ scoring.own }}_row(row_of_own(walk, own_line({{ line }}u)));
+    let row{{ line }} = {{ scoring.own }}_row(tensor_row(work, thread_row({{ line }}u)));
     #for group in range(groups)
     {
         let chunk = {{ 4 * group }}u + thread.lane % 4u;
@@ -86,18 +86,18 @@ fn hold_{{ scoring.own }}(walk: Walk) -> Held {
     return as_held(chunks);
 }
 
-fn score_{{ scoring.own }}(held: Held, feed: Feed, walk: Walk, step: Step) -> Scores {
+fn score_{{ scoring.own }}(held: Held, loaded: Loaded, work: Work, step: Step) -> Scores {
     #for row in range(tall)
     #for quad in range(quads)
-    var sums{{ row }}_{{ quad }} = SumFragment();
+    var sums{{ row }}_{{ quad }} = AccFragment();
     #endfor
     #endfor
     #for k in range(2 * groups)
     #for quad in range(quads)
     {
-        let right = {{ scoring.other }}_to_score(feed, {{ quad }}u * SIDE, {{ k }}u);
+        let right = {{ scoring.other }}_to_score(loaded, {{ quad }}u * MMA_SIZE, {{ k }}u);
         #for row in range(tall)
-        sums{{ row }}_{{ quad }} = multiply_add(held.at{{ row }}_{{ k }}, right, sums{{ row }}_{{ quad }});
+        sums{{ row }}_{{ quad }} = mma(held.at{{ row }}_{{ k }}, right, sums{{ row }}_{{ quad }});
         #endfor
     }
     #endfor
@@ -105,7 +105,7 @@ fn score_{{ scoring.own }}(held: Held, feed: Feed, walk: Walk, step: Step) -> Sc
     var scores: Scores;
     #for row in range(tall)
     #for quad in range(quads)
-    let elements{{ row }}_{{ quad }} = sum_elements(sums{{ row }}_{{ quad }});
+    let elements{{ row }}_{{ quad }} = acc_elements(sums{{ row }}_{{ quad }});
     scores[{{ 2 * row }}][{{ quad }}] = elements{{ row }}_{{ quad }}[0];
     scores[{{ 2 * row + 1 }}][{{ quad }}] = elements{{ row }}_{{ quad }}[1];
     #endfor
@@ -117,21 +117,21 @@ fn score_{{ scoring.own }}(held: Held, feed: Feed, walk: Walk, step: Step) -> Sc
 struct Sums {
     #for row in range(tall)
     #for col in range(wide)
-    at{{ row }}_{{ col }}: SumFragment,
+    at{{ row }}_{{ col }}: AccFragment,
     #endfor
     #endfor
 }
 
-fn scaled(sums: SumFragment, upper: f32, lower: f32) -> Values {
-    let elements = sum_elements(sums);
+fn scaled(sums: AccFragment, upper: f32, lower: f32) -> Values {
+    let elements = acc_elements(sums);
     return Values(elements[0] * upper, elements[1] * lower);
 }
 
-fn scale_sums(sums: Sums, factors: PerLine) -> Sums {
+fn scale_sums(sums: Sums, factors: PerRow) -> Sums {
     return Sums(
         #for row in range(tall)
         #for col in range(wide)
-        sum_fragment(scaled(sums.at{{ row }}_{{ col }}, factors[{{ 2 * row }}], factors[{{ 2 * row + 1 }}])),
+        acc_fragment(scaled(sums.at{{ row }}_{{ col }}, factors[{{ 2 * row }}], factors[{{ 2 * row + 1 }}])),
         #endfor
         #endfor
     );
@@ -141,7 +141,7 @@ fn has_overflowed(sums: Sums) -> bool {
     var total = Values();
     #for row in range(tall)
     #for col in range(wide)
-    total += sum_elements(sums.at{{ row }}_{{ col }});
+    total += acc_elements(sums.at{{ row }}_{{ col }});
     #endfor
     #endfor
     return !all(are_finite(total[0] + total[1]));
@@ -157,15 +157,15 @@ fn interleaved(evens: vec4<f32>, odds: vec4<f32>) -> Values {
 }
 
 // The line and the column of each eight values that the thread stores of a result.
-const STORED_EIGHTS = LINES * {{ wide // 2 }}u;
+const STORED_EIGHTS = THREAD_ROWS * {{ wide // 2 }}u;
 
 fn stored_place(index: u32) -> vec2<u32> {
     const TOGETHER = {{ ordered_fragments // 2 }}u;
-    return vec2(own_line(index % LINES), index / LINES / TOGETHER * TOGETHER * 32u + result_col(index / LINES % TOGETHER));
+    return vec2(thread_row(index % THREAD_ROWS), index / THREAD_ROWS / TOGETHER * TOGETHER * 32u + result_col(index / THREAD_ROWS % TOGETHER));
 }
 
 #for result in results
-fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Walk, step: Step) -> Sums {
+fn add_to_{{ result.name }}(before: Sums, weights: Scores, loaded: Loaded, work: Work, step: Step) -> Sums {
     var sums = before;
     #for quad in range(quads)
     {
@@ -173,9 +173,9 @@ fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Wal
         let left{{ row }} = weights_fragment(Values(weights[{{ 2 * row }}][{{ quad }}], weights[{{ 2 * row + 1 }}][{{ quad }}]));
         #endfor
         #for col in range(wide)
-        let right{{ col }} = {{ result.other }}_to_weigh(feed, {{ quad }}u * SIDE, {{ col }}u);
+        let right{{ col }} = {{ result.other }}_to_weigh(loaded, {{ quad }}u * MMA_SIZE, {{ col }}u);
         #for row in range(tall)
-        sums.at{{ row }}_{{ col }} = multiply_add(left{{ row }}, right{{ col }}, sums.at{{ row }}_{{ col }});
+        sums.at{{ row }}_{{ col }} = mma(left{{ row }}, right{{ col }}, sums.at{{ row }}_{{ col }});
         #endfor
         #endfor
     }
@@ -184,7 +184,7 @@ fn add_to_{{ result.name }}(before: Sums, weights: Scores, feed: Feed, walk: Wal
 }
 
 #for is_partial in [true, false]
-fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk, sums: Sums, factors: PerLine) {
+fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(work: Work, sums: Sums, factors: PerRow) {
     #for row in range(tall)
     #for first in range(0, wide, ordered_fragments)
     {
@@ -194,14 +194,14 @@ fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk
         #for half in range(2)
         #for which in range(ordered_fragments // 2)
         {
-            let line = own_line({{ 2 * row + half }}u);
+            let line = thread_row({{ 2 * row + half }}u);
             let col = {{ 16 * first }}u + result_col({{ which }}u);
             let result = result_{{ "values" if is_partial else "chunk" }}({% for col in range(ordered_fragments) %}elements{{ col }}[{{ half }}], {% endfor %}{{ which }}u);
-            if has_line(walk.tile, line) & (col < HEAD_SIZE) {
+            if has_line(work.tile, line) & (col < HEAD_SIZE) {
                 #if is_partial
-                store_partial_{{ result.name }}(walk, line, col, result);
+                store_partial_{{ result.name }}(work, line, col, result);
                 #else
-                store_{{ result.name }}({{ result.name }}_row(row_of(walk.tile, line)) + col / 8u, result);
+                store_{{ result.name }}({{ result.name }}_row(row_of(work.tile, line)) + col / 8u, result);
                 #endif
             }
         }
@@ -213,11 +213,11 @@ fn store_{{ "partial_" if is_partial else "" }}{{ result.name }}_sums(walk: Walk
 }
 
 #endfor
-fn finish_{{ result.name }}(walk: Walk, sums: Sums, factors: PerLine) {
-    if walk.slot == NO_SLOT {
-        store_{{ result.name }}_sums(walk, sums, factors);
+fn finish_{{ result.name }}(work: Work, sums: Sums, factors: PerRow) {
+    if work.slot == NO_SLOT {
+        store_{{ result.name }}_sums(work, sums, factors);
     } else {
-        store_partial_{{ result.name }}_sums(walk, sums, factors);
+        store_partial_{{ result.name }}_sums(work, sums, factors);
     }
 }
 #endfor

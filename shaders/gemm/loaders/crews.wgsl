@@ -1,47 +1,47 @@
 // A crew is the loaders that fetch at the same point of the loop.
-#for crew in crews
-#set name, Crew = crew.name, crew.name | title
+#for loader_set in loader_sets
+#set name, LoaderSet = loader_set.name, loader_set.name | title
 
-struct {{ Crew }} {
-    #for loader in crew.loaders
+struct {{ LoaderSet }} {
+    #for loader in loader_set.loaders
     {{ loader.operand }}: {{ loader.name | title }},
     #endfor
 }
 
-fn {{ name }}_begin(tile: Tile, thread: Thread) -> {{ Crew }} {
-    return {{ Crew }}(
-        #for loader in crew.loaders
+fn {{ name }}_begin(tile: Tile, thread: Thread) -> {{ LoaderSet }} {
+    return {{ LoaderSet }}(
+        #for loader in loader_set.loaders
         {{ loader.name }}_begin(tile, thread),
         #endfor
     );
 }
 
-fn {{ name }}_fetch(crew: {{ Crew }}, tile: Tile, step: Step) -> {{ Crew }} {
-    return {{ Crew }}(
-        #for loader in crew.loaders
+fn {{ name }}_fetch(loader_set: {{ LoaderSet }}, tile: Tile, step: Step) -> {{ LoaderSet }} {
+    return {{ LoaderSet }}(
+        #for loader in loader_set.loaders
         #if operands.two_depths
-        {{ loader.name }}_fetch(crew.{{ loader.operand }}, in_piece(tile, step.part), step),
+        {{ loader.name }}_fetch(loader_set.{{ loader.operand }}, in_piece(tile, step.part), step),
         #else
-        {{ loader.name }}_fetch(crew.{{ loader.operand }}, tile, step),
+        {{ loader.name }}_fetch(loader_set.{{ loader.operand }}, tile, step),
         #endif
         #endfor
     );
 }
 #if tiling.staging == "direct"
 
-fn {{ name }}_mask(crew: {{ Crew }}, tile: Tile, step: Step) -> {{ Crew }} {
-    return {{ Crew }}(
-        #for loader in crew.loaders
-        {{ loader.name }}_mask(crew.{{ loader.operand }}, tile, step),
+fn {{ name }}_mask(loader_set: {{ LoaderSet }}, tile: Tile, step: Step) -> {{ LoaderSet }} {
+    return {{ LoaderSet }}(
+        #for loader in loader_set.loaders
+        {{ loader.name }}_mask(loader_set.{{ loader.operand }}, tile, step),
         #endfor
     );
 }
 #endif
-#if crew.form == "staged"
+#if loader_set.form == "staged"
 
-fn {{ name }}_put(crew: {{ Crew }}, buffer: u32) {
-    #for loader in crew.loaders
-    {{ loader.name }}_put(crew.{{ loader.operand }}, buffer);
+fn {{ name }}_put(loader_set: {{ LoaderSet }}, buffer: u32) {
+    #for loader in loader_set.loaders
+    {{ loader.name }}_put(loader_set.{{ loader.operand }}, buffer);
     #endfor
 }
 #endif

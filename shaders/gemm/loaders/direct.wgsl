@@ -1,4 +1,4 @@
-// A direct loader makes its chunks the thread's own elements of the right fragments, without the stage.
+// A direct loader makes its chunks the thread's own elements of the right fragments, without shared memory.
 //
 // The four lanes of a quad share a line. One fetch, a leg, gives each of them a chunk: 32 of k together, for
 // two products. That permutes k, and put_chunk permutes the left operand alike. The lanes take every other
@@ -8,21 +8,21 @@
 // The k of a chunk in each lane of a quad.
 const QUAD_DEPTH = 32u;
 // A subgroup's fragments across the tile.
-const OWN_FRAGMENTS = TILE_COLS / (ACROSS * SIDE);
+const OWN_FRAGMENTS = BLOCK_N / (ACROSS * MMA_SIZE);
 
-const_assert SIDE == 16u && PER_CHUNK == 8u && DOWN == 1u;
+const_assert MMA_SIZE == 16u && PER_CHUNK == 8u && DOWN == 1u;
 
 #if is_packed
-fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg * 4u * QUAD_DEPTH, 0u); }
+fn slice_of(step: Step, slice: u32) -> Step { return Step(step.start + slice * 4u * QUAD_DEPTH, 0u); }
 #else
-fn leg_of(step: Step, leg: u32) -> Step { return Step(step.start + leg / 2u * 2u * QUAD_DEPTH + leg % 2u * PER_CHUNK, 0u); }
+fn slice_of(step: Step, slice: u32) -> Step { return Step(step.start + slice / 2u * 2u * QUAD_DEPTH + slice % 2u * PER_CHUNK, 0u); }
 #endif
 
 // Two turns fill one fragment. The lines are dealt out so that each thread's sums are neighbours in a row.
-fn direct_place(panel: Panel, thread: Thread, turn: u32) -> Place {
+fn direct_place(operand_tile: Operand, thread: Thread, turn: u32) -> Place {
     let quad = thread.lane / 4u;
-    let line = (thread.subgroup * SIDE + quad / 2u * 4u) * OWN_FRAGMENTS + quad % 2u + 2u * turn;
-    return Place(line, thread.lane % 4u * lane_chunks(panel) * PER_CHUNK);
+    let line = (thread.subgroup * MMA_SIZE + quad / 2u * 4u) * OWN_FRAGMENTS + quad % 2u + 2u * turn;
+    return Place(line, thread.lane % 4u * lane_chunks(operand_tile) * PER_CHUNK);
 }
 
 // The fragment of a chunk's first or second product, from the chunks of the quad's two lines.

@@ -10,9 +10,9 @@ fn multiply_exactly(tile: Tile, thread: Thread) {
             let k = term / 8u * 8u;
             let col = term % 8u;
             let line = min(place.y + col, tile.cols - 1u);
-            let left = keep_first(unpack(fetch_left(tile, left_line(tile, place.x) + left_depth(tile, k))), tile.depth - k);
+            let left = keep_first(unpack(fetch_left(tile, left_mn_offset(tile, place.x) + left_k_offset(tile, k))), tile.depth - k);
             #for operand in rights if not (operands.has_remainder and operand == "second")
-            #set line, depth = operand ~ "_line(tile, line)", operand ~ "_depth(tile, k)"
+            #set line, depth = operand ~ "_mn_offset(tile, line)", operand ~ "_k_offset(tile, k)"
             #if operands.packings[loop.index0]
             let {{ operand }} = exact_{{ operand }}(fetch_packed_{{ operand }}(tile, {{ line }}, {{ depth }}, 1u), 0u);
             #else

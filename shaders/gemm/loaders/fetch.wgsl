@@ -18,7 +18,7 @@ fn in_piece(tile: Tile, piece: u32) -> Tile {
 #for loader in loaders
 #set name, Loader, PANEL, operand = loader.name, loader.name | title, loader.name | upper, loader.operand
 
-const {{ PANEL }} = Panel({{ loader.start }}u, {{ loader.lines }}u, {{ loader.depth }}u, {{ loader.runs }}u, {{ loader.chunks }}u, {{ loader.is_left | lower }}, {{ loader.is_transposed | lower }});
+const {{ PANEL }} = Operand({{ loader.start }}u, {{ loader.lines }}u, {{ loader.depth }}u, {{ loader.runs }}u, {{ loader.chunks }}u, {{ loader.is_left | lower }}, {{ loader.is_transposed | lower }});
 
 struct {{ Loader }} {
     thread: Thread,
@@ -39,7 +39,7 @@ fn {{ name }}_begin(tile: Tile, thread: Thread) -> {{ Loader }} {
     var loader: {{ Loader }};
     loader.thread = thread;
     #for turn in range(loader.line_count)
-    loader.line{{ turn }} = {{ operand }}_line(tile, clamp_line({{ PANEL }}, {{ name }}_place(loader, {{ turn }}u), tile.{{ loader.extent }}));
+    loader.line{{ turn }} = {{ operand }}_mn_offset(tile, clamp_line({{ PANEL }}, {{ name }}_place(loader, {{ turn }}u), tile.{{ loader.extent }}));
     #if tiling.staging == "direct"
     loader.line{{ turn }} = pinned(loader.line{{ turn }}, thread);
     #endif
@@ -54,7 +54,7 @@ fn {{ name }}_begin(tile: Tile, thread: Thread) -> {{ Loader }} {
 fn {{ name }}_locate(before: {{ Loader }}, tile: Tile, step: Step) -> {{ Loader }} {
     var loader = before;
     #for turn in range(loader.k_count)
-    loader.k{{ turn }} = {{ operand }}_depth(tile, clamp_k({{ PANEL }}, {{ name }}_place(before, {{ turn }}u), tile, step));
+    loader.k{{ turn }} = {{ operand }}_k_offset(tile, clamp_k({{ PANEL }}, {{ name }}_place(before, {{ turn }}u), tile, step));
     #endfor
     return loader;
 }

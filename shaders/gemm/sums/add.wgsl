@@ -14,7 +14,7 @@ struct {{ strip.name }} {
 struct {{ Sums }} {
     #for row in range(block.left.fragments)
     #for col in range(block.right.fragments)
-    f{{ row }}_{{ col }}: SumFragment,
+    f{{ row }}_{{ col }}: AccFragment,
     #endfor
     #endfor
 }
@@ -23,7 +23,7 @@ fn {{ name }}_add(sums: {{ Sums }}, left: {{ block.left.name }}, right: {{ block
     return {{ Sums }}(
         #for row in range(block.left.fragments)
         #for col in range(block.right.fragments)
-        multiply_add(left.f{{ row }}, right.f{{ col }}, sums.f{{ row }}_{{ col }}),
+        mma(left.f{{ row }}, right.f{{ col }}, sums.f{{ row }}_{{ col }}),
         #endfor
         #endfor
     );

@@ -2,22 +2,22 @@
 
 #include "common/carry.wgsl"
 
-fn carry_fragment(totals: SumFragment, running: SumFragment) -> array<SumFragment, 2> {
+fn promote_fragment(totals: AccFragment, running: AccFragment) -> array<AccFragment, 2> {
     #for row in range(4)
-    let row{{ row }} = carry(totals[{{ row }}], running[{{ row }}]);
+    let row{{ row }} = promote(totals[{{ row }}], running[{{ row }}]);
     #endfor
-    return array(SumFragment(row0.total, row1.total, row2.total, row3.total), SumFragment(row0.rest, row1.rest, row2.rest, row3.rest));
+    return array(AccFragment(row0.total, row1.total, row2.total, row3.total), AccFragment(row0.rest, row1.rest, row2.rest, row3.rest));
 }
-#for height in heights
+#for block_m in block_ms
 
-fn carry_{{ height.rows }}_rows(totals: ptr<function, Results{{ height.rows }}>, running: Results{{ height.rows }}) -> Results{{ height.rows }} {
-    var rests: Results{{ height.rows }};
+fn carry_{{ block_m.rows }}_rows(totals: ptr<function, Results{{ block_m.rows }}>, running: Results{{ block_m.rows }}) -> Results{{ block_m.rows }} {
+    var rests: Results{{ block_m.rows }};
     #for operand in rights
-    #for row in range(height.sums.left.fragments)
-    #for col in range(height.sums.right.fragments)
+    #for row in range(block_m.sums.left.fragments)
+    #for col in range(block_m.sums.right.fragments)
     #set fragment = operand ~ ".f" ~ row ~ "_" ~ col
     {
-        let carried = carry_fragment((*totals).{{ fragment }}, running.{{ fragment }});
+        let carried = promote_fragment((*totals).{{ fragment }}, running.{{ fragment }});
         (*totals).{{ fragment }} = carried[0];
         rests.{{ fragment }} = carried[1];
     }

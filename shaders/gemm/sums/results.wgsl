@@ -1,31 +1,31 @@
 // A product's factors at one k, and its results: sums for each right operand.
-#for height in heights
+#for block_m in block_ms
 
-struct Factors{{ height.rows }} {
-    left: {{ height.sums.left.name }},
+struct Factors{{ block_m.rows }} {
+    left: {{ block_m.sums.left.name }},
     #for operand in rights
-    {{ operand }}: {{ height.sums.right.name }},
+    {{ operand }}: {{ block_m.sums.right.name }},
     #endfor
 }
 
-struct Results{{ height.rows }} {
+struct Results{{ block_m.rows }} {
     #for operand in rights
-    {{ operand }}: {{ height.sums.name | title }},
+    {{ operand }}: {{ block_m.sums.name | title }},
     #endfor
 }
 
-fn add_{{ height.rows }}_rows(results: Results{{ height.rows }}, factors: Factors{{ height.rows }}) -> Results{{ height.rows }} {
-    return Results{{ height.rows }}(
+fn add_{{ block_m.rows }}_rows(results: Results{{ block_m.rows }}, factors: Factors{{ block_m.rows }}) -> Results{{ block_m.rows }} {
+    return Results{{ block_m.rows }}(
         #for operand in rights
-        {{ height.sums.name }}_add(results.{{ operand }}, factors.left, factors.{{ operand }}),
+        {{ block_m.sums.name }}_add(results.{{ operand }}, factors.left, factors.{{ operand }}),
         #endfor
     );
 }
 #if tiling.staging != "direct"
 
-fn read_{{ height.rows }}_rows(thread: Thread, k: u32) -> Factors{{ height.rows }} {
-    return Factors{{ height.rows }}(
-        #for loader in height.staged.loaders
+fn read_{{ block_m.rows }}_rows(thread: Thread, k: u32) -> Factors{{ block_m.rows }} {
+    return Factors{{ block_m.rows }}(
+        #for loader in block_m.staged.loaders
         {{ loader.name }}_read(thread, 0u, k),
         #endfor
     );

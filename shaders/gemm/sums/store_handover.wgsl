@@ -1,84 +1,84 @@
-// Without element access, sums leave through workgroup memory, a patch of the tile at a time: subgroups store
+// Without element access, sums leave through shared memory, a patch of the tile at a time: subgroups store
 // their fragments, and then each thread takes eight neighbours in each of its turns.
 
-const PATCH_ROWS = DOWN * SIDE;
-const PATCH_COLS = {{ handover.cols }}u;
+const SUBTILE_ROWS = DOWN * MMA_SIZE;
+const SUBTILE_COLS = {{ epilogue.cols }}u;
 // In quads of four sums. A second result lies to the right of the first.
-const PATCH_PITCH = {{ handover.pitch }}u;
+const SUBTILE_PITCH = {{ epilogue.pitch }}u;
 
-const_assert TILE_COLS % PATCH_COLS == 0u && PATCH_COLS % (ACROSS * SIDE) == 0u;
+const_assert BLOCK_N % SUBTILE_COLS == 0u && SUBTILE_COLS % (ACROSS * MMA_SIZE) == 0u;
 
-fn patch_corner(index: u32) -> vec2<u32> {
-    const PATCHES_ACROSS = TILE_COLS / PATCH_COLS;
-    return vec2(index / PATCHES_ACROSS * PATCH_ROWS, index % PATCHES_ACROSS * PATCH_COLS);
+fn subtile_corner(index: u32) -> vec2<u32> {
+    const SUBTILES_ACROSS = BLOCK_N / SUBTILE_COLS;
+    return vec2(index / SUBTILES_ACROSS * SUBTILE_ROWS, index % SUBTILES_ACROSS * SUBTILE_COLS);
 }
 
-fn patch_offset(result: u32, place: vec2<u32>) -> u32 { return place.x * PATCH_PITCH + (result * PATCH_COLS + place.y) / 4u; }
+fn subtile_offset(result: u32, place: vec2<u32>) -> u32 { return place.x * SUBTILE_PITCH + (result * SUBTILE_COLS + place.y) / 4u; }
 
 // `index` counts the subgroup's fragments across the patch.
-fn hand_over(thread: Thread, result: u32, index: u32, sums: SumFragment) {
-    let first = patch_offset(0u, vec2(fragment_row(thread, 0u), fragment_col(thread, 0u)));
-    put_sums(sums, first + patch_offset(result, vec2(0u, index * ACROSS * SIDE)), PATCH_PITCH);
+fn hand_over(thread: Thread, result: u32, index: u32, sums: AccFragment) {
+    let first = subtile_offset(0u, vec2(fragment_row(thread, 0u), fragment_col(thread, 0u)));
+    store_acc(sums, first + subtile_offset(result, vec2(0u, index * ACROSS * MMA_SIZE)), SUBTILE_PITCH);
 }
 
-fn place_in_patch(thread: Thread, turn: u32) -> vec2<u32> {
+fn place_in_subtile(thread: Thread, turn: u32) -> vec2<u32> {
     let taker = turn * THREADS + thread.index;
-    return vec2(taker / (PATCH_COLS / 8u), taker % (PATCH_COLS / 8u) * 8u);
+    return vec2(taker / (SUBTILE_COLS / 8u), taker % (SUBTILE_COLS / 8u) * 8u);
 }
 
 fn turn_input(tile: Tile, thread: Thread, index: u32, turn: u32) -> ResultInput {
-    let place = min(patch_corner(index) + place_in_patch(thread, turn), vec2(tile.rows - 1u, (tile.cols - 1u) / 8u * 8u));
+    let place = min(subtile_corner(index) + place_in_subtile(thread, turn), vec2(tile.rows - 1u, (tile.cols - 1u) / 8u * 8u));
     return result_input(tile, place.x, place.y);
 }
 
 fn store_turn(tile: Tile, thread: Thread, index: u32, turn: u32, input: ResultInput) {
-    let place = place_in_patch(thread, turn);
-    if place.x < PATCH_ROWS && is_in_tile(tile, patch_corner(index) + place) {
-        let at = patch_offset(0u, place);
-        store_eight(tile, patch_corner(index) + place, Eight(
-            Values(take_sums(at), take_sums(at + 1u)),
+    let place = place_in_subtile(thread, turn);
+    if place.x < SUBTILE_ROWS && is_in_tile(tile, subtile_corner(index) + place) {
+        let at = subtile_offset(0u, place);
+        store_eight(tile, subtile_corner(index) + place, Eight(
+            Values(smem_floats(at), smem_floats(at + 1u)),
             #if operands.two_results
-            Values(take_sums(at + PATCH_COLS / 4u), take_sums(at + PATCH_COLS / 4u + 1u)),
+            Values(smem_floats(at + SUBTILE_COLS / 4u), smem_floats(at + SUBTILE_COLS / 4u + 1u)),
             #endif
         ), input);
     }
 }
 
-alias PatchInputs = array<ResultInput, {{ handover.turns }}>;
+alias SubtileInputs = array<ResultInput, {{ epilogue.turns }}>;
 
-fn patch_inputs(tile: Tile, thread: Thread, index: u32) -> PatchInputs {
-    return PatchInputs(
-        #for turn in range(handover.turns)
+fn subtile_inputs(tile: Tile, thread: Thread, index: u32) -> SubtileInputs {
+    return SubtileInputs(
+        #for turn in range(epilogue.turns)
         turn_input(tile, thread, index, {{ turn }}u),
         #endfor
     );
 }
 
-fn store_patch(tile: Tile, thread: Thread, index: u32, inputs: PatchInputs) {
+fn store_subtile(tile: Tile, thread: Thread, index: u32, inputs: SubtileInputs) {
     // The patch has been handed over.
     workgroupBarrier();
-    #for turn in range(handover.turns)
+    #for turn in range(epilogue.turns)
     store_turn(tile, thread, index, {{ turn }}u, inputs[{{ turn }}]);
     #endfor
 }
-#for height in heights
+#for block_m in block_ms
 
 // A patch's inputs are fetched while the patch before it is stored.
-fn store_{{ height.rows }}_rows(tile: Tile, thread: Thread, results: Results{{ height.rows }}) {
-    let inputs0 = patch_inputs(tile, thread, 0u);
-    #for patch in height.patches
+fn store_{{ block_m.rows }}_rows(tile: Tile, thread: Thread, results: Results{{ block_m.rows }}) {
+    let inputs0 = subtile_inputs(tile, thread, 0u);
+    #for subtile in block_m.subtiles
 
     #if not loop.last
-    let inputs{{ loop.index }} = patch_inputs(tile, thread, {{ loop.index }}u);
+    let inputs{{ loop.index }} = subtile_inputs(tile, thread, {{ loop.index }}u);
     #endif
     // What this patch replaces has been read.
     workgroupBarrier();
     if multiplies(thread) {
-        #for fragment in patch
+        #for fragment in subtile
         hand_over(thread, {{ fragment.result }}u, {{ fragment.index }}u, results.{{ rights[fragment.result] }}.f{{ fragment.row }}_{{ fragment.col }});
         #endfor
     }
-    store_patch(tile, thread, {{ loop.index0 }}u, inputs{{ loop.index0 }});
+    store_subtile(tile, thread, {{ loop.index0 }}u, inputs{{ loop.index0 }});
     #endfor
 }
 #endfor

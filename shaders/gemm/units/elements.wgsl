@@ -16,5 +16,5 @@ fn transposed_right_fragment(words: vec4<u32>) -> RightFragment { return RightFr
 // In the quad layout, each column of the `Values` is one line. A bf16 is the upper half of a float.
 fn truncated_fragment(floats: Values) -> RightFragment { return RightFragment(); }
 fn truncated_left_fragment(floats: Values) -> LeftFragment { return LeftFragment(); }
-fn sum_fragment(elements: Values) -> SumFragment { return SumFragment(); }
-fn sum_elements(sums: SumFragment) -> Values { return Values(); }
+fn acc_fragment(elements: Values) -> AccFragment { return AccFragment(); }
+fn acc_elements(sums: AccFragment) -> Values { return Values(); }

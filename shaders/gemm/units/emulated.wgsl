@@ -1,13 +1,13 @@
 // Matrix units with the quad layout, in plain WGSL, so that the tests run a large GPU's kernels on any device.
 // With its two companions it stands for the real units' files. Every 32 threads are a subgroup.
 
-const SIDE = 16u;
+const MMA_SIZE = 16u;
 
 // All 16 of k, for each row and each column in which the thread has sums.
 struct Line { low: Values, high: Values }
 struct LeftFragment { lines: array<Line, 2> }
 struct RightFragment { lines: array<Line, 4> }
-alias SumFragment = Values;
+alias AccFragment = Values;
 
 var<private> own: Thread;
 
@@ -19,7 +19,7 @@ fn emulated_thread(index: u32) -> Thread {
 fn own_row(which: u32) -> u32 { return own.lane / 4u + 8u * which; }
 fn own_col(which: u32) -> u32 { return own.lane % 4u * 2u + which % 2u + which / 2u * 8u; }
 
-fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> SumFragment {
+fn mma(left: LeftFragment, right: RightFragment, sums: AccFragment) -> AccFragment {
     var result = sums;
     for (var element = 0u; element < 8u; element++) {
         let row = left.lines[element / 4u];

@@ -1,4 +1,4 @@
-// The emulation's element access: threads show each other their words in workgroup memory.
+// The emulation's element access: threads show each other their words in shared memory.
 
 var<workgroup> offered: array<vec4<u32>, THREADS>;
 
@@ -48,8 +48,8 @@ fn offered_by_quad(first: u32, word: u32) -> vec4<u32> {
 }
 
 fn pinned(value: u32, thread: Thread) -> u32 { return value; }
-fn sum_fragment(elements: Values) -> SumFragment { return elements; }
-fn sum_elements(sums: SumFragment) -> Values { return sums; }
+fn acc_fragment(elements: Values) -> AccFragment { return elements; }
+fn acc_elements(sums: AccFragment) -> Values { return sums; }
 
 fn from_lane(words: vec4<u32>, lane: u32) -> vec4<u32> {
     offer(words);

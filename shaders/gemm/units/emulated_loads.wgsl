@@ -1,24 +1,24 @@
 // The emulation's stage, and its fragments' way from and to it.
 
-var<workgroup> stage: array<vec4<u32>, max(STAGE_CHUNKS, {{ handover.chunks }}u)>;
+var<workgroup> smem: array<vec4<u32>, max(SMEM_CHUNKS, {{ epilogue.chunks }}u)>;
 
-fn stage_chunk(at: u32, chunk: vec4<u32>) { stage[at] = chunk; }
-fn staged_chunk(at: u32) -> vec4<u32> { return stage[at]; }
-fn stage_word(at: u32, word: u32, value: u32) { stage[at][word] = value; }
-fn take_sums(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(stage[at]); }
+fn set_smem_chunk(at: u32, chunk: vec4<u32>) { smem[at] = chunk; }
+fn smem_chunk(at: u32) -> vec4<u32> { return smem[at]; }
+fn set_smem_word(at: u32, word: u32, value: u32) { smem[at][word] = value; }
+fn smem_floats(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(smem[at]); }
 
-fn put_sums(sums: SumFragment, at: u32, pitch: u32) {
+fn store_acc(sums: AccFragment, at: u32, pitch: u32) {
     for (var element = 0u; element < 8u; element++) {
         let col = own_col(element % 4u);
-        stage_word(at + own_row(element / 4u) * pitch + col / 4u, col % 4u, bitcast<u32>(sums[element / 4u][element % 4u]));
+        set_smem_word(at + own_row(element / 4u) * pitch + col / 4u, col % 4u, bitcast<u32>(sums[element / 4u][element % 4u]));
     }
 }
 
 fn load_line(at: u32, pitch: u32, line: u32, is_transposed: bool) -> Line {
-    if !is_transposed { return Line(unpack(stage[at + line * pitch]), unpack(stage[at + line * pitch + 1u])); }
+    if !is_transposed { return Line(unpack(smem[at + line * pitch]), unpack(smem[at + line * pitch + 1u])); }
     var halves: array<Values, 2>;
-    for (var k = 0u; k < SIDE; k++) {
-        halves[k / 8u][k / 4u % 2u][k % 4u] = unpack_pair(stage[at + k * pitch + line / 8u][line / 2u % 4u])[line % 2u];
+    for (var k = 0u; k < MMA_SIZE; k++) {
+        halves[k / 8u][k / 4u % 2u][k % 4u] = unpack_pair(smem[at + k * pitch + line / 8u][line / 2u % 4u])[line % 2u];
     }
     return Line(halves[0], halves[1]);
 }

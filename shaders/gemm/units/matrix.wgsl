@@ -1,14 +1,14 @@
 // Fragments as cooperative matrices.
 
-const SIDE = {{ fragment }}u;
+const MMA_SIZE = {{ fragment }}u;
 
-alias SumFragment = coop_mat{{ fragment }}x{{ fragment }}<f32, C>;
+alias AccFragment = coop_mat{{ fragment }}x{{ fragment }}<f32, C>;
 #if amended
 // Operands only pose as f32: src/gpu/spirv gives their fragments the element type.
 #endif
 alias LeftFragment = coop_mat{{ fragment }}x{{ fragment }}<{{ "f32" if amended else "f16" }}, A>;
 alias RightFragment = coop_mat{{ fragment }}x{{ fragment }}<{{ "f32" if amended else "f16" }}, B>;
 
-fn multiply_add(left: LeftFragment, right: RightFragment, sums: SumFragment) -> SumFragment {
+fn mma(left: LeftFragment, right: RightFragment, sums: AccFragment) -> AccFragment {
     return coopMultiplyAdd(left, right, sums);
 }

@@ -4,11 +4,11 @@
 // This file is the kernel's entry point, and declares a, b and c. The kernel supplies:
 //
 //   fn find_tile(workgroup, worker, slice) -> Tile
-//   fn first_step(tile, slice) -> Step           a step is DEPTH terms of the sum
+//   fn first_step(tile, slice) -> Step           a step is BLOCK_K terms of the sum
 //   fn next_step(step) -> Step
 //   fn is_step(step) -> bool                     past the end, a step must still have addresses within a and b
-//   fn left_line(tile, line) -> u32              the load that starts at a step's first k on a line is at the
-//   fn left_step(step) -> u32                    address left_line(tile, line) + left_step(step)
+//   fn left_mn_offset(tile, line) -> u32              the load that starts at a step's first k on a line is at the
+//   fn left_k_offset(step) -> u32                    address left_mn_offset(tile, line) + left_k_offset(step)
 //   the same two for `right`
 //   fn has_result(tile, row) -> bool             if row 0 has none, no row has
 //   fn is_own(tile, row, col) -> bool            only with `overlaps`: false where another tile stores that run
@@ -16,13 +16,13 @@
 //
 // Addresses count loads of LEFT_RUN and RIGHT_RUN elements, and stores of RESULT_RUN.
 
-const TILE_ROWS = {{ workers.rows }}u;
-const TILE_COLS = {{ workers.cols }}u;
-const DEPTH = {{ workers.depth }}u;
-const SLICES = {{ workers.slices }}u;
+const BLOCK_M = {{ teams.rows }}u;
+const BLOCK_N = {{ teams.cols }}u;
+const BLOCK_K = {{ teams.depth }}u;
+const SLICES = {{ teams.slices }}u;
 // The tiles of a workgroup.
-const DOWN = {{ workers.grid[0] }}u;
-const ACROSS = {{ workers.grid[1] }}u;
+const DOWN = {{ teams.grid[0] }}u;
+const ACROSS = {{ teams.grid[1] }}u;
 const LANES = {{ lanes }}u;
 const THREADS = LANES * SLICES * DOWN * ACROSS;
 
@@ -116,9 +116,9 @@ fn store_run(tile: Tile, lane: u32, index: u32, values: Values) {
     #endif
     if has_result(tile, first.x) { store_c(address, pack(values){{ result.swizzle }}); }
 }
-#if workers.slices > 1
+#if teams.slices > 1
 
-// Slices meet in workgroup memory, a few runs a round, and each then adds up some of those.
+// Slices meet in shared memory, a few runs a round, and each then adds up some of those.
 const ROUND_RUNS = {{ round_runs }}u;
 const RUN_QUADS = (RESULT_RUN + 3u) / 4u;
 var<workgroup> offered_runs: array<vec4<f32>, ROUND_RUNS * RUN_QUADS * THREADS>;
@@ -168,11 +168,11 @@ fn main(
     let slice = subgroup % SLICES;
     let tile = find_tile(workgroup, subgroup / SLICES, slice);
     let sums = sum_slice(tile, slice, lane);
-    #if workers.slices == 1
+    #if teams.slices == 1
     if !has_result(tile, 0u) { return; }
     #endif
     #for index in range(runs)
-    #if workers.slices == 1
+    #if teams.slices == 1
     store_run(tile, lane, {{ index }}u, run_{{ index }}(sums));
     #else
     #if index > 0 and index % round_runs == 0

@@ -9,8 +9,8 @@ use wgsparse_gpu::{Context, Error, Plan, Reachable, Result};
 use wgsparse_ops::parts::STAGED;
 use wgsparse_reference::Failure;
 
+use super::accuracy;
 use super::footprint::check_fit;
-use super::gate;
 use super::selection::Selected;
 use super::suite::Prepare;
 
@@ -107,7 +107,7 @@ impl Coverage {
         coverage
     }
 
-    /// Gates the variant with each of its tilings, and lists them.
+    /// Checks the variant with each of its tilings, and lists them.
     pub async fn check(
         &self,
         context: &Context,
@@ -126,7 +126,7 @@ impl Coverage {
                 // With this tiling the case would be refused, not wrong.
                 Err(Error::Unsupported(reason)) => say!("note: skipped {title}: {reason}"),
                 trial => {
-                    gate::pass(context, &trial?)
+                    accuracy::pass(context, &trial?)
                         .await
                         .map_err(|failure| failure.within(format!("with {title}")))?;
                     checked.push(title);

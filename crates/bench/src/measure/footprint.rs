@@ -15,7 +15,7 @@ const TASK_LINES: usize = 64;
 pub struct Footprint {
     /// The tensors on the GPU.
     tensors: f64,
-    /// Roughly what the reference and the gate hold on the host.
+    /// Roughly what the reference and the accuracy check hold on the host.
     checking: f64,
     /// The host's tables, without which there is no plan.
     planning: f64,
@@ -55,7 +55,7 @@ impl Footprint {
         Self { tensors: self.tensors + rows * pitch, ..self }
     }
 
-    /// The gate downloads an eighth of the rows, and keeps a reference for a part of each.
+    /// The accuracy check downloads an eighth of the rows, and keeps a reference for a part of each.
     pub fn output(self, dtype: DType, shape: &[usize]) -> Self {
         let (rows, pitch) = rows_and_pitch(dtype, shape);
         let sampled_rows = rows.min(rows / 8.0 + 32.0);

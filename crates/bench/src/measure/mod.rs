@@ -1,9 +1,9 @@
 //! Checks and times the operators.
 
+pub mod accuracy;
 mod coarse_clock;
 mod coverage;
 pub mod footprint;
-pub mod gate;
 mod peaks;
 pub mod results;
 pub mod runner;

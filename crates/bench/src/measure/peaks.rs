@@ -1,10 +1,10 @@
-//! Measures a device's ceilings: copy bandwidth and multiply-add rates. They pass the gate like any result.
+//! Measures a device's ceilings: copy bandwidth and multiply-add rates. They pass the accuracy check like any result.
 
 use wgsparse_formats::say;
 use wgsparse_gpu::{Call, Context, DType, Error, HostTensor, Planner, PreparedCall, Result, Shader};
 use wgsparse_reference::{Bound, Exact, Expected, Failure, dot};
 
-use super::gate;
+use super::accuracy;
 use super::results::{Device, Mode};
 use super::sampler::Sampler;
 use super::suite::Trial;
@@ -43,9 +43,9 @@ pub async fn measure(context: &Context, sampler: &mut Sampler, device: &mut Devi
 
 async fn per_second(context: &Context, sampler: &mut Sampler, peak: Peak) -> Result<Option<f64>, Failure> {
     let (trial, amount) = context.settle().await.and(peak)?;
-    gate::pass(context, &trial).await?;
+    accuracy::pass(context, &trial).await?;
     let median_ms = sampler.sample(&[&trial.job], Mode::Hot).await?[0].summary.median_ms;
-    gate::pass_again(context, &trial).await?;
+    accuracy::pass_again(context, &trial).await?;
     Ok((median_ms > 0.0).then(|| amount / median_ms * 1e3))
 }
 

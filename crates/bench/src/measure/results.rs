@@ -160,7 +160,7 @@ pub enum Status {
     /// The case does not fit the device, or there is no device.
     Skipped,
     Error,
-    /// The gate found a wrong result.
+    /// The accuracy check found a wrong result.
     Wrong,
 }
 named_choices!(Status, "status", { Ok => "ok", Skipped => "skipped", Error => "error", Wrong => "wrong" });

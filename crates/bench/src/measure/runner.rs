@@ -1,4 +1,4 @@
-//! Runs cases through the gate and the sampler, and keeps the rows.
+//! Runs cases through the accuracy check and the sampler, and keeps the rows.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -10,10 +10,10 @@ use wgsparse_reference::Failure;
 use super::coverage::{CompileTimes, Coverage};
 use super::footprint::check_fit;
 use super::results::{Device, Mode, Results, Row, Status};
-use super::sampler::{Patience, Sampler, Sampling, sample_in_turn, wall_ms};
+use super::sampler::{Sampler, Sampling, SamplingBudget, sample_in_turn, wall_ms};
 use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
-use super::{gate, peaks};
+use super::{accuracy, peaks};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timed {
@@ -63,13 +63,13 @@ impl Runner<'_> {
             let mut rows: Vec<Row> =
                 selected.variants.iter().map(|variant| self.row(selected, variant)).collect();
             let loaded = OnceCell::new();
-            let trials = gate_variants(context, &*case, &loaded, &coverage.compile_times, &mut rows).await;
+            let trials = check_variants(context, &*case, &loaded, &coverage.compile_times, &mut rows).await;
             let any_wrong = |rows: &[Row]| rows.iter().any(|row| row.status == Status::Wrong);
             if let (Some(sampler), Some(timed), false) = (&mut sampler, self.timed, any_wrong(&rows)) {
                 time_variants(sampler, timed.mode.unwrap_or(selected.suite.mode), &trials, &mut rows).await;
             }
             if let Some(Ok(prepare)) = loaded.get() {
-                gate_again(context, selected, coverage, prepare, &trials, &mut rows).await;
+                check_again(context, selected, coverage, prepare, &trials, &mut rows).await;
             }
             let wrong = any_wrong(&rows);
             self.results.rows.extend(rows);
@@ -101,7 +101,7 @@ impl Runner<'_> {
             let round = async |_| Ok(vec![Some(wall_ms(async { case.run_reference() }).await?)]);
             let sampled = async {
                 case.footprint(last_variant).check_on_host()?;
-                sample_in_turn(1, Mode::Wall, sampling, Patience::CPU, round).await
+                sample_in_turn(1, Mode::Wall, sampling, SamplingBudget::CPU, round).await
             };
             match sampled.await {
                 Ok(mut timings) => {
@@ -141,7 +141,7 @@ impl Runner<'_> {
 
 /// Builds and checks each row's variant. Gives those that passed, with their rows' places.
 /// The case is loaded for the first variant that fits.
-async fn gate_variants(
+async fn check_variants(
     context: &Context,
     case: &dyn Case,
     loaded: &OnceCell<Result<Prepare>>,
@@ -150,7 +150,7 @@ async fn gate_variants(
 ) -> Vec<(usize, Trial)> {
     // Loading takes memory that the later variants' footprints count too.
     let fits: Vec<_> = rows.iter().map(|row| check_fit(case, &row.variant, context)).collect();
-    let gate_one = async |index: usize, row: &mut Row| -> Result<Trial, Failure> {
+    let check_one = async |index: usize, row: &mut Row| -> Result<Trial, Failure> {
         fits[index].clone()?;
         if loaded.get().is_none() {
             let prepare = case.load(context);
@@ -168,13 +168,13 @@ async fn gate_variants(
             describe_plan(plan, row);
         }
         let started = Instant::now();
-        row.accuracy = Some(gate::pass(context, &trial).await?);
+        row.accuracy = Some(accuracy::pass(context, &trial).await?);
         row.gate_ms = Some(started.elapsed().as_secs_f64() * 1e3);
         Ok(trial)
     };
     let mut passed = Vec::new();
     for (index, row) in rows.iter_mut().enumerate() {
-        match gate_one(index, row).await {
+        match check_one(index, row).await {
             Ok(trial) => passed.push((index, trial)),
             Err(failure) => record_failure(row, failure),
         }
@@ -183,7 +183,7 @@ async fn gate_variants(
 }
 
 /// Checks the variants that have passed once more, and then with their other tilings.
-async fn gate_again(
+async fn check_again(
     context: &Context,
     selected: &Selected,
     coverage: &Coverage,
@@ -193,7 +193,7 @@ async fn gate_again(
 ) {
     for (index, trial) in trials {
         let checked = async {
-            gate::pass_again(context, trial).await?;
+            accuracy::pass_again(context, trial).await?;
             coverage.check(context, selected, selected.variants[*index], prepare).await
         };
         match checked.await {

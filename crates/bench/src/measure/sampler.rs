@@ -4,8 +4,8 @@ use std::time::Duration;
 use web_time::Instant;
 use wgsparse_gpu::{Call, Context, DType, Filler, Planner, Result, Sequence};
 
+use super::accuracy::run_once;
 use super::coarse_clock;
-use super::gate::run_once;
 use super::results::{Mode, Stage, Timing};
 use super::statistics::summarize;
 use super::suite::Job;
@@ -37,12 +37,12 @@ pub struct Sampling {
 
 /// When sampling a variant stops.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct SamplingBudget {
     least_samples: usize,
     time_per_variant: Duration,
 }
 
-impl Patience {
+impl SamplingBudget {
     const GPU: Self = Self { least_samples: 15, time_per_variant: Duration::from_millis(250) };
     pub const CPU: Self = Self { least_samples: 5, time_per_variant: Duration::from_millis(10) };
 }
@@ -90,7 +90,7 @@ pub async fn sample_in_turn(
     variants: usize,
     mode: Mode,
     sampling: Sampling,
-    patience: Patience,
+    budget: SamplingBudget,
     mut batch: impl AsyncFnMut(usize) -> Result<Vec<Option<f64>>>,
 ) -> Result<Vec<Timing>> {
     let mut series = vec![Series::default(); variants];
@@ -100,14 +100,14 @@ pub async fn sample_in_turn(
         let finished = match sampling.samples {
             Some(wanted) => attempts >= wanted,
             None => {
-                let time_is_up = started.elapsed() >= patience.time_per_variant * variants as u32;
-                attempts >= patience.least_samples && (time_is_up || series.iter().all(Series::is_settled))
+                let time_is_up = started.elapsed() >= budget.time_per_variant * variants as u32;
+                attempts >= budget.least_samples && (time_is_up || series.iter().all(Series::is_settled))
             }
         };
         if finished {
             return Ok(series.into_iter().map(|series| series.into_timing(mode)).collect());
         }
-        let room = sampling.samples.map_or(patience.least_samples, |wanted| wanted - attempts);
+        let room = sampling.samples.map_or(budget.least_samples, |wanted| wanted - attempts);
         for (index, sample) in batch(room).await?.into_iter().enumerate() {
             let series = &mut series[index % variants];
             series.samples_ms.extend(sample);
@@ -170,7 +170,7 @@ impl Sampler {
     pub async fn sample(&mut self, jobs: &[&Job], wanted: Mode) -> Result<Vec<Timing>> {
         let mode = self.possible_mode(wanted, jobs);
         let software = self.context.capabilities().software;
-        let patience = if software { Patience::CPU } else { Patience::GPU };
+        let budget = if software { SamplingBudget::CPU } else { SamplingBudget::GPU };
         let timed = |job: &&Job| match job {
             Job::Device { prepare, runs } => {
                 Some(prepare().map(|calls| Calls { sequence: calls, runs: *runs }))
@@ -188,12 +188,12 @@ impl Sampler {
                 }
                 Ok(round)
             };
-            sample_in_turn(jobs.len(), mode, sampling, patience, round).await
+            sample_in_turn(jobs.len(), mode, sampling, budget, round).await
         } else {
             let (repeats, rounds) = self.size_batches(&calls, mode).await?;
             let batch =
                 async |room: usize| self.device_rounds(&calls, &repeats, rounds.min(room), mode).await;
-            sample_in_turn(jobs.len(), mode, sampling, patience, batch).await
+            sample_in_turn(jobs.len(), mode, sampling, budget, batch).await
         };
         self.last_busy = Some(Instant::now());
         timings
@@ -353,7 +353,7 @@ mod tests {
 
     fn sample(samples: Option<usize>, mut next: impl FnMut() -> [Option<f64>; 2]) -> Vec<Timing> {
         let sampling = Sampling { samples, warm_up: None };
-        pollster::block_on(sample_in_turn(2, Mode::Hot, sampling, Patience::CPU, async |_| {
+        pollster::block_on(sample_in_turn(2, Mode::Hot, sampling, SamplingBudget::CPU, async |_| {
             Ok(next().to_vec())
         }))
         .unwrap()

@@ -182,10 +182,10 @@ pub struct Trial {
     /// Absent for a variant that runs no kernel.
     pub plan: Option<Plan>,
     pub job: Job,
-    /// The outputs and the float scratch, which are filled with NaN before the gate. Index scratch keeps what the
+    /// The outputs and the float scratch, which are filled with NaN before the accuracy check. Index scratch keeps what the
     /// last call left, as it does between timed calls.
     pub outputs: Vec<Tensor>,
-    /// Tensors that the job reads and writes, and what they are reset to before the gate.
+    /// Tensors that the job reads and writes, and what they are reset to before the accuracy check.
     pub initial: Vec<(Tensor, HostTensor)>,
     /// Judges what the job has just produced.
     pub verify: Box<dyn Step<Verdict>>,

@@ -7,8 +7,8 @@ use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Decision, Error, Result};
 use wgsparse_reference::Failure;
 
+use super::accuracy;
 use super::footprint::check_fit;
-use super::gate;
 use super::results::Mode;
 use super::sampler::{Sampler, Sampling};
 use super::selection::Selected;
@@ -181,7 +181,7 @@ impl Tuner {
     }
 
     fn passes(&mut self, trial: &Trial, title: &str) -> Result<bool> {
-        match block_on(gate::pass(&self.context, trial)) {
+        match block_on(accuracy::pass(&self.context, trial)) {
             Ok(_) => Ok(true),
             Err(Failure::Wrong(element)) => {
                 say!("wrong: {title}: {element}");

@@ -152,7 +152,7 @@ fn describe_method(rows: &[&Row]) -> String {
     let parts = [
         (!modes.is_empty()).then(|| format!("timing mode {modes}")),
         total("compile", |row| row.compile_ms),
-        total("gate", |row| row.gate_ms),
+        total("check", |row| row.gate_ms),
     ];
     join_present(parts.into_iter().flatten(), "; ")
 }

@@ -97,7 +97,7 @@ fn table_shows_rates_speedups_and_each_note_once() {
         "grouped-gemm on Card (vulkan)",
         "dtype=bf16",
         "groups: 3 to 9",
-        "timing mode hot; compile 3.00 s; gate 60.0 ms",
+        "timing mode hot; compile 3.00 s; check 60.0 ms",
         "experts variant tier status median 20% 80% TFLOP/s GB/s of peak vs padded vs nopad error notes",
         "8 auto matrix ok 1.00 ms 1.00 ms 1.00 ms 2.00 1.00 50% math 4.00× 2.00× 1.5e-3 unsettled 2 dropped [4] [5]",
         "16 auto matrix skipped [2]",

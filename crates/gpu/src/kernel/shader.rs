@@ -171,7 +171,12 @@ impl Shader {
                 Some(text) => environment.render_named_str(path, text, values),
                 None => environment.get_template(path).and_then(|template| template.render(values)),
             };
-            rendered.map_err(|error| Error::Validation(format!("assembling {}: {error:#}", self.path)))
+            rendered.map_err(|error| {
+                // The last of the causes names the included file and its line.
+                let causes =
+                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+                Error::Validation(format!("assembling {}: {:#}", self.path, causes.last().unwrap_or(&error)))
+            })
         };
         values.insert("dtype", Serde(self.dtype).into());
         let body = render(self.path, self.text, &values)?;

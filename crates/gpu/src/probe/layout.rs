@@ -82,7 +82,7 @@ pub fn layout_shader(side: usize) -> Shader {
     Shader::new("layout", "support/layout.wgsl")
         .with("fragment", side)
         .with("operands", json!({ "left_transposed": false, "right_transposed": false }))
-        .with("handover", json!({ "chunks": 3 * side * side / 4 }))
+        .with("epilogue", json!({ "chunks": 3 * side * side / 4 }))
 }
 
 #[cfg(test)]

@@ -72,5 +72,5 @@ pub fn trial_shader(side: usize) -> Shader {
         .with("fragment", side)
         .with("fragments", json!({ "down": down, "across": across, "deep": deep }))
         .with("operands", json!({ "left_transposed": false, "right_transposed": true }))
-        .with("handover", json!({ "chunks": down * across * side * side / 4 }))
+        .with("epilogue", json!({ "chunks": down * across * side * side / 4 }))
 }

@@ -72,7 +72,7 @@ impl Backward {
         Ok(Self { estimate: (estimate, team), dq, correction, passes, statistics })
     }
 
-    /// What it needs of `work`. The first dq kernel leaves a quad for each row there, after its partial sums.
+    /// What it needs of `partials`. The first dq kernel leaves a quad for each row there, after its partial sums.
     pub fn work_quads(&self, config: &AttentionConfig) -> usize {
         let for_dq = self.dq.partial_quads() + row_blocks(config, config.max_queries, 1);
         self.passes.iter().map(Pass::partial_quads).fold(for_dq, usize::max)

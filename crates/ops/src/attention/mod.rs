@@ -59,7 +59,7 @@ pub struct AttentionKernels {
     decoding: Option<Pass>,
     backward: Option<Backward>,
     /// The partial sums of one kernel.
-    work: Scratch,
+    partials: Scratch,
     /// Bound, and not read, where a call has no `lengths`.
     no_lengths: Scratch,
 }
@@ -97,9 +97,9 @@ impl Operator for AttentionKernels {
         let for_gradients = backward.as_ref().map_or(1, |backward| backward.work_quads(config));
         let quads =
             decoding.iter().chain([&forward]).map(Pass::partial_quads).fold(for_gradients, usize::max);
-        let work = planner.scratch("work", DType::F32, &[4 * quads.max(1)])?;
+        let partials = planner.scratch("work", DType::F32, &[4 * quads.max(1)])?;
         let no_lengths = planner.scratch("no lengths", DType::I32, &[1])?;
-        Ok(Self { forward, decoding, backward, work, no_lengths })
+        Ok(Self { forward, decoding, backward, partials, no_lengths })
     }
 
     fn dispatch(&self, config: &AttentionConfig, call: &mut Call, tensors: &AttentionTensors) -> Result<()> {
@@ -135,7 +135,7 @@ impl AttentionKernels {
         let lengths = Some(tensors.lengths.unwrap_or(&self.no_lengths));
         launch
             .bind_all(&AttentionTensors { lengths, ..*tensors })
-            .bind("work", &self.work)
+            .bind("partials", &self.partials)
             .param("has_lengths", tensors.lengths.is_some())
     }
 }

@@ -32,7 +32,7 @@ pub(super) struct Pass {
 #[derive(Clone)]
 struct Walks {
     fill: usize,
-    crowd: usize,
+    workgroup_tiles: usize,
     other_sharing: usize,
     /// The most others that one workgroup walks over.
     longest: usize,
@@ -84,8 +84,9 @@ impl Pass {
         }
         // A smaller call may cut its walks into fewer slices, by this factor at most.
         let longest = schedule.longest.min((16 * schedule.longest / schedule.slices).max(2 * SHORTEST_SLICE));
-        let (crowd, other_sharing) = (tiling.crowd(planner.capabilities()), tiles.other_sharing);
-        let walks = Walks { fill, crowd, other_sharing, longest, listed, room, line_quads };
+        let (workgroup_tiles, other_sharing) =
+            (tiling.workgroup_tiles(planner.capabilities()), tiles.other_sharing);
+        let walks = Walks { fill, workgroup_tiles, other_sharing, longest, listed, room, line_quads };
         Self::with_walks(planner, config, role, tiling, walks)
     }
 
@@ -140,7 +141,7 @@ impl Pass {
         Ok(Self { role, tiling, walks, kernel, join })
     }
 
-    /// What it needs of `work`.
+    /// What it needs of `partials`.
     pub fn partial_quads(&self) -> usize {
         self.walks.room * self.walks.line_quads
     }
@@ -178,9 +179,10 @@ impl Pass {
         ];
         let joined_lines = tiles.matrices * schedule.joins * tiles.lines();
         let join = self.join.as_ref().map(|(kernel, team)| (kernel, team.groups(joined_lines)));
-        for (kernel, groups) in [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.walks.crowd))]
-            .into_iter()
-            .chain(join)
+        for (kernel, groups) in
+            [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.walks.workgroup_tiles))]
+                .into_iter()
+                .chain(join)
         {
             let launch = bind(call.launch(kernel, groups).bind_optional("table", table));
             params.iter().fold(launch, |launch, &(name, value)| launch.param(name, value)).add()?;

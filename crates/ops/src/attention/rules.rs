@@ -128,7 +128,7 @@ impl Problem {
         }
     }
 
-    /// Two fragments of rows to a subgroup halve its reads of the stage, where its registers allow them. Steps
+    /// Two fragments of rows to a subgroup halve its reads of shared memory, where its registers allow them. Steps
     /// are as long as still leaves a core eight subgroups.
     fn in_registers(self) -> Tiling {
         let is_joint = self.role == Role::DkAndDv;
@@ -162,7 +162,7 @@ impl Problem {
         match default.unit {
             Unit::Fma => candidates.extend([16, 32, 64].map(|rows| with_rows(rows.min(self.rows), 1))),
             Unit::Direct => {
-                candidates.extend([1, 4, 8, 16].map(|crowd| with_rows(rows, crowd)));
+                candidates.extend([1, 4, 8, 16].map(|workgroup_tiles| with_rows(rows, workgroup_tiles)));
                 candidates.push(Tiling::staged(rows, 1, step));
             }
             Unit::InMemory | Unit::Staged => {

@@ -18,7 +18,7 @@ pub(super) enum Unit {
     Fma,
     /// Matrix units without element access.
     InMemory,
-    /// Matrix units with the quad layout, fed through workgroup memory or straight from the tensors.
+    /// Matrix units with the quad layout, fed through shared memory or straight from the tensors.
     Staged,
     Direct,
 }
@@ -80,12 +80,12 @@ impl Tiling {
     }
 
     /// The tiles of a workgroup. Emulated subgroups meet at barriers, so they cannot walk apart.
-    pub fn crowd(self, capabilities: &Capabilities) -> usize {
+    pub fn workgroup_tiles(self, capabilities: &Capabilities) -> usize {
         if capabilities.emulates_matrices { 1 } else { self.subgroups / self.tile_subgroups() }
     }
 
     fn threads(self, capabilities: &Capabilities) -> usize {
-        self.crowd(capabilities) * self.tile_threads(capabilities)
+        self.workgroup_tiles(capabilities) * self.tile_threads(capabilities)
     }
 
     /// The walks that the work is to be divided into, at least.
@@ -103,12 +103,12 @@ impl Tiling {
         })
     }
 
-    /// Whether the own operands become fragments in the stage, which pays for two fragments of narrow rows.
+    /// Whether the own operands become fragments in shared memory, which pays for two fragments of narrow rows.
     fn holds_through_stage(self, head_size: usize) -> bool {
         self.unit == Unit::Staged && self.rows > self.subgroups * QUAD_SIDE && head_size <= 64
     }
 
-    fn stage_chunks(self, head_size: usize) -> usize {
+    fn smem_chunks(self, head_size: usize) -> usize {
         let panel = |rows: usize, columns: usize| rows * (columns / PER_CHUNK + 1);
         let feed = 2 * panel(self.step, self.width(head_size));
         match self.unit {
@@ -121,7 +121,7 @@ impl Tiling {
     /// Some more than the kernel declares.
     fn workgroup_bytes(self, capabilities: &Capabilities, head_size: usize) -> usize {
         let threads = self.threads(capabilities);
-        let staged = self.stage_chunks(head_size) + self.step / 2;
+        let staged = self.smem_chunks(head_size) + self.step / 2;
         let chunks = match self.unit {
             Unit::Fma => 4 * threads.max(self.rows + self.step + 2),
             Unit::InMemory => staged + self.rows * (self.step / 4 + 1),
@@ -160,19 +160,19 @@ impl Tiling {
             .with("tiling", self)
             .with("parts", self.parts(is_emulated))
             .with("threads", threads)
-            .with("crowd", self.crowd(capabilities))
+            .with("workgroup_tiles", self.workgroup_tiles(capabilities))
             .with("lines", lines)
             .with("quads", quads)
             .with("width", self.width(head_size))
             .with("column_units", (head_size / PER_CHUNK).next_power_of_two())
-            .with("stage_chunks", self.stage_chunks(head_size))
+            .with("smem_chunks", self.smem_chunks(head_size))
             .with("holds_through_stage", self.holds_through_stage(head_size))
             .with("ordered_fragments", if self.unit == Unit::Direct { 4 } else { 2 })
             .with("emulated", is_emulated)
             .with("has_whole_loop", self.is_in_registers())
             // For the main loop's units.
             .with("is_packed", false)
-            .with("handover", json!({ "chunks": 1 }))
+            .with("epilogue", json!({ "chunks": 1 }))
             .with(
                 "operands",
                 json!({ "left_transposed": false, "right_transposed": false, "right_both_ways": true }),

@@ -5,7 +5,7 @@ use wgsparse_gpu::{Call, Planner, Result, Scratch, Shader, Tensor};
 use super::MatmulConfig;
 use crate::parts::gemm::{Operands, Product, Tiling, coarse, suits_matrices};
 
-/// The sizes of a line's list of blocks in workgroup memory. A longer line looks them up in global memory.
+/// The sizes of a line's list of blocks in shared memory. A longer line looks them up in global memory.
 const LIST_SIZES: [usize; 2] = [64, 256];
 const LIST_ENTRY_BYTES: usize = 8;
 /// The part of the dense operand that should stay in the cache while every line passes over it.

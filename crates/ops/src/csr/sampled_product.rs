@@ -7,7 +7,7 @@ use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Te
 use super::pattern::UNIT;
 use super::sizes::{DEVICE_THREADS, Pieces, Sizes};
 use crate::parts::gemm::coarse;
-use crate::parts::long_sums::Carries;
+use crate::parts::long_sums::Promotion;
 use crate::parts::team::Team;
 
 /// Each stores two of a unit's entries.
@@ -90,7 +90,7 @@ impl SampledProduct {
         let shader = Shader::new(name, "csr/sddmm.wgsl")
             .with("team", team)
             .with("sample", sample)
-            .with("carries", Carries::of(planner.dtype(), trips, per_chunk))
+            .with("promotion", Promotion::of(planner.dtype(), trips, per_chunk))
             .with("is_batched", sizes.batch > 1)
             .with("ragged", !sizes.k.is_multiple_of(per_chunk))
             .spanning("a", pieces.of_rows)

@@ -5,7 +5,7 @@ use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor
 use super::gather::Gather;
 use super::pattern::{Segments, UNIT};
 use super::sizes::{Pieces, Sizes};
-use crate::parts::long_sums::Carries;
+use crate::parts::long_sums::Promotion;
 use crate::parts::team::Team;
 
 pub(super) struct SparseProduct {
@@ -52,7 +52,7 @@ impl SparseProduct {
         let (dtype, longest) = (planner.dtype(), pattern.sparsity.lines(transposed).longest());
         let trips = longest.min(length).div_ceil(gather.slices * gather.group);
         let shader = Shader::new(name, "csr/spmm.wgsl")
-            .with("carries", Carries::of(dtype, trips, gather.group))
+            .with("promotion", Promotion::of(dtype, trips, gather.group))
             .with("team", team)
             .with("gather", gather)
             .with("is_batched", batch > 1)
@@ -71,7 +71,7 @@ impl SparseProduct {
             let trips = segments.most_parts.div_ceil(team.lanes);
             let shader = Shader::new("join long rows", "csr/spmm_join.wgsl")
                 .with("team", team)
-                .with("carries", Carries::of(dtype, trips, 1));
+                .with("promotion", Promotion::of(dtype, trips, 1));
             let kernel = planner.kernel(spanning(shader))?;
             planner.check_loops(&kernel, &[trips], format_args!("a sum of {longest} terms"))?;
             join = Some(Join { kernel, team, partials });

@@ -1,14 +1,14 @@
-//! What the dense and the sparse block share: their checks, and the walk over chunks of tokens.
+//! What the dense and the sparse block share: their checks, and the walk over microbatches.
 
 use std::ops::Range;
 use wgsparse_gpu::{Call, Filler, Planner, Result, Tensor, row_segments};
 
 use super::specs::check_views;
 use super::{DenseFfnGradients, Weights};
-use crate::parts::swiglu::{Backward, Chunk, Extras, Forward, GradientChunk, Options, Shape};
+use crate::parts::swiglu::{Backward, Extras, Forward, GradientMicrobatch, Microbatch, Options, Shape};
 
 pub(super) struct Block {
-    chunk_tokens: usize,
+    microbatch_tokens: usize,
     pub activation_cols: usize,
     /// For outputs that nothing contributes to.
     filler: Filler,
@@ -17,22 +17,27 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub fn plan(planner: &mut Planner, shape: Shape, chunk_tokens: usize, is_active: bool) -> Result<Self> {
+    pub fn plan(
+        planner: &mut Planner,
+        shape: Shape,
+        microbatch_tokens: usize,
+        is_active: bool,
+    ) -> Result<Self> {
         let mut products = None;
         if is_active {
-            let mut forward = Forward::plan(planner, shape, Options::default(), chunk_tokens)?;
+            let mut forward = Forward::plan(planner, shape, Options::default(), microbatch_tokens)?;
             let backward = shape.training.then(|| Backward::plan(planner, &mut forward)).transpose()?;
             products = Some((forward, backward));
         }
         let activation_cols = shape.activation_cols(planner.dtype());
-        Ok(Self { chunk_tokens, activation_cols, filler: Filler::constant(planner)?, products })
+        Ok(Self { microbatch_tokens, activation_cols, filler: Filler::constant(planner)?, products })
     }
 
-    fn chunks(&self, tensors: &[Option<&Tensor>]) -> Vec<Range<usize>> {
-        row_segments(&tensors.iter().copied().flatten().collect::<Vec<_>>(), self.chunk_tokens)
+    fn microbatches(&self, tensors: &[Option<&Tensor>]) -> Vec<Range<usize>> {
+        row_segments(&tensors.iter().copied().flatten().collect::<Vec<_>>(), self.microbatch_tokens)
     }
 
-    /// `routing` is the indices and the load. `select` runs before each chunk, on its x and indices.
+    /// `routing` is the indices and the load. `select` runs before each microbatch, on its x and indices.
     pub fn add_forward(
         &self,
         call: &mut Call,
@@ -40,7 +45,7 @@ impl Block {
         weights: Weights,
         activations: Option<&Tensor>,
         routing: Option<[&Tensor; 2]>,
-        select: impl Fn(&mut Call, &Chunk) -> Result<()>,
+        select: impl Fn(&mut Call, &Microbatch) -> Result<()>,
     ) -> Result<()> {
         check_views(weights)?;
         let (indices, load) = routing.map(|[indices, load]| (indices, load)).unzip();
@@ -51,9 +56,9 @@ impl Block {
                 .try_for_each(|output| self.filler.zero(call, output));
         };
         let weights = forward.prepare(call, weights)?;
-        for tokens in self.chunks(&[Some(x), Some(y), indices, activations]) {
+        for tokens in self.microbatches(&[Some(x), Some(y), indices, activations]) {
             let rows = |tensor: &Tensor| tensor.row_range(tokens.clone());
-            let chunk = Chunk {
+            let microbatch = Microbatch {
                 x: rows(x),
                 y: rows(y),
                 indices: indices.map(rows),
@@ -61,8 +66,8 @@ impl Block {
                 choice_weights: None,
                 load: load.map(|load| (load, tokens.start > 0)),
             };
-            select(call, &chunk)?;
-            forward.add(call, weights, Extras::default(), &chunk)?;
+            select(call, &microbatch)?;
+            forward.add(call, weights, Extras::default(), &microbatch)?;
         }
         Ok(())
     }
@@ -82,9 +87,9 @@ impl Block {
                 .try_for_each(|gradient| self.filler.zero(call, gradient));
         };
         let weights = forward.prepare(call, weights)?;
-        for tokens in self.chunks(&[Some(x), Some(dy), Some(dx), Some(activations), indices]) {
+        for tokens in self.microbatches(&[Some(x), Some(dy), Some(dx), Some(activations), indices]) {
             let rows = |tensor: &Tensor| tensor.row_range(tokens.clone());
-            let chunk = GradientChunk {
+            let microbatch = GradientMicrobatch {
                 x: rows(x),
                 dy: rows(dy),
                 activations: rows(activations),
@@ -93,7 +98,7 @@ impl Block {
                 is_first: tokens.start == 0,
                 is_last: tokens.end == token_count,
             };
-            backward.add(call, forward, weights, dw, &chunk)?;
+            backward.add(call, forward, weights, dw, &microbatch)?;
         }
         Ok(())
     }

@@ -116,8 +116,8 @@ impl Operator for DenseFfnKernels {
 
     fn plan(planner: &mut Planner, config: &DenseFfnConfig) -> Result<Self> {
         let shape = config.shape();
-        let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, 0)?;
-        let block = Block::plan(planner, shape, chunk_tokens, true)?;
+        let microbatch_tokens = shape.microbatch_tokens(planner, config.max_tokens, 0)?;
+        let block = Block::plan(planner, shape, microbatch_tokens, true)?;
         Ok(Self { block })
     }
 

@@ -24,7 +24,7 @@ impl Selection {
         config.groups() * slots(config).div_ceil(8)
     }
 
-    pub fn plan(planner: &mut Planner, config: &SparseFfnConfig, chunk_tokens: usize) -> Result<Self> {
+    pub fn plan(planner: &mut Planner, config: &SparseFfnConfig, microbatch_tokens: usize) -> Result<Self> {
         let (slots, groups) = (slots(config), config.groups());
         if slots > config.samples() {
             planner.note(format!("{} samples a group are scored at the cost of {slots}", config.samples()));
@@ -33,10 +33,10 @@ impl Selection {
             .with("slots", slots)
             .with("has_spare_slots", slots > config.samples())
             .spanning("w_gate", planner.pieces("w_gate", &[config.f, config.d])?);
-        let problem = Problem::new([chunk_tokens, groups * slots, config.d], 1);
+        let problem = Problem::new([microbatch_tokens, groups * slots, config.d], 1);
         let product = Product::plan(planner, "scores", shader, Operands::default(), problem)?;
         product.check_depth(planner, config.d)?;
-        let top_k = TopK::plan(planner, chunk_tokens, groups, slots.div_ceil(8), config.active_groups)?;
+        let top_k = TopK::plan(planner, microbatch_tokens, groups, slots.div_ceil(8), config.active_groups)?;
         Ok(Self { product, top_k, config: config.clone() })
     }
 

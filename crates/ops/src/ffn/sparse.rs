@@ -250,10 +250,11 @@ impl Operator for SparseFfnKernels {
                 "groups of {width} neurons fill only part of a tile, which is at least 16 wide"
             ));
         }
-        let chunk_tokens = shape.chunk_tokens(planner, config.max_tokens, Selection::score_cols(config))?;
+        let microbatch_tokens =
+            shape.microbatch_tokens(planner, config.max_tokens, Selection::score_cols(config))?;
         Ok(Self {
-            selection: Selection::plan(planner, config, chunk_tokens)?,
-            block: Block::plan(planner, shape, chunk_tokens, choices > 0)?,
+            selection: Selection::plan(planner, config, microbatch_tokens)?,
+            block: Block::plan(planner, shape, microbatch_tokens, choices > 0)?,
             balance: planner.kernel(Shader::new("balance", "ffn/balance.wgsl").dtype(DType::F32))?,
         })
     }
@@ -270,9 +271,11 @@ impl Operator for SparseFfnKernels {
             weights,
             activations,
             Some([indices, load]),
-            |call, chunk| {
-                let mut chosen = chunk.indices.iter().filter(|_| selects);
-                chosen.try_for_each(|indices| self.selection.add(call, &chunk.x, weights.gate, bias, indices))
+            |call, microbatch| {
+                let mut chosen = microbatch.indices.iter().filter(|_| selects);
+                chosen.try_for_each(|indices| {
+                    self.selection.add(call, &microbatch.x, weights.gate, bias, indices)
+                })
             },
         )?;
         if let Some(Balance { rate, bias_next }) = balance {

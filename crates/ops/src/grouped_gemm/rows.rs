@@ -4,7 +4,7 @@ use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Weight
 
 use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
 use crate::parts::gemm::{Operands, Problem, Product, suits_matrices};
-use crate::parts::groups::{Spans, TileMap, Windows};
+use crate::parts::groups::{Spans, TileMap, WeightBindings};
 
 /// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
 const PERSISTENT_WORKGROUPS: usize = 1056;
@@ -15,7 +15,7 @@ pub(super) struct RowProducts {
     spans: Spans,
     tile_map: TileMap,
     slabs: Option<(Kernel, Scratch)>,
-    windows: Windows,
+    bindings: WeightBindings,
     product: Product,
     /// For the persistent schedule: its workgroups, and the most tiles that one may take.
     persistent: Option<(usize, usize)>,
@@ -42,7 +42,7 @@ impl RowProducts {
         let source_pieces = slabs.as_ref().map_or(a_pieces, |(_, slabs)| slabs.pieces());
         let tables = 1 + usize::from(copied || schedule == Schedule::Persistent);
         let other_bindings = source_pieces + c_pieces + tables;
-        let mut windows = Windows::plan_formats(
+        let mut bindings = WeightBindings::plan_formats(
             planner,
             "b",
             &b_shape,
@@ -63,7 +63,7 @@ impl RowProducts {
             ));
         }
         if avoids_matrices || !on_matrices {
-            windows = windows.without_arrays();
+            bindings = bindings.without_arrays();
         }
 
         let shader = Shader::new("product", "grouped_gemm/rows.wgsl")
@@ -72,21 +72,21 @@ impl RowProducts {
             .with("persistent", schedule == Schedule::Persistent)
             .spanning("a", source_pieces)
             .spanning("c", c_pieces);
-        let shader = windows.declare(shader, &["b"]);
+        let shader = bindings.declare(shader, &["b"]);
         let packing = config.format.packing(&b_shape);
         let operands = Operands {
             right_transposed: config.layout == Layout::Nn,
-            // The persistent kernel keeps the tile it drew in workgroup memory.
+            // The persistent kernel keeps the tile it drew in shared memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
             two_results: has_remainder,
             packings: [packing, packing.filter(|_| has_remainder)],
             has_remainder,
             avoids_matrices,
-            ..windows.operands()
+            ..bindings.operands()
         };
         let problem = Problem { rows: problem.rows.max(slab), ..problem }.ragged_to(slab);
         let product =
-            Product::plan(planner, windows.class(format!("grouped {schedule}")), shader, operands, problem)?;
+            Product::plan(planner, bindings.class(format!("grouped {schedule}")), shader, operands, problem)?;
         let most_turns = match schedule {
             Schedule::Persistent => most_turns(planner, &product, k)?,
             _ => product.check_depth(planner, k).map(|()| 1)?,
@@ -101,7 +101,7 @@ impl RowProducts {
             );
             (workgroups, most_turns)
         });
-        Ok(Self { spans, tile_map, slabs, windows, product, persistent })
+        Ok(Self { spans, tile_map, slabs, bindings, product, persistent })
     }
 
     pub fn add(
@@ -133,7 +133,7 @@ impl RowProducts {
             }
             None => (tile_count, 1),
         };
-        for (groups, [weights]) in self.windows.split([b.storage()])? {
+        for (groups, [weights]) in self.bindings.split([b.storage()])? {
             call.launch(&self.product.kernel, workgroups)
                 .bind("a", self.slabs.as_ref().map_or(a, |(_, slabs)| slabs))
                 .bind("b", &weights)
@@ -147,7 +147,7 @@ impl RowProducts {
                 .param("first_group", groups.start)
                 // Rows of no group count as group 0, even where there is none.
                 .param("end_group", groups.end.max(1))
-                .param("group_rows", self.windows.group_rows)
+                .param("group_rows", self.bindings.group_rows)
                 .param("tile_count", tile_count)
                 .param("most_turns", most_turns)
                 .add()?;

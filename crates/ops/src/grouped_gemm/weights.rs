@@ -4,11 +4,11 @@ use wgsparse_gpu::{Call, Planner, Result, Shader};
 
 use super::{Config, Layout, Offsets, Tensors};
 use crate::parts::gemm::{Operands, Problem, Product, Tiling, longest_sum};
-use crate::parts::groups::{Spans, Windows};
+use crate::parts::groups::{Spans, WeightBindings};
 
 pub(super) struct WeightProducts {
     spans: Spans,
-    windows: Windows,
+    bindings: WeightBindings,
     product: Product,
     long: Option<LongGroups>,
 }
@@ -26,7 +26,8 @@ impl WeightProducts {
         let spans = Spans::plan(planner, groups, config.offsets != Offsets::Packed, 0)?;
         let [a_shape, b_shape, c_shape] = config.shapes(max_rows);
         let (a_pieces, b_pieces) = (planner.pieces("a", &a_shape)?, planner.pieces("b", &b_shape)?);
-        let windows = Windows::plan(planner, "c", &c_shape, [groups, n], [1, a_pieces + b_pieces + 1])?;
+        let bindings =
+            WeightBindings::plan(planner, "c", &c_shape, [groups, n], [1, a_pieces + b_pieces + 1])?;
 
         let shader = Shader::new("product", "grouped_gemm/weights.wgsl")
             .spanning("a", a_pieces)
@@ -35,7 +36,7 @@ impl WeightProducts {
         let operands =
             Operands { left_transposed: true, right_transposed: !is_tt, skips: is_tt, ..Operands::default() };
         let problem = Problem::new([n, k, config.mean_group_rows()], groups);
-        let shader = shader.spanning("c", windows.pieces);
+        let shader = shader.spanning("c", bindings.pieces);
         let tiling = Tiling::choose(planner, "grouped", operands, problem)?;
         let longest = longest_sum(planner.capabilities(), config.dtype, tiling.fragment.is_some());
         // Where even the mean is longer, the one kernel takes them all.
@@ -61,7 +62,7 @@ impl WeightProducts {
         };
         let long =
             limit.map(|limit| planner.for_other_calls(|planner| plan_long(planner, limit))).transpose()?;
-        Ok(Self { spans, windows, product, long })
+        Ok(Self { spans, bindings, product, long })
     }
 
     pub fn add(
@@ -71,7 +72,7 @@ impl WeightProducts {
         &Tensors { a, b, sizes, offsets, c }: &Tensors,
     ) -> Result<()> {
         self.spans.add(call, sizes, offsets, a.rows(), 0)?;
-        for (groups, [matrices]) in self.windows.split([c])? {
+        for (groups, [matrices]) in self.bindings.split([c])? {
             let long = self.long.as_ref().map(|long| (&long.product, long.most.min(groups.len())));
             for (product, places) in [(&self.product, groups.len())].into_iter().chain(long) {
                 call.launch(&product.kernel, places * product.tiles(config.n, config.k))

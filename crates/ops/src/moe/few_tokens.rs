@@ -4,10 +4,10 @@ use std::ops::Range;
 use wgsparse_gpu::quant::RUN;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
 
-use super::matvec::{Split, Splits, Walked, Walks, size_class};
+use super::matvec::{MatvecProduct, Split, Splits, ThreadWork, size_class};
 use super::router::{ROUTING_BINDINGS, Router, routing_trips};
-use super::{Chunk, Config, Formats, Parameter, matvec};
-use crate::parts::groups::Windows;
+use super::{Config, Formats, Microbatch, Parameter, matvec};
+use crate::parts::groups::WeightBindings;
 
 const GATE_UP_SPLITS: Splits = Splits {
     plain: Split::new(4, 32, 1, 2),
@@ -54,7 +54,7 @@ const LEAST_SELF_ROUTING_BINDINGS: usize = 16;
 struct Matvec {
     kernel: Kernel,
     split: Split,
-    windows: Windows,
+    bindings: WeightBindings,
 }
 
 pub(super) struct FewTokens {
@@ -86,7 +86,7 @@ impl Slices {
     }
 }
 
-/// The windows of the routed experts' matrices, and the products on those and on the shared expert's.
+/// The bindings of the routed experts' matrices, and the products on those and on the shared expert's.
 /// `matrices` has each one's routed name, shared name and format; `sizes` gives rows and columns from a width.
 fn plan_products(
     planner: &Planner,
@@ -94,7 +94,7 @@ fn plan_products(
     matrices: impl Fn(Formats) -> Vec<(Parameter, Parameter, WeightFormat)>,
     sizes: impl Fn(usize) -> [usize; 2],
     mut other_bindings: usize,
-) -> Result<(Windows, Vec<Walked>)> {
+) -> Result<(WeightBindings, Vec<MatvecProduct>)> {
     let plan = |is_shared: bool, formats, width, other_bindings| {
         let named = |(routed, shared, format): (Parameter, Parameter, _)| {
             (if is_shared { shared } else { routed }.name(), format)
@@ -103,18 +103,20 @@ fn plan_products(
         let [rows, cols] = sizes(width);
         let (name, groups) = if is_shared { ("shared", [1, 0]) } else { ("routed", [config.experts, rows]) };
         let shape = &[groups[0], rows, cols][usize::from(is_shared)..];
-        let windows = Windows::plan_formats(planner, names[0], shape, groups, &formats, other_bindings)?
-            .without_arrays();
-        let (product, bindings) = (Walked::new(name, &windows, &names, cols), windows.pieces * names.len());
-        Result::<_>::Ok((windows, product, bindings))
+        let bindings =
+            WeightBindings::plan_formats(planner, names[0], shape, groups, &formats, other_bindings)?
+                .without_arrays();
+        let (product, count) =
+            (MatvecProduct::new(name, &bindings, &names, cols), bindings.pieces * names.len());
+        Result::<_>::Ok((bindings, product, count))
     };
     let shared = config
         .shared
         .map(|shared| plan(true, shared.formats, shared.intermediate, other_bindings))
         .transpose()?;
-    other_bindings += shared.as_ref().map_or(0, |(.., bindings)| *bindings);
-    let (windows, routed, _) = plan(false, config.formats, config.intermediate, other_bindings)?;
-    Ok((windows, [routed].into_iter().chain(shared.map(|(_, product, _)| product)).collect()))
+    other_bindings += shared.as_ref().map_or(0, |(.., count)| *count);
+    let (bindings, routed, _) = plan(false, config.formats, config.intermediate, other_bindings)?;
+    Ok((bindings, [routed].into_iter().chain(shared.map(|(_, product, _)| product)).collect()))
 }
 
 impl FewTokens {
@@ -128,9 +130,9 @@ impl FewTokens {
         let Config { d, intermediate: i, top_k, .. } = *config;
         let (options, biases) = (config.options(), usize::from(config.has_expert_biases));
         // With more tokens planned, this path is not what tuning times.
-        let class = |name, windows: &Windows, [rows, depth]: [usize; 2]| {
+        let class = |name, bindings: &WeightBindings, [rows, depth]: [usize; 2]| {
             (tokens == config.max_tokens)
-                .then(|| format!("{} {}", windows.class(name), size_class([tokens, rows, depth])))
+                .then(|| format!("{} {}", bindings.class(name), size_class([tokens, rows, depth])))
         };
 
         let (capabilities, fills_gpu) = (planner.capabilities(), tokens > FEWEST_TOKENS);
@@ -139,10 +141,10 @@ impl FewTokens {
         let rule = router.map(|router| router.rule).filter(|rule| rule.ranks && has_means && !fills_gpu);
         let other_bindings = 3 + 2 * biases + rule.map_or(0, |_| ROUTING_BINDINGS);
         let matrices = |formats: Formats| vec![(Gate, SharedGate, formats.gate), (Up, SharedUp, formats.up)];
-        let (windows, products) =
+        let (bindings, products) =
             plan_products(planner, config, matrices, |width| [width, d], other_bindings)?;
         let name = "gate and up of few";
-        let split = GATE_UP_SPLITS.choose(planner, class(name, &windows, [i, d]), &products[0], fills_gpu);
+        let split = GATE_UP_SPLITS.choose(planner, class(name, &bindings, [i, d]), &products[0], fills_gpu);
         let downs = [config.formats, config.shared.map(|shared| shared.formats).unwrap_or_default()];
         let shader = options
             .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
@@ -150,14 +152,14 @@ impl FewTokens {
             .with("choices", top_k)
             .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
         let other_trips = rule.map_or([0; 2], |_| routing_trips(planner, config));
-        let walks = Walks { other_trips, ..Walks::whole_rows(d) };
+        let work = ThreadWork { other_trips, ..ThreadWork::whole_rows(d) };
         let gate_up =
-            Matvec { kernel: matvec::plan(planner, shader, &products, split, walks)?, split, windows };
+            Matvec { kernel: matvec::plan(planner, shader, &products, split, work)?, split, bindings };
 
         let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
-        let (windows, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
+        let (bindings, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
         let (name, slices) = ("down of few", Slices::new(config));
-        let split = DOWN_SPLITS.choose(planner, class(name, &windows, [d, i]), &products[0], fills_gpu);
+        let split = DOWN_SPLITS.choose(planner, class(name, &bindings, [d, i]), &products[0], fills_gpu);
         let most_threads = planner.capabilities().workgroup_threads.min(MOST_DOWN_THREADS);
         let turns = slices.all.div_ceil((most_threads / (split.teams * split.lanes)).max(1));
         let shader = options
@@ -165,9 +167,12 @@ impl FewTokens {
             .with("gates_shared", options.gates_shared)
             .with("choices", top_k)
             .with("slices", slices);
-        let walks =
-            Walks { crews: slices.all.div_ceil(turns), count: turns, ..Walks::whole_rows(slices.cols) };
-        let down = Matvec { kernel: matvec::plan(planner, shader, &products, split, walks)?, split, windows };
+        let work = ThreadWork {
+            split_teams: slices.all.div_ceil(turns),
+            count: turns,
+            ..ThreadWork::whole_rows(slices.cols)
+        };
+        let down = Matvec { kernel: matvec::plan(planner, shader, &products, split, work)?, split, bindings };
 
         let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
         Ok(Self {
@@ -185,24 +190,26 @@ impl FewTokens {
         &self,
         call: &mut Call,
         config: &Config,
-        chunk: &Chunk,
+        microbatch: &Microbatch,
         router: Option<&Router>,
         choice_weights: &Tensor,
     ) -> Result<()> {
         use Parameter::*;
-        let (Config { d, intermediate, top_k, .. }, tokens) = (config, chunk.x.rows());
-        let Matvec { kernel, split, windows } = &self.gate_up;
+        let (Config { d, intermediate, top_k, .. }, tokens) = (config, microbatch.x.rows());
+        let Matvec { kernel, split, bindings } = &self.gate_up;
         let routed = tokens * top_k * intermediate.div_ceil(split.workgroup_rows());
         let shared = tokens * config.shared_width().div_ceil(split.workgroup_rows());
-        for (experts, [w_gate, w_up]) in windows.split([chunk.required(Gate)?, chunk.required(Up)?])? {
-            // Later windows read the routing that the first has stored.
+        for (experts, [w_gate, w_up]) in
+            bindings.split([microbatch.required(Gate)?, microbatch.required(Up)?])?
+        {
+            // Later bindings read the routing that the first has stored.
             let routes = experts.start == 0 && self.routes;
             let others = if experts.start == 0 { shared + usize::from(routes) * tokens } else { 0 };
             let launch = call.launch(kernel, routed + others).param("routes", routes);
             let launch =
-                router.into_iter().fold(launch, |launch, router| router.complete(launch, config, chunk));
-            self.complete(launch, config, chunk, experts, &[GateBias, UpBias, SharedGate, SharedUp])
-                .bind("x", &chunk.x)
+                router.into_iter().fold(launch, |launch, router| router.complete(launch, config, microbatch));
+            self.complete(launch, config, microbatch, experts, &[GateBias, UpBias, SharedGate, SharedUp])
+                .bind("x", &microbatch.x)
                 .bind("w_gate", &w_gate)
                 .bind("w_up", &w_up)
                 .param("group_rows", *intermediate)
@@ -210,14 +217,14 @@ impl FewTokens {
                 .param("routed_workgroups", routed)
                 .add()?;
         }
-        let Matvec { kernel, split, windows } = &self.down;
-        for (experts, [w_down]) in windows.split([chunk.required(Down)?])? {
+        let Matvec { kernel, split, bindings } = &self.down;
+        for (experts, [w_down]) in bindings.split([microbatch.required(Down)?])? {
             let launch = call.launch(kernel, tokens * d.div_ceil(split.workgroup_rows()));
-            self.complete(launch, config, chunk, experts, &[DownBias, SharedDown])
+            self.complete(launch, config, microbatch, experts, &[DownBias, SharedDown])
                 .bind("w_down", &w_down)
                 .bind("choice_weights", choice_weights)
                 .bind("carried", &self.carried)
-                .bind("y", &chunk.y)
+                .bind("y", &microbatch.y)
                 .param("group_rows", *d)
                 .param("width", *intermediate)
                 .param("shared_width", config.shared_width())
@@ -232,15 +239,15 @@ impl FewTokens {
         &'a self,
         launch: Launch<'c, 'a>,
         config: &Config,
-        chunk: &'a Chunk,
+        microbatch: &'a Microbatch,
         experts: Range<usize>,
         optional: &[Parameter],
     ) -> Launch<'c, 'a> {
-        chunk
+        microbatch
             .bind(launch, optional)
-            .bind("indices", &chunk.indices)
+            .bind("indices", &microbatch.indices)
             .bind("hidden", &self.hidden)
-            .param("tokens", chunk.x.rows())
+            .param("tokens", microbatch.x.rows())
             .param("d", config.d)
             .param("experts", config.experts)
             .param("first_group", experts.start)

@@ -2,10 +2,10 @@
 
 use wgsparse_gpu::{Call, Kernel, Planner, Result, Shader, Tensor};
 
-use super::matvec::{Split, Splits, Walked, Walks, size_class};
+use super::matvec::{MatvecProduct, Split, Splits, ThreadWork, size_class};
 use super::{Config, matvec};
 use crate::parts::gemm::{Operands, Problem, Product};
-use crate::parts::groups::Windows;
+use crate::parts::groups::WeightBindings;
 
 /// Up to this many tokens, too few tiles would walk the whole depth.
 const MOST_BY_ROWS: usize = 64;
@@ -30,17 +30,17 @@ impl Logits {
     fn plan_in_router_dtype(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
         let Config { experts, d, .. } = *config;
         let narrow_tokens = Some(config.dtype).filter(|&dtype| dtype != planner.dtype());
-        let windows = Windows::plan(planner, "w_router", &[experts, d], [1, 0], [1, 2])?;
-        let products = [Walked::new("routed", &windows, &["w_router"], d)];
+        let bindings = WeightBindings::plan(planner, "w_router", &[experts, d], [1, 0], [1, 2])?;
+        let products = [MatvecProduct::new("routed", &bindings, &["w_router"], d)];
         let class = format!("logits of few {}", size_class([tokens, experts, d]));
         let split = SPLITS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0], false);
         let shader = Shader::new("logits of few", "moe/few_logits.wgsl").with("narrow_tokens", narrow_tokens);
-        let by_rows = (matvec::plan(planner, shader, &products, split, Walks::whole_rows(d))?, split);
+        let by_rows = (matvec::plan(planner, shader, &products, split, ThreadWork::whole_rows(d))?, split);
 
         let by_tiles = (tokens > MOST_BY_ROWS).then(|| {
             let shader = Shader::new("logits", "moe/logits.wgsl")
                 .with("narrow_tokens", narrow_tokens)
-                .spanning("w_router", windows.pieces);
+                .spanning("w_router", bindings.pieces);
             let problem = Problem::new([tokens, experts, d], 1);
             let operands = Operands { widens_left: narrow_tokens.is_some(), ..Operands::default() };
             let product = Product::plan(planner, "logits", shader, operands, problem)?;

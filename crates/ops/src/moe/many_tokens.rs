@@ -2,7 +2,7 @@
 
 use wgsparse_gpu::{Call, Planner, Result, Scratch, Tensor};
 
-use super::{Chunk, Config, Formats, Parameter, Routing};
+use super::{Config, Formats, Microbatch, Parameter, Routing};
 use crate::parts::swiglu;
 use crate::parts::swiglu::{Extras, Forward, Options, Shape, Weights, partial_dtype};
 
@@ -23,9 +23,9 @@ impl Config {
     }
 
     /// The tokens whose scratch memory is held at once.
-    pub(super) fn chunk_tokens(&self, planner: &mut Planner) -> Result<usize> {
-        let routed = self.routed_shape().chunk_tokens(planner, self.max_tokens, self.experts)?;
-        let shared = self.shared.map(|_| self.shared_shape().chunk_tokens(planner, routed, self.d));
+    pub(super) fn microbatch_tokens(&self, planner: &mut Planner) -> Result<usize> {
+        let routed = self.routed_shape().microbatch_tokens(planner, self.max_tokens, self.experts)?;
+        let shared = self.shared.map(|_| self.shared_shape().microbatch_tokens(planner, routed, self.d));
         shared.unwrap_or(Ok(routed))
     }
 
@@ -60,19 +60,19 @@ impl ManyTokens {
         Ok(Self { shared, experts: Forward::plan(planner, config.routed_shape(), config.options(), tokens)? })
     }
 
-    pub fn add(&self, call: &mut Call, chunk: &Chunk, choice_weights: &Tensor) -> Result<()> {
+    pub fn add(&self, call: &mut Call, microbatch: &Microbatch, choice_weights: &Tensor) -> Result<()> {
         use Parameter::*;
         let weights = |[gate, up, down]: [Parameter; 3]| {
             Result::<_>::Ok(Weights {
-                gate: chunk.required(gate)?,
-                up: chunk.required(up)?,
-                down: chunk.required(down)?,
+                gate: microbatch.required(gate)?,
+                up: microbatch.required(up)?,
+                down: microbatch.required(down)?,
             })
         };
-        let into = |y: &Tensor| swiglu::Chunk {
-            x: chunk.x.clone(),
+        let into = |y: &Tensor| swiglu::Microbatch {
+            x: microbatch.x.clone(),
             y: y.clone(),
-            indices: Some(chunk.indices.clone()),
+            indices: Some(microbatch.indices.clone()),
             activations: None,
             choice_weights: Some(choice_weights),
             load: None,
@@ -86,9 +86,9 @@ impl ManyTokens {
             )?;
         }
         let extras = Extras {
-            biases: [GateBias, UpBias, DownBias].map(|bias| chunk.optional(bias)),
+            biases: [GateBias, UpBias, DownBias].map(|bias| microbatch.optional(bias)),
             shared_partial: self.shared.as_ref().map(|(_, result)| &**result),
         };
-        self.experts.add(call, weights([Gate, Up, Down])?, extras, &into(&chunk.y))
+        self.experts.add(call, weights([Gate, Up, Down])?, extras, &into(&microbatch.y))
     }
 }

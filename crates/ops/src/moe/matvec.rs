@@ -5,8 +5,8 @@ use std::fmt;
 use wgsparse_gpu::quant::RUN;
 use wgsparse_gpu::{Kernel, Planner, Result, Shader};
 
-use crate::parts::groups::{Matrix, Windows};
-use crate::parts::long_sums::Carries;
+use crate::parts::groups::{Matrix, WeightBindings};
+use crate::parts::long_sums::Promotion;
 
 /// How a workgroup shares out its rows.
 #[derive(Clone, Copy, Serialize)]
@@ -37,7 +37,7 @@ impl fmt::Display for Split {
 
 /// Matrices that a team walks together.
 #[derive(Serialize)]
-pub(super) struct Walked {
+pub(super) struct MatvecProduct {
     name: &'static str,
     matrices: Vec<Matrix>,
     /// The weights of a row that a thread takes at once.
@@ -45,9 +45,9 @@ pub(super) struct Walked {
     is_ragged: bool,
 }
 
-impl Walked {
-    pub fn new(name: &'static str, windows: &Windows, names: &[&'static str], cols: usize) -> Self {
-        let matrices = windows.matrices(names);
+impl MatvecProduct {
+    pub fn new(name: &'static str, bindings: &WeightBindings, names: &[&'static str], cols: usize) -> Self {
+        let matrices = bindings.matrices(names);
         let part = if matrices.iter().any(|matrix| matrix.packing.is_some()) { RUN } else { 8 };
         Self { name, matrices, part, is_ragged: !cols.is_multiple_of(part) }
     }
@@ -73,7 +73,7 @@ impl Splits {
         &self,
         planner: &mut Planner,
         class: Option<String>,
-        routed: &Walked,
+        routed: &MatvecProduct,
         fills_gpu: bool,
     ) -> Split {
         let built_in = match routed.is_packed() {
@@ -93,9 +93,9 @@ pub(super) fn size_class(sizes: [usize; 3]) -> String {
 }
 
 /// The work of a thread in one kernel.
-pub(super) struct Walks {
+pub(super) struct ThreadWork {
     /// The teams that share each row.
-    pub crews: usize,
+    pub split_teams: usize,
     pub count: usize,
     /// The columns of each walk.
     pub cols: usize,
@@ -103,9 +103,9 @@ pub(super) struct Walks {
     pub other_trips: [usize; 2],
 }
 
-impl Walks {
+impl ThreadWork {
     pub fn whole_rows(cols: usize) -> Self {
-        Self { crews: 1, count: 1, cols, other_trips: [0; 2] }
+        Self { split_teams: 1, count: 1, cols, other_trips: [0; 2] }
     }
 }
 
@@ -113,15 +113,16 @@ impl Walks {
 pub(super) fn plan(
     planner: &mut Planner,
     shader: Shader,
-    products: &[Walked],
+    products: &[MatvecProduct],
     split: Split,
-    Walks { crews, count, cols, other_trips }: Walks,
+    ThreadWork { split_teams, count, cols, other_trips }: ThreadWork,
 ) -> Result<Kernel> {
     let part = products.iter().map(|product| product.part).fold(RUN, usize::min);
     let trips = cols.div_ceil(part * split.lanes * split.unroll);
     let matrices: Vec<_> = products.iter().flat_map(|product| product.matrices.clone()).collect();
-    let shader = shader.with("products", products).with("split", split).with("crews", crews).detail(split);
-    let shader = shader.with("carries", Carries::of(planner.dtype(), trips, split.unroll));
+    let shader =
+        shader.with("products", products).with("split", split).with("split_teams", split_teams).detail(split);
+    let shader = shader.with("promotion", Promotion::of(planner.dtype(), trips, split.unroll));
     let kernel = planner.kernel(Matrix::declare(&matrices, shader))?;
     // A second loop takes what is left of a walk, a part at a time.
     let trips = [other_trips[0].max(count * trips.max(split.unroll)), other_trips[1]];

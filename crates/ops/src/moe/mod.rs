@@ -75,7 +75,7 @@ tensors! {
 }
 
 /// The tokens that go through the kernels together.
-struct Chunk<'a> {
+struct Microbatch<'a> {
     x: Tensor,
     y: Tensor,
     indices: Tensor,
@@ -83,7 +83,7 @@ struct Chunk<'a> {
     parameters: &'a dyn ParameterSet,
 }
 
-impl Chunk<'_> {
+impl Microbatch<'_> {
     fn required(&self, parameter: Parameter) -> Result<&Tensor> {
         self.optional(parameter).ok_or_else(|| TensorFault::Missing.of(parameter.name()))
     }
@@ -177,23 +177,23 @@ struct Paths {
     /// By ascending tokens.
     few: Vec<FewTokens>,
     many: Option<ManyTokens>,
-    chunk_tokens: usize,
+    microbatch_tokens: usize,
 }
 
 impl Paths {
-    fn add(&self, call: &mut Call, config: &Config, chunk: &Chunk) -> Result<()> {
-        let few = self.few.iter().find(|few| chunk.x.rows() <= few.most_tokens);
+    fn add(&self, call: &mut Call, config: &Config, microbatch: &Microbatch) -> Result<()> {
+        let few = self.few.iter().find(|few| microbatch.x.rows() <= few.most_tokens);
         if let Some(router) = &self.router {
-            router.add_logits(call, chunk)?;
+            router.add_logits(call, microbatch)?;
             if !few.is_some_and(|few| few.routes) {
-                router.add_routing(call, config, chunk)?;
+                router.add_routing(call, config, microbatch)?;
             }
         }
         let routed = self.router.as_ref().map(|router| &*router.weights);
-        let weights = routed.or(chunk.weights.as_ref()).expect("only given routing has no router");
+        let weights = routed.or(microbatch.weights.as_ref()).expect("only given routing has no router");
         match few {
-            Some(few) => few.add(call, config, chunk, self.router.as_ref(), weights),
-            None => self.many.as_ref().expect("every chunk has a path").add(call, chunk, weights),
+            Some(few) => few.add(call, config, microbatch, self.router.as_ref(), weights),
+            None => self.many.as_ref().expect("every chunk has a path").add(call, microbatch, weights),
         }
     }
 }
@@ -217,25 +217,25 @@ impl Operator for MoeKernels {
     }
 
     fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
-        let chunk_tokens = config.chunk_tokens(planner)?;
+        let microbatch_tokens = config.microbatch_tokens(planner)?;
         let kernels = if config.top_k.min(config.experts) == 0 {
             Kernels::Idle(Filler::constant(planner)?)
         } else {
-            let few_tokens = config.few_tokens().min(chunk_tokens);
-            if chunk_tokens <= few_tokens {
+            let few_tokens = config.few_tokens().min(microbatch_tokens);
+            if microbatch_tokens <= few_tokens {
                 planner.note("so few tokens take the FMA loop: reading the weights is all of their time");
             }
-            let router = Router::plan(planner, config, chunk_tokens)?;
+            let router = Router::plan(planner, config, microbatch_tokens)?;
             Kernels::Active(Box::new(Paths {
-                many: (chunk_tokens > few_tokens)
-                    .then(|| ManyTokens::plan(planner, config, chunk_tokens))
+                many: (microbatch_tokens > few_tokens)
+                    .then(|| ManyTokens::plan(planner, config, microbatch_tokens))
                     .transpose()?,
                 few: distinct([FEWEST_TOKENS.min(few_tokens), few_tokens])
                     .into_iter()
                     .map(|tokens| FewTokens::plan(planner, config, tokens, router.as_ref()))
                     .collect::<Result<_>>()?,
                 router,
-                chunk_tokens,
+                microbatch_tokens,
             }))
         };
         Ok(Self(kernels))
@@ -248,16 +248,16 @@ impl Operator for MoeKernels {
             Kernels::Active(paths) => paths,
         };
         let by_token: Vec<&Tensor> = [x, y, indices].into_iter().chain(weights).collect();
-        for rows in row_segments(&by_token, paths.chunk_tokens) {
+        for rows in row_segments(&by_token, paths.microbatch_tokens) {
             let part = |tensor: &Tensor| tensor.row_range(rows.clone());
-            let chunk = Chunk {
+            let microbatch = Microbatch {
                 x: part(x),
                 y: part(y),
                 indices: part(indices),
                 weights: weights.map(part),
                 parameters,
             };
-            paths.add(call, config, &chunk)?;
+            paths.add(call, config, &microbatch)?;
         }
         Ok(())
     }

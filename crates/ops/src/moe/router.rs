@@ -4,10 +4,10 @@ use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Error, Kernel, Launch, Planner, Result, Scratch, Shader};
 
 use super::logits::Logits;
-use super::{Chunk, Config, GroupLimit, Parameter, Routing};
+use super::{Config, GroupLimit, Microbatch, Parameter, Routing};
 use crate::parts::routing::TopK;
 
-/// The routing kernel ranks this many in workgroup memory. More go through a top-k kernel of their own.
+/// The routing kernel ranks this many in shared memory. More go through a top-k kernel of their own.
 const MOST_RANKED_EXPERTS: usize = 1024;
 /// The threads that route a token where there are no subgroups.
 const PORTABLE_THREADS: usize = 128;
@@ -120,16 +120,16 @@ impl Router {
         }))
     }
 
-    pub fn add_logits(&self, call: &mut Call, chunk: &Chunk) -> Result<()> {
+    pub fn add_logits(&self, call: &mut Call, microbatch: &Microbatch) -> Result<()> {
         let Some((product, logits)) = &self.logits else { return Ok(()) };
-        product.add(call, &chunk.x, chunk.required(Parameter::Router)?, logits)
+        product.add(call, &microbatch.x, microbatch.required(Parameter::Router)?, logits)
     }
 
-    /// From the logits, fills `weights`, and the chunk's `indices` unless they are given.
-    pub fn add_routing(&self, call: &mut Call, config: &Config, chunk: &Chunk) -> Result<()> {
-        let router_bias = chunk.optional(Parameter::RouterBias);
-        self.top_k.iter().try_for_each(|top_k| top_k.add(call, 1.0, router_bias, &chunk.indices))?;
-        self.complete(call.launch(&self.kernel, chunk.x.rows()), config, chunk).add()
+    /// From the logits, fills `weights`, and the microbatch's `indices` unless they are given.
+    pub fn add_routing(&self, call: &mut Call, config: &Config, microbatch: &Microbatch) -> Result<()> {
+        let router_bias = microbatch.optional(Parameter::RouterBias);
+        self.top_k.iter().try_for_each(|top_k| top_k.add(call, 1.0, router_bias, &microbatch.indices))?;
+        self.complete(call.launch(&self.kernel, microbatch.x.rows()), config, microbatch).add()
     }
 
     /// Gives a kernel what `shaders/moe/routing.wgsl` needs.
@@ -137,15 +137,15 @@ impl Router {
         &'a self,
         launch: Launch<'c, 'a>,
         config: &Config,
-        chunk: &'a Chunk,
+        microbatch: &'a Microbatch,
     ) -> Launch<'c, 'a> {
         use Parameter::*;
-        chunk
+        microbatch
             .bind(launch, &[RouterBias, SelectionBias, SharedRouter])
             .bind_optional("logits", self.logits.as_ref().map(|(_, logits)| &**logits))
-            .bind_optional("given", chunk.weights.as_ref())
-            .bind("x", &chunk.x)
-            .bind("indices", &chunk.indices)
+            .bind_optional("given", microbatch.weights.as_ref())
+            .bind("x", &microbatch.x)
+            .bind("indices", &microbatch.indices)
             .bind("choice_weights", &self.weights)
             .param("experts", config.experts)
             .param("k", config.top_k)

@@ -7,24 +7,24 @@ use serde::Serialize;
 use wgsparse_gpu::DType;
 
 /// The terms that a running sum takes between two carries.
-const CARRIED_TERMS: usize = 128;
+const PROMOTED_TERMS: usize = 128;
 
 /// How a loop sums in two levels.
 #[derive(Clone, Copy, Serialize)]
-pub(crate) struct Carries {
+pub(crate) struct Promotion {
     /// The loop's trips between two carries.
     trips: usize,
     /// Whether a carry keeps what it rounds off, without which the totals' own errors would grow too large.
     is_compensated: bool,
 }
 
-impl Carries {
+impl Promotion {
     /// For a loop that adds `terms` terms in each of its `trips`, if it needs two levels.
     pub fn of(dtype: DType, trips: usize, terms: usize) -> Option<Self> {
         let all = trips.saturating_mul(terms);
-        let in_one_level = if dtype == DType::F32 { CARRIED_TERMS } else { longest_fma_sum(dtype) };
+        let in_one_level = if dtype == DType::F32 { PROMOTED_TERMS } else { longest_fma_sum(dtype) };
         (all > in_one_level).then(|| Self {
-            trips: (CARRIED_TERMS / terms).max(1),
+            trips: (PROMOTED_TERMS / terms).max(1),
             is_compensated: all > longest_fma_sum(dtype),
         })
     }

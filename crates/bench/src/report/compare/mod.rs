@@ -1,7 +1,7 @@
 //! Compares two result files.
 
 mod estimate;
-mod gate;
+mod faults;
 pub(super) mod pairing;
 mod peers;
 #[cfg(test)]
@@ -160,7 +160,7 @@ impl<'a> Comparison<'a> {
             only_new: unmatched(&new_runs, pairs().map(|pair| pair.new)),
             devices,
         };
-        comparison.fail_for(gate::faults_of_run(&old_runs, &new_runs, new));
+        comparison.fail_for(faults::faults_of_run(&old_runs, &new_runs, new));
         comparison.fail_for(comparison.unmeasured_rows());
         comparison.fail_for(comparison.slowdowns());
         comparison

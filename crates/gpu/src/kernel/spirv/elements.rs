@@ -17,8 +17,8 @@ pub(super) enum Access {
     /// From the upper halves of the floats of a `Values`.
     TruncateToOperand,
     /// From and to the two columns of a `Values`.
-    MakeSums,
-    ReadSums,
+    MakeAcc,
+    ReadAcc,
 }
 
 impl Access {
@@ -29,8 +29,8 @@ impl Access {
                 Some(Self::MakeOperand { is_transposed: true })
             }
             "truncated_fragment" | "truncated_left_fragment" => Some(Self::TruncateToOperand),
-            "sum_fragment" => Some(Self::MakeSums),
-            "sum_elements" => Some(Self::ReadSums),
+            "acc_fragment" => Some(Self::MakeAcc),
+            "acc_elements" => Some(Self::ReadAcc),
             _ => None,
         }
     }
@@ -74,13 +74,13 @@ pub(super) fn write_body(out: &mut Writer, types: &Types, access: Access, result
                 insert(out, upper, &[index]);
             }
         }
-        Access::MakeSums => {
+        Access::MakeAcc => {
             for (index, [column, row]) in in_values {
                 let sum = out.value(Op::CompositeExtract, types.float, &[parameter, column, row]);
                 insert(out, sum, &[index]);
             }
         }
-        Access::ReadSums => {
+        Access::ReadAcc => {
             for (index, place) in in_values {
                 let sum = out.value(Op::CompositeExtract, types.float, &[parameter, index]);
                 insert(out, sum, &place);

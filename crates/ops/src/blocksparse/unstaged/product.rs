@@ -7,7 +7,7 @@ use super::rules::{Work, neighbours};
 use super::{MatmulConfig, Mode, tables};
 use crate::blocksparse::sparse_result::count_patches;
 use crate::parts::STAGED;
-use crate::parts::gemm::{Operands, Workers, coarse};
+use crate::parts::gemm::{Operands, Teams, coarse};
 use crate::parts::long_sums::longest_matrix_sum;
 use crate::parts::sparsity::{Lines, Sparsity};
 
@@ -29,7 +29,7 @@ pub(super) struct Product<'a> {
 #[derive(Clone, Copy)]
 enum Loop {
     Staged,
-    Unstaged(Workers),
+    Unstaged(Teams),
 }
 
 /// Tuning files store this text.
@@ -37,7 +37,7 @@ impl fmt::Display for Loop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Staged => f.write_str(STAGED),
-            Self::Unstaged(workers) => workers.fmt(f),
+            Self::Unstaged(teams) => teams.fmt(f),
         }
     }
 }
@@ -66,27 +66,27 @@ impl Product<'_> {
     }
 
     /// The workers and their workgroups in x, y and z, or `None` where the staged loop is to take the product.
-    pub fn choose(&self, planner: &mut Planner) -> Option<(Workers, [u32; 3])> {
+    pub fn choose(&self, planner: &mut Planner) -> Option<(Teams, [u32; 3])> {
         let (config, capabilities) = (self.config, planner.capabilities().clone());
         let is_empty = config.batch == 0 || config.size == 0 || self.sparsity().stored() == 0;
         // Compilation is most of a software driver's time, so there every problem shares one staged tile.
         if is_empty
             || capabilities.software
-            || !Workers::are_possible(&capabilities, config.dtype, self.operands)
+            || !Teams::are_possible(&capabilities, config.dtype, self.operands)
         {
             return None;
         }
         let work = self.work();
-        let (best, wins) = work.workers();
-        let usable = |workers| {
-            let workers = self.narrowed(workers);
-            self.grid(&capabilities, workers).map(|_| Loop::Unstaged(workers))
+        let (best, wins) = work.teams();
+        let usable = |teams| {
+            let teams = self.narrowed(teams);
+            self.grid(&capabilities, teams).map(|_| Loop::Unstaged(teams))
         };
         let (mode, orientation) = (self.mode, self.operands.orientation());
         let Work { block, elements, terms, .. } = work;
         let reachable = Reachable {
             family: format!("{mode} {orientation} {}", config.dtype),
-            choices: distinct(work.all_workers())
+            choices: distinct(work.all_teams())
                 .into_iter()
                 .filter_map(usable)
                 .chain([Loop::Staged])
@@ -98,8 +98,8 @@ impl Product<'_> {
             reachable,
             [best].into_iter().chain(neighbours(best)).filter_map(usable).chain([Loop::Staged]),
         );
-        let Loop::Unstaged(workers) = chosen else { return None };
-        Some((workers, self.grid(&capabilities, workers)?))
+        let Loop::Unstaged(teams) = chosen else { return None };
+        Some((teams, self.grid(&capabilities, teams)?))
     }
 
     /// Of the longest sum.
@@ -128,37 +128,36 @@ impl Product<'_> {
     }
 
     /// With no more tiles side by side than fit the free dimension.
-    fn narrowed(&self, workers: Workers) -> Workers {
+    fn narrowed(&self, teams: Teams) -> Teams {
         if self.mode == Mode::Sdd {
-            return Workers { band: 1, grid: [workers.grid[0] * workers.grid[1], 1], ..workers };
+            return Teams { band: 1, grid: [teams.grid[0] * teams.grid[1], 1], ..teams };
         }
         let ([_, strip], [parts, strips]) =
-            (self.oriented([workers.rows, workers.cols]), self.oriented(workers.grid));
+            (self.oriented([teams.rows, teams.cols]), self.oriented(teams.grid));
         let most = 1 << (self.config.size / strip.max(1)).max(1).ilog2();
         let fewer = strips.min(most);
-        Workers {
+        Teams {
             grid: self.oriented([parts * strips / fewer, fewer]),
-            band: workers.band.min(most / fewer),
-            ..workers
+            band: teams.band.min(most / fewer),
+            ..teams
         }
     }
 
     /// What one band of workgroups covers of the free dimension.
-    fn band_size(&self, workers: Workers) -> usize {
-        self.oriented([workers.rows * workers.grid[0], workers.cols * workers.grid[1]])[1] * workers.band
+    fn band_size(&self, teams: Teams) -> usize {
+        self.oriented([teams.rows * teams.grid[0], teams.cols * teams.grid[1]])[1] * teams.band
     }
 
     /// Whether the last band reaches past the free dimension.
-    pub fn overlaps(&self, workers: Workers) -> bool {
-        self.mode != Mode::Sdd && !self.config.size.is_multiple_of(self.band_size(workers))
+    pub fn overlaps(&self, teams: Teams) -> bool {
+        self.mode != Mode::Sdd && !self.config.size.is_multiple_of(self.band_size(teams))
     }
 
     /// The workgroups in x, y and z, if these workers can take the product.
-    fn grid(&self, capabilities: &Capabilities, workers: Workers) -> Option<[u32; 3]> {
+    fn grid(&self, capabilities: &Capabilities, teams: Teams) -> Option<[u32; 3]> {
         let (&MatmulConfig { batch, size, dtype, .. }, sparsity) = (self.config, self.sparsity());
-        let (Workers { rows, cols, depth, slices, grid: [down, across], .. }, block) =
-            (workers, sparsity.block);
-        if !workers.fit(capabilities, dtype) {
+        let (Teams { rows, cols, depth, slices, grid: [down, across], .. }, block) = (teams, sparsity.block);
+        if !teams.fit(capabilities, dtype) {
             return None;
         }
         let (grid, is_whole, entries) = if self.mode == Mode::Sdd {
@@ -167,10 +166,10 @@ impl Product<'_> {
             let is_whole = cols <= block && size.is_multiple_of(depth);
             ([tiles.div_ceil(down * across), 1, batch], is_whole, stacks * rows.div_ceil(block))
         } else {
-            let ([part, strip], [parts, _]) = (self.oriented([rows, cols]), self.oriented(workers.grid));
+            let ([part, strip], [parts, _]) = (self.oriented([rows, cols]), self.oriented(teams.grid));
             let breadth = self.lines().count() / sparsity.heads * block;
-            let bands = size.div_ceil(self.band_size(workers));
-            let grid = [breadth.div_ceil(part * parts) * workers.band, bands, batch * sparsity.heads];
+            let bands = size.div_ceil(self.band_size(teams));
+            let grid = [breadth.div_ceil(part * parts) * teams.band, bands, batch * sparsity.heads];
             let is_whole = part <= block
                 && depth <= block
                 && strip <= size

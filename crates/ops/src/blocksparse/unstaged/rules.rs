@@ -6,7 +6,7 @@
 use wgsparse_gpu::DType;
 
 use super::Mode;
-use crate::parts::gemm::Workers;
+use crate::parts::gemm::Teams;
 
 /// About the subgroups on matrix units that a large GPU runs at once.
 const DEVICE_SUBGROUPS: usize = 2048;
@@ -31,7 +31,7 @@ pub(super) struct Work {
 
 impl Work {
     /// The workers that suit it best, and whether they beat the staged loop.
-    pub fn workers(self) -> (Workers, bool) {
+    pub fn teams(self) -> (Teams, bool) {
         match (self.mode, self.dtype) {
             (Mode::Sdd, DType::F32) => self.sparse_by_fma(),
             (Mode::Sdd, _) => self.sparse_on_matrices(),
@@ -42,13 +42,13 @@ impl Work {
     }
 
     /// One worker's tile in up to `slices`, with neighbours down the result to fill a workgroup.
-    fn sliced(self, [rows, cols, depth]: [usize; 3], slices: usize) -> Workers {
+    fn sliced(self, [rows, cols, depth]: [usize; 3], slices: usize) -> Teams {
         let slices = slices.min(self.terms / depth).max(1);
-        let one = Workers { slices, ..Workers::single([rows, cols, depth]) };
-        Workers { grid: [(THREADS / one.threads(self.dtype)).max(1), 1], ..one }
+        let one = Teams { slices, ..Teams::single([rows, cols, depth]) };
+        Teams { grid: [(THREADS / one.threads(self.dtype)).max(1), 1], ..one }
     }
 
-    fn sparse_on_matrices(self) -> (Workers, bool) {
+    fn sparse_on_matrices(self) -> (Teams, bool) {
         // A hundred tiles occupy most cores.
         let area = (self.elements / 128).clamp(16 * 16, 64 * 32);
         let cols = (area / 16).min(self.block).min(32);
@@ -59,21 +59,21 @@ impl Work {
         let takes_short_steps = self.terms <= 256 || (rows == 64 && cols == 16) || has_long_slices;
         let depth = if takes_short_steps { 32 } else { 64 }.min(self.terms);
         if slices > 1 {
-            let workers = self.sliced([rows, cols, depth], slices);
+            let teams = self.sliced([rows, cols, depth], slices);
             return (
-                Workers { fetches_ahead: [self.terms > slices * depth && cols > 16, false], ..workers },
+                Teams { fetches_ahead: [self.terms > slices * depth && cols > 16, false], ..teams },
                 true,
             );
         }
-        let workers = match self.block {
-            16 => Workers { fetches_ahead: [true; 2], ..Workers::single([rows, 16, depth.min(32)]) },
-            32 => Workers { shuffles_loads: true, ..self.sliced([rows, 32, depth.min(32)], 2) },
-            _ => Workers { fetches_ahead: [true; 2], ..self.sliced([64, 64, depth.min(32)], 2) },
+        let teams = match self.block {
+            16 => Teams { fetches_ahead: [true; 2], ..Teams::single([rows, 16, depth.min(32)]) },
+            32 => Teams { shuffles_loads: true, ..self.sliced([rows, 32, depth.min(32)], 2) },
+            _ => Teams { fetches_ahead: [true; 2], ..self.sliced([64, 64, depth.min(32)], 2) },
         };
-        (Workers { grid: [2, 1], ..workers }, !self.is_clustered && self.terms >= 256)
+        (Teams { grid: [2, 1], ..teams }, !self.is_clustered && self.terms >= 256)
     }
 
-    fn sparse_by_fma(self) -> (Workers, bool) {
+    fn sparse_by_fma(self) -> (Teams, bool) {
         let cols = if self.elements < 1 << 15 { 16 } else { self.block.min(32) };
         let depth = if self.terms <= 128 { 4 } else { 8 };
         let slices = if self.terms == 1024 && self.elements < 1 << 15 { 64 } else { 32 };
@@ -83,7 +83,7 @@ impl Work {
         )
     }
 
-    fn small_dense_on_matrices(self) -> Workers {
+    fn small_dense_on_matrices(self) -> Teams {
         let area = match self.elements {
             elements if elements <= 1 << 16 => 16 * 16,
             elements if elements < 1 << 20 || self.terms <= 64 => 16 * 32,
@@ -96,13 +96,13 @@ impl Work {
         self.sliced([area / cols, cols, (self.terms / slices).clamp(16, deepest)], slices)
     }
 
-    fn large_dense_on_matrices(self) -> (Workers, bool) {
+    fn large_dense_on_matrices(self) -> (Teams, bool) {
         let (is_long, is_huge) = (self.terms > 128, self.elements > 1 << 22);
-        let plain = |tile, grid, band| Workers { grid, band, ..Workers::single(tile) };
-        let shuffling = |tile, grid, band| Workers { shuffles_loads: true, ..plain(tile, grid, band) };
+        let plain = |tile, grid, band| Teams { grid, band, ..Teams::single(tile) };
+        let shuffling = |tile, grid, band| Teams { shuffles_loads: true, ..plain(tile, grid, band) };
         // Fetching ahead takes registers, and so pays only where more workers would not fit or find no work.
-        let ahead = |workers, fetches_ahead| Workers { fetches_ahead, ..workers };
-        let workers = match (self.mode, self.block, is_long, is_huge) {
+        let ahead = |teams, fetches_ahead| Teams { fetches_ahead, ..teams };
+        let teams = match (self.mode, self.block, is_long, is_huge) {
             (Mode::Dsd, 16, false, _) => plain([16, if is_huge { 64 } else { 32 }, 16], [1, 4], 1),
             (Mode::Dsd, 16, true, false) => ahead(shuffling([16, 64, 16], [1, 4], 4), [true, true]),
             (Mode::Dsd, 16, true, true) => shuffling([16, 64, 16], [1, 4], 1),
@@ -119,13 +119,13 @@ impl Work {
             (_, _, false, _) => plain([64, 32, 32], [2, 2], 4),
             (_, _, true, _) => shuffling([64, 32, 32], [2, 2], 16),
         };
-        (workers, self.block <= 32 || !is_long || (self.block == 64 && (is_huge || self.mode == Mode::Dsd)))
+        (teams, self.block <= 32 || !is_long || (self.block == 64 && (is_huge || self.mode == Mode::Dsd)))
     }
 
-    fn dense_by_fma(self) -> (Workers, bool) {
+    fn dense_by_fma(self) -> (Teams, bool) {
         let cols = if self.mode == Mode::Dsd { 128 } else { self.block.min(64) };
         let is_short = self.terms <= 64;
-        let workers = match self.elements {
+        let teams = match self.elements {
             elements if elements <= 1 << 16 => self.sliced([4, (cols / 4).max(16), 4], 16),
             elements if elements < 1 << 20 => {
                 self.sliced([4, cols, if self.terms <= 32 { 4 } else { 8 }], if is_short { 4 } else { 8 })
@@ -133,15 +133,15 @@ impl Work {
             elements if elements < 1 << 22 && is_short => self.sliced([8, cols, 8], 2),
             elements if elements < 1 << 22 => self.sliced([4, cols, self.block.min(32) / 2], 4),
             _ if self.mode == Mode::Dsd => {
-                Workers { band: 4, fetches_ahead: [false, true], ..self.sliced([16, cols, 4], 1) }
+                Teams { band: 4, fetches_ahead: [false, true], ..self.sliced([16, cols, 4], 1) }
             }
-            _ => Workers { grid: [4, 4], ..Workers::single([16, cols.min(32), 4]) },
+            _ => Teams { grid: [4, 4], ..Teams::single([16, cols.min(32), 4]) },
         };
-        (workers, self.elements < 1 << 22 || is_short)
+        (teams, self.elements < 1 << 22 || is_short)
     }
 
-    /// All that [`Work::workers`] gives for this mode, type and block, where it wins.
-    pub fn all_workers(self) -> impl Iterator<Item = Workers> {
+    /// All that [`Work::teams`] gives for this mode, type and block, where it wins.
+    pub fn all_teams(self) -> impl Iterator<Item = Teams> {
         let powers = |bits: std::ops::RangeInclusive<u32>| bits.map(|bits| 1usize << bits);
         let sizes =
             powers(8..=24).flat_map(move |elements| powers(4..=12).map(move |terms| (elements, terms)));
@@ -155,29 +155,28 @@ impl Work {
             })
         });
         let possible = works.filter(|work| work.mode == Mode::Sdd || work.terms >= work.block);
-        possible.map(Self::workers).filter_map(|(workers, wins)| wins.then_some(workers))
+        possible.map(Self::teams).filter_map(|(teams, wins)| wins.then_some(teams))
     }
 }
 
-/// Those that differ from `workers` in one respect, for `tune`.
-pub(super) fn neighbours(workers: Workers) -> impl Iterator<Item = Workers> {
-    let Workers {
-        rows, cols, depth, slices, grid: [down, across], band, fetches_ahead: [left, right], ..
-    } = workers;
+/// Those that differ from `teams` in one respect, for `tune`.
+pub(super) fn neighbours(teams: Teams) -> impl Iterator<Item = Teams> {
+    let Teams { rows, cols, depth, slices, grid: [down, across], band, fetches_ahead: [left, right], .. } =
+        teams;
     [
-        Workers { rows: rows / 2, ..workers },
-        Workers { rows: rows * 2, ..workers },
-        Workers { cols: cols / 2, ..workers },
-        Workers { cols: cols * 2, ..workers },
-        Workers { depth: depth / 2, ..workers },
-        Workers { depth: depth * 2, ..workers },
-        Workers { slices: slices.div_ceil(2), ..workers },
-        Workers { slices: slices * 2, ..workers },
-        Workers { grid: [across, down], ..workers },
-        Workers { band: if band == 1 { 4 } else { 1 }, ..workers },
-        Workers { fetches_ahead: [!left, right], ..workers },
-        Workers { fetches_ahead: [left, !right], ..workers },
-        Workers { shuffles_loads: !workers.shuffles_loads, ..workers },
+        Teams { rows: rows / 2, ..teams },
+        Teams { rows: rows * 2, ..teams },
+        Teams { cols: cols / 2, ..teams },
+        Teams { cols: cols * 2, ..teams },
+        Teams { depth: depth / 2, ..teams },
+        Teams { depth: depth * 2, ..teams },
+        Teams { slices: slices.div_ceil(2), ..teams },
+        Teams { slices: slices * 2, ..teams },
+        Teams { grid: [across, down], ..teams },
+        Teams { band: if band == 1 { 4 } else { 1 }, ..teams },
+        Teams { fetches_ahead: [!left, right], ..teams },
+        Teams { fetches_ahead: [left, !right], ..teams },
+        Teams { shuffles_loads: !teams.shuffles_loads, ..teams },
     ]
     .into_iter()
 }

@@ -1,6 +1,6 @@
 //! The tables that tell the unstaged kernels' workers what to do.
 
-use crate::parts::gemm::Workers;
+use crate::parts::gemm::Teams;
 use crate::parts::sparsity::{Lines, Sparsity};
 
 const NONE: u32 = u32::MAX;
@@ -8,8 +8,8 @@ const NONE: u32 = u32::MAX;
 const END: u32 = 1;
 
 /// The table of `shaders/blocksparse/unstaged_dense_result.wgsl`. Each head's lines are padded to `padded_lines`.
-pub(super) fn steps(sparsity: &Sparsity, lines: &Lines, padded_lines: usize, workers: Workers) -> Vec<u32> {
-    let (Workers { depth, slices, .. }, block) = (workers, sparsity.block);
+pub(super) fn steps(sparsity: &Sparsity, lines: &Lines, padded_lines: usize, teams: Teams) -> Vec<u32> {
+    let (Teams { depth, slices, .. }, block) = (teams, sparsity.block);
     let head_lines = lines.count() / sparsity.heads;
     let first_steps = END as usize + 1;
     let mut table = vec![[0, 0, 0, NONE]; first_steps + sparsity.heads * padded_lines * slices];

@@ -3,7 +3,7 @@
 //! It counts the cycles of one core. No API reports a GPU's cores or bandwidths, so the constants describe an
 //! NVIDIA H200. Only the ranking matters, and `tune` corrects it for other devices.
 
-use super::geometry::{Geometry, Height};
+use super::geometry::{BlockM, Geometry};
 use super::{Problem, Staging};
 
 pub(super) const CORES: usize = 132;
@@ -11,7 +11,7 @@ const CORE_REGISTERS: usize = 1 << 16;
 /// What a thread needs besides its sums and its prefetched chunks.
 const OTHER_REGISTERS: usize = 40;
 
-/// What a core does in a cycle: multiply-adds, and bytes of workgroup memory and of the device's memory.
+/// What a core does in a cycle: multiply-adds, and bytes of shared memory and of the device's memory.
 const MATRIX_RATE: f64 = 1280.0;
 const FMA_RATE: f64 = 128.0;
 const STAGE_RATE: f64 = 128.0;
@@ -71,15 +71,15 @@ fn even_cycles(geometry: &Geometry, problem: Problem, resident: usize) -> f64 {
     on_cores.hypot(bytes / CORES as f64 / MEMORY_RATE)
 }
 
-/// One step's work for the multipliers, the stage and the L2 cache.
-fn step_cycles(geometry: &Geometry, height: &Height) -> f64 {
+/// One step's work for the multipliers, shared memory and the L2 cache.
+fn step_cycles(geometry: &Geometry, height: &BlockM) -> f64 {
     let (tiling, width) = (geometry.tiling, geometry.width());
-    let ([down, across], &Height { rows, depth, .. }) = (tiling.grid, height);
+    let ([down, across], &BlockM { rows, depth, .. }) = (tiling.grid, height);
     let staged_width = if tiling.staging == Staging::Direct { 0 } else { width };
     let (written, read) = (rows + staged_width, rows * across + staged_width * down);
     let (rate, stage_bytes) = match tiling.fragment {
         Some(_) => (MATRIX_RATE, 2 * (written + read)),
-        // The stage holds f32, and threads read it in pairs.
+        // Shared memory holds f32, and threads read it in pairs.
         None => (FMA_RATE, 4 * written + 2 * read),
     };
 

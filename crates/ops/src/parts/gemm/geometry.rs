@@ -1,12 +1,12 @@
-//! The parts that a tiling is built from, and the layout of workgroup memory that follows.
+//! The parts that a tiling is built from, and the layout of shared memory that follows.
 
 use serde::Serialize;
 use wgsparse_gpu::{Capabilities, DType, Shader, distinct};
 
-use super::loader::{Crew, Form, Loader, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
-use super::sums::{Handed, Handover, Strip, Sums};
+use super::loader::{Form, Loader, LoaderSet, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
+use super::sums::{Epilogue, Handed, Strip, Sums};
 use super::{Operands, Staging, Tiling};
-use crate::parts::long_sums::Carries;
+use crate::parts::long_sums::Promotion;
 
 /// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
 const MOST_SUMS: usize = 128;
@@ -20,28 +20,28 @@ const FMA_SIDE: usize = 4;
 
 /// One copy of the loop.
 #[derive(Serialize)]
-pub(super) struct Height {
+pub(super) struct BlockM {
     pub rows: usize,
     pub depth: usize,
     sums: Sums,
-    staged: Crew,
-    direct: Option<Crew>,
+    staged: LoaderSet,
+    direct: Option<LoaderSet>,
     /// The fetches of `direct` in a step.
-    legs: usize,
+    slices: usize,
     /// Above one, the direct loop is compiled for each piece of the right operand.
     copies: usize,
     /// Whether the direct loop holds one step, as fragments or quantized, while it fetches the next.
     fetches_ahead: bool,
-    patches: Vec<Vec<Handed>>,
-    /// What it needs of the stage, in chunks.
-    stage_chunks: usize,
+    subtiles: Vec<Vec<Handed>>,
+    /// What it needs of shared memory, in chunks.
+    smem_chunks: usize,
 }
 
-impl Height {
+impl BlockM {
     pub fn prefetched_words(&self) -> usize {
         // A step of one leg is quantized, and its words are held as they are.
-        let legs = self.legs + usize::from(self.fetches_ahead && self.legs == 1);
-        self.staged.words() + legs * self.direct.as_ref().map_or(0, Crew::words)
+        let slices = self.slices + usize::from(self.fetches_ahead && self.slices == 1);
+        self.staged.words() + slices * self.direct.as_ref().map_or(0, LoaderSet::words)
     }
 }
 
@@ -50,8 +50,8 @@ pub(super) struct Geometry {
     pub dtype: DType,
     pub operands: Operands,
     pub threads: usize,
-    heights: Vec<Height>,
-    handover: Handover,
+    block_ms: Vec<BlockM>,
+    epilogue: Epilogue,
 }
 
 impl Geometry {
@@ -91,23 +91,22 @@ impl Geometry {
         let is_packed_direct = operands.is_packed() && tiling.staging == Staging::Direct;
         let most_words = if is_packed_direct { MOST_PACKED_WORDS } else { MOST_PREFETCHED_WORDS };
         let mut geometry =
-            Self { tiling, dtype, operands, threads, heights: Vec::new(), handover: Handover::default() };
-        for rows in tiling.heights() {
+            Self { tiling, dtype, operands, threads, block_ms: Vec::new(), epilogue: Epilogue::default() };
+        for rows in tiling.block_ms() {
             let deepens = tiling.staging == Staging::Direct && rows < tiling.rows;
             let depths = [2 * tiling.depth, tiling.depth].into_iter().skip(usize::from(!deepens));
-            let mut heights = depths.filter_map(|depth| geometry.height(rows, depth));
-            let height = heights
-                .find(|height| height.stage_chunks <= room && height.prefetched_words() <= most_words)?;
-            geometry.heights.push(height);
+            let mut block_ms = depths.filter_map(|depth| geometry.height(rows, depth));
+            let height = block_ms
+                .find(|height| height.smem_chunks <= room && height.prefetched_words() <= most_words)?;
+            geometry.block_ms.push(height);
         }
         if tiling.fragment.is_some() && tiling.staging != Staging::Direct {
-            let stage_chunks = geometry.stage_chunks();
-            // With amended SPIR-V the handover shares the stage, and outgrows it only if even the narrowest does.
-            let sizes =
-                if capabilities.takes_spirv { [stage_chunks, room] } else { [room - stage_chunks; 2] };
-            geometry.handover = Handover::new(tiling, operands.results(), threads, sizes)?;
-            for height in &mut geometry.heights {
-                height.patches = geometry.handover.patches(tiling, &height.sums, operands.results());
+            let smem_chunks = geometry.smem_chunks();
+            // With amended SPIR-V the handover shares shared memory, and outgrows it only if even the narrowest does.
+            let sizes = if capabilities.takes_spirv { [smem_chunks, room] } else { [room - smem_chunks; 2] };
+            geometry.epilogue = Epilogue::new(tiling, operands.results(), threads, sizes)?;
+            for height in &mut geometry.block_ms {
+                height.subtiles = geometry.epilogue.subtiles(tiling, &height.sums, operands.results());
             }
         }
         Some(geometry)
@@ -119,20 +118,20 @@ impl Geometry {
     }
 
     /// The copy of the loop that takes most tiles of a product of `rows` rows.
-    pub fn height_for(&self, rows: usize) -> &Height {
+    pub fn height_for(&self, rows: usize) -> &BlockM {
         let rows = rows.min(self.tiling.rows);
-        &self.heights[self.heights.partition_point(|height| height.rows < rows)]
+        &self.block_ms[self.block_ms.partition_point(|height| height.rows < rows)]
     }
 
-    fn stage_chunks(&self) -> usize {
-        self.heights.iter().map(|height| height.stage_chunks).fold(0, usize::max)
+    fn smem_chunks(&self) -> usize {
+        self.block_ms.iter().map(|height| height.smem_chunks).fold(0, usize::max)
     }
 
     pub fn workgroup_bytes(&self) -> usize {
-        16 * self.stage_chunks().max(self.handover.chunks) + self.operands.reserved_bytes
+        16 * self.smem_chunks().max(self.epilogue.chunks) + self.operands.reserved_bytes
     }
 
-    fn height(&self, rows: usize, depth: usize) -> Option<Height> {
+    fn height(&self, rows: usize, depth: usize) -> Option<BlockM> {
         let Tiling { cols, grid: [down, across], fragment, staging, .. } = self.tiling;
         let side = fragment.unwrap_or(FMA_SIDE);
         let (left, right) = (Strip::left((rows / down).div_ceil(side)), Strip::right(cols / across / side));
@@ -141,12 +140,12 @@ impl Geometry {
             return None;
         }
 
-        let mut stage_chunks = 0;
+        let mut smem_chunks = 0;
         let mut stage = |source: Source, strip: &Strip, lines: usize| {
             let mut loader =
                 Loader::staged(source, strip.clone(), [lines, depth], self.dtype.per_chunk(), self.threads)?;
-            loader.start = stage_chunks;
-            stage_chunks +=
+            loader.start = smem_chunks;
+            smem_chunks +=
                 if fragment.is_some() { loader.runs * (loader.chunks + 1) } else { lines * depth / 4 };
             Some(loader)
         };
@@ -158,8 +157,8 @@ impl Geometry {
         loaders.insert(0, stage(left_source, &left, rows)?);
         let is_packed = self.operands.is_packed();
         let turn_chunks = if is_packed { (depth / QUAD_DEPTH).clamp(1, MOST_TURN_CHUNKS) } else { 1 };
-        let legs = depth / (turn_chunks * QUAD_DEPTH);
-        let direct = is_direct.then(|| Crew {
+        let slices = depth / (turn_chunks * QUAD_DEPTH);
+        let direct = is_direct.then(|| LoaderSet {
             name: if is_packed { format!("direct_{turn_chunks}") } else { "direct".into() },
             form: Form::Direct,
             loaders: right_sources
@@ -168,22 +167,22 @@ impl Geometry {
                 .collect(),
         });
         let (is_tall, is_short) = (self.tiling.rows >= TALL, rows < self.tiling.rows);
-        Some(Height {
+        Some(BlockM {
             rows,
             depth,
             sums: Sums::new(left, right),
-            staged: Crew { name: format!("staged_{rows}"), form: Form::Staged, loaders },
+            staged: LoaderSet { name: format!("staged_{rows}"), form: Form::Staged, loaders },
             direct,
-            legs,
+            slices,
             copies: if is_tall && !is_short { self.operands.right_pieces } else { 1 },
-            fetches_ahead: if is_packed { legs == 1 } else { is_tall && is_short },
-            patches: Vec::new(),
-            stage_chunks: if is_direct { 2 * stage_chunks } else { stage_chunks },
+            fetches_ahead: if is_packed { slices == 1 } else { is_tall && is_short },
+            subtiles: Vec::new(),
+            smem_chunks: if is_direct { 2 * smem_chunks } else { smem_chunks },
         })
     }
 
     /// The files of `shaders/gemm` that make up the loop.
-    fn parts(&self, is_emulated: bool, carries: bool) -> Vec<&'static str> {
+    fn parts(&self, is_emulated: bool, promotion: bool) -> Vec<&'static str> {
         let is_direct = self.tiling.staging == Staging::Direct;
         let units: &[_] = match (self.tiling.fragment, is_emulated, is_direct) {
             (None, ..) => &["units/fma"],
@@ -199,7 +198,7 @@ impl Geometry {
         let formats = &["loaders/plain", "loaders/packed"][..1 + usize::from(self.operands.is_packed())];
         let loaders = ["loaders/fetch", "loaders/staged", "loaders/crews"];
         let rest: &[_] = match (self.tiling.fragment, is_direct) {
-            (None, _) if carries => &["sums/carry", "sums/store_fma", "drivers/staged"],
+            (None, _) if promotion => &["sums/carry", "sums/store_fma", "drivers/staged"],
             (None, _) => &["sums/store_fma", "drivers/staged"],
             (_, false) => &["sums/store_handover", "drivers/staged"],
             (_, true) => &["loaders/direct", "sums/legs", "sums/store_in_place", "drivers/direct"],
@@ -208,23 +207,23 @@ impl Geometry {
     }
 
     /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
-    /// With `carries`, the FMA loop sums in two levels.
+    /// With `promotion`, the FMA loop sums in two levels.
     pub fn complete(
         &self,
         mut shader: Shader,
         capabilities: &Capabilities,
-        carries: Option<Carries>,
+        promotion: Option<Promotion>,
     ) -> Shader {
-        let crews =
-            distinct(self.heights.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
-        let sums = distinct(self.heights.iter().map(|height| &height.sums));
+        let loader_sets =
+            distinct(self.block_ms.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
+        let sums = distinct(self.block_ms.iter().map(|height| &height.sums));
         let rights: Vec<_> = self.operands.sources().1.iter().map(|source| source.operand).collect();
         if let (Some(side), false) = (self.tiling.fragment, capabilities.emulates_matrices) {
             shader = shader.with("fragment", side);
         }
         shader
-            .with("parts", self.parts(capabilities.emulates_matrices, carries.is_some()))
-            .with("carries", carries)
+            .with("parts", self.parts(capabilities.emulates_matrices, promotion.is_some()))
+            .with("promotion", promotion)
             .with("unrolls_masks", capabilities.loop_budget.is_some())
             .with("tiling", self.tiling)
             .with("operands", self.operands)
@@ -232,13 +231,13 @@ impl Geometry {
             .with("threads", self.threads)
             .with("has_spare_subgroups", capabilities.matrix_lanes().is_some_and(|lanes| lanes.count() > 1))
             .with("side", self.tiling.fragment.unwrap_or(FMA_SIDE))
-            .with("stage_chunks", self.stage_chunks())
-            .with("handover", &self.handover)
-            .with("loaders", distinct(crews.iter().flat_map(|crew| &crew.loaders)))
-            .with("crews", crews)
+            .with("smem_chunks", self.smem_chunks())
+            .with("epilogue", &self.epilogue)
+            .with("loaders", distinct(loader_sets.iter().flat_map(|crew| &crew.loaders)))
+            .with("loader_sets", loader_sets)
             .with("strips", distinct(sums.iter().flat_map(|sums| [&sums.left, &sums.right])))
             .with("sums", sums)
             .with("rights", rights)
-            .with("heights", &self.heights)
+            .with("block_ms", &self.block_ms)
     }
 }

@@ -129,13 +129,13 @@ impl Loader {
 
 /// Loaders of one form that fetch together.
 #[derive(Clone, PartialEq, Serialize)]
-pub(super) struct Crew {
+pub(super) struct LoaderSet {
     pub name: String,
     pub form: Form,
     pub loaders: Vec<Loader>,
 }
 
-impl Crew {
+impl LoaderSet {
     /// The registers that a thread's fetch fills.
     pub fn words(&self) -> usize {
         self.loaders.iter().map(Loader::words).sum()

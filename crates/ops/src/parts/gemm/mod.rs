@@ -14,16 +14,16 @@ mod unstaged;
 pub use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
 pub use tiling::{Staging, Tiling};
-pub(crate) use unstaged::Workers;
+pub(crate) use unstaged::Teams;
 
 use std::fmt::Display;
 use wgsparse_gpu::{Capabilities, DType, Error, Kernel, Planner, Result, Shader};
 
-use super::long_sums::{Carries, longest_fma_sum, longest_matrix_sum};
+use super::long_sums::{Promotion, longest_fma_sum, longest_matrix_sum};
 use geometry::Geometry;
 
 /// Row tiles that run together, to share the right operand in the cache.
-pub(crate) const BAND: usize = 16;
+pub(crate) const SWIZZLE: usize = 16;
 
 /// Says why the plan's products use no matrix units, if the device has none for its type.
 pub(crate) fn note_missing_matrices(planner: &mut Planner) {
@@ -82,15 +82,15 @@ impl Product {
         terms: usize,
     ) -> Result<Self> {
         let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
-        let carries = Carries::of(dtype, terms.div_ceil(tiling.depth), tiling.depth)
+        let promotion = Promotion::of(dtype, terms.div_ceil(tiling.depth), tiling.depth)
             .filter(|_| tiling.fragment.is_none());
         let shader = match tiling.staging {
             Staging::Shallow | Staging::Narrow => thin::complete(shader, tiling, capabilities, operands),
             _ => Geometry::new(tiling, capabilities, dtype, operands)
                 .ok_or_else(|| Error::unsupported(format!("the tiling {tiling} does not fit this device")))?
-                .complete(shader, capabilities, carries),
+                .complete(shader, capabilities, promotion),
         };
-        let shader = shader.with("band", BAND).detail(tiling);
+        let shader = shader.with("band", SWIZZLE).detail(tiling);
         note_missing_matrices(planner);
         Ok(Self { kernel: planner.kernel(shader)?, tiling })
     }

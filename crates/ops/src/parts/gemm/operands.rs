@@ -40,7 +40,7 @@ pub struct Operands {
     pub avoids_matrices: bool,
     /// No `tile.depth` is above this. A short enough sum takes the shallow loop.
     pub most_depth: Option<usize>,
-    /// Workgroup memory that the kernel itself takes.
+    /// Shared memory that the kernel itself takes.
     pub reserved_bytes: usize,
 }
 

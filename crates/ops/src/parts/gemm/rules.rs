@@ -233,7 +233,7 @@ impl Rules<'_> {
                 let stage_bytes = (rows + width) * (depth + 8) * self.dtype.size();
                 let runs_alone = 2 * stage_bytes > self.capabilities.workgroup_bytes;
                 let counts = if runs_alone { [8, 16, 4, 2, 1] } else { [4, 8, 2, 1, 16] };
-                // A square share for each subgroup reads the least from workgroup memory.
+                // A square share for each subgroup reads the least from shared memory.
                 let squarest = |count: usize| {
                     let grids = [1, 2, 4, 8]
                         .into_iter()

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Tiling;
 
-/// A wider patch would cost more workgroup memory than it saves in barriers.
+/// A wider patch would cost more shared memory than it saves in barriers.
 const WIDEST_PATCH: usize = 128;
 
 /// One operand's fragments at one k, in one subgroup; in the FMA loop, in one thread.
@@ -38,9 +38,9 @@ impl Sums {
     }
 }
 
-/// The patch of workgroup memory through which sums leave without element access.
+/// The patch of shared memory through which sums leave without element access.
 #[derive(Default, Serialize)]
-pub(super) struct Handover {
+pub(super) struct Epilogue {
     cols: usize,
     /// In chunks, as the size is.
     pitch: usize,
@@ -58,25 +58,25 @@ pub(super) struct Handed {
     index: usize,
 }
 
-impl Handover {
+impl Epilogue {
     /// The widest within `wanted` chunks, or else the narrowest if it is within `most`.
     pub fn new(tiling: Tiling, results: usize, threads: usize, [wanted, most]: [usize; 2]) -> Option<Self> {
         let [rows, least] = tiling.grid.map(|count| count * tiling.fragment.unwrap_or(1));
         let widths = (least..=tiling.cols).rev();
         let widths = widths.filter(|cols| cols.is_multiple_of(least) && tiling.cols.is_multiple_of(*cols));
-        let mut patches = widths.map(|cols| {
+        let mut subtiles = widths.map(|cols| {
             // Padding by two keeps the rows that a subgroup stores at once in different banks.
             let pitch = cols * results / 4 + 2;
             Self { cols, pitch, chunks: rows * pitch, turns: (rows * cols / 8).div_ceil(threads) }
         });
-        patches.find(|patch| match patch.cols == least {
+        subtiles.find(|patch| match patch.cols == least {
             true => patch.chunks <= most,
             false => patch.chunks <= wanted && patch.cols * results <= WIDEST_PATCH,
         })
     }
 
     /// The fragments of each patch, row by row.
-    pub fn patches(&self, tiling: Tiling, sums: &Sums, results: usize) -> Vec<Vec<Handed>> {
+    pub fn subtiles(&self, tiling: Tiling, sums: &Sums, results: usize) -> Vec<Vec<Handed>> {
         let across = tiling.cols / self.cols;
         let patch = |number: usize| {
             let (row, width) = (number / across, sums.right.fragments / across);

@@ -89,6 +89,6 @@ pub(super) fn complete(
         .with("operands", operands)
         .with("is_packed", false)
         .with("threads", threads(tiling))
-        .with("stage_chunks", 0)
-        .with("heights", [tiling])
+        .with("smem_chunks", 0)
+        .with("block_ms", [tiling])
 }

@@ -23,7 +23,7 @@ pub struct Tiling {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Staging {
-    /// All through the stage.
+    /// All through shared memory.
     Plain,
     /// Likewise, and a step's last fragments are held in registers, to hide the latency of the next one's first.
     Holding,
@@ -62,7 +62,7 @@ impl Tiling {
     }
 
     /// The rows of each copy of the loop, ascending.
-    pub(super) fn heights(self) -> impl Iterator<Item = usize> {
+    pub(super) fn block_ms(self) -> impl Iterator<Item = usize> {
         let doubling = std::iter::successors(Some(self.least_rows), |rows| Some(2 * rows));
         doubling.take_while(move |&rows| rows <= self.rows)
     }

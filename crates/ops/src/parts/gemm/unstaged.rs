@@ -5,14 +5,14 @@ use std::fmt;
 use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
 
 use super::Operands;
-use crate::parts::long_sums::Carries;
+use crate::parts::long_sums::Promotion;
 
 /// The chunks of sums that a thread offers at once. More would leave room for too few workgroups on a core.
 const ROUND_CHUNKS: usize = 4;
 
 /// A worker's tile, and how workers make up a workgroup. All counts are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Workers {
+pub(crate) struct Teams {
     pub rows: usize,
     pub cols: usize,
     /// The k of one step.
@@ -64,7 +64,7 @@ struct Operand {
     loads: usize,
 }
 
-impl Workers {
+impl Teams {
     /// A workgroup of one worker, with a tile of (rows, cols, depth).
     pub fn single([rows, cols, depth]: [usize; 3]) -> Self {
         Self {
@@ -115,8 +115,8 @@ impl Workers {
         terms: usize,
     ) -> Shader {
         let on_matrices = dtype != DType::F32;
-        let carries =
-            Carries::of(dtype, terms.div_ceil(self.slices * self.depth), self.depth).filter(|_| !on_matrices);
+        let promotion = Promotion::of(dtype, terms.div_ceil(self.slices * self.depth), self.depth)
+            .filter(|_| !on_matrices);
         let operand = |name, tensor, lines: usize, is_transposed: bool, is_ahead| {
             let (run, elements) = match (on_matrices, is_transposed) {
                 (true, true) => (lines / 8, lines * self.depth / QUAD_LANES),
@@ -148,9 +148,9 @@ impl Workers {
             shader = shader.with("fragment", QUAD_SIDE);
         }
         shader
-            .with("workers", self)
+            .with("teams", self)
             .with("parts", parts)
-            .with("carries", carries)
+            .with("promotion", promotion)
             .with("emulated", is_emulated)
             .with("is_packed", false)
             .with("lanes", self.lanes(dtype))
@@ -164,7 +164,7 @@ impl Workers {
 }
 
 /// Tuning files store this text.
-impl fmt::Display for Workers {
+impl fmt::Display for Teams {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rows, cols, depth, slices, grid: [down, across], .. } = self;
         write!(f, "unstaged {rows}x{cols}x{depth}, {down}x{across} tiles")?;

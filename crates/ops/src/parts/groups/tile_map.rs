@@ -3,7 +3,7 @@
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader};
 
 use super::{Spans, THREADS};
-use crate::parts::gemm::BAND;
+use crate::parts::gemm::SWIZZLE;
 
 pub(crate) struct TileMap {
     kernel: Kernel,
@@ -64,7 +64,7 @@ impl TileMap {
 
     /// Lists the tiles in bands, for `find_row_tile`.
     pub fn add(&self, call: &mut Call, spans: &Spans, rows: usize) -> Result<()> {
-        self.add_in_bands(call, spans, rows, BAND)
+        self.add_in_bands(call, spans, rows, SWIZZLE)
     }
 
     /// With a `band` of one, each entry holds its own tile's first row.

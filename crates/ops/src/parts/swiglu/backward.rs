@@ -5,15 +5,15 @@ use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Tensor};
 use super::rows::Rows;
 use super::{Forward, Hidden, Shape, Weights};
 use crate::parts::gemm::{Operands, Problem, Product};
-use crate::parts::groups::{TileMap, Windows};
+use crate::parts::groups::{TileMap, WeightBindings};
 
 /// Slices are sized to give about this many tiles of 128 × 128, which fill a large GPU evenly.
 const WANTED_TILES: usize = 1024;
 /// A shorter slice would spend more on storing its f32 sums than on computing them.
 const LEAST_SLICE_ROWS: usize = 512;
 
-/// The rows of one chunk of tokens, in each tensor that has a row a token.
-pub(crate) struct GradientChunk {
+/// The rows of one microbatch, in each tensor that has a row a token.
+pub(crate) struct GradientMicrobatch {
     pub x: Tensor,
     pub dy: Tensor,
     pub activations: Tensor,
@@ -26,14 +26,14 @@ pub(crate) struct GradientChunk {
 pub(crate) struct Backward {
     d_hidden: Hidden,
     hidden_gradient: Product,
-    input_gradient: (Product, Windows),
+    input_gradient: (Product, WeightBindings),
     slice_rows: usize,
     slices: Option<TileMap>,
     /// `[slices · lines, D]`, f32.
     sums: Scratch,
     gate_up_gradient: Product,
     down_gradient: Product,
-    /// For gate, up and down: the kernel that sums the slices, and the total of the earlier chunks.
+    /// For gate, up and down: the kernel that sums the slices, and the total of the earlier microbatches.
     totals: [(Kernel, Scratch); 3],
 }
 
@@ -57,10 +57,15 @@ impl Backward {
             [width, d],
         )?;
 
-        let windows =
-            Windows::plan(planner, "w_gate", &up_shape, [groups, width], [2, rows.table_bindings() + 2])?;
+        let bindings = WeightBindings::plan(
+            planner,
+            "w_gate",
+            &up_shape,
+            [groups, width],
+            [2, rows.table_bindings() + 2],
+        )?;
         let shader = rows.partial_shader(planner, "input gradient", "swiglu/input_gradient.wgsl");
-        let shader = shader.spanning("w_gate", windows.pieces).spanning("w_up", windows.pieces);
+        let shader = shader.spanning("w_gate", bindings.pieces).spanning("w_up", bindings.pieces);
         let input_gradient = (
             rows.plan_product(
                 planner,
@@ -69,7 +74,7 @@ impl Backward {
                 Operands { two_depths: true, most_depth: rows.group_depth(), ..operands },
                 [d, width],
             )?,
-            windows,
+            bindings,
         );
 
         let slice_rows = choose_slice_rows(planner, rows, lines);
@@ -129,20 +134,20 @@ impl Backward {
         forward: &Forward,
         weights: Weights,
         gradients: Weights,
-        chunk: &GradientChunk,
+        microbatch: &GradientMicrobatch,
     ) -> Result<()> {
-        let (rows, tokens) = (&forward.rows, chunk.x.rows());
+        let (rows, tokens) = (&forward.rows, microbatch.x.rows());
         let Shape { d, groups, width, .. } = rows.shape;
         rows.add_routing(
             call,
-            chunk.indices.as_ref(),
+            microbatch.indices.as_ref(),
             None,
             [&self.hidden_gradient, &self.input_gradient.0],
         )?;
         rows.launch_product(call, &self.hidden_gradient, tokens, width, 0..groups)
-            .bind("dy", &chunk.dy)
+            .bind("dy", &microbatch.dy)
             .bind("w_down", weights.down)
-            .bind("activations", &chunk.activations)
+            .bind("activations", &microbatch.activations)
             .bind("d_hidden", &self.d_hidden.tensor)
             .bind("hidden", &forward.hidden.tensor)
             .add()?;
@@ -150,27 +155,27 @@ impl Backward {
             hidden.rescale(call, tokens * rows.shape.rows_per_token(), true)?;
         }
 
-        let (product, windows) = &self.input_gradient;
-        for (groups, [w_gate, w_up]) in windows.split([weights.gate, weights.up])? {
+        let (product, bindings) = &self.input_gradient;
+        for (groups, [w_gate, w_up]) in bindings.split([weights.gate, weights.up])? {
             rows.launch_product(call, product, tokens, d, groups)
                 .bind("d_hidden", &self.d_hidden.tensor)
                 .bind("w_gate", &w_gate)
                 .bind("w_up", &w_up)
-                .bind("partial", forward.combine.as_ref().map_or(&chunk.dx, |combine| &combine.partial))
+                .bind("partial", forward.combine.as_ref().map_or(&microbatch.dx, |combine| &combine.partial))
                 .add()?;
         }
-        forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &chunk.dx))?;
+        forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &microbatch.dx))?;
 
         if let (Some(slices), Some(sort)) = (&self.slices, &rows.sort) {
             slices.add_in_bands(call, &sort.spans, tokens * rows.shape.choices, 1)?;
         }
         let padded = rows.shape.padded_width();
         let [gate, up, down] = &self.totals;
-        self.add_slices(call, rows, &self.gate_up_gradient, 2 * padded, &self.d_hidden, &chunk.x)?;
-        self.add_total(call, rows, gate, [2 * padded, 0], gradients.gate, chunk)?;
-        self.add_total(call, rows, up, [2 * padded, padded], gradients.up, chunk)?;
-        self.add_slices(call, rows, &self.down_gradient, padded, &forward.hidden, &chunk.dy)?;
-        self.add_total(call, rows, down, [padded, 0], gradients.down, chunk)
+        self.add_slices(call, rows, &self.gate_up_gradient, 2 * padded, &self.d_hidden, &microbatch.x)?;
+        self.add_total(call, rows, gate, [2 * padded, 0], gradients.gate, microbatch)?;
+        self.add_total(call, rows, up, [2 * padded, padded], gradients.up, microbatch)?;
+        self.add_slices(call, rows, &self.down_gradient, padded, &forward.hidden, &microbatch.dy)?;
+        self.add_total(call, rows, down, [padded, 0], gradients.down, microbatch)
     }
 
     fn add_slices(
@@ -202,7 +207,7 @@ impl Backward {
         (kernel, totals): &(Kernel, Scratch),
         [lines, first_line]: [usize; 2],
         gradient: &Tensor,
-        chunk: &GradientChunk,
+        microbatch: &GradientMicrobatch,
     ) -> Result<()> {
         let shape = &rows.shape;
         call.launch(kernel, (gradient.rows() * gradient.cols().div_ceil(8)).div_ceil(256))
@@ -216,10 +221,10 @@ impl Backward {
             .param("width", shape.width)
             .param("lines", lines)
             .param("first_line", first_line)
-            .param("rows", chunk.x.rows())
+            .param("rows", microbatch.x.rows())
             .param("slice_rows", self.slice_rows)
-            .param("continues", !chunk.is_first)
-            .param("is_last", chunk.is_last)
+            .param("continues", !microbatch.is_first)
+            .param("is_last", microbatch.is_last)
             .add()
     }
 }

@@ -5,18 +5,18 @@ use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
 use super::rows::Rows;
 use super::{Combine, Extras, Hidden, Options, Shape, Weights};
 use crate::parts::gemm::{Operands, Product};
-use crate::parts::groups::Windows;
+use crate::parts::groups::WeightBindings;
 use crate::parts::routing::Sort;
 
-/// The rows of one chunk of tokens, in each tensor that has a row a token.
-pub(crate) struct Chunk<'a> {
+/// The rows of one microbatch, in each tensor that has a row a token.
+pub(crate) struct Microbatch<'a> {
     pub x: Tensor,
     pub y: Tensor,
     pub indices: Option<Tensor>,
     pub activations: Option<Tensor>,
     /// What each choice's result is multiplied by.
     pub choice_weights: Option<&'a Tensor>,
-    /// Where the groups' loads go, and whether an earlier chunk has already counted there.
+    /// Where the groups' loads go, and whether an earlier microbatch has already counted there.
     pub load: Option<(&'a Tensor, bool)>,
 }
 
@@ -27,13 +27,18 @@ pub(crate) struct Forward {
     pub(super) hidden: Hidden,
     /// Stands for the activations in a call that saves none, if others may.
     unsaved: Option<Scratch>,
-    gate_up: (Product, Windows),
-    down: (Product, Windows),
+    gate_up: (Product, WeightBindings),
+    down: (Product, WeightBindings),
     pub(super) combine: Option<Combine>,
 }
 
 impl Forward {
-    pub fn plan(planner: &mut Planner, shape: Shape, options: Options, chunk_tokens: usize) -> Result<Self> {
+    pub fn plan(
+        planner: &mut Planner,
+        shape: Shape,
+        options: Options,
+        microbatch_tokens: usize,
+    ) -> Result<Self> {
         let Shape { d, groups, width, .. } = shape;
         let dtype = planner.dtype();
         let [up_shape, mut down_shape] = shape.weight_shapes();
@@ -49,7 +54,7 @@ impl Forward {
             let copy = planner.scratch("padded w_down", dtype, &down_shape)?;
             padding = Some((planner.kernel(shader.spanning("padded", copy.pieces()))?, copy));
         }
-        let mut rows = Rows::plan(planner, shape, options, chunk_tokens, group_cols)?;
+        let mut rows = Rows::plan(planner, shape, options, microbatch_tokens, group_cols)?;
         let hidden = Hidden::plan(planner, "hidden", [rows.max_rows, shape.padded_width()], shape.training)?;
 
         let (other_bindings, biases) = (rows.table_bindings() + 2, usize::from(options.has_biases));
@@ -57,15 +62,16 @@ impl Forward {
             if options.is_shared { ["shared gate and up", "shared down"] } else { ["gate and up", "down"] };
         let (formats, besides) =
             (&options.formats[..2], other_bindings + 2 * biases + usize::from(shape.training));
-        let windows = Windows::plan_formats(planner, "w_gate", &up_shape, [groups, width], formats, besides)?;
+        let bindings =
+            WeightBindings::plan_formats(planner, "w_gate", &up_shape, [groups, width], formats, besides)?;
         let shader = rows.shader(names[0], "swiglu/gate_up.wgsl").with("may_save", shape.training);
-        let shader = windows.declare(options.declare(shader), &["w_gate", "w_up"]);
-        let operands = Operands { two_results: true, result_inputs: shape.training, ..windows.operands() };
-        let class = windows.class(rows.class(names[0]));
-        let gate_up = (rows.plan_product(planner, class, shader, operands, [width, d])?, windows);
+        let shader = bindings.declare(options.declare(shader), &["w_gate", "w_up"]);
+        let operands = Operands { two_results: true, result_inputs: shape.training, ..bindings.operands() };
+        let class = bindings.class(rows.class(names[0]));
+        let gate_up = (rows.plan_product(planner, class, shader, operands, [width, d])?, bindings);
 
         let (formats, group_rows) = (&options.formats[2..], if shape.experts { d } else { 0 });
-        let windows = Windows::plan_formats(
+        let bindings = WeightBindings::plan_formats(
             planner,
             "w_down",
             &down_shape,
@@ -74,11 +80,12 @@ impl Forward {
             other_bindings + biases,
         )?;
         let shader = options.declare(rows.partial_shader(planner, names[1], "swiglu/down.wgsl"));
-        let (shader, class) = (windows.declare(shader, &["w_down"]), windows.class(rows.class(names[1])));
-        let operands = Operands { most_depth: rows.group_depth(), ..windows.operands() };
-        let down = (rows.plan_product(planner, class, shader, operands, [d, width])?, windows);
+        let (shader, class) = (bindings.declare(shader, &["w_down"]), bindings.class(rows.class(names[1])));
+        let operands = Operands { most_depth: rows.group_depth(), ..bindings.operands() };
+        let down = (rows.plan_product(planner, class, shader, operands, [d, width])?, bindings);
 
-        let combine = |sort: &Sort| Combine::plan(planner, shape, options, chunk_tokens, sort.ranks.clone());
+        let combine =
+            |sort: &Sort| Combine::plan(planner, shape, options, microbatch_tokens, sort.ranks.clone());
         let combine = rows.sort.as_ref().map(combine).transpose()?;
         let unsaved = shape.training.then(|| planner.scratch("activations", dtype, &[1])).transpose()?;
         Ok(Self { rows, padding, hidden, unsaved, gate_up, down, combine })
@@ -106,36 +113,47 @@ impl Forward {
         Ok(Weights { down: copy, ..weights })
     }
 
-    pub fn add(&self, call: &mut Call, weights: Weights, extras: Extras, chunk: &Chunk) -> Result<()> {
-        let (rows, tokens) = (&self.rows, chunk.x.rows());
-        rows.add_routing(call, chunk.indices.as_ref(), chunk.load, [&self.gate_up.0, &self.down.0])?;
+    pub fn add(
+        &self,
+        call: &mut Call,
+        weights: Weights,
+        extras: Extras,
+        microbatch: &Microbatch,
+    ) -> Result<()> {
+        let (rows, tokens) = (&self.rows, microbatch.x.rows());
+        rows.add_routing(
+            call,
+            microbatch.indices.as_ref(),
+            microbatch.load,
+            [&self.gate_up.0, &self.down.0],
+        )?;
 
-        let (product, windows) = &self.gate_up;
-        for (groups, [w_gate, w_up]) in windows.split([weights.gate, weights.up])? {
+        let (product, bindings) = &self.gate_up;
+        for (groups, [w_gate, w_up]) in bindings.split([weights.gate, weights.up])? {
             rows.launch_product(call, product, tokens, rows.shape.width, groups)
-                .bind("x", &chunk.x)
+                .bind("x", &microbatch.x)
                 .bind("w_gate", &w_gate)
                 .bind("w_up", &w_up)
                 .bind_optional("gate_bias", extras.biases[0])
                 .bind_optional("up_bias", extras.biases[1])
                 .bind("hidden", &self.hidden.tensor)
-                .bind_optional("activations", chunk.activations.as_ref().or(self.unsaved.as_deref()))
-                .param("saves", chunk.activations.is_some())
+                .bind_optional("activations", microbatch.activations.as_ref().or(self.unsaved.as_deref()))
+                .param("saves", microbatch.activations.is_some())
                 .add()?;
         }
         self.hidden.rescale(call, tokens * rows.shape.rows_per_token(), false)?;
-        let (product, windows) = &self.down;
-        for (groups, [w_down]) in windows.split([weights.down])? {
+        let (product, bindings) = &self.down;
+        for (groups, [w_down]) in bindings.split([weights.down])? {
             rows.launch_product(call, product, tokens, rows.shape.d, groups)
                 .bind("hidden", &self.hidden.tensor)
                 .bind("w_down", &w_down)
                 .bind_optional("down_bias", extras.biases[2])
-                .bind("partial", self.combine.as_ref().map_or(&chunk.y, |combine| &combine.partial))
-                .param("group_rows", windows.group_rows)
+                .bind("partial", self.combine.as_ref().map_or(&microbatch.y, |combine| &combine.partial))
+                .param("group_rows", bindings.group_rows)
                 .add()?;
         }
-        self.combine
-            .iter()
-            .try_for_each(|combine| combine.add(call, chunk.choice_weights, extras.shared_partial, &chunk.y))
+        self.combine.iter().try_for_each(|combine| {
+            combine.add(call, microbatch.choice_weights, extras.shared_partial, &microbatch.y)
+        })
     }
 }

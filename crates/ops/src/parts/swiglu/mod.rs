@@ -1,6 +1,6 @@
 //! The SwiGLU products that the dense FFN, the sparse FFN and the MoE layer share.
 //!
-//! They work on a chunk of tokens at a time, which bounds the scratch memory.
+//! They work on a microbatch at a time, which bounds the scratch memory.
 
 mod backward;
 mod combine;
@@ -9,10 +9,10 @@ mod hidden;
 mod options;
 mod rows;
 
-pub(crate) use backward::{Backward, GradientChunk};
+pub(crate) use backward::{Backward, GradientMicrobatch};
 use combine::Combine;
 pub use combine::partial_dtype;
-pub(crate) use forward::{Chunk, Forward};
+pub(crate) use forward::{Forward, Microbatch};
 use hidden::Hidden;
 pub(crate) use options::{Extras, Options};
 
@@ -21,7 +21,7 @@ use wgsparse_gpu::{DType, Error, Planner, Result, Tensor};
 use crate::parts::routing::{Sort, TopK};
 
 /// The scratch memory that grows with the tokens stays under this, but for the marks of f16's hidden values.
-const CHUNK_BYTES: usize = 720 << 20;
+const MICROBATCH_BYTES: usize = 720 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
@@ -71,8 +71,13 @@ impl Shape {
         self.rows_per_token() * if dtype == DType::F16 { 3 } else { 2 } * self.padded_width()
     }
 
-    /// The tokens of one chunk, such that each scratch tensor fits a binding. `score_cols` f32 are scored a token.
-    pub fn chunk_tokens(&self, planner: &mut Planner, max_tokens: usize, score_cols: usize) -> Result<usize> {
+    /// The tokens of one microbatch, such that each scratch tensor fits a binding. `score_cols` f32 are scored a token.
+    pub fn microbatch_tokens(
+        &self,
+        planner: &mut Planner,
+        max_tokens: usize,
+        score_cols: usize,
+    ) -> Result<usize> {
         for (name, shape) in ["w_gate", "w_down"].into_iter().zip(self.weight_shapes()) {
             planner.placement(name, planner.dtype(), &shape)?;
         }
@@ -97,8 +102,8 @@ impl Shape {
                 "one token needs {largest} bytes of scratch, more than a binding holds"
             )));
         }
-        let most = fitting.min(CHUNK_BYTES / per_token.into_iter().sum::<usize>().max(1)).max(1);
-        // Equal chunks need the least memory for their number.
+        let most = fitting.min(MICROBATCH_BYTES / per_token.into_iter().sum::<usize>().max(1)).max(1);
+        // Equal microbatches need the least memory for their number.
         Ok(max_tokens.div_ceil(max_tokens.div_ceil(most).max(1)).max(1))
     }
 }

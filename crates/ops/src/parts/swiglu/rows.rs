@@ -26,10 +26,10 @@ impl Rows {
         planner: &mut Planner,
         shape: Shape,
         options: Options,
-        chunk_tokens: usize,
+        microbatch_tokens: usize,
         group_cols: usize,
     ) -> Result<Self> {
-        let max_rows = chunk_tokens * shape.rows_per_token();
+        let max_rows = microbatch_tokens * shape.rows_per_token();
         let sort = (shape.choices > 0)
             .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent, !shape.experts))
             .transpose()?;
@@ -94,7 +94,7 @@ impl Rows {
         self.tile_maps.iter().find(|map| map.tile_rows == product.tiling.rows)
     }
 
-    /// Sorts a chunk's pairs, and lists the tiles of `products`. The dense block has nothing to do.
+    /// Sorts a microbatch's pairs, and lists the tiles of `products`. The dense block has nothing to do.
     pub fn add_routing(
         &self,
         call: &mut Call,

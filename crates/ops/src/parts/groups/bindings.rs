@@ -10,7 +10,7 @@ use crate::parts::gemm::Operands;
 /// Sixteen bindings of 2 GiB are as much as 32-bit chunk addresses reach with room to spare.
 const MOST_PIECES: usize = 16;
 
-pub(crate) struct Windows {
+pub(crate) struct WeightBindings {
     name: &'static str,
     formats: Vec<WeightFormat>,
     packings: Vec<Option<Packing>>,
@@ -49,7 +49,7 @@ fn band(packing: Option<Packing>) -> usize {
     packing.map_or(1, |packing| packing.band)
 }
 
-impl Windows {
+impl WeightBindings {
     /// For `tensors` plain weights of `shape` in a kernel that has `other_bindings` besides.
     pub fn plan(
         planner: &Planner,
@@ -182,13 +182,13 @@ impl Windows {
             })
         };
         let ends: Vec<usize> = (1..=self.groups).collect();
-        let mut windows = Vec::new();
+        let mut bindings = Vec::new();
         let mut start = 0;
         while start < self.groups {
             let end = start + ends[start..].partition_point(|&end| views(start..end).iter().all(fits)).max(1);
-            windows.push((start..end, views(start..end)));
+            bindings.push((start..end, views(start..end)));
             start = end;
         }
-        Ok(windows)
+        Ok(bindings)
     }
 }

@@ -1,7 +1,7 @@
-//! The gate catches kernels that are broken on purpose, and passes honest rounding.
+//! The accuracy check catches kernels that are broken on purpose, and passes honest rounding.
 
 use wgsparse::{Context, Tier};
-use wgsparse_bench::measure::gate;
+use wgsparse_bench::measure::accuracy;
 use wgsparse_bench::measure::results::{Mode, Results, Row, Status};
 use wgsparse_bench::measure::runner::{Runner, Timed};
 use wgsparse_bench::measure::sampler::Sampling;
@@ -196,8 +196,8 @@ fn check_runs_the_tilings_of_larger_sizes() {
 
     let broken = with_fault(
         &context,
-        "TILE_ROWS = {{ tiling.rows",
-        "TILE_ROWS = {{ 65 if tiling.rows == 64 else tiling.rows",
+        "BLOCK_M = {{ tiling.rows",
+        "BLOCK_M = {{ 65 if tiling.rows == 64 else tiling.rows",
     );
     assert_right(&check(&broken, words));
     assert_wrong(&run(&broken, words, 0, None, true), "64x64x32 by 16x8 threads");
@@ -267,7 +267,7 @@ fn needs_time_needs_matrices_tuning_tries_the_fma_loop_beside_matrix_units_and_a
             .rfind(|name| name.ends_with("threads") || name.starts_with("fma"))
             .expect(words);
         let trial = prepare(&context.with_choice(&decision.class, on_fma), variant).unwrap();
-        pollster::block_on(gate::pass(&context, &trial)).unwrap();
+        pollster::block_on(accuracy::pass(&context, &trial)).unwrap();
         let notes = trial.plan.unwrap().notes.join("; ");
         assert!(notes.contains("tuning found it faster"), "{words}: {notes}");
     }
