@@ -42,11 +42,12 @@ pub type RmsNorm = Op<RmsNormKernels>;
 
 pub struct RmsNormKernels(Kernel);
 
-/// The constant `team` of `common/team.wgsl`: the threads that share a row, and those of a workgroup.
+/// The kernel's compile-time parameters. `lib/team.wgsl` takes the threads that share a row, and those of a workgroup.
 #[derive(Serialize)]
-struct Team {
-    lanes: usize,
+struct Constants {
+    team_size: usize,
     threads: usize,
+    adds: bool,
 }
 
 impl Operator for RmsNormKernels {
@@ -71,8 +72,7 @@ impl Operator for RmsNormKernels {
 
     fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
         let shader = Shader::from_template("rms norm", include_str!("rms_norm.wgsl"))
-            .with("team", Team { lanes: THREADS, threads: THREADS })
-            .with("adds", config.adds)
+            .constants(Constants { team_size: THREADS, threads: THREADS, adds: config.adds })
             .param("d", config.d)
             .param("epsilon", config.epsilon);
         let largest_call = Tensors::specs(config, &[config.max_rows, config.d]);

@@ -1,9 +1,9 @@
 // stream += update, if there is one; then y = stream / sqrt(mean(stream²) + epsilon) * weight.
-// `weight` is [d], and the others are [rows, d]. A workgroup owns one row, and a thread every LANES-th eight of it.
+// `weight` is [d], and the others are [rows, d]. A workgroup owns one row, and a thread every TEAM_SIZE-th eight of it.
 
 struct Params { d: u32, epsilon: f32 }
 @group(0) @binding(0) var<uniform> params: Params;
-#if adds
+#if ADDS
 {{ output("stream") }}
 {{ input("update") }}
 #else
@@ -12,20 +12,16 @@ struct Params { d: u32, epsilon: f32 }
 {{ input("weight") }}
 {{ output("y") }}
 
-fn join_sum(a: f32, b: f32) -> f32 { return a + b; }
-#set reductions = [["sum", "f32"]]
-#include "common/team.wgsl"
+#include "lib/team.wgsl"
+{{ team_reduction("team_sum", "f32", once=true) }}
 
-@compute @workgroup_size(THREADS)
-fn main({{ team_arguments }}) {
-    let row = group_index(invocation.group);
+fn compute(row: u32, lane: u32) {
     if row >= group_count() { return; }
-    let thread = thread_index(invocation);
     let d = params.d;
 
     var squares = 0.0;
-    for (var col = 8u * thread; col < d; col += 8u * LANES) {
-        #if adds
+    for (var col = 8u * lane; col < d; col += 8u * TEAM_SIZE) {
+        #if ADDS
         let sum = read_stream(stream_row(row), col, d) + read_update(update_row(row), col, d);
         write_stream(stream_row(row), col, d, sum);
         #endif
@@ -33,9 +29,9 @@ fn main({{ team_arguments }}) {
         let values = read_stream(stream_row(row), col, d);
         squares += dot_values(values, values);
     }
-    let scale = inverseSqrt(team_sum(squares, thread) / f32(d) + params.epsilon);
+    let scale = inverseSqrt(team_sum(squares) / f32(d) + params.epsilon);
 
-    for (var col = 8u * thread; col < d; col += 8u * LANES) {
+    for (var col = 8u * lane; col < d; col += 8u * TEAM_SIZE) {
         let values = read_stream(stream_row(row), col, d) * scale;
         let weights = read_weight(weight_row(0u), col, d);
         write_y(y_row(row), col, d, Values(values[0] * weights[0], values[1] * weights[1]));

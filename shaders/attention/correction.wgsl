@@ -11,7 +11,7 @@
 
 const HEAD_SIZE = {{ head_size }}u;
 // The typical relative error of a ds that is rounded for the matrix units, and the most that f16 loses of a small one.
-const ROUNDING = {{ "0.0" if operands_are == "exact" else "2.2e-4" if dtype == "f16" else "1.8e-3" }};
+const ROUNDING = {{ "0.0" if operands_are == "exact" else "2.2e-4" if IS_F16 else "1.8e-3" }};
 const UNDERFLOW = {{ "0x1p-25f" if is_narrow else "0.0" }};
 // Stands for a sum of squares that may have underflowed.
 const LEAST_SQUARE = 1e-30;
@@ -30,7 +30,7 @@ struct Params {
     first_measure: u32,
     scale: f32,
 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 {{ input("dq") }}
 {{ input("k") }}
 {{ input("lengths", "i32") }}
@@ -66,7 +66,7 @@ fn correct(head: u32, place: u32) -> vec3<f32> {
     let unit_sum = exp2(LOG2_LIFT) * two_to(i32(estimate.w));
     // The relative error of the sum of the weights.
     var sum_error = 0x1p-21f;
-    #if dtype != "f32"
+    #if not IS_F32
     if !has_max {
         measure.y = unit_sum;
         sum_error *= 1.0 + abs(estimate.x);

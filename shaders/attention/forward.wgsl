@@ -9,8 +9,8 @@
 {{ input("lengths", "i32") }}
 {{ output("lse", "u32") }}
 
-#set anchors = has_whole_loop and dtype == "bf16"
-#set can_overflow = dtype != "f16"
+#set anchors = has_whole_loop and IS_BF16
+#set can_overflow = not IS_F16
 // A row keeps its peak until a score would weigh more than 2 to this power, so most steps rescale nothing.
 // f16 has little range to spare for it, and its loop of whole steps rescales every time.
 const HEADROOM = {{ 6 if not is_narrow else 0 if has_whole_loop else 3 }}.0;

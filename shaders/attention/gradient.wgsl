@@ -130,7 +130,7 @@ fn measure(state: ptr<function, State>, weights: Scores, ds: Scores, loop_state:
     #endfor
     #endfor
     #endfor
-    if {{ "true" if dtype == "f32" else "has_maxes(loop_state)" }} {
+    if {{ "true" if IS_F32 else "has_maxes(loop_state)" }} {
         #for line in range(lines)
         state.totals[{{ line }}].x += dot(vec4(1.0), {% for quad in range(quads) %}weights[{{ line }}][{{ quad }}]{{ "" if loop.last else " + " }}{% endfor %});
         #endfor
@@ -152,7 +152,6 @@ fn store_measures(work: Work, state: State) {
 #endif
 
 // Keeps a compiler from adding the two parts of a mean first.
-fn opaque(four: vec4<f32>) -> vec4<f32> { return bitcast<vec4<f32>>(bitcast<vec4<u32>>(four) ^ vec4(hidden_zero())); }
 
 fn are_hidden(scores: vec4<f32>) -> vec4<bool> { return bitcast<vec4<u32>>(scores) == vec4(HIDDEN_BITS); }
 fn has_maxes(loop_state: LoopState) -> bool { return !loop_state.in_whole_loop && loop_state.entry == NEVER; }

@@ -10,7 +10,7 @@ const HEAD_SIZE = {{ head_size }}u;
 const LARGEST_PLAIN_LSE = 256.0;
 
 struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, first_offset: u32, first_max: u32, first_error: u32 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 {{ input("o") }}
 {{ input("d_o") }}
 {{ input("lse", "u32") }}

@@ -21,7 +21,7 @@ struct Params {
     // The strips that run together.
     band: u32,
 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 #include "blocksparse/block.wgsl"
 // (first place, blocks, line), each head's longest first.
 {{ input("lines") }}

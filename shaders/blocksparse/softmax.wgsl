@@ -3,7 +3,7 @@
 // a and y are [Z, nnz, BLOCK, BLOCK], and rel is [Z, H, rows, L]. A team owns one row. Each lane keeps
 // `held` units in registers, so the row is read once; with none held, it is read three times.
 
-#include "common/softmax.wgsl"
+#include "lib/softmax.wgsl"
 #set read, written = ["a"], "y"
 #include "blocksparse/softmax_row.wgsl"
 {{ input("a") }}

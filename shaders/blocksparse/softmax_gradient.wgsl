@@ -3,7 +3,7 @@
 // y, dy and da are [Z, nnz, BLOCK, BLOCK]. With relative logits, means[z, h, m] = Σ y·dy is kept for
 // their gradient. A team owns one row, of which each lane keeps `held` units in registers, or none.
 
-#include "common/softmax.wgsl"
+#include "lib/softmax.wgsl"
 #set read, written = ["y", "dy"], "da"
 #include "blocksparse/softmax_row.wgsl"
 {{ input("y") }}

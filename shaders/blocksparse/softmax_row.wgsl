@@ -22,7 +22,7 @@ struct Params {
     sign: f32,
     magnitude: f32,
 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 #if not regular
 // (first block, blocks, block row over all heads)
 {{ input("block_rows") }}
@@ -99,7 +99,7 @@ fn mask_unit(unit: Unit, values: Values, filler: f32) -> Values {
 
 fn read_unit_{{ name }}(unit: Unit) -> Values {
     let address = {{ name }}_row(unit.row) + unit.chunk;
-    #if dtype == "f32"
+    #if IS_F32
     return Values(bitcast<vec4<f32>>(load_{{ name }}(address)), bitcast<vec4<f32>>(load_{{ name }}(address + APART / 4u)));
     #else
     return unpack(load_{{ name }}(address));
@@ -110,7 +110,7 @@ fn read_unit_{{ name }}(unit: Unit) -> Values {
 fn write_unit(unit: Unit, values: Values) {
     let address = {{ written }}_row(unit.row) + unit.chunk;
     store_{{ written }}(address, pack(values));
-    #if dtype == "f32"
+    #if IS_F32
     store_{{ written }}(address + APART / 4u, bitcast<vec4<u32>>(values[1]));
     #endif
 }

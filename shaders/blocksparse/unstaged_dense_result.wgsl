@@ -15,7 +15,7 @@ const NO_LINE = 0xffffffffu;
 
 // The places in `steps` of one head's first steps, the extents of its matrices, and the stored blocks.
 struct Params { heads: u32, first_steps: u32, breadth: u32, depth: u32, size: u32, stored: u32 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 // A linked list for each slice of each line, the longest line first:
 // (k, the block's number in storage, the next step's place, the block line). A step with no next one is past the end.
 {{ input("steps") }}

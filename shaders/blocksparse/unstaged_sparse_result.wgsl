@@ -10,7 +10,7 @@ const PARTS = PARTS_DOWN * (BLOCK / BLOCK_N);
 const NOT_STORED = 0xffffffffu;
 
 struct Params { heads: u32, stored: u32, m: u32, n: u32, k: u32 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 // Each stack's blocks: (block row, block column, number in storage, head).
 {{ input("stacks") }}
 

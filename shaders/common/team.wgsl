@@ -5,9 +5,9 @@
 // A kernel that sets `apart` joins only the lanes that are a multiple of it apart. One that joins structs, which no
 // shuffle takes, sets `joins_structs`.
 
-const LANES = {{ team.lanes }}u;
+const LANES = {{ team.team_size }}u;
 const THREADS = {{ team.threads }}u;
-#set shuffled = 1 if joins_structs is defined else [team.lanes, subgroup_min or 1] | min
+#set shuffled = 1 if joins_structs is defined else [team.team_size, SUBGROUP_MIN or 1] | min
 #set nearest = apart | default(1)
 #set least_stride = [shuffled, nearest] | max
 
@@ -36,7 +36,7 @@ fn team_index(invocation: Invocation) -> u32 {
 }
 
 #for name, type in reductions
-#if team.lanes > least_stride
+#if team.team_size > least_stride
 var<workgroup> shared_{{ name }}: array<{{ type }}, THREADS>;
 #endif
 
@@ -45,8 +45,8 @@ fn team_{{ name }}(own: {{ type }}, thread: u32) -> {{ type }} {
     #for distance in [1, 2, 4, 8, 16, 32, 64] if distance >= nearest and distance < shuffled
     value = join_{{ name }}(value, subgroupShuffleXor(value, {{ distance }}u));
     #endfor
-    #for stride in [least_stride, least_stride * 8, least_stride * 64] if stride < team.lanes
-    #set parts = [8, team.lanes // stride] | min
+    #for stride in [least_stride, least_stride * 8, least_stride * 64] if stride < team.team_size
+    #set parts = [8, team.team_size // stride] | min
     {
         #if not loop.first or apart is defined
         workgroupBarrier();

@@ -2,7 +2,7 @@
 //
 // a is [Z, M, K], b is [Z, N, K] and values is [Z, nnz]. A team owns a unit: eight neighbouring entries, whatever
 // their rows, so every team has the same work. Its lanes share K, and its first four each store two entries.
-#set halves = dtype != "f32"
+#set halves = not IS_F32
 
 struct Params { teams: u32, units: u32, nnz: u32, m: u32, n: u32, k: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
@@ -18,11 +18,11 @@ struct Params { teams: u32, units: u32, nnz: u32, m: u32, n: u32, k: u32 }
 
 fn join_pair(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> { return left + right; }
 fn join_four(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + right; }
-#set trades = subgroup_min >= 4
+#set trades = SUBGROUP_MIN >= 4
 #set reductions, apart = ([["pair", "vec2<f32>"]], 4) if trades else ([["four", "vec4<f32>"]], 1)
 #include "common/team.wgsl"
-#if promotion
-#include "common/carry.wgsl"
+#if PROMOTION_TRIPS
+#include "lib/promote.wgsl"
 #endif
 
 // The team's sums of the entries 2i and 2i + 1, in lane i of every four.
@@ -63,15 +63,15 @@ fn main({{ team_arguments }}) {
     #endfor
 
     var sums = Values();
-    #if promotion
+    #if PROMOTION_TRIPS
     var totals = Values();
     #endif
     var chunk = thread % LANES;
     let chunks = div_ceil(params.k, PER_CHUNK);
     #if sample.has_row_loop
     for (; rows_0.x == rows_1.w && chunk < chunks; chunk += LANES) {
-        #if promotion
-        if chunk / LANES % {{ promotion.trips }}u == 0u { sums = promote_values(&totals, sums); }
+        #if PROMOTION_TRIPS
+        if chunk / LANES % {{ PROMOTION_TRIPS }}u == 0u { sums = promote_values(&totals, sums); }
         #endif
         let left = unpack(fetch_a(rows_0.x, chunk));
         #for i in range(8)
@@ -81,8 +81,8 @@ fn main({{ team_arguments }}) {
     }
     #endif
     for (; chunk < chunks; chunk += LANES) {
-        #if promotion
-        if chunk / LANES % {{ promotion.trips }}u == 0u { sums = promote_values(&totals, sums); }
+        #if PROMOTION_TRIPS
+        if chunk / LANES % {{ PROMOTION_TRIPS }}u == 0u { sums = promote_values(&totals, sums); }
         #endif
         let first = fetch_a(rows_0.x, chunk);
         #for i in range(8)
@@ -98,7 +98,7 @@ fn main({{ team_arguments }}) {
         sums{{ at }} = add_terms(sums{{ at }}, left, right_{{ i }});
         #endfor
     }
-    let pair = own_pair({{ "totals + sums" if promotion else "sums" }}, thread);
+    let pair = own_pair({{ "totals + sums" if PROMOTION_TRIPS else "sums" }}, thread);
     let place = 4u * unit + thread % LANES;
     if thread % LANES < 4u && 2u * place < params.nnz && team_index(invocation) < params.teams {
         store_values(values_row(z) + place, {{ "pack_pair(pair)" if halves else "bitcast<vec2<u32>>(pair)" }});

@@ -3,7 +3,7 @@
 // All four are [Z, nnz]. A team owns one segment, whose words its lanes hold in registers. In the phase "whole" that
 // is a row. A longer row has many segments: "parts" writes the sums of each, softmax_join.wgsl joins them, and
 // "finish" takes them from there.
-#set halves = dtype != "f32"
+#set halves = not IS_F32
 #set result = "dvalues" if backward else "y"
 
 const PER_WORD = {{ 2 if halves else 1 }}u;
@@ -31,7 +31,7 @@ fn fetch_{{ name }}(z: u32, word: u32) -> Entries {
 {{ output(result, "atomic<u32>" if halves else "u32") }}
 #endif
 
-#include "common/softmax.wgsl"
+#include "lib/softmax.wgsl"
 fn join_row_max(left: f32, right: f32) -> f32 { return max(left, right); }
 fn join_sum(left: f32, right: f32) -> f32 { return left + right; }
 fn join_sums(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> { return left + right; }

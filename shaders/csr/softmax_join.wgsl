@@ -8,7 +8,7 @@ struct Params { teams: u32, first_segment: u32, segments: u32 }
 {{ input("segments") }}
 {{ output("sums", "vec2<f32>") }}
 
-#include "common/softmax.wgsl"
+#include "lib/softmax.wgsl"
 fn join_parts(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> {
     #if backward
     return left + right;

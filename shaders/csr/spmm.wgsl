@@ -5,7 +5,7 @@
 // the next, so that its part of b stays in the cache.
 //
 // ACROSS neighbouring lanes cover the strip. Each such slice of the team takes groups of entries in turn.
-#set halves = dtype != "f32"
+#set halves = not IS_F32
 #set group, chunks = range(gather.group), range(gather.chunks)
 
 const ACROSS = {{ gather.across }}u;
@@ -30,8 +30,8 @@ struct Params { teams: u32, segments: u32, strips: u32, lines: u32, slots: u32, 
 fn join_four(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + right; }
 #set reductions, apart = [["four", "vec4<f32>"]], gather.across
 #include "common/team.wgsl"
-#if promotion
-#include "common/carry.wgsl"
+#if PROMOTION_TRIPS
+#include "lib/promote.wgsl"
 #endif
 
 struct Group {
@@ -91,15 +91,15 @@ fn main({{ team_arguments }}) {
     #for j in chunks
     let column_{{ j }} = b_row(z * params.n) + min(first_chunk + {{ j }}u * ACROSS, (params.k - 1u) / PER_CHUNK);
     var sums_{{ j }} = Values();
-    #if promotion
+    #if PROMOTION_TRIPS
     var totals_{{ j }} = Values();
     #endif
     #endfor
 
     var first = {{ "segment.x / 4u * 4u" if gather.is_aligned else "segment.x" }} + thread % LANES / ACROSS * GROUP;
     for (; first < end; first += STRIDE) {
-        #for j in chunks if promotion
-        if (end - first) / STRIDE % {{ promotion.trips }}u == 0u { sums_{{ j }} = promote_values(&totals_{{ j }}, sums_{{ j }}); }
+        #for j in chunks if PROMOTION_TRIPS
+        if (end - first) / STRIDE % {{ PROMOTION_TRIPS }}u == 0u { sums_{{ j }} = promote_values(&totals_{{ j }}, sums_{{ j }}); }
         #endfor
         let group = fetch_group(z, first, end - 1u);
         #if gather.is_aligned or gather.group == 1
@@ -129,7 +129,7 @@ fn main({{ team_arguments }}) {
         #endif
     }
     #for j in chunks
-    #if promotion
+    #if PROMOTION_TRIPS
     sums_{{ j }} += totals_{{ j }};
     #endif
     emit(z, segment.z, first_chunk + {{ j }}u * ACROSS, sums_{{ j }}, thread, team_index(invocation) < params.teams);

@@ -13,8 +13,8 @@ fn join_low(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + righ
 fn join_high(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + right; }
 #set reductions = [["low", "vec4<f32>"], ["high", "vec4<f32>"]]
 #include "common/team.wgsl"
-#if promotion
-#include "common/carry.wgsl"
+#if PROMOTION_TRIPS
+#include "lib/promote.wgsl"
 #endif
 
 @compute @workgroup_size(THREADS)
@@ -27,16 +27,16 @@ fn main({{ team_arguments }}) {
     let line = load_joins(team / units % params.joins);
 
     var sums = Values();
-    #if promotion
+    #if PROMOTION_TRIPS
     var totals = Values();
     #endif
     for (var part = thread % LANES; part < line.y; part += LANES) {
-        #if promotion
-        if part / LANES % {{ promotion.trips }}u == 0u { sums = promote_values(&totals, sums); }
+        #if PROMOTION_TRIPS
+        if part / LANES % {{ PROMOTION_TRIPS }}u == 0u { sums = promote_values(&totals, sums); }
         #endif
         sums += read_partials(partials_row(z * params.slots + line.x - params.lines + part), col, params.k);
     }
-    #if promotion
+    #if PROMOTION_TRIPS
     sums += totals;
     #endif
     let results = Values(team_low(sums[0], thread), team_high(sums[1], thread));

@@ -2,7 +2,7 @@
 // A group's samples fill SLOTS columns of the product: a power of two up to 8, or a multiple of 8.
 // A workgroup owns one tile.
 
-#include "common/silu.wgsl"
+#include "lib/silu.wgsl"
 
 struct Params { tokens: u32, d: u32, cols: u32, group_size: u32, samples: u32 }
 @group(0) @binding(0) var<uniform> params: Params;

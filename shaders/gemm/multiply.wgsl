@@ -31,7 +31,7 @@ struct Thread { index: u32, subgroup: u32, lane: u32 }
 
 #endfor
 fn multiply(tile: Tile, thread: Thread) {
-    #if is_packed and tiling.fragment is defined and dtype == "f16"
+    #if is_packed and tiling.fragment is defined and IS_F16
     if has_too_large_weights() {
         multiply_exactly(tile, thread);
         return;

@@ -16,12 +16,11 @@ struct Params {
 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("a") }}
-{{ input("b") }}
 {{ output("c") }}
 #if copied
 {{ input("spans") }}
 #endif
-#include "groups/weights.wgsl"
+#include "lib/weights.wgsl"
 
 // `rows` are multiplied, of which `owned_rows` are stored; they differ only in a slab.
 struct Tile { rows: u32, cols: u32, depth: u32, owned_rows: u32, a_row: u32, c_row: u32, col: u32, piece: u32, base: u32 }

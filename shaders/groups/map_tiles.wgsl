@@ -5,7 +5,7 @@
 // Spans are visited in steps of `stride`, which mixes large groups, bound by arithmetic, with small ones,
 // bound by memory. Every workgroup counts all tiles for itself, and they share the writing of the slots.
 
-#include "groups/running_total.wgsl"
+#include "lib/scan.wgsl"
 
 struct Params { stride: u32, tile_rows: u32, band: u32, slots: u32 }
 @group(0) @binding(0) var<uniform> params: Params;

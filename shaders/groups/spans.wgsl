@@ -3,7 +3,7 @@
 // spans[g] = (start, end, start among the slabs, 0) for each group, then the spans that no group owns:
 // with offsets one before each group, and always one after the last. One workgroup does it all.
 
-#include "groups/running_total.wgsl"
+#include "lib/scan.wgsl"
 
 struct Params { groups: u32, rows: u32, slab_rows: u32 }
 @group(0) @binding(0) var<uniform> params: Params;

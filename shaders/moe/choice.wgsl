@@ -65,7 +65,7 @@ fn choose(token: u32, me: RoutingThread, count: u32) {
     #if router.groups
     limit_groups(me.thread);
     #endif
-    #if subgroup_min
+    #if SUBGROUP_MIN
     // Each round takes the best key that is left, and of its holders the lowest.
     for (var slot = 0u; slot < count && leads(me); slot++) {
         var best = vec2(0u);

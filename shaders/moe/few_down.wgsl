@@ -23,9 +23,6 @@ struct Params {
 {{ input("hidden", "vec4<f32>") }}
 {{ input("indices", "i32") }}
 {{ input("choice_weights", "f32") }}
-#for matrix in weights
-{{ input(matrix.name) }}
-#endfor
 #if has_biases
 {{ input("down_bias", "f32") }}
 #endif

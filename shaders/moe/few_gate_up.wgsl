@@ -32,9 +32,6 @@ const CHOICES = {{ choices }}u;
 
 {{ input("x") }}
 {{ (output if router else input)("indices", "i32") }}
-#for matrix in weights
-{{ input(matrix.name) }}
-#endfor
 #if has_biases
 {{ input("gate_bias", "f32") }}
 {{ input("up_bias", "f32") }}
@@ -59,7 +56,7 @@ const ROUTING_THREADS = LANES * TEAMS;
 fn main(
     @builtin(workgroup_id) id: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
-    #if subgroup_min and router
+    #if SUBGROUP_MIN and router
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_invocation_id) lane: u32,
     @builtin(subgroup_size) lanes: u32,

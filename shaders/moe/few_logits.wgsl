@@ -4,7 +4,6 @@
 struct Params { tokens: u32, d: u32, experts: u32, first_group: u32, group_rows: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("x") }}
-{{ input("w_router") }}
 {{ output("logits", "f32") }}
 
 #if narrow_tokens

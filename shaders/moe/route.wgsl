@@ -1,6 +1,6 @@
 // Each token's experts and their weights. A workgroup owns one token.
 
-#include "common/silu.wgsl"
+#include "lib/silu.wgsl"
 
 struct Params { experts: u32, k: u32, renormalize: u32, scale: f32, d: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
@@ -11,7 +11,7 @@ struct Params { experts: u32, k: u32, renormalize: u32, scale: f32, d: u32 }
 {{ (output if router.ranks else input)("indices", "i32") }}
 #endif
 
-const ROUTING_THREADS = {{ [subgroup_max, 32] | max if subgroup_min else 128 }}u;
+const ROUTING_THREADS = {{ [SUBGROUP_MAX, 32] | max if SUBGROUP_MIN else 128 }}u;
 
 #include "moe/routing.wgsl"
 
@@ -19,7 +19,7 @@ const ROUTING_THREADS = {{ [subgroup_max, 32] | max if subgroup_min else 128 }}u
 fn main(
     @builtin(workgroup_id) id: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
-    #if subgroup_min
+    #if SUBGROUP_MIN
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_invocation_id) lane: u32,
     @builtin(subgroup_size) lanes: u32,
@@ -28,7 +28,7 @@ fn main(
     let token = group_index(id);
     if token >= group_count() { return; }
     // A stride that the compiler cannot know keeps the loops rolled.
-    let me = {{ "routing_thread(thread, subgroup, lane, lanes)" if subgroup_min else "RoutingThread(thread, 0u, thread, ROUTING_THREADS + hidden_zero())" }};
+    let me = {{ "routing_thread(thread, subgroup, lane, lanes)" if SUBGROUP_MIN else "RoutingThread(thread, 0u, thread, ROUTING_THREADS + hidden_zero())" }};
     #if router.ranks
     choose(token, me, params.k);
     #endif

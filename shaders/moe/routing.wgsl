@@ -29,7 +29,7 @@
 // The leaders are the first subgroup, or without subgroups all threads.
 struct RoutingThread { thread: u32, subgroup: u32, lane: u32, lanes: u32 }
 
-#if subgroup_min
+#if SUBGROUP_MIN
 // It runs from a cold instruction cache. A stride that the compiler cannot know keeps its loops rolled.
 fn routing_thread(thread: u32, subgroup: u32, lane: u32, lanes: u32) -> RoutingThread {
     return RoutingThread(thread, subgroup, lane, lanes + hidden_zero());

@@ -5,9 +5,9 @@
 // For each of `products`, the kernel supplies NAME_vector(walk, col, end) -> Values, which are zero from `end` on,
 // and gets NAME_sums(walk, lane). It sets `is_brief` if fetching its instructions takes longer than running them.
 
-#include "groups/weights.wgsl"
-#if promotion
-#include "common/carry.wgsl"
+#include "lib/weights.wgsl"
+#if PROMOTION_TRIPS
+#include "lib/promote.wgsl"
 #endif
 
 const LANES = {{ split.lanes }}u;
@@ -28,7 +28,7 @@ fn sum_values(values: Values) -> f32 {
 // Adds to the sum of the even pairs, and to that of the odd ones.
 fn add_four(sums: vec2<f32>, left: vec4<f32>, right: vec4<f32>) -> vec2<f32> { return fma(left.yw, right.yw, fma(left.xz, right.xz, sums)); }
 fn add_eight(sums: vec2<f32>, left: Values, right: Values) -> vec2<f32> { return add_four(add_four(sums, left[0], right[0]), left[1], right[1]); }
-#for matrix in weights
+#for matrix in WEIGHTS
 #set name = matrix.name
 
 fn {{ name }}_line(range: RowRange, row: u32) -> u32 {
@@ -56,7 +56,7 @@ fn {{ name }}_run(raw: Packed, v0: Values, v1: Values, v2: Values, v3: Values, t
 // Eight weights from `col`; those from `end` on are zero.
 fn {{ name }}_eight(piece: u32, line: u32, col: u32, end: u32) -> Values {
     var values = unpack(fetch_{{ name }}(piece, line + col / PER_CHUNK));
-    #if dtype == "f32"
+    #if IS_F32
     values[1] = unpack(fetch_{{ name }}(piece, line + col / 4u + u32(end - col > 4u)))[0];
     #endif
     if end - col < 8u { values = keep_first(values, end - col); }
@@ -122,7 +122,7 @@ fn {{ product.name }}_sums_in(piece: u32, range: RowRange, lane: u32) -> RowSums
     // A stride that the compiler cannot know keeps the loops rolled.
     let rolled = {{ "hidden_zero()" if is_brief else "0u" }};
     var sums = RowSums();
-    #if promotion
+    #if PROMOTION_TRIPS
     var totals = RowSums();
     #endif
     var col = range.start + lane * PART;
@@ -139,7 +139,7 @@ fn {{ product.name }}_sums_in(piece: u32, range: RowRange, lane: u32) -> RowSums
             #for row in range(split.rows)
             #if matrix.packing
             let {{ name }}_raw{{ row }} = fetch_packed_{{ name }}(piece, {{ name }}_at{{ row }}, range.cols, at / 8u, 1u);
-            sums[{{ first + row }}] += gain_factor(-{{ name }}_wide_gain()) * dot_values(vector, {{ name }}_values({{ name }}_raw{{ row }}, 0u, {{ name }}_wide_gain()));
+            sums[{{ first + row }}] += two_to(-{{ name }}_wide_gain()) * dot_values(vector, {{ name }}_values({{ name }}_raw{{ row }}, 0u, {{ name }}_wide_gain()));
             #else
             sums[{{ first + row }}] += dot_values(vector, {{ name }}_eight(piece, {{ name }}_at{{ row }}, at, range.end));
             #endif
@@ -149,8 +149,8 @@ fn {{ product.name }}_sums_in(piece: u32, range: RowRange, lane: u32) -> RowSums
     }
     #endif
     for (; col + {{ split.unroll - 1 }}u * STRIDE + PART <= range.end; col += {{ split.unroll }}u * STRIDE + rolled) {
-        #if promotion
-        if col / ({{ split.unroll }}u * STRIDE) % {{ promotion.trips }}u == 0u {
+        #if PROMOTION_TRIPS
+        if col / ({{ split.unroll }}u * STRIDE) % {{ PROMOTION_TRIPS }}u == 0u {
             #for index in range(product.matrices | length * split.rows)
             let carried{{ index }} = promote(vec4(totals[{{ index }}]), vec4(sums[{{ index }}]));
             totals[{{ index }}] = carried{{ index }}.total.x;
@@ -165,7 +165,7 @@ fn {{ product.name }}_sums_in(piece: u32, range: RowRange, lane: u32) -> RowSums
 {{ add_parts(product, 1, not product.is_ragged) }}
     }
     #endif
-    #for index in range(product.matrices | length * split.rows) if promotion
+    #for index in range(product.matrices | length * split.rows) if PROMOTION_TRIPS
     sums[{{ index }}] += totals[{{ index }}];
     #endfor
     return sums;

@@ -1,7 +1,7 @@
 // The second step of the stable sort. Each count becomes the total of the blocks before it, sizes[group]
 // the total of all, and tally[group] that plus what earlier chunks of tokens gave. A workgroup owns one group.
 
-#include "groups/running_total.wgsl"
+#include "lib/scan.wgsl"
 
 struct Params { blocks: u32, continues: u32 }
 @group(0) @binding(0) var<uniform> params: Params;

@@ -1,6 +1,6 @@
 // The hidden value, from gate and up.
 
-#include "common/silu.wgsl"
+#include "lib/silu.wgsl"
 
 #if limit
 const LIMIT = vec4({{ limit }}f);

@@ -3,12 +3,11 @@
 
 #include "swiglu/params.wgsl"
 {{ input("hidden") }}
-{{ input("w_down") }}
 #if has_biases
 {{ input("down_bias", "vec4<f32>") }}
 #endif
 {{ output("partial", "vec4<f32>" if wide_partial else "vec4<u32>") }}
-#include "groups/weights.wgsl"
+#include "lib/weights.wgsl"
 #set hidden_tensors = [["hidden", false]]
 #include "swiglu/hidden_rows.wgsl"
 

@@ -4,8 +4,6 @@
 #include "swiglu/rows.wgsl"
 #include "swiglu/activation.wgsl"
 {{ input("x") }}
-{{ input("w_gate") }}
-{{ input("w_up") }}
 #if has_biases
 {{ input("gate_bias", "vec4<f32>") }}
 {{ input("up_bias", "vec4<f32>") }}
@@ -14,7 +12,7 @@
 #if may_save
 {{ output("activations") }}
 #endif
-#include "groups/weights.wgsl"
+#include "lib/weights.wgsl"
 #set hidden_tensors = [["hidden", true]]
 #include "swiglu/hidden_rows.wgsl"
 #if may_save

@@ -2,7 +2,7 @@
 // d_hidden[row] = (da, du) = (p * u * silu'(a), p * silu(a)), and hidden[row] = silu(a) * u once more.
 
 #include "swiglu/rows.wgsl"
-#include "common/silu.wgsl"
+#include "lib/silu.wgsl"
 {{ input("dy") }}
 {{ input("w_down") }}
 {{ input("activations") }}

@@ -6,9 +6,7 @@
 //
 // Such a tensor has `scratch_rows` rows of values, as many of marks, a summary, and a chunk for each row. A mark and a
 // row's chunk are (shift, MARKED), and the summary is (whether any row has a shift, the shift of aligned rows).
-#if dtype == "f16"
-
-#include "common/finite.wgsl"
+#if IS_F16
 
 const USUAL_EXPONENT = -10;
 // The exponent of the largest value in a chunk without a shift. Even the least leaves the others 2¹⁷ of range at full
@@ -26,18 +24,18 @@ fn largest_size(values: Values) -> f32 {
 fn factor_of(shift: u32) -> f32 { return two_to(bitcast<i32>(shift) + USUAL_EXPONENT); }
 #endif
 #for name, is_written in hidden_tensors
-#if dtype == "f16"
+#if IS_F16
 
 fn {{ name }}_summary() -> u32 { return {{ name }}_row(2u * params.scratch_rows); }
 fn {{ name }}_shift_at(row: u32) -> u32 { return {{ name }}_summary() + 1u + row; }
 #endif
 #if not is_written
 
-fn {{ name }}_has_shifts() -> bool { return {{ "load_" ~ name ~ "(" ~ name ~ "_summary()).x != 0u" if dtype == "f16" else "false" }}; }
+fn {{ name }}_has_shifts() -> bool { return {{ "load_" ~ name ~ "(" ~ name ~ "_summary()).x != 0u" if IS_F16 else "false" }}; }
 
 // The true sums, from those of a row's stored values.
 fn unscaled_by_{{ name }}(sums: Values, row: u32, has_shifts: bool) -> Values {
-    #if dtype == "f16"
+    #if IS_F16
     var shift = 0u;
     if has_shifts { shift = load_{{ name }}({{ name }}_shift_at(row)).x; }
     return sums * factor_of(shift);
@@ -49,14 +47,14 @@ fn unscaled_by_{{ name }}(sums: Values, row: u32, has_shifts: bool) -> Values {
 
 // For the tile that starts at this row and column.
 fn begin_{{ name }}(row: u32, col: u32) {
-    #if dtype == "f16"
+    #if IS_F16
     if (row | col) == 0u { store_{{ name }}({{ name }}_summary(), vec4(0u)); }
     #endif
 }
 
 // The first `count` of the values are real.
 fn put_{{ name }}(row: u32, col: u32, count: u32, all_values: Values) {
-    #if dtype == "f16"
+    #if IS_F16
     let values = {{ "keep_first(all_values, count)" if has_ragged_rows else "all_values" }};
     let exponent = exponent_of(largest_size(values));
     // An infinity must not set the scale of other rows.

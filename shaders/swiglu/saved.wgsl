@@ -9,9 +9,9 @@ struct Saved { a: Values, u: Values }
 fn part_chunks() -> u32 { return params.padded_width / PER_CHUNK; }
 
 fn pair_address(pair: u32, neuron: u32) -> u32 {
-    return activations_row(pair / CHOICES) + pair % CHOICES * {{ 3 if dtype == "f16" else 2 }}u * part_chunks() + neuron / PER_CHUNK;
+    return activations_row(pair / CHOICES) + pair % CHOICES * {{ 3 if IS_F16 else 2 }}u * part_chunks() + neuron / PER_CHUNK;
 }
-#if dtype == "f16"
+#if IS_F16
 
 // Two signalling NaN, which no conversion gives.
 const MOVED = 0x7c017c01u;

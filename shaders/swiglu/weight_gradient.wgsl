@@ -43,6 +43,6 @@ fn run(index: u32, thread: Thread) {
     #endif
     let at = row_tile_at(0u, corner_in_matrix(index % slice_tiles, lines(), params.d), lines(), params.d);
     // The rows have been aligned.
-    let factor = {{ "factor_of(load_factors(factors_summary()).y)" if dtype == "f16" else "1.0" }};
+    let factor = {{ "factor_of(load_factors(factors_summary()).y)" if IS_F16 else "1.0" }};
     multiply(Tile(at.rows, at.cols, min(params.slice_rows, rows.y - rows.x), rows.x, slice, at.row, at.col, factor), thread);
 }

@@ -5,7 +5,7 @@ var<private> has_replaced: bool;
 
 // Sets the sign bit of each NaN and infinity.
 fn non_finite_signs(chunk: vec4<u32>) -> vec4<u32> {
-    const EXPONENTS = {{ "0x7c007c00u" if dtype == "f16" else "0x7f807f80u" }};
+    const EXPONENTS = {{ "0x7c007c00u" if IS_F16 else "0x7f807f80u" }};
     return (chunk & vec4(EXPONENTS)) + vec4(0x80008000u - EXPONENTS);
 }
 

@@ -12,7 +12,7 @@
 
 const ROW_BLOCK = 64u;
 // The relative error beyond which dq is computed again: most of what a chain is allowed.
-const DQ_TOLERANCE = {{ {"f32": "2.5e-5", "f16": "1.4e-3", "bf16": "9e-3"}[dtype] }};
+const DQ_TOLERANCE = select(select(9e-3, 1.4e-3, IS_F16), 2.5e-5, IS_F32);
 
 fn pair_index(head: u32, place: u32) -> u32 { return head * div_ceil(params.queries, 2u) + place / 2u; }
 fn offsets_at(head: u32, place: u32) -> u32 { return params.first_offset + pair_index(head, place); }

@@ -47,7 +47,7 @@ struct Params {
     first_measure: u32,
     #endif
 }
-#include "common/params.wgsl"
+#include "lib/params.wgsl"
 
 #if block
 {{ input("table", "u32") }}

@@ -1,7 +1,5 @@
 // From scores to weights. No constant is infinite, since a fast-math compiler may assume that no number is.
 
-#include "common/finite.wgsl"
-
 // The three lowest f32: a hidden score, the peak of a row that has seen nothing, and the peak of one whose scores
 // have all overflowed. For every rate, each has no weight beside the next, nor the last beside a real score.
 const HIDDEN = -0x1.fffffep127f;
@@ -18,12 +16,11 @@ const LOG2_LIFT = 0.00406;
 const LOG2_LIFT = 0.0;
 #endif
 // Weights that become f16 are scaled to the top of its range, which leaves the most room for the small ones.
-#set is_narrow = operands_are == "rounded" and dtype == "f16"
+#set is_narrow = operands_are == "rounded" and IS_F16
 const LOG2_TOP = {{ 15 if is_narrow else 0 }}.0;
 
 // By the bits, so that NaN stays NaN.
 fn is_empty(row_sum: f32) -> bool { return bitcast<u32>(row_sum) == 0u; }
-fn inverse_or_zero(row_sum: f32) -> f32 { return select(1.0 / row_sum, 0.0, is_empty(row_sum)); }
 
 // `row_sum` is the sum of a row's weights where the peak has the weight 1. A row whose scores have all overflowed gets
 // NaN, so that it does not pass for one that sees nothing.
@@ -31,4 +28,12 @@ fn final_sum(row_max: f32, row_sum: f32) -> f32 { return select(row_sum, bitcast
 
 fn lse_bits(row_max: f32, row_sum: f32, magnitude: f32) -> u32 {
     return select(bitcast<u32>(row_max * magnitude + log(row_sum)), MINUS_INFINITY_BITS, is_empty(row_sum));
+}
+
+fn finite_part(values: Values) -> Values {
+    return Values(select(vec4(0.0), values[0], are_finite(values[0])), select(vec4(0.0), values[1], are_finite(values[1])));
+}
+
+fn non_finite_part(values: Values) -> Values {
+    return Values(select(values[0], vec4(0.0), are_finite(values[0])), select(values[1], vec4(0.0), are_finite(values[1])));
 }

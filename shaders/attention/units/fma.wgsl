@@ -6,7 +6,7 @@
 #set turns = (head_size // 8 + column_lanes - 1) // column_lanes
 #set is_staged = tiling.rows > 8
 // Few rows wait for memory, so a turn of their loops fetches for two. More would cost too many registers.
-#set batch = 2 if not is_staged and dtype != "f32" and head_size % 16 == 0 else 1
+#set batch = 2 if not is_staged and not IS_F32 and head_size % 16 == 0 else 1
 const LINE_LANES = BLOCK_N / 4u;
 const OWNERS = THREADS;
 const COLUMN_LANES = {{ column_lanes }}u;

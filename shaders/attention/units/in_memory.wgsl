@@ -12,10 +12,10 @@ const SUMS_PITCH = BLOCK_N / 4u + 1u;
 const STRIP_PITCH = BLOCK_N / 8u + 1u;
 
 // All places in it but `sums_at` count quads.
-const PER_QUAD = {{ 4 if loads_scalars else 1 }}u;
-var<workgroup> exchange: array<{{ "f32" if loads_scalars else "vec4<f32>" }}, PER_QUAD * BLOCK_M * SUMS_PITCH>;
+const PER_QUAD = {{ 4 if LOADS_SCALARS else 1 }}u;
+var<workgroup> exchange: array<{{ "f32" if LOADS_SCALARS else "vec4<f32>" }}, PER_QUAD * BLOCK_M * SUMS_PITCH>;
 
-#if loads_scalars
+#if LOADS_SCALARS
 fn exchanged(at: u32) -> vec4<f32> { return vec4({% for i in range(4) %}exchange[4u * at + {{ i }}u], {% endfor %}); }
 
 fn put_in_exchange(at: u32, values: vec4<f32>) {
@@ -32,7 +32,7 @@ fn thread_row(line: u32) -> u32 { return thread.index % OWNERS / LINE_LANES * TH
 fn quad_offset(quad: u32) -> u32 { return thread.index % LINE_LANES * (BLOCK_N / 2u) + 4u * quad; }
 
 // The workgroup is sized for the largest subgroup. If the driver picks a smaller one, the extra subgroups do not multiply.
-fn multiplies() -> bool { return {{ "thread.subgroup < SUBGROUPS" if subgroup_min < subgroup_max else "true" }}; }
+fn multiplies() -> bool { return {{ "thread.subgroup < SUBGROUPS" if SUBGROUP_MIN < SUBGROUP_MAX else "true" }}; }
 fn fragment_row(row: u32) -> u32 { return thread.subgroup % SUBGROUPS * (BLOCK_M / SUBGROUPS) + row * MMA_SIZE; }
 fn sums_at(row: u32, col: u32) -> u32 { return PER_QUAD * (fragment_row(row) * SUMS_PITCH + col * MMA_SIZE / 4u); }
 fn elements_at(line: u32, quad: u32) -> u32 { return thread_row(line) * SUMS_PITCH + quad_offset(quad) / 4u; }

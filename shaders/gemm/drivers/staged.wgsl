@@ -31,7 +31,7 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
     const BLOCK_K = {{ block_m.depth }}u;
     let steps = step_count(tile, BLOCK_K);
     var results = Results{{ rows }}();
-    #if promotion
+    #if PROMOTION_TRIPS
     var totals = Results{{ rows }}();
     #endif
     if steps > 0u {
@@ -58,8 +58,8 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
                 #endfor
                 #endif
             }
-            #if promotion
-            if next % {{ promotion.trips }}u == 0u || next == steps { results = carry_{{ rows }}_rows(&totals, results); }
+            #if PROMOTION_TRIPS
+            if next % {{ PROMOTION_TRIPS }}u == 0u || next == steps { results = carry_{{ rows }}_rows(&totals, results); }
             #endif
             if next == steps { break; }
             // Its fragments have been read.
@@ -71,6 +71,6 @@ fn multiply_{{ rows }}_rows(tile: Tile, thread: Thread) {
         if multiplies(thread) { results = add_{{ rows }}_rows(results, held); }
         #endif
     }
-    store_{{ rows }}_rows(tile, thread, {{ "totals" if promotion else "results" }});
+    store_{{ rows }}_rows(tile, thread, {{ "totals" if PROMOTION_TRIPS else "results" }});
 }
 #endfor

@@ -34,7 +34,7 @@ fn direct_fragment(upper: vec4<u32>, lower: vec4<u32>, is_second: bool) -> Right
 fn {{ loader.name }}_read(loader: {{ loader.name | title }}, chunk: u32, is_second: bool) -> {{ loader.strip.name }} {
     return {{ loader.strip.name }}(
         #for turn in range(0, loader.turns | length, 2)
-        #if is_packed and dtype == "bf16" and not (operands.has_remainder and loader.operand == "second")
+        #if is_packed and IS_BF16 and not (operands.has_remainder and loader.operand == "second")
         truncated_fragment(Values(
             unpacked_{{ loader.operand }}(loader.raw{{ turn }}, chunk)[u32(is_second)],
             unpacked_{{ loader.operand }}(loader.raw{{ turn + 1 }}, chunk)[u32(is_second)],

@@ -4,7 +4,7 @@
 alias PackedRaw = Packed;
 
 fn keep_packed(raw: Packed, kept: vec2<u32>) -> Packed { return raw; }
-#if tiling.fragment is defined and dtype == "bf16"
+#if tiling.fragment is defined and IS_BF16
 
 // Truncating is several instructions shorter than rounding. This factor cancels its mean error, and leaves a value
 // that bf16 holds as it is.
@@ -21,15 +21,15 @@ const BEFORE_PACKING = 1.0;
 
 fn pack_weights(values: Values) -> vec4<u32> { return pack(values); }
 #endif
-#set is_narrow = tiling.fragment is defined and dtype == "f16"
+#set is_narrow = tiling.fragment is defined and IS_F16
 #if is_narrow
 
-fn has_too_large_weights() -> bool { return {% for matrix in weights if matrix.packing %}({{ matrix.name }}_exponent() > 15) | {% endfor %}false; }
+fn has_too_large_weights() -> bool { return {% for matrix in WEIGHTS if matrix.packing %}({{ matrix.name }}_exponent() > 15) | {% endfor %}false; }
 
 #include "gemm/loaders/exact.wgsl"
 #endif
 #for operand in rights if operands.packings[(operand == "second") | int]
-#set name = weights[-1 if operand == "second" else 0].name
+#set name = WEIGHTS[-1 if operand == "second" else 0].name
 
 fn fetch_packed_{{ operand }}(tile: Tile, line: u32, k: u32, count: u32) -> Packed {
     return fetch_packed_{{ name }}(tile.piece, line, tile.depth, k * PER_CHUNK / 8u, count);
@@ -58,7 +58,7 @@ fn unpacked_{{ operand }}(raw: Packed, index: u32) -> Values {
 fn decode_{{ operand }}(raw: Packed, index: u32) -> vec4<u32> {
     #if operand == "second" and operands.has_remainder
     // A compiler may drop a conversion to f16 and back, which would leave no remainder.
-    let rounded = unpack(decode_right(raw, index){{ " ^ vec4(hidden_zero())" if dtype == "f16" else "" }});
+    let rounded = unpack(decode_right(raw, index){{ " ^ vec4(hidden_zero())" if IS_F16 else "" }});
     return pack((exact_second(raw, index) - rounded) * REMAINDER_UNIT);
     #else
     return pack_weights(unpacked_{{ operand }}(raw, index));

@@ -1,6 +1,6 @@
 // The FMA loop's sums in two levels.
 
-#include "common/carry.wgsl"
+#include "lib/promote.wgsl"
 
 fn promote_fragment(totals: AccFragment, running: AccFragment) -> array<AccFragment, 2> {
     #for row in range(4)

@@ -52,7 +52,7 @@ fn store_eight(tile: Tile, place: vec2<u32>, eight: Eight, input: ResultInput) {
     store_result(
         tile, place.x, place.y,
         #for operand in rights
-        eight.{{ operand }}{{ " * gain_factor(-" ~ operand ~ "_gain())" if operands.packings[loop.index0] else "" }},
+        eight.{{ operand }}{{ " * two_to(-" ~ operand ~ "_gain())" if operands.packings[loop.index0] else "" }},
         #endfor
         #if operands.result_inputs
         input,

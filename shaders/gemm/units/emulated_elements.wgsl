@@ -37,7 +37,7 @@ fn truncated_left_fragment(floats: Values) -> LeftFragment {
     return left_fragment((evens >> vec4(16u)) | (odds & vec4(0xffff0000u)));
 }
 
-#if is_packed and dtype == "bf16"
+#if is_packed and IS_BF16
 fn truncated_fragment(floats: Values) -> RightFragment { return right_fragment(pack_weights(floats)); }
 
 #endif

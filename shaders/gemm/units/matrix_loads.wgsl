@@ -1,6 +1,6 @@
 // The shared memory that cooperative matrices are loaded from and stored to. Places and pitches there count chunks.
 
-#if amended
+#if AMENDED
 // Operands pose as f32, so sums can leave through shared memory, which saves room for more workgroups.
 const SMEM_PER_CHUNK = 1u;
 var<workgroup> smem: array<vec4<f32>, max(SMEM_CHUNKS, {{ epilogue.chunks }}u)>;
@@ -10,7 +10,7 @@ fn smem_chunk(at: u32) -> vec4<u32> { return bitcast<vec4<u32>>(smem[at]); }
 fn set_smem_word(at: u32, word: u32, value: u32) { smem[at][word] = bitcast<f32>(value); }
 fn store_acc(sums: AccFragment, at: u32, pitch: u32) { coopStoreT(sums, &smem[at], pitch); }
 fn smem_floats(at: u32) -> vec4<f32> { return smem[at]; }
-#elif not loads_scalars
+#elif not LOADS_SCALARS
 // naga takes a fragment's scalar from the pointer, so operands and sums each need an array of their own.
 const SMEM_PER_CHUNK = 2u;
 var<workgroup> smem: array<vec4<f16>, SMEM_CHUNKS * SMEM_PER_CHUNK>;

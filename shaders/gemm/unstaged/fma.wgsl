@@ -24,15 +24,15 @@ fn fetch_right(tile: Tile, step: Step, lane: u32) -> Right {
 fn own_left(fetched: Left, lane: u32) -> Left { return fetched; }
 fn own_right(fetched: Right, lane: u32) -> Right { return fetched; }
 
-#if promotion
-#include "common/carry.wgsl"
+#if PROMOTION_TRIPS
+#include "lib/promote.wgsl"
 
 #endif
 struct Sums {
     #for row in range(runs)
     row{{ row }}: vec4<f32>,
     #endfor
-    #if promotion
+    #if PROMOTION_TRIPS
     #for row in range(runs)
     total{{ row }}: vec4<f32>,
     #endfor
@@ -48,9 +48,9 @@ fn add(before: Sums, left: Left, right: Right) -> Sums {
     sums.row{{ row }} = fma(vec4(bitcast<f32>(left.load{{ load }}[{{ place }}])), bitcast<vec4<f32>>(right.load{{ k }}), sums.row{{ row }});
     #endfor
     #endfor
-    #if promotion
+    #if PROMOTION_TRIPS
     sums.steps++;
-    if sums.steps % {{ promotion.trips }}u == 0u {
+    if sums.steps % {{ PROMOTION_TRIPS }}u == 0u {
         #for row in range(runs)
         let carried{{ row }} = promote(sums.total{{ row }}, sums.row{{ row }});
         sums.total{{ row }} = carried{{ row }}.total;
@@ -63,5 +63,5 @@ fn add(before: Sums, left: Left, right: Right) -> Sums {
 
 fn run_place(lane: u32, index: u32) -> vec2<u32> { return vec2(index, 4u * lane); }
 #for row in range(runs)
-fn run_{{ row }}(sums: Sums) -> Values { return Values(sums.row{{ row }}{{ " + sums.total" ~ row if promotion else "" }}, vec4(0.0)); }
+fn run_{{ row }}(sums: Sums) -> Values { return Values(sums.row{{ row }}{{ " + sums.total" ~ row if PROMOTION_TRIPS else "" }}, vec4(0.0)); }
 #endfor

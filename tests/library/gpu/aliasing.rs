@@ -38,7 +38,7 @@ impl Operator for Lenient {
     }
 
     fn plan(planner: &mut Planner, _: &bool) -> Result<Self> {
-        planner.kernel(Shader::new("round", "support/round.wgsl")).map(Self)
+        planner.kernel(Shader::new("round", "probe/rounding.wgsl")).map(Self)
     }
 
     fn dispatch(&self, &launches: &bool, call: &mut Call, Any(named): &Any) -> Result<()> {

@@ -155,7 +155,7 @@ fn the_integer_arithmetic_rounds_as_the_cpu_does() {
     let given = HostTensor::from_bytes(DType::F32, &shape, bytemuck::cast_slice(&operands).to_vec()).unwrap();
     let (given, results) = (context.upload(&given).unwrap(), context.zeros(DType::F32, &shape).unwrap());
     let mut planner = Planner::new(&context, DType::F32);
-    let kernel = planner.kernel(Shader::new("exact", "sigma/exact_test.wgsl")).unwrap();
+    let kernel = planner.kernel(Shader::new("exact", "sigma_schedule/exact_test.wgsl")).unwrap();
     planner.build().unwrap();
     let mut call = Call::new(&context);
     call.launch(&kernel, shape[0].div_ceil(64))

@@ -130,7 +130,7 @@ fn needs_tint_to_accept_every_portable_shader() {
     let identity = ["tint.js", "../../node_modules/webgpu/package.json"].map(|name| read(helper(name)));
     assert_compiles("Tint", identity, tint, &shaders);
 
-    let (path, gelu) = shaders.iter().find(|(path, _)| *path == "gelu/fused.wgsl").unwrap();
+    let (path, gelu) = shaders.iter().find(|(path, _)| *path == "gelu_sparse/fused.wgsl").unwrap();
     let careless = gelu.replace("workgroupUniformLoad(&partial_sums)", "partial_sums");
     assert!(tint(&[(path, &careless)]).unwrap_err().contains("uniform control flow"));
 }
@@ -190,7 +190,7 @@ fn needs_clang_to_type_check_the_msl_of_an_apple_gpu() {
     let headers = ["metal/metal_stdlib", "metal/simd/simd.h"].map(|name| read(helper(name)));
     assert_compiles("clang", (version, headers), type_check, &translated(&shaders, to_msl));
 
-    let (path, peak) = shaders.iter().find(|(path, _)| *path == "support/peak_matrix.wgsl").unwrap();
+    let (path, peak) = shaders.iter().find(|(path, _)| *path == "peaks/matrix.wgsl").unwrap();
     let from_vectors =
         peak.replace("(&stage[", "(&vectors[") + "var<workgroup> vectors: array<vec4<f16>, 999>;";
     assert!(type_check(&[(path, &to_msl(path, &from_vectors))]).unwrap_err().contains("NagaCooperativeLoad"));

@@ -91,16 +91,16 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
 fn plan_support(context: &Context, dtype: DType) -> Result<()> {
     let shader = |path| Shader::new("support", path).with("threads", 256);
     let mut shaders = vec![
-        shader("gelu/unfused_statistics.wgsl"),
-        shader("gelu/unfused_step.wgsl").with("step", "gelu"),
-        shader("sigma/exact_test.wgsl").dtype(DType::F32),
-        shader("support/copy.wgsl").dtype(DType::F32),
-        shader("support/generate.wgsl"),
-        shader("support/round.wgsl"),
-        shader("support/peak_fma.wgsl").dtype(DType::F32).with("steps_per_turn", 2),
+        shader("gelu_sparse/unfused_statistics.wgsl"),
+        shader("gelu_sparse/unfused_step.wgsl").with("step", "gelu"),
+        shader("sigma_schedule/exact_test.wgsl").dtype(DType::F32),
+        shader("peaks/copy.wgsl").dtype(DType::F32),
+        shader("tensor/generate.wgsl"),
+        shader("probe/rounding.wgsl"),
+        shader("peaks/fma.wgsl").dtype(DType::F32).with("steps_per_turn", 2),
     ];
     if let Ok(side) = context.capabilities().fragment_for(dtype) {
-        shaders.push(shader("support/peak_matrix.wgsl").with("fragment", side).with("subgroups", 4));
+        shaders.push(shader("peaks/matrix.wgsl").with("fragment", side).with("subgroups", 4));
         shaders.push(trial_shader(side));
         shaders.extend(context.capabilities().has_quad_layout.then(|| layout_shader(side)));
     }
@@ -137,9 +137,9 @@ pub fn kernels_of(tier: Tier, dtype: DType, amended: bool) -> Vec<KernelPlan> {
     missing.retain(|path| kernels.iter().all(|kernel| kernel.source.path != *path));
     let lacks_matrices = tier != Tier::Matrix;
     let unavailable = [
-        (!amended, "support/layout.wgsl"),
-        (lacks_matrices, "support/peak_matrix.wgsl"),
-        (lacks_matrices, "support/trial.wgsl"),
+        (!amended, "probe/layout.wgsl"),
+        (lacks_matrices, "peaks/matrix.wgsl"),
+        (lacks_matrices, "probe/trial.wgsl"),
     ];
     assert_eq!(missing, unavailable.into_iter().filter_map(|(is, path)| is.then_some(path)).collect());
     kernels

@@ -72,7 +72,7 @@ fn copy(context: &Context) -> Peak {
     let values = HostTensor::random(DType::F32, &shape, 1, 1.0)?;
     let (source, copy) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
     let mut planner = Planner::new(context, DType::F32);
-    let kernel = planner.kernel(Shader::new("copy", "support/copy.wgsl"))?;
+    let kernel = planner.kernel(Shader::new("copy", "peaks/copy.wgsl"))?;
     let plan = planner.plan();
     planner.build()?;
     let expected = Expected::new("copy", DType::F32, &shape, Bound::Bits, 1 << 14, move |rows, cols| {
@@ -98,9 +98,8 @@ fn fma(context: &Context) -> Peak {
     let values = HostTensor::random(DType::F32, &shape, 2, 1.0)?;
     let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
     let mut planner = Planner::new(context, DType::F32);
-    let kernel = planner.kernel(
-        Shader::new("multiply-add", "support/peak_fma.wgsl").with("steps_per_turn", STEPS_PER_TURN),
-    )?;
+    let kernel = planner
+        .kernel(Shader::new("multiply-add", "peaks/fma.wgsl").with("steps_per_turn", STEPS_PER_TURN))?;
     let plan = planner.plan();
     planner.build()?;
     let series = (1.0 - f64::from(factor).powi(steps as i32)) / (1.0 - f64::from(factor));
@@ -129,7 +128,7 @@ fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
     let values = HostTensor::random(dtype, &[lines, side], 3, 1.0)?;
     let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
     let mut planner = Planner::new(context, dtype);
-    let shader = Shader::new("multiply-add", "support/peak_matrix.wgsl").with("fragment", side);
+    let shader = Shader::new("multiply-add", "peaks/matrix.wgsl").with("fragment", side);
     let kernel = planner.kernel(shader.with("subgroups", SUBGROUPS))?;
     let plan = planner.plan();
     planner.build()?;

@@ -1,4 +1,4 @@
-//! The counter-based generator. `shaders/common/random.wgsl` gives the same bits on the GPU.
+//! The counter-based generator. `shaders/lib/random.wgsl` gives the same bits on the GPU.
 
 /// A bijective 32-bit hash (the `lowbias32` constants, which are in the public domain).
 pub fn mix(mut x: u32) -> u32 {

@@ -40,7 +40,7 @@ impl Number {
         }
     }
 
-    fn literal(self) -> String {
+    pub(crate) fn literal(self) -> String {
         match self {
             Self::Count(count) => format!("{count}u"),
             Self::Float(value) => format!("{value:e}f"),
@@ -78,7 +78,8 @@ impl Fixed {
         let params = general.params.iter().map(literal).collect::<Result<Vec<_>>>()?;
         let pitch = |&(name, cols): &(&'static str, usize)| (name, Tensor::least_row_pitch(dtype, cols));
         let pitches: BTreeMap<_, _> = shader.widths.iter().map(pitch).collect();
-        let shader = shader.clone().with("fixed", json!({ "params": params, "pitches": pitches }));
+        let mut shader = shader.clone();
+        shader.constants.add(json!({ "fixed": { "params": params, "pitches": pitches } }));
         Ok(Some((Program::cached(context, &shader)?, Self { pitches, general: Arc::clone(general) })))
     }
 

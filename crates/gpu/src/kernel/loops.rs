@@ -42,7 +42,8 @@ impl Loops {
                     let mut inner = Self(Vec::new());
                     inner.collect(module, function, body);
                     inner.collect(module, function, continuing);
-                    self.0.push(Loop { trips: constant_trips(module, function, body, continuing), inner });
+                    let range = constant_range(module, function, body, continuing);
+                    self.0.push(Loop { trips: range.map(|[end, stride]| end.div_ceil(stride)), inner });
                 }
                 _ => {}
             }
@@ -79,8 +80,13 @@ impl Loop {
     }
 }
 
-/// Of `for (…; counter < END; counter += STRIDE)`, with constants of type u32.
-fn constant_trips(module: &Module, function: &Function, body: &Block, continuing: &Block) -> Option<usize> {
+/// `[END, STRIDE]` of `for (…; counter < END; counter += STRIDE)`, with constants of type u32.
+pub(crate) fn constant_range(
+    module: &Module,
+    function: &Function,
+    body: &Block,
+    continuing: &Block,
+) -> Option<[usize; 2]> {
     let constant = |handle: Handle<Expression>| {
         let expression = match &function.expressions[handle] {
             Expression::Constant(constant) => &module.global_expressions[module.constants[*constant].init],
@@ -108,5 +114,5 @@ fn constant_trips(module: &Module, function: &Function, body: &Block, continuing
     let (advanced, stride) = operands(value, BinaryOperator::Add)?;
     let counts_up =
         matches!(reject[..], [Statement::Break]) && [tested, advanced] == [pointer; 2] && stride > 0;
-    counts_up.then(|| end.div_ceil(stride))
+    counts_up.then_some([end, stride])
 }

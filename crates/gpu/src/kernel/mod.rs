@@ -3,6 +3,7 @@
 pub(crate) mod bind_groups;
 pub(crate) mod call;
 pub(crate) mod compiling;
+pub(crate) mod constants;
 pub(crate) mod fixed;
 pub(crate) mod launch;
 pub(crate) mod loops;
@@ -14,3 +15,4 @@ pub(crate) mod shader;
 pub(crate) mod source;
 pub(crate) mod spirv;
 pub(crate) mod templates;
+pub(crate) mod unroll;

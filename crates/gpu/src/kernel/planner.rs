@@ -1,5 +1,6 @@
 //! Collects an operator's kernels and scratch memory, so they can be inspected before they exist.
 
+use serde::Serialize;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -45,6 +46,25 @@ impl std::ops::Deref for Scratch {
     }
 }
 
+/// The constants that every kernel has besides its own.
+#[derive(Serialize)]
+struct DeviceConstants {
+    is_f32: bool,
+    is_f16: bool,
+    is_bf16: bool,
+    /// Whether `pack2x16float` rounds to nearest even.
+    native_rounding: bool,
+    /// Both are zero where subgroups are not available.
+    subgroup_min: usize,
+    subgroup_max: usize,
+    /// Whether the kernel's own constants have an `mma_size`.
+    uses_matrices: bool,
+    /// Whether fragments are loaded from arrays of scalars.
+    loads_scalars: bool,
+    /// Whether a matrix kernel's SPIR-V is amended; see `spirv`.
+    amended: bool,
+}
+
 /// Collects an operator's kernels and scratch memory, so that they can be inspected before they exist.
 pub struct Planner {
     context: Context,
@@ -83,26 +103,25 @@ impl Planner {
     }
 
     /// Assembles a shader and checks it against the device's limits.
-    ///
-    /// Every template sees `dtype`, `native_rounding`, `amended` (see `spirv`), `loads_scalars`, and `subgroup_min`
-    /// and `subgroup_max`, which are 0 where subgroups are not available. A matrix kernel is one with a `fragment`.
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
         let capabilities = self.context.capabilities();
-        if !shader.constants.contains_key("native_rounding") {
-            shader = shader.with("native_rounding", dtype == DType::F16 && capabilities.rounds_f16_natively);
-        }
-        let sizes = match shader.constants.contains_key("fragment") {
-            true => capabilities.matrix_lanes(),
-            false => capabilities.subgroup_sizes.clone(),
-        };
-        let (least, most) = sizes.unwrap_or(0..=0).into_inner();
-        let is_amended = capabilities.takes_spirv && shader.text.is_none();
-        let shader = shader
-            .with("subgroup_min", least)
-            .with("subgroup_max", most)
-            .with("loads_scalars", capabilities.loads_scalars)
-            .with("amended", is_amended);
+        let uses_matrices =
+            shader.constants.get("MMA_SIZE").is_some() || shader.legacy.contains_key("fragment");
+        let sizes =
+            if uses_matrices { capabilities.matrix_lanes() } else { capabilities.subgroup_sizes.clone() };
+        let (subgroup_min, subgroup_max) = sizes.unwrap_or(0..=0).into_inner();
+        shader.constants.add(DeviceConstants {
+            is_f32: dtype == DType::F32,
+            is_f16: dtype == DType::F16,
+            is_bf16: dtype == DType::Bf16,
+            native_rounding: dtype == DType::F16 && capabilities.rounds_f16_natively,
+            subgroup_min,
+            subgroup_max,
+            uses_matrices,
+            loads_scalars: capabilities.loads_scalars,
+            amended: capabilities.takes_spirv && shader.text.is_none(),
+        });
         // Before assembling too, which would take long for thousands of bindings.
         self.check_bindings(&shader, shader.pieces.values().copied().fold(0, usize::max))?;
         let program = Program::cached(&self.context, &shader)?;

@@ -1,8 +1,7 @@
-//! Assembles WGSL from the embedded templates.
+//! Assembles WGSL from the embedded templates; `docs/main-loop.md` describes their language.
 //!
-//! A line that starts with `#` is a template statement. `{{ input("a") }}` and `{{ output("c") }}`
-//! declare a tensor and its accessors (`shaders/common/tensor.wgsl`); a second argument names the
-//! WGSL type to address it in. A shader's own sizes are `var<uniform> params` at binding 0.
+//! `{{ input("a") }}` and `{{ output("c") }}` declare a tensor and its accessors (`shaders/lib/tensor.wgsl`); a second
+//! argument names the WGSL type to address it in. Sizes that a call may change are `var<uniform> params` at binding 0.
 
 use minijinja::value::Serde;
 use minijinja::{Value, context};
@@ -10,7 +9,9 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use crate::kernel::constants::Constants;
 use crate::kernel::templates::Templates;
+use crate::kernel::unroll::unroll;
 use crate::{DType, Error, Number, Result, lock};
 
 pub(crate) const PARAMS_BINDING: u32 = 0;
@@ -26,7 +27,8 @@ pub struct Shader {
     /// The application's template. Without one, `path` names an embedded template.
     pub(crate) text: Option<&'static str>,
     pub(crate) dtype: Option<DType>,
-    pub(crate) constants: BTreeMap<&'static str, serde_json::Value>,
+    pub(crate) constants: Constants,
+    pub(crate) legacy: BTreeMap<String, serde_json::Value>,
     pub(crate) pieces: BTreeMap<&'static str, usize>,
     pub(crate) arrays: BTreeSet<&'static str>,
     pub(crate) detail: String,
@@ -64,7 +66,8 @@ impl Shader {
             path,
             text: None,
             dtype: None,
-            constants: BTreeMap::new(),
+            constants: Constants::default(),
+            legacy: BTreeMap::new(),
             pieces: BTreeMap::new(),
             arrays: BTreeSet::new(),
             detail: String::new(),
@@ -78,10 +81,22 @@ impl Shader {
         self.name
     }
 
-    /// Sets a template constant.
+    /// Gives the kernel its compile-time parameters, which are the fields of one struct.
+    ///
+    /// The template sees each under its name in capitals, and a number or a boolean is also a WGSL `const`.
+    ///
+    /// # Panics
+    ///
+    /// If `constants` does not serialize as a struct.
+    pub fn constants(self, constants: impl Serialize) -> Self {
+        Self { constants: Constants::of(constants), ..self }
+    }
+
+    #[doc(hidden)]
     pub fn with(mut self, name: &'static str, value: impl Serialize) -> Self {
         let value = serde_json::to_value(value).expect("constants are plain data");
-        self.constants.insert(name, value);
+        self.legacy.insert(name.to_uppercase(), value.clone());
+        self.legacy.insert(name.into(), value);
         self
     }
 
@@ -111,7 +126,7 @@ impl Shader {
     }
 
     /// Compiles in every [`Shader::param`] and the pitches of tensors with these columns, if all are powers of two.
-    /// The template must declare its `params` through `common/params.wgsl`. See `fixed.rs`.
+    /// The template must declare its `params` through `lib/params.wgsl`. See `fixed.rs`.
     #[doc(hidden)]
     pub fn fixing(mut self, widths: impl IntoIterator<Item = (&'static str, usize)>) -> Self {
         self.widths.extend(widths);
@@ -128,9 +143,10 @@ impl Shader {
     pub(crate) fn assemble(&self, templates: &Arc<Templates>) -> Result<(String, Vec<Slot>)> {
         let slots = Arc::new(Mutex::new(Vec::<Slot>::new()));
         let declare = |writable: bool| {
-            let (slots, pieces, dtype) = (Arc::clone(&slots), self.pieces.clone(), self.dtype);
+            let (slots, pieces, is_f32) =
+                (Arc::clone(&slots), self.pieces.clone(), self.dtype == Some(DType::F32));
             let templates = Arc::clone(templates);
-            let (arrays, fixed) = (self.arrays.clone(), self.constants.get("fixed").cloned());
+            let (arrays, fixed) = (self.arrays.clone(), self.constants.get("FIXED").cloned());
             Value::from_function(move |name: String, element: Option<String>| {
                 let element = element.unwrap_or_else(|| "vec4<u32>".into());
                 let mut slots = lock(&slots);
@@ -152,17 +168,24 @@ impl Shader {
                     is_array,
                     unit,
                 });
-                let (index, dtype) = (slots.len(), Serde(dtype));
+                let (index, access) = (slots.len(), if writable { "read_write" } else { "read" });
+                let variables: Vec<_> = (0..pieces)
+                    .map(|piece| if piece == 0 { name.clone() } else { format!("{name}_{piece}") })
+                    .collect();
                 let pitch =
                     fixed.as_ref().and_then(|fixed| Some(fixed["pitches"][&name].as_u64()? / unit as u64));
-                let declaration = templates.environment.get_template("common/tensor.wgsl")?;
+                let declaration = templates.environment.get_template("lib/tensor.wgsl")?;
                 declaration.render(
-                    context! { name, element, writable, pieces, is_array, first_binding, index, dtype, pitch },
+                    context! { name, variables, element, access, pieces, is_array, first_binding, index, pitch, IS_F32 => is_f32 },
                 )
             })
         };
-        let mut values: BTreeMap<&str, Value> =
-            self.constants.iter().map(|(&name, value)| (name, Serde(value).into())).collect();
+        let mut values: BTreeMap<&str, Value> = self
+            .legacy
+            .iter()
+            .chain(self.constants.iter())
+            .map(|(name, value)| (&**name, Serde(value).into()))
+            .collect();
         values.insert("input", declare(false));
         values.insert("output", declare(true));
         let render = |path: &str, text: Option<&str>, values: &BTreeMap<&str, Value>| {
@@ -178,11 +201,11 @@ impl Shader {
                 Error::Validation(format!("assembling {}: {:#}", self.path, causes.last().unwrap_or(&error)))
             })
         };
-        values.insert("dtype", Serde(self.dtype).into());
         let body = render(self.path, self.text, &values)?;
         let slots = lock(&slots).clone();
-        values.insert("tensor_count", slots.len().into());
-        values.insert("has_arrays", slots.iter().any(|slot| slot.is_array).into());
-        Ok((render("common/prelude.wgsl", None, &values)? + &body, slots))
+        values.insert("TENSOR_COUNT", slots.len().into());
+        values.insert("HAS_BINDING_ARRAYS", slots.iter().any(|slot| slot.is_array).into());
+        values.insert("LITERALS", Serde(self.constants.literals()).into());
+        Ok((unroll(self.path, render("lib/prelude.wgsl", None, &values)? + &body)?, slots))
     }
 }

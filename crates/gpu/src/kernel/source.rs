@@ -35,21 +35,30 @@ impl fmt::Debug for Source {
     }
 }
 
+pub(crate) fn parse_unvalidated(path: &str, wgsl: &str) -> Result<naga::Module> {
+    naga::front::wgsl::parse_str(wgsl).map_err(|error| {
+        refuse(wgsl, error.emit_to_string_with_path(wgsl, &label(path)), error.location(wgsl))
+    })
+}
+
 pub(crate) fn parse(path: &str, wgsl: &str) -> Result<(naga::Module, ModuleInfo)> {
-    let label = format!("{path} as rendered");
-    let refuse = |diagnostic: String, place: Option<naga::SourceLocation>| {
-        let lines = place.map(|place| lines_around(wgsl, place.line_number as usize));
-        Error::Validation(diagnostic + &lines.unwrap_or_default())
-    };
-    let module = naga::front::wgsl::parse_str(wgsl)
-        .map_err(|error| refuse(error.emit_to_string_with_path(wgsl, &label), error.location(wgsl)))?;
+    let module = parse_unvalidated(path, wgsl)?;
     let info =
         Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).map_err(|error| {
             // The first span is a whole function, and the last the expression at fault.
             let place = error.spans().last().map(|(span, _)| span.location(wgsl));
-            refuse(error.emit_to_string_with_path(wgsl, &label), place)
+            refuse(wgsl, error.emit_to_string_with_path(wgsl, &label(path)), place)
         })?;
     Ok((module, info))
+}
+
+fn label(path: &str) -> String {
+    format!("{path} as rendered")
+}
+
+fn refuse(wgsl: &str, diagnostic: String, place: Option<naga::SourceLocation>) -> Error {
+    let lines = place.map(|place| lines_around(wgsl, place.line_number as usize));
+    Error::Validation(diagnostic + &lines.unwrap_or_default())
 }
 
 /// No file has the rendered lines, so the error carries them.
@@ -69,14 +78,11 @@ mod tests {
     #[test]
     fn a_compile_error_shows_the_rendered_lines() {
         let mut planner = Planner::new(&testing::context(), DType::F32);
-        let shader = Shader::new("join", "blocksparse/join_slices.wgsl").with("slices", 1);
+        let template =
+            "#for i in range(2)\nconst C{{ i }} = {{ i }}u;\n#endfor\nconst WRONG = no_such_name;\n";
         assert_error(
-            planner.kernel(shader.with("threads", "no_such_")),
-            &[
-                "join_slices.wgsl as rendered",
-                "| @compute @workgroup_size(no_such_)",
-                "* no_such_u + thread;",
-            ],
+            planner.kernel(Shader::from_template("own", template)),
+            &["own as rendered", "| const WRONG = no_such_name;", "| const C1 = 1u;"],
         );
     }
 }

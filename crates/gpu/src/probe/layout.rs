@@ -10,7 +10,7 @@ pub const QUAD_SIDE: usize = 16;
 pub const QUAD_LANES: usize = 32;
 const OWN_ELEMENTS: usize = 8;
 
-/// What `shaders/support/layout.wgsl` finds: numbers of elements, `lane * 8 + place`.
+/// What `shaders/probe/layout.wgsl` finds: numbers of elements, `lane * 8 + place`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Layout {
     /// The number of the element at each place of a row-major matrix.
@@ -79,7 +79,7 @@ impl Context {
 
 /// The probe's kernel, for fragments of this side.
 pub fn layout_shader(side: usize) -> Shader {
-    Shader::new("layout", "support/layout.wgsl")
+    Shader::new("layout", "probe/layout.wgsl")
         .with("fragment", side)
         .with("operands", json!({ "left_transposed": false, "right_transposed": false }))
         .with("epilogue", json!({ "chunks": 3 * side * side / 4 }))

@@ -4,6 +4,11 @@
 
 use crate::{Call, Context, DType, Error, HostTensor, Planner, Result, Shader};
 
+#[derive(serde::Serialize)]
+struct Constants {
+    native_rounding: bool,
+}
+
 impl Context {
     /// The same device, with its own conversion to f16 if that is exact. There is none to bf16: WGSL lacks it, and
     /// NVIDIA's driver would truncate.
@@ -28,8 +33,9 @@ impl Context {
         native: bool,
     ) -> Result<HostTensor> {
         let mut planner = Planner::new(self, dtype);
-        let kernel =
-            planner.kernel(Shader::new("round", "support/round.wgsl").with("native_rounding", native))?;
+        let kernel = planner.kernel(
+            Shader::new("round", "probe/rounding.wgsl").constants(Constants { native_rounding: native }),
+        )?;
         planner.build()?;
         let shape = [values.len()];
         let wide =

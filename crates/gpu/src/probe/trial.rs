@@ -68,7 +68,7 @@ impl Context {
 /// The trial's kernel, for fragments of this side.
 pub fn trial_shader(side: usize) -> Shader {
     let [down, across, deep] = FRAGMENTS;
-    Shader::new("trial", "support/trial.wgsl")
+    Shader::new("trial", "probe/trial.wgsl")
         .with("fragment", side)
         .with("fragments", json!({ "down": down, "across": across, "deep": deep }))
         .with("operands", json!({ "left_transposed": false, "right_transposed": true }))

@@ -5,7 +5,7 @@ use half::f16;
 use super::WeightFormat;
 
 /// The weights that share a scale in most formats, and that a thread decodes together.
-pub const RUN: usize = 32;
+pub const SUB_BLOCK: usize = 32;
 const FP4_VALUES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
 fn half_at(block: &[u8], at: usize) -> f64 {
@@ -20,14 +20,14 @@ fn nibble(byte: u8, which: usize) -> u8 {
     (byte >> (4 * which)) & 15
 }
 
-/// The 6-bit scale and minimum of a run of Q4_K or Q5_K.
-pub(super) fn scale_and_minimum(block: &[u8], run: usize) -> [u8; 2] {
+/// The 6-bit scale and minimum of a sub-block of Q4_K or Q5_K.
+pub(super) fn scale_and_minimum(block: &[u8], sub_block: usize) -> [u8; 2] {
     let packed = &block[4..16];
-    if run < 4 {
-        return [packed[run] & 63, packed[run + 4] & 63];
+    if sub_block < 4 {
+        return [packed[sub_block] & 63, packed[sub_block + 4] & 63];
     }
-    let low = packed[run + 4];
-    [nibble(low, 0) | (packed[run - 4] >> 6) << 4, nibble(low, 1) | (packed[run] >> 6) << 4]
+    let low = packed[sub_block + 4];
+    [nibble(low, 0) | (packed[sub_block - 4] >> 6) << 4, nibble(low, 1) | (packed[sub_block] >> 6) << 4]
 }
 
 pub(super) fn is_fp8_nan(code: u8) -> bool {
@@ -48,8 +48,8 @@ fn mxfp4_scale(block: &[u8]) -> f64 {
     f64::from_bits((u64::from(block[0]) + 1023 - 127) << 52)
 }
 
-/// The unsigned codes of one run of a block.
-pub(super) fn codes(format: WeightFormat, block: &[u8], run: usize) -> [u8; RUN] {
+/// The unsigned codes of one sub-block of a block.
+pub(super) fn codes(format: WeightFormat, block: &[u8], sub_block: usize) -> [u8; SUB_BLOCK] {
     use WeightFormat::*;
     use std::array::from_fn;
     let nibbles = |at: usize| {
@@ -60,7 +60,7 @@ pub(super) fn codes(format: WeightFormat, block: &[u8], run: usize) -> [u8; RUN]
         let (low, fifths) = (nibbles(at + 4), word_at(block, at));
         from_fn(|i| low(i) | ((fifths >> i) as u8 & 1) << 4)
     };
-    let bytes = |at: usize| &block[at..at + RUN];
+    let bytes = |at: usize| &block[at..at + SUB_BLOCK];
     match format {
         Plain => unreachable!("plain weights have no codes"),
         Q4_0 => from_fn(nibbles(2)),
@@ -69,21 +69,24 @@ pub(super) fn codes(format: WeightFormat, block: &[u8], run: usize) -> [u8; RUN]
         Q5_0 => with_fifth_bits(2),
         Q5_1 => with_fifth_bits(4),
         Q8_0 => from_fn(|i| bytes(2)[i] ^ 0x80),
-        Fp8 => from_fn(|i| bytes(run * RUN)[i]),
-        Q4K => from_fn(|i| nibble(bytes(16 + run / 2 * RUN)[i], run % 2)),
-        Q5K => from_fn(|i| nibble(bytes(48 + run / 2 * RUN)[i], run % 2) | (bytes(16)[i] >> run & 1) << 4),
+        Fp8 => from_fn(|i| bytes(sub_block * SUB_BLOCK)[i]),
+        Q4K => from_fn(|i| nibble(bytes(16 + sub_block / 2 * SUB_BLOCK)[i], sub_block % 2)),
+        Q5K => from_fn(|i| {
+            nibble(bytes(48 + sub_block / 2 * SUB_BLOCK)[i], sub_block % 2)
+                | (bytes(16)[i] >> sub_block & 1) << 4
+        }),
         Q6K => {
-            let (half, quarter) = (run / 4, run % 4);
-            let (low, high) = (bytes(64 * half + RUN * (quarter % 2)), bytes(128 + RUN * half));
+            let (half, quarter) = (sub_block / 4, sub_block % 4);
+            let (low, high) = (bytes(64 * half + SUB_BLOCK * (quarter % 2)), bytes(128 + SUB_BLOCK * half));
             from_fn(|i| nibble(low[i], quarter / 2) | (high[i] >> (2 * quarter) & 3) << 4)
         }
     }
 }
 
-/// The exact values of one run of a block.
-fn values(format: WeightFormat, block: &[u8], run: usize) -> [f64; RUN] {
+/// The exact values of one sub-block of a block.
+fn values(format: WeightFormat, block: &[u8], sub_block: usize) -> [f64; SUB_BLOCK] {
     use WeightFormat::*;
-    let codes = codes(format, block, run);
+    let codes = codes(format, block, sub_block);
     let centred = |scale: f64, centre: f64| codes.map(|code| scale * (f64::from(code) - centre));
     let shifted = |scale: f64, offset: f64| codes.map(|code| scale * f64::from(code) + offset);
     match format {
@@ -93,12 +96,12 @@ fn values(format: WeightFormat, block: &[u8], run: usize) -> [f64; RUN] {
         Q8_0 => centred(half_at(block, 0), 128.0),
         Q4_1 | Q5_1 => shifted(half_at(block, 0), half_at(block, 2)),
         Q4K | Q5K => {
-            let [scale, minimum] = scale_and_minimum(block, run).map(f64::from);
+            let [scale, minimum] = scale_and_minimum(block, sub_block).map(f64::from);
             shifted(half_at(block, 0) * scale, -half_at(block, 2) * minimum)
         }
         Q6K => {
             let scales =
-                [0, 1].map(|half| half_at(block, 208) * f64::from(block[192 + 2 * run + half] as i8));
+                [0, 1].map(|half| half_at(block, 208) * f64::from(block[192 + 2 * sub_block + half] as i8));
             std::array::from_fn(|i| scales[i / 16] * (f64::from(codes[i]) - 32.0))
         }
         Mxfp4 => {
@@ -112,10 +115,15 @@ fn values(format: WeightFormat, block: &[u8], run: usize) -> [f64; RUN] {
     }
 }
 
-/// A bound on the sizes of one run's values, which has these `codes`.
-pub(super) fn size_bound(format: WeightFormat, block: &[u8], run: usize, codes: &[u8; RUN]) -> f64 {
+/// A bound on the sizes of one sub-block's values, which has these `codes`.
+pub(super) fn size_bound(
+    format: WeightFormat,
+    block: &[u8],
+    sub_block: usize,
+    codes: &[u8; SUB_BLOCK],
+) -> f64 {
     use WeightFormat::*;
-    // A kernel scales the codes even if all are zero, so a run's scale must not be too far above the bound.
+    // A kernel scales the codes even if all are zero, so a sub-block's scale must not be too far above the bound.
     const LEAST_CODE: f64 = 1.0 / 4096.0;
     let half = |at: usize| half_at(block, at).abs();
     let largest_code = |size_bits: u8| codes.iter().fold(0, |largest, code| largest.max(code & size_bits));
@@ -127,7 +135,7 @@ pub(super) fn size_bound(format: WeightFormat, block: &[u8], run: usize, codes: 
         Q4_1 => 15.0 * half(0) + half(2),
         Q5_1 => 31.0 * half(0) + half(2),
         Q4K | Q5K => {
-            let [scale, minimum] = scale_and_minimum(block, run).map(f64::from);
+            let [scale, minimum] = scale_and_minimum(block, sub_block).map(f64::from);
             31.0 * half(0) * scale.max(1.0) + half(2) * minimum.max(1.0)
         }
         Q6K => 32.0 * 128.0 * half(208),
@@ -136,14 +144,15 @@ pub(super) fn size_bound(format: WeightFormat, block: &[u8], run: usize, codes: 
     }
 }
 
-/// Each run of a row: its block, and its number there.
-pub(super) fn runs(format: WeightFormat, row: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
+/// Each sub-block of a row: its block, and its number there.
+pub(super) fn sub_blocks(format: WeightFormat, row: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
     let (elements, bytes) = format.block(crate::DType::F32);
-    row.chunks_exact(bytes).flat_map(move |block| (0..elements / RUN).map(move |run| (block, run)))
+    row.chunks_exact(bytes)
+        .flat_map(move |block| (0..elements / SUB_BLOCK).map(move |sub_block| (block, sub_block)))
 }
 
 pub(super) fn decode_row(format: WeightFormat, row: &[u8], decoded: &mut [f64]) {
-    for (decoded, (block, run)) in decoded.chunks_mut(RUN).zip(runs(format, row)) {
-        decoded.copy_from_slice(&values(format, block, run)[..decoded.len()]);
+    for (decoded, (block, sub_block)) in decoded.chunks_mut(SUB_BLOCK).zip(sub_blocks(format, row)) {
+        decoded.copy_from_slice(&values(format, block, sub_block)[..decoded.len()]);
     }
 }

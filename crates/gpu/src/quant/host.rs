@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::packing::BAND;
+use super::packing::PANEL_ROWS;
 use super::{WeightFormat, blocks};
 use crate::host::memory::zeroed_bytes;
 use crate::host::shape::{Shaped, byte_count, rows_and_cols};
@@ -179,7 +179,7 @@ impl HostWeights {
         })
     }
 
-    /// Shares `rows`, and their equally long rows of `converted`, among the cores, in whole bands.
+    /// Shares `rows`, and their equally long rows of `converted`, among the cores, in whole panels.
     pub(crate) fn convert_rows(
         &self,
         rows: Range<usize>,
@@ -191,7 +191,7 @@ impl HostWeights {
             return Ok(());
         }
         let (pitch, task_rows) =
-            (converted.len() / rows.len(), TASK_WEIGHTS.div_ceil(self.cols()).next_multiple_of(BAND));
+            (converted.len() / rows.len(), TASK_WEIGHTS.div_ceil(self.cols()).next_multiple_of(PANEL_ROWS));
         converted.par_chunks_mut(task_rows * pitch).enumerate().try_for_each(|(task, converted)| {
             let first = rows.start + task * task_rows;
             convert(first..first + converted.len() / pitch, converted)

@@ -6,7 +6,7 @@ mod host;
 mod packing;
 mod random;
 
-pub use blocks::RUN;
+pub use blocks::SUB_BLOCK;
 pub use format::WeightFormat;
 pub use host::HostWeights;
 pub use packing::Packing;

@@ -1,21 +1,21 @@
-//! How quantized rows lie on the GPU, where `shaders/weights/decoder.wgsl` reads them.
+//! How quantized rows lie on the GPU, where `shaders/lib/dequantize.wgsl` reads them.
 //!
-//! A row is three planes of words: each run's low code bits, its high ones, and then the scales. Codes are placed
+//! A row is three planes of words: each sub-block's low code bits, its high ones, and then the scales. Codes are placed
 //! so that a shift and a mask turn a word into two f16, the earlier weight in the low half.
 //!
-//! Where the shape allows, the rows of a band take turns in cells of 64 bytes. A tile reads a cell of each row at a
+//! Where the shape allows, the rows of a panel take turns in cells of 64 bytes. A tile reads a cell of each row at a
 //! time, and memory is slow to give such short pieces from far apart.
 
 use serde::Serialize;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::blocks::{RUN, is_fp8_nan, scale_and_minimum, word_at};
+use super::blocks::{SUB_BLOCK, is_fp8_nan, scale_and_minimum, word_at};
 use super::{HostWeights, WeightFormat, blocks};
 use crate::{DType, Result};
 
 /// The rows that are interleaved.
-pub(super) const BAND: usize = 16;
+pub(super) const PANEL_ROWS: usize = 16;
 const CELL_WORDS: usize = 16;
 /// Rows are padded to whole cells only within this multiple of their size in a file.
 const MOST_GROWTH: f64 = 1.125;
@@ -31,17 +31,17 @@ enum Codes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Scales {
-    /// An f16 for each run.
+    /// An f16 for each sub-block.
     Half,
-    /// An f16 scale and offset for each run.
+    /// An f16 scale and offset for each sub-block.
     HalfPair,
-    /// For eight runs: a word of two f16 factors, then each run's scale and minimum as bytes.
+    /// For eight sub-blocks: a word of two f16 factors, then each sub-block's scale and minimum as bytes.
     NestedPair,
-    /// For eight runs: a word with an f16 factor, then a signed byte for each half of a run.
+    /// For eight sub-blocks: a word with an f16 factor, then a signed byte for each half of a sub-block.
     NestedSigned,
-    /// An exponent byte for each run.
+    /// An exponent byte for each sub-block.
     Power,
-    /// An f32 for four runs.
+    /// An f32 for four sub-blocks.
     Float,
 }
 
@@ -49,13 +49,13 @@ enum Scales {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Packing {
     codes: Codes,
-    /// The bits of a code, which are also the words of a run.
+    /// The bits of a code, which are also the words of a sub-block.
     pub bits: usize,
     scales: Scales,
     /// The code that stands for zero.
     centre: usize,
-    /// The rows that share a row of the GPU's tensor: [`BAND`], or one.
-    pub band: usize,
+    /// The rows that share a row of the GPU's tensor: [`PANEL_ROWS`], or one.
+    pub panel_rows: usize,
 }
 
 impl WeightFormat {
@@ -77,16 +77,17 @@ impl WeightFormat {
             Self::Mxfp4 => (Codes::Fp4, 4, Power, 0),
             Self::Fp8 => (Codes::Fp8, 8, Float, 0),
         };
-        let banded = Packing { codes, bits, scales, centre, band: BAND };
+        let interleaved = Packing { codes, bits, scales, centre, panel_rows: PANEL_ROWS };
         let fits = |rows: usize, cols: usize| {
             let (elements, bytes) = if self == Self::Fp8 { (1, 1) } else { self.block(DType::F32) };
             let in_file = (cols / elements * bytes) as f64;
-            rows.is_multiple_of(BAND) && 4.0 * banded.row_words(cols) as f64 <= MOST_GROWTH * in_file
+            rows.is_multiple_of(PANEL_ROWS)
+                && 4.0 * interleaved.row_words(cols) as f64 <= MOST_GROWTH * in_file
         };
         Some(if matches!(*shape, [.., rows, cols] if fits(rows, cols)) {
-            banded
+            interleaved
         } else {
-            Packing { band: 1, ..banded }
+            Packing { panel_rows: 1, ..interleaved }
         })
     }
 }
@@ -96,28 +97,32 @@ impl Packing {
     pub fn stored_shape(self, shape: &[usize]) -> Vec<usize> {
         match *shape {
             [ref outer @ .., rows, cols] => {
-                [outer, &[rows / self.band, self.band * self.row_words(cols)]].concat()
+                [outer, &[rows / self.panel_rows, self.panel_rows * self.row_words(cols)]].concat()
             }
             _ => vec![self.row_words(shape.first().copied().unwrap_or(1))],
         }
     }
 
     fn row_words(self, cols: usize) -> usize {
-        let runs = cols.div_ceil(RUN);
+        let sub_blocks = cols.div_ceil(SUB_BLOCK);
         let scale_words = match self.scales {
-            Scales::Half => runs.div_ceil(2),
-            Scales::HalfPair => runs,
-            Scales::NestedPair | Scales::NestedSigned => runs / 8 * 5,
-            Scales::Power | Scales::Float => runs.div_ceil(4),
+            Scales::Half => sub_blocks.div_ceil(2),
+            Scales::HalfPair => sub_blocks,
+            Scales::NestedPair | Scales::NestedSigned => sub_blocks / 8 * 5,
+            Scales::Power | Scales::Float => sub_blocks.div_ceil(4),
         };
-        (runs * self.bits + scale_words).next_multiple_of(if self.band > 1 { CELL_WORDS } else { 4 })
+        (sub_blocks * self.bits + scale_words).next_multiple_of(if self.panel_rows > 1 {
+            CELL_WORDS
+        } else {
+            4
+        })
     }
 
     fn low_words(self) -> usize {
         if self.bits == 8 { 8 } else { 4 }
     }
 
-    /// Fills `packed` with some whole bands of `weights`, on all cores. Gives a bound on their finite sizes.
+    /// Fills `packed` with some whole panels of `weights`, on all cores. Gives a bound on their finite sizes.
     pub fn pack(self, weights: &HostWeights, rows: Range<usize>, packed: &mut [u8]) -> Result<f64> {
         // The bits of a positive float order as it does.
         let largest = AtomicU64::new(0);
@@ -129,8 +134,10 @@ impl Packing {
                 words.fill(0);
                 let of_row = self.pack_row(weights.format(), row, weights.cols(), &mut words);
                 largest.fetch_max(of_row.to_bits(), Ordering::Relaxed);
-                let band = &mut packed[(index - index % self.band) * row_bytes..][..self.band * row_bytes];
-                let places = band.chunks_mut(4 * CELL_WORDS).skip(index % self.band).step_by(self.band);
+                let panel = &mut packed[(index - index % self.panel_rows) * row_bytes..]
+                    [..self.panel_rows * row_bytes];
+                let places =
+                    panel.chunks_mut(4 * CELL_WORDS).skip(index % self.panel_rows).step_by(self.panel_rows);
                 for (place, cell) in places.zip(words.chunks(CELL_WORDS)) {
                     place.copy_from_slice(bytemuck::cast_slice(cell));
                 }
@@ -142,27 +149,31 @@ impl Packing {
 
     fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) -> f64 {
         let mut largest: f64 = 0.0;
-        let (runs, high_words) = (cols.div_ceil(RUN), self.bits - self.low_words());
-        let (low, rest) = words.split_at_mut(runs * self.low_words());
-        let (high, scales) = rest.split_at_mut(runs * high_words);
-        for (run, (block, in_block)) in blocks::runs(format, row).take(runs).enumerate() {
+        let (sub_blocks, high_words) = (cols.div_ceil(SUB_BLOCK), self.bits - self.low_words());
+        let (low, rest) = words.split_at_mut(sub_blocks * self.low_words());
+        let (high, scales) = rest.split_at_mut(sub_blocks * high_words);
+        for (sub_block, (block, in_block)) in blocks::sub_blocks(format, row).take(sub_blocks).enumerate() {
             let mut codes = blocks::codes(format, block, in_block);
-            codes[RUN.min(cols - run * RUN)..].fill(0);
-            self.pack_low_bits(&codes, &mut low[run * self.low_words()..]);
-            pack_high_bits(&codes, &mut high[run * high_words..][..high_words]);
-            self.pack_scales(block, run, scales);
+            codes[SUB_BLOCK.min(cols - sub_block * SUB_BLOCK)..].fill(0);
+            self.pack_low_bits(&codes, &mut low[sub_block * self.low_words()..]);
+            pack_high_bits(&codes, &mut high[sub_block * high_words..][..high_words]);
+            self.pack_scales(block, sub_block, scales);
             let bound = blocks::size_bound(format, block, in_block, &codes);
             largest = if bound.is_finite() { largest.max(bound) } else { largest };
             // The decoder would read a number. A NaN scale spoils the same sums as that one weight does.
             if self.codes == Codes::Fp8 && codes.into_iter().any(is_fp8_nan) {
-                scales[run / 4] = f32::NAN.to_bits();
+                scales[sub_block / 4] = f32::NAN.to_bits();
             }
         }
         largest
     }
 
-    fn pack_low_bits(self, codes: &[u8; RUN], words: &mut [u32]) {
-        fn place<const PAIRS: usize>(codes: &[u8; RUN], words: &mut [u32], bits: impl Fn(u32, usize) -> u32) {
+    fn pack_low_bits(self, codes: &[u8; SUB_BLOCK], words: &mut [u32]) {
+        fn place<const PAIRS: usize>(
+            codes: &[u8; SUB_BLOCK],
+            words: &mut [u32],
+            bits: impl Fn(u32, usize) -> u32,
+        ) {
             for (word, codes) in words.iter_mut().zip(codes.chunks_exact(2 * PAIRS)) {
                 let both = |pair: usize| u32::from(codes[2 * pair]) | u32::from(codes[2 * pair + 1]) << 16;
                 *word = (0..PAIRS).fold(0, |word, pair| word | bits(both(pair), pair));
@@ -180,28 +191,28 @@ impl Packing {
         }
     }
 
-    fn pack_scales(self, block: &[u8], run: usize, words: &mut [u32]) {
+    fn pack_scales(self, block: &[u8], sub_block: usize, words: &mut [u32]) {
         let mut nested = |factors: u32, [first, second]: [u8; 2]| {
-            words[run / 8 * 5] = factors;
-            words[run / 8 * 5 + 1 + run % 8 / 2] |=
-                u32::from(u16::from_le_bytes([first, second])) << (run % 2 * 16);
+            words[sub_block / 8 * 5] = factors;
+            words[sub_block / 8 * 5 + 1 + sub_block % 8 / 2] |=
+                u32::from(u16::from_le_bytes([first, second])) << (sub_block % 2 * 16);
         };
         match self.scales {
-            Scales::NestedPair => nested(word_at(block, 0), scale_and_minimum(block, run % 8)),
+            Scales::NestedPair => nested(word_at(block, 0), scale_and_minimum(block, sub_block % 8)),
             Scales::NestedSigned => {
-                nested(word_at(block, 206) >> 16, [0, 1].map(|half| block[192 + run % 8 * 2 + half]))
+                nested(word_at(block, 206) >> 16, [0, 1].map(|half| block[192 + sub_block % 8 * 2 + half]))
             }
-            Scales::Half => words[run / 2] |= (word_at(block, 0) & 0xffff) << (run % 2 * 16),
-            Scales::HalfPair => words[run] = word_at(block, 0),
-            Scales::Power => words[run / 4] |= u32::from(block[0]) << (run % 4 * 8),
-            Scales::Float if run.is_multiple_of(4) => words[run / 4] = word_at(block, 128),
+            Scales::Half => words[sub_block / 2] |= (word_at(block, 0) & 0xffff) << (sub_block % 2 * 16),
+            Scales::HalfPair => words[sub_block] = word_at(block, 0),
+            Scales::Power => words[sub_block / 4] |= u32::from(block[0]) << (sub_block % 4 * 8),
+            Scales::Float if sub_block.is_multiple_of(4) => words[sub_block / 4] = word_at(block, 128),
             Scales::Float => {}
         }
     }
 }
 
 /// Each pair has four bits in each half of a word, which the chunks of that word share.
-fn pack_high_bits(codes: &[u8; RUN], words: &mut [u32]) {
+fn pack_high_bits(codes: &[u8; SUB_BLOCK], words: &mut [u32]) {
     let width = words.len();
     for (index, &code) in codes.iter().enumerate().filter(|_| width > 0) {
         let (first_bit, pair, half) = (index / 8 * width, index % 8 / 2, index % 2);

@@ -19,11 +19,11 @@ pub struct Filler(pub(crate) Kernel);
 
 impl Filler {
     pub fn constant(planner: &mut Planner) -> Result<Self> {
-        planner.kernel(Shader::new("fill", "support/fill.wgsl").dtype(DType::F32)).map(Self)
+        planner.kernel(Shader::new("fill", "tensor/fill.wgsl").dtype(DType::F32)).map(Self)
     }
 
     fn random(planner: &mut Planner) -> Result<Self> {
-        planner.kernel(Shader::new("generate", "support/generate.wgsl")).map(Self)
+        planner.kernel(Shader::new("generate", "tensor/generate.wgsl")).map(Self)
     }
 
     pub fn zero(&self, call: &mut Call, tensor: &Tensor) -> Result<()> {

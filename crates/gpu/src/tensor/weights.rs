@@ -12,7 +12,7 @@ const BATCH_BYTES: usize = 32 << 20;
 pub struct WeightTensor {
     format: WeightFormat,
     shape: Vec<usize>,
-    /// The elements, or the words of each packed band of rows.
+    /// The elements, or the words of each packed panel of rows.
     storage: Tensor,
 }
 
@@ -135,7 +135,7 @@ impl Context {
             let mut bytes = zeroed_bytes(rows.len() * row_bytes)?;
             match source.format().packing(source.shape()) {
                 Some(packing) => {
-                    let rows = rows.start * packing.band..rows.end * packing.band;
+                    let rows = rows.start * packing.panel_rows..rows.end * packing.panel_rows;
                     largest = packing.pack(source, rows, &mut bytes)?.max(largest);
                 }
                 None => source.encode_rows(rows.clone(), dtype, &mut bytes)?,

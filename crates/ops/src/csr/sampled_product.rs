@@ -90,7 +90,7 @@ impl SampledProduct {
         let shader = Shader::new(name, "csr/sddmm.wgsl")
             .with("team", team)
             .with("sample", sample)
-            .with("promotion", Promotion::of(planner.dtype(), trips, per_chunk))
+            .constants(Promotion::of(planner.dtype(), trips, per_chunk))
             .with("is_batched", sizes.batch > 1)
             .with("ragged", !sizes.k.is_multiple_of(per_chunk))
             .spanning("a", pieces.of_rows)

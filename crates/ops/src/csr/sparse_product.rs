@@ -52,7 +52,7 @@ impl SparseProduct {
         let (dtype, longest) = (planner.dtype(), pattern.sparsity.lines(transposed).longest());
         let trips = longest.min(length).div_ceil(gather.slices * gather.group);
         let shader = Shader::new(name, "csr/spmm.wgsl")
-            .with("promotion", Promotion::of(dtype, trips, gather.group))
+            .constants(Promotion::of(dtype, trips, gather.group))
             .with("team", team)
             .with("gather", gather)
             .with("is_batched", batch > 1)
@@ -71,7 +71,7 @@ impl SparseProduct {
             let trips = segments.most_parts.div_ceil(team.lanes);
             let shader = Shader::new("join long rows", "csr/spmm_join.wgsl")
                 .with("team", team)
-                .with("promotion", Promotion::of(dtype, trips, 1));
+                .constants(Promotion::of(dtype, trips, 1));
             let kernel = planner.kernel(spanning(shader))?;
             planner.check_loops(&kernel, &[trips], format_args!("a sum of {longest} terms"))?;
             join = Some(Join { kernel, team, partials });

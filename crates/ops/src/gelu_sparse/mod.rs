@@ -207,7 +207,7 @@ impl Variant {
         tight_rows: Option<usize>,
     ) -> Result<Self> {
         let Geometry { threads, parts, part_chunks, prefetch, streams } = geometry;
-        let shader = Shader::new(name, "gelu/fused.wgsl")
+        let shader = Shader::new(name, "gelu_sparse/fused.wgsl")
             .with("width", config.d)
             .with("chunks", config.chunks())
             .with("whole_chunks", config.d / config.dtype.per_chunk())

@@ -1,7 +1,7 @@
 //! The path for decoding: two dispatches of matrix-vector products, which read only the chosen experts.
 
 use std::ops::Range;
-use wgsparse_gpu::quant::RUN;
+use wgsparse_gpu::quant::SUB_BLOCK;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
 
 use super::matvec::{MatvecProduct, Split, Splits, ThreadWork, size_class};
@@ -80,7 +80,8 @@ struct Slices {
 impl Slices {
     fn new(config: &Config) -> Self {
         let Config { intermediate, top_k, .. } = *config;
-        let cols = intermediate.div_ceil((WANTED_SLICES / top_k).max(1)).max(1).next_multiple_of(8 * RUN);
+        let cols =
+            intermediate.div_ceil((WANTED_SLICES / top_k).max(1)).max(1).next_multiple_of(8 * SUB_BLOCK);
         let each_expert = intermediate.div_ceil(cols).max(1);
         Self { cols, each_expert, all: top_k * each_expert + config.shared_width().div_ceil(cols) }
     }
@@ -174,7 +175,8 @@ impl FewTokens {
         };
         let down = Matvec { kernel: matvec::plan(planner, shader, &products, split, work)?, split, bindings };
 
-        let hidden_cols = top_k * i.next_multiple_of(RUN) + config.shared_width().next_multiple_of(RUN);
+        let hidden_cols =
+            top_k * i.next_multiple_of(SUB_BLOCK) + config.shared_width().next_multiple_of(SUB_BLOCK);
         Ok(Self {
             gate_up,
             most_tokens: tokens,

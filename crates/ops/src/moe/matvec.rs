@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use std::fmt;
-use wgsparse_gpu::quant::RUN;
+use wgsparse_gpu::quant::SUB_BLOCK;
 use wgsparse_gpu::{Kernel, Planner, Result, Shader};
 
 use crate::parts::groups::{Matrix, WeightBindings};
@@ -48,12 +48,12 @@ pub(super) struct MatvecProduct {
 impl MatvecProduct {
     pub fn new(name: &'static str, bindings: &WeightBindings, names: &[&'static str], cols: usize) -> Self {
         let matrices = bindings.matrices(names);
-        let part = if matrices.iter().any(|matrix| matrix.packing.is_some()) { RUN } else { 8 };
+        let part = if matrices.iter().any(|matrix| matrix.packing.is_some()) { SUB_BLOCK } else { 8 };
         Self { name, matrices, part, is_ragged: !cols.is_multiple_of(part) }
     }
 
     pub fn is_packed(&self) -> bool {
-        self.part == RUN
+        self.part == SUB_BLOCK
     }
 }
 
@@ -117,12 +117,12 @@ pub(super) fn plan(
     split: Split,
     ThreadWork { split_teams, count, cols, other_trips }: ThreadWork,
 ) -> Result<Kernel> {
-    let part = products.iter().map(|product| product.part).fold(RUN, usize::min);
+    let part = products.iter().map(|product| product.part).fold(SUB_BLOCK, usize::min);
     let trips = cols.div_ceil(part * split.lanes * split.unroll);
     let matrices: Vec<_> = products.iter().flat_map(|product| product.matrices.clone()).collect();
     let shader =
         shader.with("products", products).with("split", split).with("split_teams", split_teams).detail(split);
-    let shader = shader.with("promotion", Promotion::of(planner.dtype(), trips, split.unroll));
+    let shader = shader.constants(Promotion::of(planner.dtype(), trips, split.unroll));
     let kernel = planner.kernel(Matrix::declare(&matrices, shader))?;
     // A second loop takes what is left of a walk, a part at a time.
     let trips = [other_trips[0].max(count * trips.max(split.unroll)), other_trips[1]];

@@ -1,4 +1,4 @@
-//! Teams of neighbouring threads that share a piece of work: the host side of `shaders/common/team.wgsl`.
+//! Teams of neighbouring threads that share a piece of work: the host side of `shaders/lib/team.wgsl`.
 
 use serde::Serialize;
 use std::fmt;
@@ -6,6 +6,7 @@ use std::fmt;
 /// Both counts are powers of two.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Team {
+    #[serde(rename = "team_size")]
     pub lanes: usize,
     /// The threads of a workgroup.
     pub threads: usize,

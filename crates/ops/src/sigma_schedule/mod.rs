@@ -164,8 +164,8 @@ impl Operator for SigmaKernels {
         planner.pieces(Tensors::NAMES.sigmas, &[max_steps])?;
         let mut kernel = |name, path| planner.kernel(Shader::new(name, path).with("threads", THREADS));
         Ok(Self {
-            count: kernel("count", "sigma/count.wgsl")?,
-            write: kernel("write", "sigma/write.wgsl")?,
+            count: kernel("count", "sigma_schedule/count.wgsl")?,
+            write: kernel("write", "sigma_schedule/write.wgsl")?,
             counts: planner.scratch("counts", DType::I32, &[max_steps.div_ceil(TILE) - 1])?,
             read_back: Mutex::default(),
         })

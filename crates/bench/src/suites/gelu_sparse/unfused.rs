@@ -33,11 +33,12 @@ impl Operator for Unfused {
         config.check_size(planner)?;
         let threads =
             if config.chunks() > 1024 && planner.capabilities().workgroup_threads >= 512 { 512 } else { 256 };
-        let measure = planner
-            .kernel(Shader::new("statistics", "gelu/unfused_statistics.wgsl").with("threads", threads))?;
+        let measure = planner.kernel(
+            Shader::new("statistics", "gelu_sparse/unfused_statistics.wgsl").with("threads", threads),
+        )?;
         check_row_loops(planner, &measure, config, threads)?;
         let step = |name| {
-            let shader = Shader::new(name, "gelu/unfused_step.wgsl").with("step", name);
+            let shader = Shader::new(name, "gelu_sparse/unfused_step.wgsl").with("step", name);
             // A constant goes only to the step that uses it, so that the others compile once.
             let shader = match name {
                 "gelu" => shader.with("approximate", config.approximate.to_string()),

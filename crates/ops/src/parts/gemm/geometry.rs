@@ -208,12 +208,7 @@ impl Geometry {
 
     /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
     /// With `promotion`, the FMA loop sums in two levels.
-    pub fn complete(
-        &self,
-        mut shader: Shader,
-        capabilities: &Capabilities,
-        promotion: Option<Promotion>,
-    ) -> Shader {
+    pub fn complete(&self, mut shader: Shader, capabilities: &Capabilities, promotion: Promotion) -> Shader {
         let loader_sets =
             distinct(self.block_ms.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
         let sums = distinct(self.block_ms.iter().map(|height| &height.sums));
@@ -222,8 +217,8 @@ impl Geometry {
             shader = shader.with("fragment", side);
         }
         shader
-            .with("parts", self.parts(capabilities.emulates_matrices, promotion.is_some()))
-            .with("promotion", promotion)
+            .with("parts", self.parts(capabilities.emulates_matrices, promotion.promotion_trips > 0))
+            .constants(promotion)
             .with("unrolls_masks", capabilities.loop_budget.is_some())
             .with("tiling", self.tiling)
             .with("operands", self.operands)

@@ -82,8 +82,11 @@ impl Product {
         terms: usize,
     ) -> Result<Self> {
         let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
-        let promotion = Promotion::of(dtype, terms.div_ceil(tiling.depth), tiling.depth)
-            .filter(|_| tiling.fragment.is_none());
+        let promotion = Promotion::of(
+            dtype,
+            if tiling.fragment.is_none() { terms.div_ceil(tiling.depth) } else { 0 },
+            tiling.depth,
+        );
         let shader = match tiling.staging {
             Staging::Shallow | Staging::Narrow => thin::complete(shader, tiling, capabilities, operands),
             _ => Geometry::new(tiling, capabilities, dtype, operands)

@@ -85,6 +85,7 @@ pub(super) fn complete(
     let driver = if tiling.staging == Staging::Narrow { "drivers/narrow" } else { "drivers/shallow" };
     shader
         .with("parts", [units, &["drivers/thin", driver]].concat())
+        .constants(crate::parts::long_sums::Promotion::default())
         .with("tiling", tiling)
         .with("operands", operands)
         .with("is_packed", false)

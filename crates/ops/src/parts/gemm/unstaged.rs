@@ -115,8 +115,11 @@ impl Teams {
         terms: usize,
     ) -> Shader {
         let on_matrices = dtype != DType::F32;
-        let promotion = Promotion::of(dtype, terms.div_ceil(self.slices * self.depth), self.depth)
-            .filter(|_| !on_matrices);
+        let promotion = Promotion::of(
+            dtype,
+            if on_matrices { 0 } else { terms.div_ceil(self.slices * self.depth) },
+            self.depth,
+        );
         let operand = |name, tensor, lines: usize, is_transposed: bool, is_ahead| {
             let (run, elements) = match (on_matrices, is_transposed) {
                 (true, true) => (lines / 8, lines * self.depth / QUAD_LANES),
@@ -150,7 +153,7 @@ impl Teams {
         shader
             .with("teams", self)
             .with("parts", parts)
-            .with("promotion", promotion)
+            .constants(promotion)
             .with("emulated", is_emulated)
             .with("is_packed", false)
             .with("lanes", self.lanes(dtype))

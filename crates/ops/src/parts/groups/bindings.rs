@@ -25,7 +25,7 @@ pub(crate) struct WeightBindings {
     as_array: bool,
 }
 
-/// One of the `weights` of `shaders/groups/weights.wgsl`.
+/// One of the `weights` of `shaders/lib/weights.wgsl`.
 #[derive(Clone, Serialize)]
 pub(crate) struct Matrix {
     name: &'static str,
@@ -45,8 +45,8 @@ impl Matrix {
     }
 }
 
-fn band(packing: Option<Packing>) -> usize {
-    packing.map_or(1, |packing| packing.band)
+fn panel_rows(packing: Option<Packing>) -> usize {
+    packing.map_or(1, |packing| packing.panel_rows)
 }
 
 impl WeightBindings {
@@ -76,8 +76,8 @@ impl WeightBindings {
             let (dtype, shape) = format.storage(planner.dtype(), shape);
             let stored = planner.placement(name, dtype, &shape)?;
             Ok(Placement {
-                rows: stored.rows * band(packing),
-                piece_rows: stored.piece_rows * band(packing),
+                rows: stored.rows * panel_rows(packing),
+                piece_rows: stored.piece_rows * panel_rows(packing),
                 ..stored
             })
         };
@@ -122,7 +122,7 @@ impl WeightBindings {
         names.iter().zip(&self.packings).map(matrix).collect()
     }
 
-    /// Declares the tensors `names` to a product that includes `shaders/groups/weights.wgsl`.
+    /// Declares the tensors `names` to a product that includes `shaders/lib/weights.wgsl`.
     pub fn declare(&self, shader: Shader, names: &[&'static str]) -> Shader {
         Matrix::declare(&self.matrices(names), shader)
     }
@@ -154,9 +154,9 @@ impl WeightBindings {
 
     /// Each window's groups, with their rows of `weights`. There is always at least one window.
     pub fn split<const N: usize>(&self, weights: [&Tensor; N]) -> Result<Vec<(Range<usize>, [Tensor; N])>> {
-        let bands: [usize; N] = std::array::from_fn(|index| band(self.packings[index]));
+        let panels: [usize; N] = std::array::from_fn(|index| panel_rows(self.packings[index]));
         let in_rows = |of: fn(&Tensor) -> usize| {
-            distinct(weights.iter().zip(bands).map(|(tensor, band)| of(tensor) * band))
+            distinct(weights.iter().zip(panels).map(|(tensor, panel_rows)| of(tensor) * panel_rows))
         };
         let is_one_at_a_group =
             |rows: Vec<usize>| matches!(rows[..], [only] if only.is_multiple_of(self.group_rows));
@@ -177,7 +177,7 @@ impl WeightBindings {
         }
         let views = |groups: Range<usize>| -> [Tensor; N] {
             std::array::from_fn(|index| {
-                let rows = self.group_rows / bands[index];
+                let rows = self.group_rows / panels[index];
                 weights[index].row_range(groups.start * rows..groups.end * rows)
             })
         };

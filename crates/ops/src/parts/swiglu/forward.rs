@@ -47,7 +47,7 @@ impl Forward {
         if groups > 1 && !group_cols.is_multiple_of(dtype.per_chunk()) {
             let per_chunk = dtype.per_chunk();
             planner.note(format!("the group size {width} is not a multiple of {per_chunk}, so each call copies w_down with padded groups"));
-            let shader = Shader::new("pad groups", "ffn/pad_groups.wgsl")
+            let shader = Shader::new("pad groups", "swiglu/pad_groups.wgsl")
                 .spanning("w_down", planner.pieces("w_down", &down_shape)?);
             group_cols = shape.padded_width();
             down_shape = vec![d, groups * group_cols];

@@ -11,9 +11,9 @@ struct Params { width: u32, chunks: u32, multiplier: f32 }
 fn width() -> u32 { return params.width; }
 
 #if step in ["subtract", "multiply"]
-#include "gelu/row.wgsl"
+#include "gelu_sparse/row.wgsl"
 #endif
-#include "gelu/formula.wgsl"
+#include "gelu_sparse/formula.wgsl"
 {{ input("before") }}
 {{ output("result") }}
 

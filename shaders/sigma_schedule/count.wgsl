@@ -1,7 +1,7 @@
 // counts[tile] = the σ of that tile that differ from the one before; counts is i32 [tiles − 1].
 // A workgroup owns one tile. Nothing follows the last tile, so it is not counted.
 
-#include "sigma/grid.wgsl"
+#include "sigma_schedule/grid.wgsl"
 {{ output("counts", "u32") }}
 
 @compute @workgroup_size(THREADS)

@@ -1,7 +1,7 @@
 // σᵢ = s·bᵢ / (1 + s₁·bᵢ) over a grid b from 1 down to 0, and which σ differ from the one before.
 // A workgroup owns a tile of the grid, and a thread four neighbours. Floats are kept as their bits.
 
-#include "sigma/exact.wgsl"
+#include "sigma_schedule/exact.wgsl"
 
 const THREADS = {{ threads }}u;
 

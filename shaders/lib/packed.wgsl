@@ -1,10 +1,10 @@
 // What the decoders of quantized weights share. crates/gpu/src/quant/packing.rs describes a row.
 //
-// A run is 32 weights, or four chunks of eight. A fetch takes one, two or four chunks of one run.
+// A sub-block is 32 weights, or four chunks of eight. A fetch takes one, two or four chunks of one sub-block.
 // A weight is code * scale.x + scale.y. Codes become numbers as the bits of an f16, which costs a shift and a mask
 // for two. That leaves them a power of two too small, and the scale makes up for it.
 
-// The rows of a band take turns in cells of this many 16-byte addresses.
+// The rows of a panel take turns in cells of this many 16-byte addresses.
 const CELL_CHUNKS = 4u;
 
 // Members that a format does not use fold away.
@@ -16,8 +16,6 @@ struct Packed {
     // The first chunk's number in its row.
     chunk: u32,
 }
-
-fn gain_factor(gain: i32) -> f32 { return bitcast<f32>(u32(gain + 127) << 23u); }
 
 // Depends on each of a fetch's loads.
 fn any_word(raw: Packed) -> u32 { return raw.low.x | raw.more.x | raw.scales.x | raw.scales.y; }
@@ -45,7 +43,7 @@ fn byte_words(raw: Packed, index: u32) -> vec2<u32> {
     return select(words.xy, words.zw, index % 2u == 1u);
 }
 
-// The 16 bits of `word` that belong to the fetched run.
+// The 16 bits of `word` that belong to the fetched sub-block.
 fn own_half(raw: Packed, word: u32) -> u32 { return word >> ((raw.chunk & 4u) * 4u); }
 
 // An integer code is an f16 subnormal.

@@ -1,9 +1,9 @@
-// Comes before every shader.
-#if has_arrays
+// Comes before every kernel.
+#if HAS_BINDING_ARRAYS
 enable wgpu_binding_array;
 #endif
-#if fragment is defined
-#if not amended
+#if USES_MATRICES
+#if not AMENDED
 enable f16;
 #endif
 enable wgpu_cooperative_matrix;
@@ -11,10 +11,15 @@ enable wgpu_cooperative_matrix;
 diagnostic(off, derivative_uniformity);
 #endif
 
-// Entry 0 describes the grid, and each later one a tensor.
-@group(0) @binding(1) var<uniform> placements: array<vec4<u32>, {{ tensor_count + 1 }}>;
+// The fields of the kernel's Rust struct, and what the planner knows of the device.
+#for name, literal in LITERALS
+const {{ name }} = {{ literal }};
+#endfor
 
-#if fixed is defined
+// Entry 0 describes the grid, and each later one a tensor.
+@group(0) @binding(1) var<uniform> placements: array<vec4<u32>, {{ TENSOR_COUNT + 1 }}>;
+
+#if FIXED is defined
 fn group_index(id: vec3<u32>) -> u32 { return id.x; }
 fn group_count() -> u32 { return 0xffffffffu; }
 #else
@@ -27,4 +32,5 @@ fn hidden_zero() -> u32 { return placements[0].z; }
 
 fn div_ceil(value: u32, divisor: u32) -> u32 { return (value + divisor - 1u) / divisor; }
 
-#include "common/element.wgsl"
+#include "lib/float.wgsl"
+#include "lib/element.wgsl"

@@ -1,7 +1,7 @@
 // results[i] = (a·b, a + b, a / b, 1 − c·d) for operands[i] = (a, b, c, d), so that tests can hold
 // exact.wgsl against the CPU. Both are f32 [count, 4]; a thread owns one row.
 
-#include "sigma/exact.wgsl"
+#include "sigma_schedule/exact.wgsl"
 {{ input("operands") }}
 {{ output("results") }}
 

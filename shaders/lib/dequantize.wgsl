@@ -1,8 +1,8 @@
+// The decoder of the quantized tensor `{{ name }}`. packed.wgsl has what all formats share.
 #set packing = matrix.packing
-#set low_words = 8 if packing.bits == 8 else 4
 
 // The address of the `index`th 16 bytes of the row at `row`.
-fn {{ name }}_within(row: u32, index: u32) -> u32 { return row + index + index / CELL_CHUNKS * CELL_CHUNKS * {{ band - 1 }}u; }
+fn {{ name }}_within(row: u32, index: u32) -> u32 { return row + index + index / CELL_CHUNKS * CELL_CHUNKS * {{ panel_rows - 1 }}u; }
 
 // Word `index` of that row.
 fn {{ name }}_word(piece: u32, row: u32, index: u32) -> u32 {
@@ -25,9 +25,9 @@ fn {{ name }}_word(piece: u32, row: u32, index: u32) -> u32 {
 fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: u32) -> Packed {
     var raw: Packed;
     raw.chunk = within / count * count;
-    let run = within / 4u;
-    let runs = div_ceil(cols, 32u);
-    #if low_words == 8
+    let sub_block = within / 4u;
+    let sub_blocks = div_ceil(cols, 32u);
+    #if packing.bits == 8
     if count == 1u {
         raw.low = vec4({{ name }}_word(piece, row, 2u * within), {{ name }}_word(piece, row, 2u * within + 1u), 0u, 0u);
     } else {
@@ -36,29 +36,29 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
     if count == 4u { raw.more = fetch_{{ name }}(piece, {{ name }}_within(row, raw.chunk / 2u) + 1u); }
     #else
     if count == 4u {
-        raw.low = fetch_{{ name }}(piece, {{ name }}_within(row, run));
+        raw.low = fetch_{{ name }}(piece, {{ name }}_within(row, sub_block));
     } else {
         raw.low.x = {{ name }}_word(piece, row, raw.chunk);
     }
     if count == 2u { raw.low.y = {{ name }}_word(piece, row, raw.chunk + 1u); }
     #endif
     #if packing.bits == 5
-    raw.more.x = {{ name }}_word(piece, row, 4u * runs + run);
+    raw.more.x = {{ name }}_word(piece, row, 4u * sub_blocks + sub_block);
     #elif packing.bits == 6
-    raw.more.x = {{ name }}_word(piece, row, 4u * runs + raw.chunk / 2u);
-    if count == 4u { raw.more.y = {{ name }}_word(piece, row, 4u * runs + raw.chunk / 2u + 1u); }
+    raw.more.x = {{ name }}_word(piece, row, 4u * sub_blocks + raw.chunk / 2u);
+    if count == 4u { raw.more.y = {{ name }}_word(piece, row, 4u * sub_blocks + raw.chunk / 2u + 1u); }
     #endif
-    let scales = {{ packing.bits }}u * runs;
+    let scales = {{ packing.bits }}u * sub_blocks;
     #if packing.scales in ["nested_pair", "nested_signed"]
-    let factors = scales + run / 8u * 5u;
-    raw.scales = vec2({{ name }}_word(piece, row, factors + 1u + run % 8u / 2u), {{ name }}_word(piece, row, factors));
+    let factors = scales + sub_block / 8u * 5u;
+    raw.scales = vec2({{ name }}_word(piece, row, factors + 1u + sub_block % 8u / 2u), {{ name }}_word(piece, row, factors));
     #else
-    raw.scales.x = {{ name }}_word(piece, row, scales + run / {{ {"half": 2, "half_pair": 1, "power": 4, "float": 4}[packing.scales] }}u);
+    raw.scales.x = {{ name }}_word(piece, row, scales + sub_block / {{ {"half": 2, "half_pair": 1, "power": 4, "float": 4}[packing.scales] }}u);
     #endif
     return raw;
 }
 
-const {{ name }}_ODD_UNIT = {{ "0.0625" if packing.codes == "integer" and packing.bits == 4 else "1.0" }}f;
+const {{ name }}_ODD_UNIT = {{ 0.0625 if packing.codes == "integer" and packing.bits == 4 else 1.0 }}f;
 
 // The codes of chunk `index` of a fetch.
 fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
@@ -93,13 +93,15 @@ fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
 fn {{ name }}_exponent() -> i32 { return bitcast<i32>({{ name }}_rows()); }
 
 // The gain that keeps the scales and weights clear of the ends of f32. Those with f16 scales need none.
-fn {{ name }}_wide_gain() -> i32 {
-    return {{ "0" if packing.codes == "integer" else "select(0, -16 * sign(" ~ name ~ "_exponent()), abs(" ~ name ~ "_exponent()) > 100)" }};
-}
+#if packing.codes == "integer"
+fn {{ name }}_wide_gain() -> i32 { return 0; }
+#else
+fn {{ name }}_wide_gain() -> i32 { return select(0, -16 * sign({{ name }}_exponent()), abs({{ name }}_exponent()) > 100); }
+#endif
 
 // Times 2 to the power of `gain`.
 fn {{ name }}_scale(raw: Packed, index: u32, gain: i32) -> vec2<f32> {
-    let unit = gain_factor(gain);
+    let unit = two_to(gain);
     #if packing.scales == "half"
     return unpack2x16float(own_half(raw, raw.scales.x)).x * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "half_pair"

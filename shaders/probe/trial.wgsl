@@ -7,7 +7,7 @@
 {{ output("c", "vec4<f32>") }}
 
 const DOWN = {{ fragments.down }}u;
-const THREADS = DOWN * {{ subgroup_max }}u;
+const THREADS = DOWN * {{ SUBGROUP_MAX }}u;
 const K = {{ fragments.deep }}u * MMA_SIZE;
 const N = {{ fragments.across }}u * MMA_SIZE;
 // In chunks.

@@ -5,7 +5,7 @@ const THREADS = {{ threads }}u;
 // Without the workgroup's id, which a browser's compiler would then take as non-uniform like the rest.
 struct Place {
     @builtin(local_invocation_index) thread: u32,
-    #if subgroup_min > 0
+    #if SUBGROUP_MIN > 0
     @builtin(subgroup_id) subgroup: u32,
     @builtin(num_subgroups) subgroups: u32,
     @builtin(subgroup_invocation_id) lane: u32,
@@ -13,7 +13,7 @@ struct Place {
 }
 
 // naga's HLSL has subgroup built-ins only if one of them is an argument by itself.
-#set place_arguments = "place: Place" ~ (", @builtin(subgroup_size) unused: u32" if subgroup_min > 0 else "")
+#set place_arguments = "place: Place" ~ (", @builtin(subgroup_size) unused: u32" if SUBGROUP_MIN > 0 else "")
 
 #macro tree_sum(name, first, count)
 {%- if count == 1 -%}
@@ -24,18 +24,18 @@ struct Place {
 {% endmacro %}
 
 // workgroup_sum adds two numbers over all threads. A barrier must come between two calls.
-#if subgroup_min > 0
-#set most_subgroups = (threads + subgroup_min - 1) // subgroup_min
+#if SUBGROUP_MIN > 0
+#set most_subgroups = (threads + SUBGROUP_MIN - 1) // SUBGROUP_MIN
 var<workgroup> partial_sums: array<vec2<f32>, {{ most_subgroups }}>;
 
 fn workgroup_sum(place: Place, terms: vec2<f32>) -> vec2<f32> {
     let partial = subgroupAdd(terms);
     if place.lane == 0u { partial_sums[place.subgroup] = partial; }
     workgroupBarrier();
-    #if subgroup_min == subgroup_max and 2 * most_subgroups <= subgroup_min
+    #if SUBGROUP_MIN == SUBGROUP_MAX and 2 * most_subgroups <= SUBGROUP_MIN
     // These loads overlap, where each step of a second subgroupAdd would wait for the one before.
     return {{ tree_sum("partial_sums", 0, most_subgroups) }};
-    #elif subgroup_min == subgroup_max and most_subgroups <= subgroup_min
+    #elif SUBGROUP_MIN == SUBGROUP_MAX and most_subgroups <= SUBGROUP_MIN
     return subgroupAdd(select(vec2(0.0), partial_sums[min(place.lane, {{ most_subgroups - 1 }}u)], place.lane < {{ most_subgroups }}u));
     #else
     let lanes = subgroupAdd(1u);
@@ -70,7 +70,7 @@ struct Moments { sums: vec4<f32>, squares: vec4<f32> }
 
 fn with_values(moments: Moments, values: Values) -> Moments {
     let half = Moments(moments.sums + values[0], moments.squares + values[0] * values[0]);
-    #if dtype == "f32"
+    #if IS_F32
     return half;
     #else
     return Moments(half.sums + values[1], half.squares + values[1] * values[1]);
@@ -94,11 +94,10 @@ fn means_about(place: Place, row: u32, scale: f32, centre: f32) -> vec2<f32> {
     return means(place, moments);
 }
 
-fn is_finite(value: f32) -> bool { return (bitcast<u32>(value) & 0x7f800000u) != 0x7f800000u; }
 
 fn square_root(value: f32) -> f32 {
     let root = sqrt(value);
-    #if dtype == "f32"
+    #if IS_F32
     // A Newton step: sqrt may be off by as much as the cutoff is allowed to be.
     return select(root, root + 0.5 * fma(-root, root, value) / root, value > 1e-30);
     #else
@@ -110,7 +109,7 @@ fn square_root(value: f32) -> f32 {
 fn statistics_from(place: Place, row: u32, raw: vec2<f32>) -> vec2<f32> {
     let variance = raw.y - raw.x * raw.x;
     // The subtraction may cancel one bit in f32, or three where σ is then rounded to 16 bits.
-    if is_finite(raw.y) && raw.y <= {{ "2.0" if dtype == "f32" else "8.0" }} * variance {
+    if is_finite(raw.y) && raw.y <= {{ "2.0" if IS_F32 else "8.0" }} * variance {
         return vec2(raw.x, square_root(variance));
     }
 

@@ -2,7 +2,7 @@
 // and evals[0] = M − 1. sigmas is f32 [capacity] and timesteps f32 [capacity − 1]; their rest is zero.
 // A workgroup owns one tile of the grid. It computes σ again, which is cheaper than storing it.
 
-#include "sigma/grid.wgsl"
+#include "sigma_schedule/grid.wgsl"
 {{ input("counts", "u32") }}
 {{ output("sigmas", "u32") }}
 {{ output("timesteps", "u32") }}

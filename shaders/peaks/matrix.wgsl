@@ -10,11 +10,11 @@ struct Params { turns: u32 }
 const MMA_SIZE = {{ side }}u;
 const SUBGROUPS = {{ subgroups }}u;
 // As in gemm/units/matrix_loads.wgsl.
-#set operand, element, per_chunk = ("f32", "vec4<f32>", 1) if amended else (("f16", "f16", 8) if loads_scalars else ("f16", "vec4<f16>", 2))
+#set operand, element, per_chunk = ("f32", "vec4<f32>", 1) if AMENDED else (("f16", "f16", 8) if LOADS_SCALARS else ("f16", "vec4<f16>", 2))
 var<workgroup> stage: array<{{ element }}, MMA_SIZE * MMA_SIZE / 2u * {{ per_chunk }}u>;
 const PITCH = MMA_SIZE / 8u * {{ per_chunk }}u;
 
-@compute @workgroup_size({{ subgroups * subgroup_max }})
+@compute @workgroup_size({{ subgroups * SUBGROUP_MAX }})
 fn main(
     @builtin(workgroup_id) group: vec3<u32>,
     @builtin(local_invocation_index) thread: u32,
@@ -22,9 +22,9 @@ fn main(
 ) {
     if thread < MMA_SIZE * MMA_SIZE / 2u {
         let chunk = load_terms(thread);
-        #if amended
+        #if AMENDED
         stage[thread] = bitcast<vec4<f32>>(chunk);
-        #elif not loads_scalars
+        #elif not LOADS_SCALARS
         stage[2u * thread] = bitcast<vec4<f16>>(chunk.xy);
         stage[2u * thread + 1u] = bitcast<vec4<f16>>(chunk.zw);
         #else

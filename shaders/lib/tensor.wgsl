@@ -1,12 +1,11 @@
 // The tensor `{{ name }}`. An address counts {{ element }} from the start of its first piece.
 // The default, vec4<u32>, is a chunk of the element type.
-#set access = "read_write" if writable else "read"
 #if is_array
 struct {{ name }}_piece { contents: array<{{ element }}> }
 @group(1) @binding({{ first_binding }}) var<storage, read> {{ name }}: binding_array<{{ name }}_piece, {{ pieces }}>;
 #endif
 #for piece in range(pieces) if not is_array
-@group(0) @binding({{ first_binding + piece }}) var<storage, {{ access }}> {{ name }}{{ "_" ~ piece if piece else "" }}: array<{{ element }}>;
+@group(0) @binding({{ first_binding + piece }}) var<storage, {{ access }}> {{ variables[piece] }}: array<{{ element }}>;
 #endfor
 
 #if pitch
@@ -39,7 +38,7 @@ fn load_{{ name }}_from(piece: u32, address_in_piece: u32) -> {{ element }} {
     return {{ name }}[address_in_piece];
 }
 
-#if writable
+#if access == "read_write"
 fn store_{{ name }}(address: u32, value: {{ element }}) {
     #for piece in range(pieces - 1, 0, -1)
     if address >= {{ piece }}u * {{ name }}_span() { {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_span()] = value; return; }
@@ -50,32 +49,40 @@ fn store_{{ name }}(address: u32, value: {{ element }}) {
 #endif
 
 #if element == "atomic<u32>"
-#for function, parameters, steps in [
-    ["store_", "", ["atomicStore(word, bits)"]],
-    ["store_bits_", "mask: u32, ", ["atomicAnd(word, ~mask)", "atomicOr(word, bits & mask)"]],
-]
-fn {{ function }}{{ name }}(address: u32, {{ parameters }}bits: u32) {
+fn store_{{ name }}(address: u32, bits: u32) {
     #for piece in range(pieces - 1, -1, -1)
-    {{ "if address >= " ~ piece ~ "u * " ~ name ~ "_span() " if piece else "" }}{
-        let word = &{{ name }}{{ "_" ~ piece if piece else "" }}[address - {{ piece }}u * {{ name }}_span()];
-        {{ steps | join("; ") }};
+    if address >= {{ piece }}u * {{ name }}_span() { atomicStore(&{{ variables[piece] }}[address - {{ piece }}u * {{ name }}_span()], bits); return; }
+    #endfor
+}
+
+// Replaces only the bits of `mask`.
+fn store_bits_{{ name }}(address: u32, mask: u32, bits: u32) {
+    #for piece in range(pieces - 1, -1, -1)
+    if address >= {{ piece }}u * {{ name }}_span() {
+        let word = &{{ variables[piece] }}[address - {{ piece }}u * {{ name }}_span()];
+        atomicAnd(word, ~mask);
+        atomicOr(word, bits & mask);
         return;
     }
     #endfor
 }
-#endfor
 #endif
 #if element in ["vec4<u32>", "vec4<f32>"] and not is_array
-#set halves = element == "vec4<u32>" and dtype in ["f16", "bf16"]
+#set halves = element == "vec4<u32>" and not IS_F32
 // One element of the row at address `row`.
 fn {{ name }}_element(row: u32, col: u32) -> f32 {
-    #set chunk = "load_" ~ name ~ "(address)" if pieces > 1 else name ~ "[address]"
     let address = row + col / {{ 8 if halves else 4 }}u;
+    let index = col / {{ 2 if halves else 1 }}u % 4u;
+    #if pieces > 1
+    let word = load_{{ name }}(address)[index];
+    #else
+    let word = {{ name }}[address][index];
+    #endif
     #if halves
-    let pair = unpack_pair({{ chunk }}[col / 2u % 4u]);
+    let pair = unpack_pair(word);
     return select(pair.x, pair.y, col % 2u == 1u);
     #else
-    return bitcast<f32>({{ chunk }}[col % 4u]);
+    return bitcast<f32>(word);
     #endif
 }
 
@@ -91,7 +98,7 @@ fn read_{{ name }}(row: u32, col: u32, cols: u32) -> Values {
     return values;
 }
 
-#if writable
+#if access == "read_write"
 // Stores eight elements at `col`, a multiple of 8 below `cols`, and nothing past the row's last chunk.
 fn write_{{ name }}(row: u32, col: u32, cols: u32, values: Values) {
     #if halves

@@ -6,13 +6,13 @@
 
 fn width() -> u32 { return {{ width }}u; }
 
-#include "gelu/row.wgsl"
-#include "gelu/formula.wgsl"
-#include "gelu/statistics.wgsl"
+#include "gelu_sparse/row.wgsl"
+#include "gelu_sparse/formula.wgsl"
+#include "gelu_sparse/statistics.wgsl"
 // The largest workgroups are faster without the quick rounding.
-#set is_quick = dtype == "bf16" and not streams and threads <= 512
+#set is_quick = IS_BF16 and not streams and threads <= 512
 #if is_quick
-#include "gelu/quick.wgsl"
+#include "gelu_sparse/quick.wgsl"
 #endif
 {{ output("y") }}
 

@@ -1,26 +1,9 @@
 // The element type. Memory moves in chunks of 16 bytes, and arithmetic is f32.
 
-const PER_CHUNK = {{ 8 if dtype in ["f16", "bf16"] else 4 }}u;
+const PER_CHUNK = select(8u, 4u, IS_F32);
 
-// Eight neighbours in a row, four to a column of the matrix.
-alias Values = mat2x4<f32>;
-
-fn dot_values(left: Values, right: Values) -> f32 { return dot(left[0], right[0]) + dot(left[1], right[1]); }
-
-// By the bits, since some drivers compile as if there were no NaN.
-fn is_nan(value: f32) -> bool { return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u; }
-
-// Replaces all but the first `count` values with zero.
-fn keep_first(values: Values, count: u32) -> Values {
-    let place = vec4(0u, 1u, 2u, 3u);
-    return Values(
-        select(vec4(0.0), values[0], place < vec4(count)),
-        select(vec4(0.0), values[1], place + 4u < vec4(count)),
-    );
-}
-
-#if dtype in ["f16", "bf16"]
-#if dtype == "bf16"
+#if not IS_F32
+#if IS_BF16
 fn unpack_pair(word: u32) -> vec2<f32> { return bitcast<vec2<f32>>(vec2(word << 16u, word & 0xffff0000u)); }
 
 // The upper halves are the values, rounded to nearest even. A NaN needs `as_is`, or it may carry into its sign.
@@ -46,7 +29,7 @@ fn unpack_pair(word: u32) -> vec2<f32> { return unpack2x16float(word); }
 
 // Rounds to nearest even.
 fn pack_pair(pair: vec2<f32>) -> u32 {
-    #if native_rounding
+    #if NATIVE_ROUNDING
     return pack2x16float(pair);
     #else
     let bits = bitcast<vec2<u32>>(pair);
@@ -62,10 +45,7 @@ fn pack_pair(pair: vec2<f32>) -> u32 {
 #endif
 
 fn unpack(chunk: vec4<u32>) -> Values {
-    return Values(
-        vec4(unpack_pair(chunk.x), unpack_pair(chunk.y)),
-        vec4(unpack_pair(chunk.z), unpack_pair(chunk.w)),
-    );
+    return Values(vec4(unpack_pair(chunk.x), unpack_pair(chunk.y)), vec4(unpack_pair(chunk.z), unpack_pair(chunk.w)));
 }
 
 fn pack(values: Values) -> vec4<u32> {
@@ -74,12 +54,9 @@ fn pack(values: Values) -> vec4<u32> {
 
 // The values that the element type would store.
 fn round_to_element(values: vec4<f32>) -> vec4<f32> {
-    #if dtype == "f16"
     // A compiler may drop a conversion to f16 and back, unless it cannot see that the bits stay the same.
-    return vec4(unpack_pair(pack_pair(values.xy) ^ hidden_zero()), unpack_pair(pack_pair(values.zw) ^ hidden_zero()));
-    #else
-    return vec4(unpack_pair(pack_pair(values.xy)), unpack_pair(pack_pair(values.zw)));
-    #endif
+    let zero = select(0u, hidden_zero(), IS_F16);
+    return vec4(unpack_pair(pack_pair(values.xy) ^ zero), unpack_pair(pack_pair(values.zw) ^ zero));
 }
 
 // Zeroes all but a chunk's first `count` elements.
@@ -99,6 +76,6 @@ fn mask_chunk(chunk: vec4<u32>, count: u32) -> vec4<u32> {
 }
 #endif
 
-#if dtype != "bf16"
+#if not IS_BF16
 fn round_numbers(values: vec4<f32>) -> vec4<f32> { return round_to_element(values); }
 #endif

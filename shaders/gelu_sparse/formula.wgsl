@@ -13,7 +13,7 @@ fn gelu(z: vec4<f32>) -> vec4<f32> {
     #if approximate is undefined or approximate == "tanh"
     // ½(1 − tanh w) = e / (1 + e) with e = exp(−2w).
     let e = exp2(t * (-2.3022082 - 0.10294324 * (t * t)));
-    #if dtype == "f32"
+    #if IS_F32
     return z * (1.0 - e / (1.0 + e));
     #else
     // Fewer steps, whose larger error does not show in 16 bits.

@@ -4,8 +4,8 @@ struct Params { width: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 fn width() -> u32 { return params.width; }
 
-#include "gelu/row.wgsl"
-#include "gelu/statistics.wgsl"
+#include "gelu_sparse/row.wgsl"
+#include "gelu_sparse/statistics.wgsl"
 {{ output("statistics", "vec4<f32>") }}
 
 @compute @workgroup_size(THREADS)

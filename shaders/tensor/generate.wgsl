@@ -1,7 +1,7 @@
 // filled[row, col] = a normal value that depends on the seed, the row and the column alone.
 // A thread owns one chunk.
 
-#include "common/random.wgsl"
+#include "lib/random.wgsl"
 
 struct Params { first_row: u32, rows: u32, chunks: u32, seed: u32, unit: f32, origin: i32 }
 @group(0) @binding(0) var<uniform> params: Params;
