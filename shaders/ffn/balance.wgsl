@@ -1,5 +1,5 @@
 // bias_next = bias + rate * sign(mean load - load). The mean comes as a whole part and whether a fraction
-// follows it, so that the sign is exact. A thread owns one group.
+// follows it, so that the sign is exact. All tensors are [groups], and a thread owns one group.
 
 struct Params { groups: u32, mean: u32, has_fraction: u32, rate: f32 }
 @group(0) @binding(0) var<uniform> params: Params;
@@ -14,10 +14,6 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     if group >= params.groups { return; }
     let load = load_tally(tally_row(0u) + group);
     var bias = load_bias(bias_row(0u) + group);
-    if load > params.mean {
-        bias -= params.rate;
-    } else if load < params.mean + params.has_fraction {
-        bias += params.rate;
-    }
+    if load > params.mean { bias -= params.rate; } else if load < params.mean + params.has_fraction { bias += params.rate; }
     store_bias_next(bias_next_row(0u) + group, bias);
 }

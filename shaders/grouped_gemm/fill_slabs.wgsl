@@ -7,12 +7,10 @@ struct Params { groups: u32, chunks: u32 }
 {{ input("spans") }}
 {{ output("slabs") }}
 
-const SLAB = {{ slab }}u;
-
-@compute @workgroup_size(256)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    if group_index(group) >= group_count() { return; }
-    let first_row = group_index(group) * SLAB;
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    if group_index(id) >= group_count() { return; }
+    let first_row = group_index(id) * ROWS_PER_SLAB;
 
     // Finds the last group that starts at or before this slab.
     var owner = 0u;
@@ -23,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let first_source = span.x + first_row - span.z;
     if first_source >= span.y { return; }
 
-    for (var index = thread; index < SLAB * params.chunks; index += 256u) {
+    for (var index = thread; index < ROWS_PER_SLAB * params.chunks; index += THREADS) {
         let row = index / params.chunks;
         let chunk = index % params.chunks;
         var value = vec4(0u);

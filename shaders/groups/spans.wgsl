@@ -1,4 +1,4 @@
-// Turns sizes, and offsets if any, into spans of rows that lie within 0..rows whatever the inputs hold.
+// Turns sizes [groups], and offsets [groups] if any, into spans of rows that lie within 0..rows whatever the inputs hold.
 //
 // spans[g] = (start, end, start among the slabs, 0) for each group, then the spans that no group owns:
 // with offsets one before each group, and always one after the last. One workgroup does it all.
@@ -8,17 +8,17 @@
 struct Params { groups: u32, rows: u32, slab_rows: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("sizes", "i32") }}
-#if has_offsets
-{{ input("offsets", "i32") }}
-#endif
+{{ input("offsets", "i32") if HAS_OFFSETS }}
 {{ output("spans") }}
 
-fn size_of(group: u32) -> u32 { return min(u32(max(load_sizes(sizes_row(0u) + group), 0)), params.rows); }
-
-#if has_offsets
-fn start_of(group: u32) -> u32 { return min(u32(max(load_offsets(offsets_row(0u) + group), 0)), params.rows); }
-fn end_of(group: u32) -> u32 { return min(start_of(group) + size_of(group), params.rows); }
+fn within_rows(value: i32) -> u32 { return min(u32(max(value, 0)), params.rows); }
+fn size_of(group: u32) -> u32 { return within_rows(load_sizes(sizes_row(0u) + group)); }
+#if HAS_OFFSETS
+fn start_of(group: u32) -> u32 { return within_rows(load_offsets(offsets_row(0u) + group)); }
+#else
+fn start_of(group: u32) -> u32 { return 0u; }
 #endif
+fn end_of(group: u32) -> u32 { return min(start_of(group) + size_of(group), params.rows); }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(local_invocation_index) thread: u32) {
@@ -28,35 +28,27 @@ fn main(@builtin(local_invocation_index) thread: u32) {
         let group = first + thread;
         var size = 0u;
         if group < params.groups { size = size_of(group); }
-
         var slab_start = 0u;
-        #if slab
-        run_totals(thread, min(div_ceil(size, {{ slab }}u) * {{ slab }}u, MOST));
-        slab_start = min(slab_rows + total_before(thread), params.slab_rows);
-        slab_rows = min(slab_rows + total_through(THREADS - 1u), params.slab_rows);
-        #endif
-
-        #if has_offsets
-        if group < params.groups {
+        if ROWS_PER_SLAB > 0u {
+            scan(thread, min(div_ceil(size, ROWS_PER_SLAB) * ROWS_PER_SLAB, MOST));
+            slab_start = min(slab_rows + total_before(thread), params.slab_rows);
+            slab_rows = min(slab_rows + total_through(THREADS - 1u), params.slab_rows);
+        }
+        if !HAS_OFFSETS {
+            scan(thread, size);
+            let start = min(packed_rows + total_before(thread), params.rows);
+            if group < params.groups { store_spans(spans_row(group), vec4(start, min(start + size, params.rows), slab_start, 0u)); }
+            packed_rows = min(packed_rows + total_through(THREADS - 1u), params.rows);
+        } else if group < params.groups {
             let start = start_of(group);
             var gap_start = 0u;
             if group > 0u { gap_start = min(end_of(group - 1u), start); }
             store_spans(spans_row(group), vec4(start, end_of(group), slab_start, 0u));
             store_spans(spans_row(params.groups + group), vec4(gap_start, start, 0u, 0u));
         }
-        #else
-        run_totals(thread, size);
-        let start = min(packed_rows + total_before(thread), params.rows);
-        if group < params.groups {
-            store_spans(spans_row(group), vec4(start, min(start + size, params.rows), slab_start, 0u));
-        }
-        packed_rows = min(packed_rows + total_through(THREADS - 1u), params.rows);
-        #endif
     }
     if thread == 0u {
-        #if has_offsets
-        if params.groups > 0u { packed_rows = end_of(params.groups - 1u); }
-        #endif
+        if HAS_OFFSETS && params.groups > 0u { packed_rows = end_of(params.groups - 1u); }
         store_spans(spans_row(spans_rows() - 1u), vec4(packed_rows, params.rows, 0u, 0u));
     }
 }

@@ -1,23 +1,26 @@
-// A running total over the 256 threads of a workgroup.
+// A prefix sum over the 256 threads of a workgroup.
 
-const THREADS = 256u;
+const LEVELS = 8u;
+const THREADS = 1u << LEVELS;
 // Totals stop here, so that garbage sizes cannot wrap around.
 const MOST = 0x7fffffffu;
 
+// The levels alternate between two halves, and the last writes the first.
+const_assert LEVELS % 2u == 0u;
 var<workgroup> partial_totals: array<u32, 2u * THREADS>;
 
 // Adds up `value`, which is at most MOST. Afterwards total_through() may be read until the next call.
-fn run_totals(thread: u32, value: u32) {
+fn scan(thread: u32, value: u32) {
     var total = value;
     // The last call's totals have been read.
     workgroupBarrier();
     partial_totals[thread] = total;
     workgroupBarrier();
-    #for level in range(8)
-    if thread >= {{ 2 ** level }}u { total = min(total + partial_totals[{{ level % 2 }}u * THREADS + thread - {{ 2 ** level }}u], MOST); }
-    partial_totals[{{ 1 - level % 2 }}u * THREADS + thread] = total;
-    workgroupBarrier();
-    #endfor
+    @unroll for (var level = 0u; level < LEVELS; level++) {
+        if thread >= (1u << level) { total = min(total + partial_totals[level % 2u * THREADS + thread - (1u << level)], MOST); }
+        partial_totals[(1u - level % 2u) * THREADS + thread] = total;
+        workgroupBarrier();
+    }
 }
 
 fn total_through(thread: u32) -> u32 { return partial_totals[thread]; }

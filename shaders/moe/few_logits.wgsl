@@ -1,34 +1,28 @@
 // For a few tokens: logits[token, expert] = x[token] . w_router[expert], in f32.
-// A workgroup owns TEAMS * ROWS experts of one token.
+// x is [tokens, d] and w_router [experts, d]. A workgroup owns TILE_ROWS experts of one token.
 
 struct Params { tokens: u32, d: u32, experts: u32, first_group: u32, group_rows: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("x") }}
 {{ output("logits", "f32") }}
 
-#if narrow_tokens
+#include "lib/matvec.wgsl"
 #include "moe/narrow_tokens.wgsl"
 
-fn routed_vector(range: RowRange, col: u32, end: u32) -> Values {
+fn vector_values(range: RowRange, col: u32, end: u32, by_sub_blocks: bool) -> Values {
+    if !HAS_NARROW_TOKENS { return read_x(range.vector_at, col, end); }
     let chunk = load_x(range.vector_at + col / 8u);
     return keep_first(Values(widen(chunk.xy), widen(chunk.zw)), end - col);
 }
-#else
-fn routed_vector(range: RowRange, col: u32, end: u32) -> Values { return read_x(range.vector_at, col, end); }
-#endif
 
-#set is_brief = true
-#include "moe/row_sums.wgsl"
-#include "moe/shares.wgsl"
-
-@compute @workgroup_size(LANES * TEAMS)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     if group_index(id) >= group_count() { return; }
     let token = group_index(id) % params.tokens;
-    let first_row = group_index(id) / params.tokens * TEAMS * ROWS;
-    let range = RowRange(0u, first_row + thread / LANES * ROWS, params.experts, params.d, 0u, params.d, x_row(token));
-    put_shares(routed_sums(range, thread % LANES), thread / LANES, thread % LANES);
-    if thread < TEAMS * ROWS && first_row + thread < params.experts {
+    let first_row = group_index(id) / params.tokens * TILE_ROWS;
+    let range = RowRange(0u, first_row + thread / TEAM_SIZE * ROWS, params.experts, params.d, 0u, params.d, x_row(token));
+    share_sums(router_sums(range, thread % TEAM_SIZE), thread / TEAM_SIZE, thread % TEAM_SIZE);
+    if thread < TILE_ROWS && first_row + thread < params.experts {
         store_logits(logits_row(token) + first_row + thread, row_total(0u, thread));
     }
 }

@@ -3,8 +3,8 @@
 
 fn hidden_start(slot: u32, width: u32) -> u32 { return slot * div_ceil(width, 32u) * 32u; }
 
-// The quad of four values that holds `col`. Where threads take a run each, the runs' first quads come first, then
-// their second ones, and so on: neighbouring threads then read neighbouring quads.
-fn hidden_quad(col: u32, width: u32, by_runs: bool) -> u32 {
-    return select(col / 4u, col % 32u / 4u * div_ceil(width, 32u) + col / 32u, by_runs);
+// The vec4 that holds `col`. Where the down product's threads take a sub-block each, the sub-blocks' first vec4s come
+// first, then their second ones, and so on. Neighbouring threads then read neighbouring addresses.
+fn hidden_vec4(col: u32, width: u32, by_sub_blocks: bool) -> u32 {
+    return select(col / 4u, col % 32u / 4u * div_ceil(width, 32u) + col / 32u, by_sub_blocks);
 }

@@ -2,7 +2,7 @@
 
 struct Params { tokens: u32, d: u32, experts: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
-{{ input("x", "vec2<u32>" if narrow_tokens else "vec4<u32>") }}
+{{ input("x", "vec2<u32>" if HAS_NARROW_TOKENS else "vec4<u32>") }}
 {{ input("w_router") }}
 {{ output("logits", "vec4<f32>") }}
 
@@ -13,7 +13,8 @@ fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 fn right_mn_offset(tile: Tile, line: u32) -> u32 { return w_router_row(tile.col + line); }
 fn right_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
-#if narrow_tokens
+#if HAS_NARROW_TOKENS
+const HAS_BF16_TOKENS = {{ HAS_BF16_TOKENS | lower }};
 #include "moe/narrow_tokens.wgsl"
 
 fn fetch_left(tile: Tile, address: u32) -> vec4<u32> { return vec4(load_x(address), 0u, 0u); }

@@ -1,132 +1,162 @@
-// From a token's logits to its experts and their weights, by the ROUTING_THREADS threads of a workgroup.
-//
-//   score    the softmax or the sigmoid of logit + router_bias
-//   experts  the k best, best first; a tie goes to the lower one. They rank by logit, or by score + selection_bias
-//            within the best groups. Unless `router.ranks` is set, they are already in `indices`.
-//   weights  the chosen scores, perhaps divided by their sum, times `scale`; or the caller's, copied.
-//            After them comes the shared expert's, if it has a gate: sigmoid(x . w_shared_router).
-//
-// The kernel declares `x` and `indices`, and has experts, k, d, renormalize and scale in its params.
+// The routing that route.wgsl defines, for a kernel that includes lib/first_team.wgsl and lib/silu.wgsl.
+// The kernel declares `x`, and has experts, k, d, renormalize and scale in its params.
 
 #include "routing/key.wgsl"
 
-#if router.routing == "given"
-{{ input("given", "f32") }}
-#else
-{{ input("logits", "f32") }}
-#endif
-#if router.has_router_bias
-{{ input("router_bias", "f32") }}
-#endif
-#if router.has_selection_bias
-{{ input("selection_bias", "f32") }}
-#endif
-#if router.gates_shared
-{{ input("w_shared_router", "vec4<f32>" if router.has_wide_gate else "vec4<u32>") }}
-#endif
+{{ input("given" if IS_GIVEN else "logits", "f32") }}
+{{ (output if RANKS else input)("indices", "i32") if not IS_GIVEN }}
+{{ input("router_bias", "f32") if HAS_ROUTER_BIAS }}
+{{ input("selection_bias", "f32") if HAS_SELECTION_BIAS }}
+{{ input("w_shared_router", "vec4<f32>" if HAS_WIDE_GATE else "vec4<u32>") if GATES_SHARED }}
 {{ output("choice_weights", "f32") }}
 
-// The leaders are the first subgroup, or without subgroups all threads.
-struct RoutingThread { thread: u32, subgroup: u32, lane: u32, lanes: u32 }
-
-#if SUBGROUP_MIN
-// It runs from a cold instruction cache. A stride that the compiler cannot know keeps its loops rolled.
-fn routing_thread(thread: u32, subgroup: u32, lane: u32, lanes: u32) -> RoutingThread {
-    return RoutingThread(thread, subgroup, lane, lanes + hidden_zero());
-}
-
-fn leads(me: RoutingThread) -> bool { return me.subgroup == 0u; }
-fn leaders_sum(me: RoutingThread, value: f32) -> f32 { return subgroupAdd(value); }
-fn leaders_max(me: RoutingThread, value: u32) -> u32 { return subgroupMax(value); }
-#else
-const_assert ROUTING_THREADS == 128u;
-
-fn leads(me: RoutingThread) -> bool { return true; }
-#for name, type, join in [["sum", "f32", "%s + %s"], ["max", "u32", "max(%s, %s)"]]
-
-var<workgroup> {{ name }}_terms: array<{{ type }}, ROUTING_THREADS>;
-
-fn leaders_{{ name }}(me: RoutingThread, value: {{ type }}) -> {{ type }} {
-    // The last call's terms have been read.
-    workgroupBarrier();
-    {{ name }}_terms[me.thread] = value;
-    workgroupBarrier();
-    // Eight terms, then sixteen of those: short code, since it runs from a cold instruction cache.
-    var own = {{ name }}_terms[me.thread % 16u];
-    #for index in range(1, 8)
-    own = {{ join | format("own", name ~ "_terms[me.thread % 16u + " ~ 16 * index ~ "u]") }};
-    #endfor
-    workgroupBarrier();
-    {{ name }}_terms[me.thread] = own;
-    workgroupBarrier();
-    var four = vec4({% for index in range(4) %}{{ name }}_terms[{{ index }}u], {% endfor %});
-    #for first in [4, 8, 12]
-    {
-        let terms = vec4({% for index in range(4) %}{{ name }}_terms[{{ first + index }}u], {% endfor %});
-        four = {{ join | format("four", "terms") }};
-    }
-    #endfor
-    let two = {{ join | format("four.xy", "four.zw") }};
-    return {{ join | format("two.x", "two.y") }};
-}
-#endfor
-#endif
-#if router.routing != "given"
-
-fn logit(token: u32, expert: u32) -> f32 {
-    return load_logits(logits_row(token) + expert){{ " + load_router_bias(router_bias_row(0u) + expert)" if router.has_router_bias else "" }};
-}
-
-#if router.routing == "softmax"
-// For the leaders: the largest logit, and the sum of the exponentials below it.
-fn normalizer(token: u32, me: RoutingThread) -> vec2<f32> {
-    var own = 0u;
-    for (var expert = me.lane; expert < params.experts; expert += me.lanes) { own = max(own, key_of(logit(token, expert))); }
-    let largest = score_of(leaders_max(me, own));
-    var share = 0.0;
-    for (var expert = me.lane; expert < params.experts; expert += me.lanes) { share += exp(logit(token, expert) - largest); }
-    return vec2(largest, leaders_sum(me, share));
-}
-
-fn score(token: u32, expert: u32, by: vec2<f32>) -> f32 { return exp(logit(token, expert) - by.x) / by.y; }
-#else
-fn normalizer(token: u32, me: RoutingThread) -> vec2<f32> { return vec2(0.0); }
-fn score(token: u32, expert: u32, by: vec2<f32>) -> f32 { return sigmoid(vec4(logit(token, expert))).x; }
-#endif
-#if router.ranks
-#include "moe/choice.wgsl"
-#else
-
-fn chosen_expert(token: u32, slot: u32) -> u32 { return u32(clamp(load_indices(indices_row(token) + slot), 0, i32(params.experts) - 1)); }
-#endif
-#endif
-
-// For the leaders, after any `choose`.
-fn store_routing(token: u32, me: RoutingThread) {
+// For the first team, after `choose`.
+fn store_routing(token: u32) {
     let row = choice_weights_row(token);
-    #if router.gates_shared
+    #if GATES_SHARED
     var gate = 0.0;
-    for (var col = 8u * me.lane; col < params.d; col += 8u * me.lanes) {
+    for (var col = 8u * me.lane; col < params.d; col += 8u * me.team_size) {
         gate += dot_values(read_x(x_row(token), col, params.d), read_w_shared_router(w_shared_router_row(0u), col, params.d));
     }
-    gate = leaders_sum(me, gate);
+    gate = team_sum(gate);
     if me.lane == 0u { store_choice_weights(row + params.k, sigmoid(vec4(gate)).x); }
     #endif
-    #if router.routing == "given"
-    for (var slot = me.lane; slot < params.k; slot += me.lanes) { store_choice_weights(row + slot, load_given(given_row(token) + slot)); }
-    #else
-    let by = normalizer(token, me);
+    store_choices(token, row);
+}
+
+#if IS_GIVEN
+fn choose(token: u32, count: u32) {}
+
+fn store_choices(token: u32, row: u32) {
+    for (var slot = me.lane; slot < params.k; slot += me.team_size) {
+        store_choice_weights(row + slot, load_given(given_row(token) + slot));
+    }
+}
+#else
+// Keys past the last expert are zero, as are those outside the best groups.
+var<workgroup> keys: array<u32, KEYS>;
+var<workgroup> chosen: array<u32, KEYS>;
+var<workgroup> group_keys: array<u32, GROUPS>;
+var<workgroup> shared_normalizer: vec2<f32>;
+
+fn logit(token: u32, expert: u32) -> f32 {
+    var value = load_logits(logits_row(token) + expert);
+    #if HAS_ROUTER_BIAS
+    value += load_router_bias(router_bias_row(0u) + expert);
+    #endif
+    return value;
+}
+
+// For the first team: the softmax's row max and row sum.
+fn softmax_normalizer(token: u32) -> vec2<f32> {
+    var normalizer = vec2(0.0);
+    #if IS_SOFTMAX
+    var best = 0u;
+    for (var expert = me.lane; expert < params.experts; expert += me.team_size) { best = max(best, key_of(logit(token, expert))); }
+    let row_max = score_of(team_max(best));
+    var sum = 0.0;
+    for (var expert = me.lane; expert < params.experts; expert += me.team_size) { sum += exp(logit(token, expert) - row_max); }
+    normalizer = vec2(row_max, team_sum(sum));
+    #endif
+    return normalizer;
+}
+
+fn score(token: u32, expert: u32, normalizer: vec2<f32>) -> f32 {
+    if IS_SOFTMAX { return exp(logit(token, expert) - normalizer.x) / normalizer.y; }
+    return sigmoid(vec4(logit(token, expert))).x;
+}
+
+fn fill_keys(token: u32) {
+    var normalizer = vec2(0.0);
+    #if RANKS_BY_SCORES and IS_SOFTMAX
+    if in_first_team() {
+        let found = softmax_normalizer(token);
+        if me.lane == 0u { shared_normalizer = found; }
+    }
+    workgroupBarrier();
+    normalizer = shared_normalizer;
+    #endif
+    for (var expert = me.index; expert < KEYS; expert += THREADS) {
+        let known = min(expert, params.experts - 1u);
+        var value: f32;
+        if RANKS_BY_SCORES { value = score(token, known, normalizer); } else { value = logit(token, known); }
+        #if HAS_SELECTION_BIAS
+        value += load_selection_bias(selection_bias_row(0u) + known);
+        #endif
+        keys[expert] = select(0u, key_of(value), expert == known);
+    }
+    workgroupBarrier();
+    #if HAS_GROUP_LIMIT
+    for (var group = me.index; group < GROUPS; group += THREADS) {
+        var best = vec2(0u);
+        for (var member = 0u; member < GROUP_SIZE; member++) {
+            // Each group starts elsewhere, and so in another bank.
+            let key = keys[group * GROUP_SIZE + (member + group) % GROUP_SIZE];
+            best = vec2(max(best.x, key), max(best.y, min(best.x, key)));
+        }
+        group_keys[group] = key_of(score_of(best.x) + score_of(best.y));
+    }
+    workgroupBarrier();
+    for (var expert = me.index; expert < params.experts; expert += THREADS) {
+        let group = expert / GROUP_SIZE;
+        var better = 0u;
+        for (var other = 0u; other < GROUPS; other++) { better += u32(group_keys[other] > group_keys[group] - u32(other < group)); }
+        if better >= KEPT_GROUPS { keys[expert] = 0u; }
+    }
+    workgroupBarrier();
+    #endif
+}
+
+// Puts the `count` best experts in `chosen`, if this kernel ranks them. Every thread must call it.
+fn choose(token: u32, count: u32) {
+    #if RANKS and SUBGROUP_MIN
+    fill_keys(token);
+    // Each round takes the best key that is left, and of its holders the lowest.
+    for (var slot = 0u; slot < count && in_first_team(); slot++) {
+        var best = vec2(0u);
+        for (var first = 4u * me.lane; first < params.experts; first += 4u * me.team_size) {
+            @unroll for (var i = 0u; i < 4u; i++) { best = select(best, vec2(keys[first + i], first + i), keys[first + i] > best.x); }
+        }
+        let key = team_max(best.x);
+        let expert = ~team_max(select(0u, ~best.y, best.x == key));
+        if best.x == key && best.y == expert {
+            keys[expert] = 0u;
+            chosen[slot] = expert;
+        }
+    }
+    #elif RANKS
+    fill_keys(token);
+    // An expert's rank is the number of those that beat it.
+    for (var expert = me.index; expert < params.experts; expert += THREADS) {
+        var better = vec4(0u);
+        for (var first = 0u; first < params.experts; first += 4u) {
+            better += beating(vec4(keys[first], keys[first + 1u], keys[first + 2u], keys[first + 3u]), first, keys[expert], expert);
+        }
+        let rank = better.x + better.y + better.z + better.w;
+        if rank < count && keys[expert] != 0u { chosen[rank] = expert; }
+    }
+    #endif
+    if RANKS { workgroupBarrier(); }
+}
+
+fn chosen_expert(token: u32, slot: u32) -> u32 {
+    if RANKS { return chosen[slot]; }
+    return u32(clamp(load_indices(indices_row(token) + slot), 0, i32(params.experts) - 1));
+}
+
+fn store_choices(token: u32, row: u32) {
+    let normalizer = softmax_normalizer(token);
     var factor = params.scale;
     if params.renormalize != 0u {
-        var share = 0.0;
-        for (var slot = me.lane; slot < params.k; slot += me.lanes) { share += score(token, chosen_expert(token, slot), by); }
-        factor /= leaders_sum(me, share) + 1e-20;
+        var sum = 0.0;
+        for (var slot = me.lane; slot < params.k; slot += me.team_size) { sum += score(token, chosen_expert(token, slot), normalizer); }
+        factor /= team_sum(sum) + 1e-20;
     }
-    for (var slot = me.lane; slot < params.k; slot += me.lanes) {
-        store_choice_weights(row + slot, score(token, chosen_expert(token, slot), by) * factor);
-        #if router.ranks
+    for (var slot = me.lane; slot < params.k; slot += me.team_size) {
+        store_choice_weights(row + slot, score(token, chosen_expert(token, slot), normalizer) * factor);
+        #if RANKS
         store_indices(indices_row(token) + slot, i32(chosen_expert(token, slot)));
         #endif
     }
-    #endif
 }
+#endif

@@ -1,6 +1,4 @@
-// A pair is one choice of one token: pair = token * k + slot. The sort works on blocks of BLOCK pairs.
-
-const BLOCK = 256u;
+// A pair is one choice of one token: pair = token * k + slot in indices [tokens, k]. The sort works on blocks of BLOCK pairs.
 
 struct Params { pairs: u32, groups: u32, k: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
@@ -12,5 +10,5 @@ const ABSENT = 0xffffffffu;
 // Indices may be the caller's, and so garbage.
 fn group_of(pair: u32) -> u32 {
     let index = load_indices(indices_row(pair / params.k) + pair % params.k);
-    return bitcast<u32>(clamp(index, {{ -1 if allows_absent else 0 }}, i32(params.groups) - 1));
+    return bitcast<u32>(clamp(index, select(0, -1, ALLOWS_ABSENT), i32(params.groups) - 1));
 }

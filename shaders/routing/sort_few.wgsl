@@ -8,8 +8,7 @@
 {{ output("order", "u32") }}
 {{ output("spans") }}
 
-const MOST_PAIRS = {{ most_pairs }}u;
-const THREADS = {{ threads }}u;
+const_assert MOST_PAIRS % 16u == 0u;
 var<workgroup> keys: array<vec4<u32>, MOST_PAIRS / 4u>;
 
 fn key_of(pair: u32) -> u32 {
@@ -21,9 +20,9 @@ fn count(four: vec4<u32>) -> u32 { return four.x + four.y + four.z + four.w; }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let quads = div_ceil(params.pairs, 16u) * 4u;
-    for (var quad = thread; quad < quads; quad += THREADS) {
-        keys[quad] = vec4(key_of(4u * quad), key_of(4u * quad + 1u), key_of(4u * quad + 2u), key_of(4u * quad + 3u));
+    let vec4s = div_ceil(params.pairs, 16u) * 4u;
+    for (var i = thread; i < vec4s; i += THREADS) {
+        keys[i] = vec4(key_of(4u * i), key_of(4u * i + 1u), key_of(4u * i + 2u), key_of(4u * i + 3u));
     }
     workgroupBarrier();
     let item = group_index(id) * THREADS + thread;
@@ -34,11 +33,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
 
     var below_start = vec4(0u);
     var below_end = vec4(0u);
-    for (var quad = 0u; quad < quads; quad += 4u) {
-        #for turn in range(4)
-        below_start += vec4<u32>(keys[quad + {{ turn }}u] < bounds.xxxx);
-        below_end += vec4<u32>(keys[quad + {{ turn }}u] < bounds.yyyy);
-        #endfor
+    for (var first = 0u; first < vec4s; first += 4u) {
+        @unroll for (var i = 0u; i < 4u; i++) {
+            below_start += vec4<u32>(keys[first + i] < bounds.xxxx);
+            below_end += vec4<u32>(keys[first + i] < bounds.yyyy);
+        }
     }
     if is_pair {
         store_order(count(below_start), item);

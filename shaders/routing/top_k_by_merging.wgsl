@@ -1,9 +1,10 @@
 // One pass of a merge sort of each token's groups, best first; a tie goes to the lower group. For any k among
-// many groups. It joins the sorted runs of `length` groups in pairs, and keeps the k best of each pair.
+// many groups. It merges the sorted runs of `length` groups in pairs, and keeps the k best of each pair.
 //
 // A row of `runs` or `merged` has a (key, group) for each group, of which a run fills its first k. The first pass
 // reads the scores instead, and the last writes `indices`. A thread owns one entry, and finds its new place.
 
+#include "routing/key.wgsl"
 #include "routing/keys.wgsl"
 {{ input("runs", "vec2<u32>") }}
 {{ output("merged", "vec2<u32>") }}
@@ -14,15 +15,13 @@ fn entry_at(token: u32, place: u32) -> vec2<u32> {
 }
 
 // The entries of the run that starts at `first`; none past the last group.
-fn run_entries(first: u32) -> u32 {
-    return min(min(params.length, params.k), params.groups - min(first, params.groups));
-}
+fn run_entries(first: u32) -> u32 { return min(min(params.length, params.k), params.groups - min(first, params.groups)); }
 
-@compute @workgroup_size(128)
+@compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let kept = min(params.length, params.k);
     let token_entries = div_ceil(params.groups, params.length) * kept;
-    let index = group_index(id) * 128u + thread;
+    let index = group_index(id) * THREADS + thread;
     let token = index / token_entries;
     let first = index % token_entries / kept * params.length;
     let place = index % kept;

@@ -1,9 +1,9 @@
 // indices[token] = the k best groups, best first; a tie goes to the lower group. For any k, and few tokens.
 // A thread owns one group of one token, and counts the groups that beat it.
 
+#include "routing/key.wgsl"
 #include "routing/keys.wgsl"
 
-const THREADS = {{ threads }}u;
 var<workgroup> rivals: array<vec4<u32>, THREADS>;
 
 @compute @workgroup_size(THREADS)

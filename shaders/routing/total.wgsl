@@ -1,5 +1,6 @@
 // The second step of the stable sort. Each count becomes the total of the blocks before it, sizes[group]
-// the total of all, and tally[group] that plus what earlier chunks of tokens gave. A workgroup owns one group.
+// the total of all, and tally[group] that plus what earlier microbatches gave. counts is [blocks, groups].
+// A workgroup owns one group.
 
 #include "lib/scan.wgsl"
 
@@ -18,16 +19,18 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     var total = 0u;
     for (var first = 0u; first < params.blocks; first += THREADS * PER_THREAD) {
         let block = first + thread * PER_THREAD;
-        #for i in range(8)
-        var count{{ i }} = 0u;
-        if block + {{ i }}u < params.blocks { count{{ i }} = load_counts(counts_row(block + {{ i }}u) + group); }
-        #endfor
-        run_totals(thread, {% for i in range(8) %}count{{ i }} + {% endfor %}0u);
+        var own = array<u32, PER_THREAD>();
+        var sum = 0u;
+        @unroll for (var i = 0u; i < PER_THREAD; i++) {
+            if block + i < params.blocks { own[i] = load_counts(counts_row(block + i) + group); }
+        }
+        @unroll for (var i = 0u; i < PER_THREAD; i++) { sum += own[i]; }
+        scan(thread, sum);
         var before = total + total_before(thread);
-        #for i in range(8)
-        if block + {{ i }}u < params.blocks { store_counts(counts_row(block + {{ i }}u) + group, before); }
-        before += count{{ i }};
-        #endfor
+        @unroll for (var i = 0u; i < PER_THREAD; i++) {
+            if block + i < params.blocks { store_counts(counts_row(block + i) + group, before); }
+            before += own[i];
+        }
         total += total_through(THREADS - 1u);
     }
     if thread == 0u {

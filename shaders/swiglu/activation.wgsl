@@ -2,13 +2,11 @@
 
 #include "lib/silu.wgsl"
 
-#if limit
-const LIMIT = vec4({{ limit }}f);
-
+#if LIMIT is not none
 // min and max would turn a NaN into the limit.
 fn at_most_limit(value: vec4<f32>) -> vec4<f32> {
     let is_number = (bitcast<vec4<u32>>(value) & vec4(0x7fffffffu)) <= vec4(0x7f800000u);
-    return select(value, min(value, LIMIT), is_number);
+    return select(value, min(value, vec4(LIMIT)), is_number);
 }
 
 fn activate(a: vec4<f32>, u: vec4<f32>) -> vec4<f32> {

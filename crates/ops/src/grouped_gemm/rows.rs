@@ -166,6 +166,12 @@ fn most_turns(planner: &Planner, product: &Product, k: usize) -> Result<usize> {
 }
 
 fn plan_slabs(planner: &mut Planner, config: &Config, a_pieces: usize) -> Result<(Kernel, Scratch)> {
+    #[derive(serde::Serialize)]
+    struct Constants {
+        rows_per_slab: usize,
+        threads: usize,
+    }
+    let threads = 256;
     planner.note(
         "the offsets are not declared aligned, so the padded schedule first copies the rows into slabs",
     );
@@ -174,10 +180,11 @@ fn plan_slabs(planner: &mut Planner, config: &Config, a_pieces: usize) -> Result
         config.dtype,
         &[slab_rows(config.max_rows, config.groups), config.k],
     )?;
-    let shader = Shader::new("fill slabs", "grouped_gemm/fill_slabs.wgsl").with("slab", SLAB_ROWS);
+    let shader = Shader::new("fill slabs", "grouped_gemm/fill_slabs.wgsl")
+        .constants(Constants { rows_per_slab: SLAB_ROWS, threads });
     let kernel = planner.kernel(shader.spanning("a", a_pieces).spanning("slabs", slabs.pieces()))?;
-    // It bisects the groups, and then copies a slab with 256 threads.
-    let trips = (SLAB_ROWS * config.k.div_ceil(config.dtype.per_chunk())).div_ceil(256).max(32);
+    // It bisects the groups, and then copies a slab.
+    let trips = (SLAB_ROWS * config.k.div_ceil(config.dtype.per_chunk())).div_ceil(threads).max(32);
     planner.check_loops(&kernel, &[trips], format_args!("copying rows of {}", config.k))?;
     Ok((kernel, slabs))
 }

@@ -20,13 +20,13 @@ pub enum Routing {
     Given,
 }
 
-/// The experts form equal runs, each scored by the sum of its two best. A token chooses within its best runs.
+/// The experts form equal groups, each scored by the sum of its two best. A token chooses within its best groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GroupLimit {
-    /// The number of runs.
+    /// The number of groups.
     pub groups: usize,
-    /// The runs that a token may choose from.
+    /// The groups that a token may choose from.
     pub kept: usize,
 }
 

@@ -1,49 +1,50 @@
 //! The path for decoding: two dispatches of matrix-vector products, which read only the chosen experts.
 
+use serde::Serialize;
 use std::ops::Range;
 use wgsparse_gpu::quant::SUB_BLOCK;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor, WeightFormat};
 
-use super::matvec::{MatvecProduct, Split, Splits, ThreadWork, size_class};
-use super::router::{ROUTING_BINDINGS, Router, routing_trips};
-use super::{Config, Formats, Microbatch, Parameter, matvec};
+use super::router::{ROUTING_BINDINGS, Router, Rule, routing_trips};
+use super::{Config, Formats, Microbatch, Parameter};
 use crate::parts::groups::WeightBindings;
+use crate::parts::matvec::{self, Product, ThreadWork, Tiling, Tilings, size_class};
 
-const GATE_UP_SPLITS: Splits = Splits {
-    plain: Split::new(4, 32, 1, 2),
-    packed: [Split::new(4, 32, 2, 1), Split::new(8, 16, 4, 1)],
-    software: Split::new(16, 8, 1, 1),
+const GATE_UP_TILINGS: Tilings = Tilings {
+    plain: Tiling::new(4, 32, 1, 2),
+    packed: [Tiling::new(4, 32, 2, 1), Tiling::new(8, 16, 4, 1)],
+    software: Tiling::new(16, 8, 1, 1),
     candidates: &[
-        Split::new(4, 32, 1, 2),
-        Split::new(4, 32, 1, 4),
-        Split::new(4, 32, 2, 1),
-        Split::new(4, 32, 2, 2),
-        Split::new(4, 32, 2, 4),
-        Split::new(4, 32, 4, 1),
-        Split::new(8, 16, 2, 1),
-        Split::new(8, 16, 2, 2),
-        Split::new(8, 16, 4, 1),
-        Split::new(2, 64, 2, 1),
-        Split::new(2, 64, 2, 2),
+        Tiling::new(4, 32, 1, 2),
+        Tiling::new(4, 32, 1, 4),
+        Tiling::new(4, 32, 2, 1),
+        Tiling::new(4, 32, 2, 2),
+        Tiling::new(4, 32, 2, 4),
+        Tiling::new(4, 32, 4, 1),
+        Tiling::new(8, 16, 2, 1),
+        Tiling::new(8, 16, 2, 2),
+        Tiling::new(8, 16, 4, 1),
+        Tiling::new(2, 64, 2, 1),
+        Tiling::new(2, 64, 2, 2),
     ],
 };
 /// Each has a multiple of eight rows, and no more rows than threads.
-const DOWN_SPLITS: Splits = Splits {
-    plain: Split::new(2, 16, 4, 1),
-    packed: [Split::new(4, 8, 2, 1), Split::new(2, 8, 4, 1)],
-    software: Split::new(8, 4, 1, 1),
+const DOWN_TILINGS: Tilings = Tilings {
+    plain: Tiling::new(2, 16, 4, 1),
+    packed: [Tiling::new(4, 8, 2, 1), Tiling::new(2, 8, 4, 1)],
+    software: Tiling::new(8, 4, 1, 1),
     candidates: &[
-        Split::new(1, 32, 8, 1),
-        Split::new(2, 8, 4, 1),
-        Split::new(2, 16, 4, 1),
-        Split::new(2, 16, 4, 3),
-        Split::new(4, 8, 2, 1),
-        Split::new(4, 8, 2, 3),
-        Split::new(4, 8, 4, 1),
+        Tiling::new(1, 32, 8, 1),
+        Tiling::new(2, 8, 4, 1),
+        Tiling::new(2, 16, 4, 1),
+        Tiling::new(2, 16, 4, 3),
+        Tiling::new(4, 8, 2, 1),
+        Tiling::new(4, 8, 2, 3),
+        Tiling::new(4, 8, 4, 1),
     ],
 };
-/// With fewer experts than this, a token's sums are cut into about this many slices, to fill the GPU.
-const WANTED_SLICES: usize = 8;
+/// With fewer experts than this, a token's sums are cut into about this many splits, to fill the GPU.
+const WANTED_SPLITS: usize = 8;
 const MOST_DOWN_THREADS: usize = 512;
 /// Up to this many tokens are bound by latency. They have kernels of their own, with less work for a thread, and
 /// routing in each workgroup of gate and up costs less than a dispatch for it.
@@ -53,7 +54,7 @@ const LEAST_SELF_ROUTING_BINDINGS: usize = 16;
 
 struct Matvec {
     kernel: Kernel,
-    split: Split,
+    tiling: Tiling,
     bindings: WeightBindings,
 }
 
@@ -64,24 +65,57 @@ pub(super) struct FewTokens {
     pub routes: bool,
     hidden: Scratch,
     down: Matvec,
-    slices: Slices,
+    splits: Splits,
     carried: Scratch,
 }
 
-/// How the down products' sums are cut.
-#[derive(Clone, Copy, serde::Serialize)]
-struct Slices {
+/// The split-K of the down products.
+#[derive(Clone, Copy, Serialize)]
+struct Splits {
     #[serde(skip)]
     cols: usize,
+    #[serde(rename = "expert_splits")]
     each_expert: usize,
+    #[serde(rename = "splits")]
     all: usize,
 }
 
-impl Slices {
+/// The constants of both kernels.
+#[derive(Clone, Copy, Serialize)]
+struct Layer {
+    /// Dividing by a constant k takes much less code.
+    choices: usize,
+    has_biases: bool,
+    has_shared: bool,
+}
+
+#[derive(Serialize)]
+struct GateUpConstants {
+    #[serde(flatten)]
+    layer: Layer,
+    limit: Option<f32>,
+    /// These two decide the layout of the hidden values.
+    is_down_packed: bool,
+    is_shared_down_packed: bool,
+    can_route: bool,
+    #[serde(flatten)]
+    rule: Option<Rule>,
+}
+
+#[derive(Serialize)]
+struct DownConstants {
+    #[serde(flatten)]
+    layer: Layer,
+    gates_shared: bool,
+    #[serde(flatten)]
+    splits: Splits,
+}
+
+impl Splits {
     fn new(config: &Config) -> Self {
         let Config { intermediate, top_k, .. } = *config;
         let cols =
-            intermediate.div_ceil((WANTED_SLICES / top_k).max(1)).max(1).next_multiple_of(8 * SUB_BLOCK);
+            intermediate.div_ceil((WANTED_SPLITS / top_k).max(1)).max(1).next_multiple_of(8 * SUB_BLOCK);
         let each_expert = intermediate.div_ceil(cols).max(1);
         Self { cols, each_expert, all: top_k * each_expert + config.shared_width().div_ceil(cols) }
     }
@@ -95,7 +129,7 @@ fn plan_products(
     matrices: impl Fn(Formats) -> Vec<(Parameter, Parameter, WeightFormat)>,
     sizes: impl Fn(usize) -> [usize; 2],
     mut other_bindings: usize,
-) -> Result<(WeightBindings, Vec<MatvecProduct>)> {
+) -> Result<(WeightBindings, Vec<Product>)> {
     let plan = |is_shared: bool, formats, width, other_bindings| {
         let named = |(routed, shared, format): (Parameter, Parameter, _)| {
             (if is_shared { shared } else { routed }.name(), format)
@@ -107,8 +141,7 @@ fn plan_products(
         let bindings =
             WeightBindings::plan_formats(planner, names[0], shape, groups, &formats, other_bindings)?
                 .without_arrays();
-        let (product, count) =
-            (MatvecProduct::new(name, &bindings, &names, cols), bindings.pieces * names.len());
+        let (product, count) = (Product::new(name, &bindings, &names, cols), bindings.pieces * names.len());
         Result::<_>::Ok((bindings, product, count))
     };
     let shared = config
@@ -129,11 +162,16 @@ impl FewTokens {
     ) -> Result<Self> {
         use Parameter::*;
         let Config { d, intermediate: i, top_k, .. } = *config;
-        let (options, biases) = (config.options(), usize::from(config.has_expert_biases));
+        let layer = Layer {
+            choices: top_k,
+            has_biases: config.has_expert_biases,
+            has_shared: config.shared.is_some(),
+        };
+        let biases = usize::from(layer.has_biases);
         // With more tokens planned, this path is not what tuning times.
-        let class = |name, bindings: &WeightBindings, [rows, depth]: [usize; 2]| {
+        let class = |name, bindings: &WeightBindings, [rows, cols]: [usize; 2]| {
             (tokens == config.max_tokens)
-                .then(|| format!("{} {}", bindings.class(name), size_class([tokens, rows, depth])))
+                .then(|| format!("{} {}", bindings.class(name), size_class([tokens, rows, cols])))
         };
 
         let (capabilities, fills_gpu) = (planner.capabilities(), tokens > FEWEST_TOKENS);
@@ -145,35 +183,42 @@ impl FewTokens {
         let (bindings, products) =
             plan_products(planner, config, matrices, |width| [width, d], other_bindings)?;
         let name = "gate and up of few";
-        let split = GATE_UP_SPLITS.choose(planner, class(name, &bindings, [i, d]), &products[0], fills_gpu);
-        let downs = [config.formats, config.shared.map(|shared| shared.formats).unwrap_or_default()];
-        let shader = options
-            .declare(Shader::new(name, "moe/few_gate_up.wgsl"))
-            .with("router", rule)
-            .with("choices", top_k)
-            .with("by_runs", downs.map(|formats| formats.down.is_quantized()));
+        let tiling = GATE_UP_TILINGS.choose(planner, class(name, &bindings, [i, d]), &products[0], fills_gpu);
+        let shader = Shader::new(name, "moe/few_gate_up.wgsl");
+        let constants = GateUpConstants {
+            layer,
+            limit: config.activation.limit(),
+            is_down_packed: config.formats.down.is_quantized(),
+            is_shared_down_packed: config.shared.is_some_and(|shared| shared.formats.down.is_quantized()),
+            can_route: rule.is_some(),
+            rule,
+        };
         let other_trips = rule.map_or([0; 2], |_| routing_trips(planner, config));
         let work = ThreadWork { other_trips, ..ThreadWork::whole_rows(d) };
-        let gate_up =
-            Matvec { kernel: matvec::plan(planner, shader, &products, split, work)?, split, bindings };
+        let gate_up = Matvec {
+            kernel: matvec::plan(planner, shader, constants, &products, tiling, work)?,
+            tiling,
+            bindings,
+        };
 
         let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
         let (bindings, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
-        let (name, slices) = ("down of few", Slices::new(config));
-        let split = DOWN_SPLITS.choose(planner, class(name, &bindings, [d, i]), &products[0], fills_gpu);
+        let (name, splits) = ("down of few", Splits::new(config));
+        let tiling = DOWN_TILINGS.choose(planner, class(name, &bindings, [d, i]), &products[0], fills_gpu);
         let most_threads = planner.capabilities().workgroup_threads.min(MOST_DOWN_THREADS);
-        let turns = slices.all.div_ceil((most_threads / (split.teams * split.lanes)).max(1));
-        let shader = options
-            .declare(Shader::new(name, "moe/few_down.wgsl"))
-            .with("gates_shared", options.gates_shared)
-            .with("choices", top_k)
-            .with("slices", slices);
+        let ranges = splits.all.div_ceil((most_threads / (tiling.teams * tiling.team_size)).max(1));
+        let shader = Shader::new(name, "moe/few_down.wgsl");
+        let constants = DownConstants { layer, gates_shared: config.gates_shared(), splits };
         let work = ThreadWork {
-            split_teams: slices.all.div_ceil(turns),
-            count: turns,
-            ..ThreadWork::whole_rows(slices.cols)
+            teams_per_row: splits.all.div_ceil(ranges),
+            ranges,
+            ..ThreadWork::whole_rows(splits.cols)
         };
-        let down = Matvec { kernel: matvec::plan(planner, shader, &products, split, work)?, split, bindings };
+        let down = Matvec {
+            kernel: matvec::plan(planner, shader, constants, &products, tiling, work)?,
+            tiling,
+            bindings,
+        };
 
         let hidden_cols =
             top_k * i.next_multiple_of(SUB_BLOCK) + config.shared_width().next_multiple_of(SUB_BLOCK);
@@ -183,7 +228,7 @@ impl FewTokens {
             routes: rule.is_some(),
             hidden: planner.scratch("hidden", DType::F32, &[tokens, hidden_cols])?,
             down,
-            slices,
+            splits,
             carried: planner.scratch("carried sums", DType::F32, &[tokens, d])?,
         })
     }
@@ -198,9 +243,9 @@ impl FewTokens {
     ) -> Result<()> {
         use Parameter::*;
         let (Config { d, intermediate, top_k, .. }, tokens) = (config, microbatch.x.rows());
-        let Matvec { kernel, split, bindings } = &self.gate_up;
-        let routed = tokens * top_k * intermediate.div_ceil(split.workgroup_rows());
-        let shared = tokens * config.shared_width().div_ceil(split.workgroup_rows());
+        let Matvec { kernel, tiling, bindings } = &self.gate_up;
+        let routed = tokens * top_k * intermediate.div_ceil(tiling.tile_rows());
+        let shared = tokens * config.shared_width().div_ceil(tiling.tile_rows());
         for (experts, [w_gate, w_up]) in
             bindings.split([microbatch.required(Gate)?, microbatch.required(Up)?])?
         {
@@ -219,9 +264,9 @@ impl FewTokens {
                 .param("routed_workgroups", routed)
                 .add()?;
         }
-        let Matvec { kernel, split, bindings } = &self.down;
+        let Matvec { kernel, tiling, bindings } = &self.down;
         for (experts, [w_down]) in bindings.split([microbatch.required(Down)?])? {
-            let launch = call.launch(kernel, tokens * d.div_ceil(split.workgroup_rows()));
+            let launch = call.launch(kernel, tokens * d.div_ceil(tiling.tile_rows()));
             self.complete(launch, config, microbatch, experts, &[DownBias, SharedDown])
                 .bind("w_down", &w_down)
                 .bind("choice_weights", choice_weights)
@@ -230,7 +275,7 @@ impl FewTokens {
                 .param("group_rows", *d)
                 .param("width", *intermediate)
                 .param("shared_width", config.shared_width())
-                .param("slice_cols", self.slices.cols)
+                .param("split_cols", self.splits.cols)
                 .add()?;
         }
         Ok(())

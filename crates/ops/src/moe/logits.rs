@@ -1,24 +1,32 @@
 //! The router's product, in f32.
 
-use wgsparse_gpu::{Call, Kernel, Planner, Result, Shader, Tensor};
+use serde::Serialize;
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Shader, Tensor};
 
-use super::matvec::{MatvecProduct, Split, Splits, ThreadWork, size_class};
-use super::{Config, matvec};
+use super::Config;
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::WeightBindings;
+use crate::parts::matvec::{self, ThreadWork, Tiling, Tilings, size_class};
 
-/// Up to this many tokens, too few tiles would walk the whole depth.
+/// Up to this many tokens, there would be too few tiles to fill the GPU.
 const MOST_BY_ROWS: usize = 64;
-const BY_ROWS: Split = Split::new(1, 128, 1, 2);
-const SPLITS: Splits = Splits {
+const BY_ROWS: Tiling = Tiling::new(1, 128, 1, 2);
+const TILINGS: Tilings = Tilings {
     plain: BY_ROWS,
     packed: [BY_ROWS; 2],
     software: BY_ROWS,
-    candidates: &[Split::new(4, 32, 1, 4), Split::new(4, 32, 2, 4), Split::new(2, 64, 2, 2)],
+    candidates: &[Tiling::new(4, 32, 1, 4), Tiling::new(4, 32, 2, 4), Tiling::new(2, 64, 2, 2)],
 };
 
+/// The type of `x`, in a kernel that has the router's type.
+#[derive(Clone, Copy, Serialize)]
+struct TokenType {
+    has_narrow_tokens: bool,
+    has_bf16_tokens: bool,
+}
+
 pub(super) struct Logits {
-    by_rows: (Kernel, Split),
+    by_rows: (Kernel, Tiling),
     by_tiles: Option<Product>,
 }
 
@@ -29,20 +37,25 @@ impl Logits {
 
     fn plan_in_router_dtype(planner: &mut Planner, config: &Config, tokens: usize) -> Result<Self> {
         let Config { experts, d, .. } = *config;
-        let narrow_tokens = Some(config.dtype).filter(|&dtype| dtype != planner.dtype());
+        let token_type = TokenType {
+            has_narrow_tokens: config.dtype != planner.dtype(),
+            has_bf16_tokens: config.dtype == DType::Bf16,
+        };
         let bindings = WeightBindings::plan(planner, "w_router", &[experts, d], [1, 0], [1, 2])?;
-        let products = [MatvecProduct::new("routed", &bindings, &["w_router"], d)];
+        let products = [matvec::Product::new("router", &bindings, &["w_router"], d)];
         let class = format!("logits of few {}", size_class([tokens, experts, d]));
-        let split = SPLITS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0], false);
-        let shader = Shader::new("logits of few", "moe/few_logits.wgsl").with("narrow_tokens", narrow_tokens);
-        let by_rows = (matvec::plan(planner, shader, &products, split, ThreadWork::whole_rows(d))?, split);
+        let tiling = TILINGS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0], false);
+        let shader = Shader::new("logits of few", "moe/few_logits.wgsl");
+        let work = ThreadWork { stays_rolled: true, ..ThreadWork::whole_rows(d) };
+        let by_rows = (matvec::plan(planner, shader, token_type, &products, tiling, work)?, tiling);
 
         let by_tiles = (tokens > MOST_BY_ROWS).then(|| {
             let shader = Shader::new("logits", "moe/logits.wgsl")
-                .with("narrow_tokens", narrow_tokens)
+                .with("has_narrow_tokens", token_type.has_narrow_tokens)
+                .with("has_bf16_tokens", token_type.has_bf16_tokens)
                 .spanning("w_router", bindings.pieces);
             let problem = Problem::new([tokens, experts, d], 1);
-            let operands = Operands { widens_left: narrow_tokens.is_some(), ..Operands::default() };
+            let operands = Operands { widens_left: token_type.has_narrow_tokens, ..Operands::default() };
             let product = Product::plan(planner, "logits", shader, operands, problem)?;
             product.check_depth(planner, d).map(|()| product)
         });
@@ -50,10 +63,10 @@ impl Logits {
     }
 
     pub fn add(&self, call: &mut Call, x: &Tensor, w_router: &Tensor, logits: &Tensor) -> Result<()> {
-        let (tokens, experts, (kernel, split)) = (x.rows(), w_router.rows(), &self.by_rows);
+        let (tokens, experts, (kernel, tiling)) = (x.rows(), w_router.rows(), &self.by_rows);
         let launch = match self.by_tiles.as_ref().filter(|_| tokens > MOST_BY_ROWS) {
             Some(product) => call.launch(&product.kernel, product.tiles(tokens, experts)),
-            None => call.launch(kernel, tokens * experts.div_ceil(split.workgroup_rows())),
+            None => call.launch(kernel, tokens * experts.div_ceil(tiling.tile_rows())),
         };
         launch
             .bind("x", x)

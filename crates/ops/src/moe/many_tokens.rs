@@ -29,7 +29,7 @@ impl Config {
         shared.unwrap_or(Ok(routed))
     }
 
-    pub(super) fn options(&self) -> Options {
+    fn options(&self) -> Options {
         Options {
             formats: listed(self.formats),
             limit: self.activation.limit(),

@@ -36,7 +36,6 @@ mod config;
 mod few_tokens;
 mod logits;
 mod many_tokens;
-mod matvec;
 mod parameters;
 mod router;
 
@@ -193,7 +192,7 @@ impl Paths {
         let weights = routed.or(microbatch.weights.as_ref()).expect("only given routing has no router");
         match few {
             Some(few) => few.add(call, config, microbatch, self.router.as_ref(), weights),
-            None => self.many.as_ref().expect("every chunk has a path").add(call, microbatch, weights),
+            None => self.many.as_ref().expect("every microbatch has a path").add(call, microbatch, weights),
         }
     }
 }

@@ -14,15 +14,20 @@ const PORTABLE_THREADS: usize = 128;
 /// What `shaders/moe/routing.wgsl` binds at most.
 pub(super) const ROUTING_BINDINGS: usize = 5;
 
-/// The `router` of `shaders/moe/routing.wgsl`.
+/// The constants of `shaders/moe/routing.wgsl`.
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct Rule {
-    routing: &'static str,
+    is_given: bool,
+    is_softmax: bool,
     /// Whether the kernel itself chooses the experts.
     pub ranks: bool,
     /// The keys that it holds for that.
-    room: usize,
-    groups: Option<Groups>,
+    keys: usize,
+    ranks_by_scores: bool,
+    has_group_limit: bool,
+    groups: usize,
+    group_size: usize,
+    kept_groups: usize,
     has_router_bias: bool,
     has_selection_bias: bool,
     gates_shared: bool,
@@ -30,36 +35,35 @@ pub(super) struct Rule {
     has_wide_gate: bool,
 }
 
-#[derive(Clone, Copy, Serialize)]
-struct Groups {
-    count: usize,
-    size: usize,
-    kept: usize,
-}
-
 impl Rule {
     fn new(config: &Config) -> Self {
-        let Config { experts, has_router_bias, has_selection_bias, .. } = *config;
-        let ranks = config.routing != Routing::Given && experts <= MOST_RANKED_EXPERTS;
+        let Config { experts, routing, group_limit, has_router_bias, has_selection_bias, .. } = *config;
+        let ranks = routing != Routing::Given && experts <= MOST_RANKED_EXPERTS;
+        let GroupLimit { groups, kept } = group_limit.unwrap_or(GroupLimit { groups: 1, kept: 1 });
         Self {
-            routing: match config.routing {
-                Routing::Softmax => "softmax",
-                Routing::Sigmoid => "sigmoid",
-                Routing::Given => "given",
-            },
+            is_given: routing == Routing::Given,
+            is_softmax: routing == Routing::Softmax,
             ranks,
-            room: if ranks { experts.next_power_of_two().max(128) } else { 0 },
-            groups: config.group_limit.map(|GroupLimit { groups, kept }| Groups {
-                count: groups,
-                size: experts / groups,
-                kept,
-            }),
+            keys: if ranks { experts.next_power_of_two().max(128) } else { 1 },
+            ranks_by_scores: config.selects_by_scores(),
+            has_group_limit: group_limit.is_some(),
+            groups,
+            group_size: group_limit.map_or(0, |_| experts / groups),
+            kept_groups: kept,
             has_router_bias,
             has_selection_bias,
             gates_shared: config.gates_shared(),
             has_wide_gate: config.gates_shared() && config.router_dtype() != config.dtype,
         }
     }
+}
+
+/// The constants of `shaders/moe/route.wgsl`.
+#[derive(Serialize)]
+struct Constants {
+    threads: usize,
+    #[serde(flatten)]
+    rule: Rule,
 }
 
 /// The trips of the loops in `shaders/moe/routing.wgsl`, for [`Planner::check_loops`].
@@ -107,7 +111,9 @@ impl Router {
             None => planner.scratch("logits", DType::F32, &[if is_given { 0 } else { tokens }, *experts])?,
         };
 
-        let shader = Shader::new("route", "moe/route.wgsl").with("router", rule);
+        let subgroup_sizes = planner.capabilities().subgroup_sizes.as_ref();
+        let threads = subgroup_sizes.map_or(PORTABLE_THREADS, |sizes| (*sizes.end()).max(32));
+        let shader = Shader::new("route", "moe/route.wgsl").constants(Constants { threads, rule });
         let kernel = planner.kernel(if rule.gates_shared { shader } else { shader.dtype(DType::F32) })?;
         let trips = routing_trips(planner, config);
         planner.check_loops(&kernel, &trips, format_args!("choosing {k} of {experts} experts"))?;

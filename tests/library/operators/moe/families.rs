@@ -109,7 +109,7 @@ fn biases_and_a_shared_expert_count_once_over_several_dispatches() {
 }
 
 #[test]
-fn few_wide_experts_are_cut_into_slices() {
+fn few_wide_experts_take_split_k() {
     let config = with!(Family::GptOss.configure(Config::new(DType::F16, 2, 4, 24, 1100)), top_k = 2);
     check(&support::context(), &config, 2);
 }

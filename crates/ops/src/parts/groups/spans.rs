@@ -1,5 +1,6 @@
 //! The kernel that turns group sizes into safe spans of rows.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::THREADS;
@@ -13,14 +14,24 @@ pub(crate) struct Spans {
     pub count: usize,
 }
 
+#[derive(Serialize)]
+struct Constants {
+    has_offsets: bool,
+    rows_per_slab: usize,
+}
+
 impl Spans {
-    /// With a `slab` above zero, it also places each group in whole slabs of that many rows.
-    pub fn plan(planner: &mut Planner, groups: usize, has_offsets: bool, slab: usize) -> Result<Self> {
+    /// With `rows_per_slab` above zero, it also places each group in whole slabs.
+    pub fn plan(
+        planner: &mut Planner,
+        groups: usize,
+        has_offsets: bool,
+        rows_per_slab: usize,
+    ) -> Result<Self> {
         let count = if has_offsets { 2 * groups + 1 } else { groups + 1 };
         let shader = Shader::new("spans", "groups/spans.wgsl")
             .dtype(DType::F32)
-            .with("has_offsets", has_offsets)
-            .with("slab", slab);
+            .constants(Constants { has_offsets, rows_per_slab });
         let kernel = planner.kernel(shader)?;
         planner.check_loops(
             &kernel,

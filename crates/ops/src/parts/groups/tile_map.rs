@@ -62,13 +62,13 @@ impl TileMap {
         Self::most_tiles(rows, self.live_spans, self.tile_rows)
     }
 
-    /// Lists the tiles in bands, for `find_row_tile`.
+    /// Lists the tiles with the tile swizzle, for `find_row_tile`.
     pub fn add(&self, call: &mut Call, spans: &Spans, rows: usize) -> Result<()> {
-        self.add_in_bands(call, spans, rows, SWIZZLE)
+        self.add_swizzled(call, spans, rows, SWIZZLE)
     }
 
-    /// With a `band` of one, each entry holds its own tile's first row.
-    pub fn add_in_bands(&self, call: &mut Call, spans: &Spans, rows: usize, band: usize) -> Result<()> {
+    /// With a `swizzle` of one, each entry holds its own tile's first row.
+    pub fn add_swizzled(&self, call: &mut Call, spans: &Spans, rows: usize, swizzle: usize) -> Result<()> {
         let slots = self.slots(rows);
         // Each workgroup counts all spans, so each gets as many slots to write, which keeps the time linear.
         call.launch(&self.kernel, slots.div_ceil(spans.count.max(THREADS)).max(1))
@@ -78,13 +78,13 @@ impl TileMap {
             .bind("counters", &self.counters)
             .param("stride", self.stride)
             .param("tile_rows", self.tile_rows)
-            .param("band", band)
+            .param("swizzle", swizzle)
             .param("slots", slots)
             .add()
     }
 }
 
-/// A step near the golden section that visits each of `count` places once, and so scatters any run of them.
+/// A step near the golden section that visits each of `count` places once, and so scatters neighbouring ones.
 fn mixing_stride(count: usize) -> usize {
     // The shader multiplies a place by the stride in 32 bits.
     let near = (count * 382 / 1000).min(u32::MAX as usize / count);

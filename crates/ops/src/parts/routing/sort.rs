@@ -1,14 +1,25 @@
 //! A stable counting sort of (token, group) pairs by group.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use crate::parts::groups::Spans;
 
-/// The pairs that one workgroup counts, as in `shaders/routing/pairs.wgsl`.
+/// The pairs that one workgroup counts.
 const BLOCK: usize = 256;
 /// Up to this many pairs and groups, comparing all pairs costs less than three more dispatches.
 const FEW: usize = 512;
 const FEW_THREADS: usize = 64;
+
+/// The constants of the kernels that include `shaders/routing/pairs.wgsl`.
+#[derive(Serialize)]
+struct Constants {
+    allows_absent: bool,
+    block: usize,
+    /// These two are for the sort of few pairs.
+    most_pairs: usize,
+    threads: usize,
+}
 
 pub(crate) struct Sort {
     few: Option<Kernel>,
@@ -43,10 +54,9 @@ impl Sort {
         counts_loads: bool,
     ) -> Result<Self> {
         let shader = |name, path| Shader::new(name, path).dtype(DType::F32);
-        let over_pairs = |name, path| shader(name, path).with("allows_absent", allows_absent);
-        let few = over_pairs("sort few pairs", "routing/sort_few.wgsl")
-            .with("most_pairs", FEW)
-            .with("threads", FEW_THREADS);
+        let constants = Constants { allows_absent, block: BLOCK, most_pairs: FEW, threads: FEW_THREADS };
+        let over_pairs = |name, path| shader(name, path).constants(&constants);
+        let few = over_pairs("sort few pairs", "routing/sort_few.wgsl");
         let count = planner.kernel(over_pairs("count pairs", "routing/count.wgsl"))?;
         planner.check_loops(&count, &[groups.div_ceil(BLOCK)], format_args!("sorting by {groups} groups"))?;
         Ok(Self {

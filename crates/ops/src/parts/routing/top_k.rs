@@ -1,5 +1,6 @@
 //! Each token's best groups, from f32 scores.
 
+use serde::Serialize;
 use wgsparse_gpu::{
     Call, DType, HostTensor, Kernel, Planner, Result, Scratch, Shader, Tensor, named_choices,
 };
@@ -21,6 +22,14 @@ enum Method {
 }
 named_choices!(Method, "method", { Rank => "by rank", Insertion => "by insertion", Merging => "by merging" });
 
+#[derive(Serialize)]
+struct Constants {
+    threads: usize,
+    parts: usize,
+    /// Only insertion is compiled for one k.
+    k: Option<usize>,
+}
+
 pub(crate) struct TopK {
     kernel: Kernel,
     method: Method,
@@ -28,7 +37,7 @@ pub(crate) struct TopK {
     pub scores: Scratch,
     /// Stands in for a bias that is not given.
     pub zero_bias: Scratch,
-    /// The two tensors that the passes of merging take turns to write.
+    /// The two tensors that the passes of merging write alternately.
     runs: Vec<Scratch>,
     groups: usize,
     k: usize,
@@ -65,19 +74,17 @@ impl TopK {
                 [Method::Rank, Method::Insertion],
             )
         };
-        let shader = match method {
-            Method::Rank => {
-                Shader::new("top-k", "routing/top_k_by_rank.wgsl").with("threads", rank_threads(groups))
-            }
-            Method::Insertion => {
-                Shader::new("top-k", "routing/top_k_by_insertion.wgsl").with("kept", k.max(1))
-            }
-            Method::Merging => Shader::new("top-k", "routing/top_k_by_merging.wgsl"),
+        let (path, threads) = match method {
+            Method::Rank => ("routing/top_k_by_rank.wgsl", rank_threads(groups)),
+            Method::Insertion => ("routing/top_k_by_insertion.wgsl", THREADS),
+            Method::Merging => ("routing/top_k_by_merging.wgsl", THREADS),
         };
+        let constants = Constants { threads, parts, k: (method == Method::Insertion).then_some(k.max(1)) };
+        let shader = Shader::new("top-k", path).constants(constants);
         let runs = (0..if method == Method::Merging { 2 } else { 0 })
             .map(|_| planner.scratch("sorted runs", DType::I32, &[max_tokens, 2 * groups]))
             .collect::<Result<_>>()?;
-        let kernel = planner.kernel(shader.dtype(DType::F32).with("parts", parts).detail(method))?;
+        let kernel = planner.kernel(shader.dtype(DType::F32).detail(method))?;
         let trips = match method {
             Method::Rank => [groups.div_ceil(4 * rank_threads(groups)), groups.div_ceil(4)],
             Method::Insertion => [groups.div_ceil(4), 0],

@@ -167,7 +167,7 @@ impl Backward {
         forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &microbatch.dx))?;
 
         if let (Some(slices), Some(sort)) = (&self.slices, &rows.sort) {
-            slices.add_in_bands(call, &sort.spans, tokens * rows.shape.choices, 1)?;
+            slices.add_swizzled(call, &sort.spans, tokens * rows.shape.choices, 1)?;
         }
         let padded = rows.shape.padded_width();
         let [gate, up, down] = &self.totals;
