@@ -1,116 +1,87 @@
-// Finds the row that a team owns. A row is walked in units of eight stored entries.
+// Finds the row that a team owns, and moves it in vectors of eight stored entries. A line is a row of blocks.
+// It declares the kernel's sparse tensors: its `inputs` and its `result`.
+const_assert BLOCK % 8u == 0u;
 
-const BLOCK = {{ block }}u;
-const BLOCK_UNITS = BLOCK / 8u;
-// The columns from a unit's first four entries to its others. In f32 those are two chunks, and neighbouring
-// lanes read neighbouring chunks.
-const APART = select(4u, BLOCK / 2u, PER_CHUNK == 4u);
+const BLOCK_VECTORS = BLOCK / 8u;
+// The columns between a vector's two halves. In f32 each half is a chunk, and neighbouring lanes read neighbouring chunks.
+const HALF_STRIDE = select(4u, BLOCK / 2u, IS_F32);
 
 struct Params {
     batch: u32,
-    // The block rows of one head, and of all heads.
-    head_lines: u32,
-    all_lines: u32,
-    stored: u32,
-    // This dispatch's share of the table of block rows.
-    first_line: u32,
-    lines: u32,
-    // The blocks in each block row, where all have the same.
+    // The lines of one head, the lines of all heads, and the blocks in those.
+    head_lines: u32, all_lines: u32, stored: u32,
+    // This dispatch's share of `block_rows`.
+    first_line: u32, lines: u32,
+    // The blocks in each line, where all have the same.
     length: u32,
     rel_width: u32,
     // The scale is sign · magnitude.
-    sign: f32,
-    magnitude: f32,
+    sign: f32, magnitude: f32,
 }
 #include "lib/params.wgsl"
-#if not regular
-// (first block, blocks, block row over all heads)
+// `block_rows` holds (first block, blocks, line over all heads).
+#if IS_REGULAR
+fn load_block_rows(place: u32) -> vec3<u32> { return vec3(place * params.length, params.length, place); }
+#else
 {{ input("block_rows") }}
 #endif
-#if causal or relative
+#if IS_CAUSAL or IS_RELATIVE
 {{ input("columns", "u32") }}
+#else
+fn load_columns(block: u32) -> u32 { return 0u; }
 #endif
 
-struct Row {
-    // Teams past the last row repeat it, and store nothing.
-    exists: bool,
-    units: u32,
-    first_block: u32,
-    // Its first row in a sparse tensor, its row in a dense one, and its row in its own matrix.
-    sparse: u32,
-    dense: u32,
-    m: u32,
-}
+// Teams past the last row repeat it, and store nothing. `sparse` is its first row in a sparse tensor, `dense` is its row
+// in a dense one, and `m` is its row in its own matrix.
+struct Row { exists: bool, vectors: u32, first_block: u32, sparse: u32, dense: u32, m: u32 }
 
 fn find_row(team: u32) -> Row {
-    let batch = {{ "params.batch" if is_batched else "1u" }};
+    let batch = select(1u, params.batch, IS_BATCHED);
     let wanted = team / BLOCK / batch;
     let z = team / BLOCK % batch;
-    let place = params.first_line + min(wanted, params.lines - 1u);
-    #if regular
-    let line = vec3(place * params.length, params.length, place);
-    #else
-    let line = load_block_rows(place).xyz;
-    #endif
+    let line = load_block_rows(params.first_line + min(wanted, params.lines - 1u));
     let within = team % BLOCK;
-    return Row(
-        wanted < params.lines,
-        line.y * BLOCK_UNITS,
-        line.x,
-        (z * params.stored + line.x) * BLOCK + within,
-        (z * params.all_lines + line.z) * BLOCK + within,
-        line.z % params.head_lines * BLOCK + within,
-    );
+    let sparse = (z * params.stored + line.x) * BLOCK + within;
+    let dense = (z * params.all_lines + line.z) * BLOCK + within;
+    let m = line.z % params.head_lines * BLOCK + within;
+    return Row(wanted < params.lines, line.y * BLOCK_VECTORS, line.x, sparse, dense, m);
 }
 
-struct Unit {
-    // Where it lies in a sparse tensor.
-    row: u32,
-    chunk: u32,
-    // Its first column in the matrix.
-    n: u32,
-    // How many of the columns from there on are not masked.
-    kept: u32,
+// It lies at `row` and `chunk` of a sparse tensor, and at column `n` of the matrix. `kept` columns from there are not masked.
+struct Vector { row: u32, chunk: u32, n: u32, kept: u32 }
+
+// A vector past the row's end lies on the last one and keeps nothing, so that no load waits for a branch.
+fn find_vector(row: Row, index: u32) -> Vector {
+    let clamped = min(index, row.vectors - 1u);
+    let block = clamped / BLOCK_VECTORS;
+    let col = clamped % BLOCK_VECTORS * PER_CHUNK;
+    let n = load_columns(row.first_block + block) * BLOCK + col;
+    var kept = select(0u, BLOCK, index < row.vectors);
+    if IS_CAUSAL { kept = min(kept, row.m + 1u - min(n, row.m + 1u)); }
+    return Vector(row.sparse + block * BLOCK, col / PER_CHUNK, n, kept);
 }
 
-// A unit past the row's end lies on the last one and keeps nothing, so that no load waits for a branch.
-fn find_unit(row: Row, index: u32) -> Unit {
-    let clamped = min(index, row.units - 1u);
-    let block = clamped / BLOCK_UNITS;
-    let col = clamped % BLOCK_UNITS * PER_CHUNK;
-    var unit = Unit(row.sparse + block * BLOCK, col / PER_CHUNK, 0u, select(0u, BLOCK, index < row.units));
-    #if causal or relative
-    unit.n = load_columns(row.first_block + block) * BLOCK + col;
-    #endif
-    #if causal
-    unit.kept = min(unit.kept, row.m + 1u - min(unit.n, row.m + 1u));
-    #endif
-    return unit;
+// Without a causal mask, a vector is kept whole or not at all.
+fn masked(vector: Vector, values: Values, filler: f32) -> Values {
+    const LOW = vec4(0u, 1u, 2u, 3u) * u32(IS_CAUSAL);
+    const HIGH = LOW + HALF_STRIDE * u32(IS_CAUSAL);
+    let kept = vec4(vector.kept);
+    return Values(select(vec4(filler), values[0], LOW < kept), select(vec4(filler), values[1], HIGH < kept));
 }
 
-fn mask_unit(unit: Unit, values: Values, filler: f32) -> Values {
-    let places = {{ "vec4(0u, 1u, 2u, 3u)" if causal else "vec4(0u)" }};
-    return Values(
-        select(vec4(filler), values[0], places < vec4(unit.kept)),
-        select(vec4(filler), values[1], places{{ " + APART" if causal else "" }} < vec4(unit.kept)),
-    );
-}
-#for name in read
-
-fn read_unit_{{ name }}(unit: Unit) -> Values {
-    let address = {{ name }}_row(unit.row) + unit.chunk;
-    #if IS_F32
-    return Values(bitcast<vec4<f32>>(load_{{ name }}(address)), bitcast<vec4<f32>>(load_{{ name }}(address + APART / 4u)));
-    #else
-    return unpack(load_{{ name }}(address));
-    #endif
+#for name in inputs
+{{ input(name) }}
+fn read_vector_{{ name }}(vector: Vector) -> Values {
+    let address = {{ name }}_row(vector.row) + vector.chunk;
+    var values = unpack(load_{{ name }}(address));
+    if IS_F32 { values[1] = bitcast<vec4<f32>>(load_{{ name }}(address + HALF_STRIDE / 4u)); }
+    return values;
 }
 #endfor
 
-fn write_unit(unit: Unit, values: Values) {
-    let address = {{ written }}_row(unit.row) + unit.chunk;
-    store_{{ written }}(address, pack(values));
-    #if IS_F32
-    store_{{ written }}(address + APART / 4u, bitcast<vec4<u32>>(values[1]));
-    #endif
+{{ output(result) }}
+fn write_vector(vector: Vector, values: Values) {
+    let address = {{ result }}_row(vector.row) + vector.chunk;
+    store_{{ result }}(address, pack(values));
+    if IS_F32 { store_{{ result }}(address + HALF_STRIDE / 4u, bitcast<vec4<u32>>(values[1])); }
 }

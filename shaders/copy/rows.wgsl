@@ -5,9 +5,9 @@ struct Params { chunks: u32 }
 {{ input("source") }}
 {{ output("destination") }}
 
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(group) * {{ threads }}u + thread;
+    let index = group_index(group) * THREADS + thread;
     let row = index / params.chunks;
     let chunk = index % params.chunks;
     if row < source_rows() { store_destination(destination_row(row) + chunk, load_source(source_row(row) + chunk)); }

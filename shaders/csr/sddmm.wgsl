@@ -1,106 +1,96 @@
 // values[z, e] = a[z, row of e] · b[z, column of e]
 //
-// a is [Z, M, K], b is [Z, N, K] and values is [Z, nnz]. A team owns a unit: eight neighbouring entries, whatever
+// a is [Z, M, K], b is [Z, N, K] and values is [Z, nnz]. A team owns a tile of eight neighbouring entries, whatever
 // their rows, so every team has the same work. Its lanes share K, and its first four each store two entries.
-#set halves = not IS_F32
+const_assert TEAM_SIZE >= 4u;
 
-struct Params { teams: u32, units: u32, nnz: u32, m: u32, n: u32, k: u32 }
+struct Params { teams: u32, tiles: u32, nnz: u32, m: u32, n: u32, k: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
-#if sample.is_tiled
-// The units, ordered so that a workgroup's have many columns in common.
+#if IS_REORDERED
+// The tiles, ordered so that a workgroup's have many columns in common.
 {{ input("order", "u32") }}
+#else
+fn load_order(place: u32) -> u32 { return place; }
 #endif
 {{ input("rows") }}
 {{ input("indices") }}
 {{ input("a") }}
 {{ input("b") }}
-{{ output("values", "u32" if halves else "vec2<u32>") }}
+{{ output("values", "vec2<u32>" if IS_F32 else "u32") }}
 
-fn join_pair(left: vec2<f32>, right: vec2<f32>) -> vec2<f32> { return left + right; }
-fn join_four(left: vec4<f32>, right: vec4<f32>) -> vec4<f32> { return left + right; }
-#set trades = SUBGROUP_MIN >= 4
-#set reductions, apart = ([["pair", "vec2<f32>"]], 4) if trades else ([["four", "vec4<f32>"]], 1)
-#include "common/team.wgsl"
-#if PROMOTION_TRIPS
+#include "lib/team.wgsl"
 #include "lib/promote.wgsl"
+
+// reduce_tile gives lane i of each quad the team's sums for the entries 2i and 2i + 1. `bits` are i's low and high bit.
+#if SUBGROUP_MIN >= 4
+{{ team_reduction("sum_over_quads", "vec2<f32>", stride=4) }}
+// Two lanes trade the halves that they do not keep, which takes a third of the shuffles.
+fn reduce_tile(sums: Values, bits: vec2<bool>) -> vec2<f32> {
+    let four = select(sums[0], sums[1], bits.y) + subgroupShuffleXor(select(sums[1], sums[0], bits.y), 2u);
+    return sum_over_quads(select(four.xy, four.zw, bits.x) + subgroupShuffleXor(select(four.zw, four.xy, bits.x), 1u));
+}
+#else
+{{ team_reduction("team_sum", "vec4<f32>") }}
+fn reduce_tile(sums: Values, bits: vec2<bool>) -> vec2<f32> {
+    let four = select(team_sum(sums[0]), team_sum(sums[1]), bits.y);
+    return select(four.xy, four.zw, bits.x);
+}
 #endif
 
-// The team's sums of the entries 2i and 2i + 1, in lane i of every four.
-fn own_pair(sums: Values, thread: u32) -> vec2<f32> {
-    let is_later = (vec2(thread) & vec2(2u, 1u)) != vec2(0u);
-    #if trades
-    // Two lanes trade the halves that they do not keep, which takes a third of the shuffles.
-    let four = select(sums[0], sums[1], is_later.x) + subgroupShuffleXor(select(sums[1], sums[0], is_later.x), 2u);
-    let pair = select(four.xy, four.zw, is_later.y) + subgroupShuffleXor(select(four.zw, four.xy, is_later.y), 1u);
-    return team_pair(pair, thread);
-    #else
-    let four = select(team_four(sums[0], thread), team_four(sums[1], thread), is_later.x);
-    return select(four.xy, four.zw, is_later.y);
-    #endif
+fn within_k(words: vec4<u32>, chunk: u32) -> vec4<u32> {
+    return select(words, mask_chunk(words, params.k - chunk * PER_CHUNK), IS_RAGGED);
+}
+fn fetch_a(row: u32, chunk: u32) -> vec4<u32> { return within_k(load_a(a_row(row) + chunk), chunk); }
+fn fetch_b(row: u32, chunk: u32) -> vec4<u32> { return within_k(load_b(b_row(row) + chunk), chunk); }
+
+fn add_products(start: f32, left: Values, right: Values) -> f32 {
+    var sum = start;
+    @unroll for (var i = 0u; i < PER_CHUNK; i++) { sum += left[i / 4u][i % 4u] * right[i / 4u][i % 4u]; }
+    return sum;
 }
 
-#for name in ["a", "b"]
-fn fetch_{{ name }}(row: u32, chunk: u32) -> vec4<u32> {
-    let words = load_{{ name }}({{ name }}_row(row) + chunk);
-    return {{ "mask_chunk(words, params.k - chunk * PER_CHUNK)" if ragged else "words" }};
-}
-#endfor
-
-fn add_terms(sum: f32, left: Values, right: vec4<u32>) -> f32 {
-    let factors = unpack(right);
-    return sum{% for i in range(8 if halves else 4) %} + left[{{ i // 4 }}][{{ i % 4 }}] * factors[{{ i // 4 }}][{{ i % 4 }}]{% endfor %};
-}
-
-@compute @workgroup_size(THREADS)
-fn main({{ team_arguments }}) {
-    let thread = thread_index(invocation);
-    let team = min(team_index(invocation), params.teams - 1u);
-    let z = {{ "team / params.units" if is_batched else "0u" }};
-    let unit = {{ "load_order" if sample.is_tiled else "" }}(team - z * params.units);
-    #for half in range(2)
-    let rows_{{ half }} = z * params.m + load_rows(2u * unit + {{ half }}u);
-    let columns_{{ half }} = z * params.n + load_indices(2u * unit + {{ half }}u);
-    #endfor
+fn compute(team: u32, lane: u32) {
+    let clamped = min(team, params.teams - 1u);
+    let z = select(0u, clamped / params.tiles, IS_BATCHED);
+    let tile = load_order(clamped - z * params.tiles);
+    let rows = array(z * params.m + load_rows(2u * tile), z * params.m + load_rows(2u * tile + 1u));
+    let columns = array(z * params.n + load_indices(2u * tile), z * params.n + load_indices(2u * tile + 1u));
 
     var sums = Values();
-    #if PROMOTION_TRIPS
     var totals = Values();
-    #endif
-    var chunk = thread % LANES;
+    var chunk = lane;
     let chunks = div_ceil(params.k, PER_CHUNK);
-    #if sample.has_row_loop
-    for (; rows_0.x == rows_1.w && chunk < chunks; chunk += LANES) {
-        #if PROMOTION_TRIPS
-        if chunk / LANES % {{ PROMOTION_TRIPS }}u == 0u { sums = promote_values(&totals, sums); }
-        #endif
-        let left = unpack(fetch_a(rows_0.x, chunk));
-        #for i in range(8)
-        #set at = "[" ~ i // 4 ~ "][" ~ i % 4 ~ "]"
-        sums{{ at }} = add_terms(sums{{ at }}, left, fetch_b(columns_{{ i // 4 }}[{{ i % 4 }}], chunk));
-        #endfor
+    #if HAS_ROW_LOOP
+    for (; rows[0].x == rows[1].w && chunk < chunks; chunk += TEAM_SIZE) {
+        if is_promotion_due(chunk / TEAM_SIZE) { sums = promote_values(&totals, sums); }
+        let left = unpack(fetch_a(rows[0].x, chunk));
+        @unroll for (var i = 0u; i < 8u; i++) {
+            sums[i / 4u][i % 4u] = add_products(sums[i / 4u][i % 4u], left, unpack(fetch_b(columns[i / 4u][i % 4u], chunk)));
+        }
     }
     #endif
-    for (; chunk < chunks; chunk += LANES) {
-        #if PROMOTION_TRIPS
-        if chunk / LANES % {{ PROMOTION_TRIPS }}u == 0u { sums = promote_values(&totals, sums); }
-        #endif
-        let first = fetch_a(rows_0.x, chunk);
-        #for i in range(8)
-        let right_{{ i }} = fetch_b(columns_{{ i // 4 }}[{{ i % 4 }}], chunk);
-        #endfor
+    for (; chunk < chunks; chunk += TEAM_SIZE) {
+        if is_promotion_due(chunk / TEAM_SIZE) { sums = promote_values(&totals, sums); }
+        let first = fetch_a(rows[0].x, chunk);
+        var right: array<vec4<u32>, 8>;
+        @unroll for (var i = 0u; i < 8u; i++) { right[i] = fetch_b(columns[i / 4u][i % 4u], chunk); }
         var left = unpack(first);
-        #for i in range(8)
-        #set at = "[" ~ i // 4 ~ "][" ~ i % 4 ~ "]"
-        #set row = "rows_" ~ i // 4 ~ "[" ~ i % 4 ~ "]"
-        #if i > 0
-        if {{ row }} != rows_{{ (i - 1) // 4 }}[{{ (i - 1) % 4 }}] { left = unpack(fetch_a({{ row }}, chunk)); }
-        #endif
-        sums{{ at }} = add_terms(sums{{ at }}, left, right_{{ i }});
-        #endfor
+        @unroll for (var i = 0u; i < 8u; i++) {
+            let before = max(i, 1u) - 1u;
+            let row = rows[i / 4u][i % 4u];
+            if i > 0u && row != rows[before / 4u][before % 4u] { left = unpack(fetch_a(row, chunk)); }
+            sums[i / 4u][i % 4u] = add_products(sums[i / 4u][i % 4u], left, unpack(right[i]));
+        }
     }
-    let pair = own_pair({{ "totals + sums" if PROMOTION_TRIPS else "sums" }}, thread);
-    let place = 4u * unit + thread % LANES;
-    if thread % LANES < 4u && 2u * place < params.nnz && team_index(invocation) < params.teams {
-        store_values(values_row(z) + place, {{ "pack_pair(pair)" if halves else "bitcast<vec2<u32>>(pair)" }});
+    if PROMOTION_TRIPS > 0u { sums += totals; }
+
+    let pair = reduce_tile(sums, (vec2(lane) & vec2(1u, 2u)) != vec2(0u));
+    let place = 4u * tile + lane;
+    if lane < 4u && 2u * place < params.nnz && team < params.teams {
+        #if IS_F32
+        store_values(values_row(z) + place, bitcast<vec2<u32>>(pair));
+        #else
+        store_values(values_row(z) + place, pack_pair(pair));
+        #endif
     }
 }

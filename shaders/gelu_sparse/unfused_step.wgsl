@@ -1,50 +1,44 @@
-// One element-wise step of the unfused gate. A thread owns one chunk of `result`.
-//
-//   cutoff    result [rows, 1] = R(R(μ) + R(R(σ)·m)), from `before`, f32 [rows, 2]
-//   subtract  result [rows, d] = R(g − cutoff), from x [rows, 2d] and `before` [rows, 1]
-//   relu      result [rows, d] = max(before, 0)
-//   gelu      result [rows, d] = R(gelu(before))
-//   multiply  result [rows, d] = R(before·u)
+// One element-wise STEP of the unfused gate, from x [rows, 2d] and the step `before`. A thread owns one chunk of `result`.
 
 struct Params { width: u32, chunks: u32, multiplier: f32 }
 @group(0) @binding(0) var<uniform> params: Params;
 fn width() -> u32 { return params.width; }
-
-#if step in ["subtract", "multiply"]
-#include "gelu_sparse/row.wgsl"
-#endif
-#include "gelu_sparse/formula.wgsl"
+{{ input("x") }}
 {{ input("before") }}
 {{ output("result") }}
+#include "gelu_sparse/formula.wgsl"
+
+fn given(row: u32, index: u32) -> Values { return unpack(load_before(before_row(row) + index)); }
+
+// result [rows, 1] = R(R(μ) + R(R(σ)·m)), from f32 [rows, 2]. The results of the other steps are [rows, d].
+fn cutoff_step(row: u32, index: u32) -> Values {
+    return Values(vec4(cutoff_from(bitcast<vec2<f32>>(load_before(before_row(row)).xy), params.multiplier)), vec4(0.0));
+}
+
+fn subtract_step(row: u32, index: u32) -> Values {
+    let cutoff = before_element(before_row(row), 0u);
+    let gate = unpack(load_x(x_row(row) + index));
+    return Values(gate[0] - cutoff, gate[1] - cutoff);
+}
 
 // max() would drop a NaN.
 fn relu(values: vec4<f32>) -> vec4<f32> {
-    let nan = (bitcast<vec4<u32>>(values) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
-    return bitcast<vec4<f32>>(bitcast<vec4<u32>>(max(values, vec4(0.0))) | select(vec4(0u), vec4(0x7fc00000u), nan));
+    return bitcast<vec4<f32>>(bitcast<vec4<u32>>(max(values, vec4(0.0))) | select(vec4(0u), vec4(0x7fc00000u), are_nan(values)));
 }
 
-@compute @workgroup_size({{ threads }})
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let position = group_index(group) * {{ threads }}u + thread;
-    let row = position / params.chunks;
-    if row >= result_rows() { return; }
-    let index = position % params.chunks;
+fn relu_step(row: u32, index: u32) -> Values { let z = given(row, index); return Values(relu(z[0]), relu(z[1])); }
+fn gelu_step(row: u32, index: u32) -> Values { let z = given(row, index); return Values(gelu(z[0]), gelu(z[1])); }
 
-    #if step == "cutoff"
-    let statistics = bitcast<vec2<f32>>(load_before(before_row(row)).xy);
-    let values = Values(vec4(cutoff_from(statistics, params.multiplier)), vec4(0.0));
-    #elif step == "subtract"
-    let cutoff = before_element(before_row(row), 0u);
-    let gate = unpack(load_x(x_row(row) + index));
-    let values = Values(gate[0] - cutoff, gate[1] - cutoff);
-    #else
-    let given = unpack(load_before(before_row(row) + index));
-    #if step == "multiply"
+fn multiply_step(row: u32, index: u32) -> Values {
+    let z = given(row, index);
     let up = unpack(up_chunk(x_row(row), index));
-    let values = Values(given[0] * up[0], given[1] * up[1]);
-    #else
-    let values = Values({{ step }}(given[0]), {{ step }}(given[1]));
-    #endif
-    #endif
-    store_result(result_row(row) + index, pack(values));
+    return Values(z[0] * up[0], z[1] * up[1]);
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let position = group_index(group) * THREADS + thread;
+    let row = position / params.chunks;
+    let index = position % params.chunks;
+    if row < result_rows() { store_result(result_row(row) + index, pack({{ STEP }}_step(row, index))); }
 }

@@ -13,8 +13,5 @@ fn exponentials(values: Values) -> Values { return Values(exp(values[0]), exp(va
 fn largest(values: Values) -> f32 { return max_of_four(max(values[0], values[1])); }
 fn total(values: Values) -> f32 { return sum_of_four(values[0] + values[1]); }
 
-// (Σ y·dy, Σ y) over eight entries.
-fn gradient_sums(outputs: Values, gradients: Values) -> vec2<f32> { return vec2(total(times(outputs, gradients)), total(outputs)); }
-
-// Σ y·dy. Σ y is 1 but for the rounding of y, which would swamp the gradient of a row with one large entry.
+// From (Σ y·dy, Σ y). Σ y is 1 but for the rounding of y, which would swamp the gradient of a row with one large entry.
 fn mean_gradient(sums: vec2<f32>) -> f32 { return sums.x * inverse_or_zero(sums.y); }

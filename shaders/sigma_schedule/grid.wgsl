@@ -3,17 +3,8 @@
 
 #include "sigma_schedule/exact.wgsl"
 
-const THREADS = {{ threads }}u;
-
-struct Params {
-    steps: u32,
-    // The length of `sigmas`, which is at least `steps`.
-    capacity: u32,
-    // The distance between two points of the grid.
-    spacing: u32,
-    shift: u32,
-    shift_minus_one: u32,
-}
+// `capacity` is the length of `sigmas`, which is at least `steps`. `spacing` is the distance between two points of the grid.
+struct Params { steps: u32, capacity: u32, spacing: u32, shift: u32, shift_minus_one: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 
 // Past the grid's end its last value repeats.
@@ -38,10 +29,11 @@ fn four_from(first: u32) -> Four {
     return Four(values, kept, dot(vec4<u32>(kept), vec4(1u)));
 }
 
-// Sixteen runs of threads are summed side by side.
-const RUN = THREADS / 16u;
+// Sixteen threads each scan one segment of the workgroup's terms.
+const_assert THREADS % 16u == 0u;
+const SEGMENT = THREADS / 16u;
 var<workgroup> thread_sums: array<vec2<u32>, THREADS>;
-var<workgroup> run_sums: array<vec2<u32>, 16>;
+var<workgroup> segment_sums: array<vec2<u32>, 16>;
 
 struct Sums { before: vec2<u32>, all: vec2<u32> }
 
@@ -51,18 +43,18 @@ fn scan(thread: u32, terms: vec2<u32>) -> Sums {
     workgroupBarrier();
     if thread < 16u {
         var sum = vec2(0u);
-        for (var index = thread * RUN; index < (thread + 1u) * RUN; index++) {
+        for (var index = thread * SEGMENT; index < (thread + 1u) * SEGMENT; index++) {
             let term = thread_sums[index];
             thread_sums[index] = sum;
             sum += term;
         }
-        run_sums[thread] = sum;
+        segment_sums[thread] = sum;
     }
     workgroupBarrier();
     var sums = Sums(thread_sums[thread], vec2(0u));
-    for (var run = 0u; run < 16u; run++) {
-        sums.before += select(vec2(0u), run_sums[run], run < thread / RUN);
-        sums.all += run_sums[run];
+    for (var segment = 0u; segment < 16u; segment++) {
+        sums.before += select(vec2(0u), segment_sums[segment], segment < thread / SEGMENT);
+        sums.all += segment_sums[segment];
     }
     return sums;
 }

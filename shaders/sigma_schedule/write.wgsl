@@ -9,7 +9,7 @@
 {{ output("evals", "u32") }}
 
 // Stores point `index` of the grid, which has `rank` kept ones before it.
-fn emit(index: u32, rank: u32, value: u32, kept: bool) {
+fn store_point(index: u32, rank: u32, value: u32, kept: bool) {
     if index >= params.capacity { return; }
     if kept {
         store_sigmas(sigmas_row(0u) + rank, value);
@@ -39,8 +39,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let four = four_from(first);
     let sums = scan(thread, vec2(four.count, in_earlier_tiles));
     var rank = sums.all.y + sums.before.x;
-    #for place in range(4)
-    emit(first + {{ place }}u, rank, four.values[{{ place }}], four.kept[{{ place }}]);
-    rank += u32(four.kept[{{ place }}]);
-    #endfor
+    @unroll for (var i = 0u; i < 4u; i++) {
+        store_point(first + i, rank, four.values[i], four.kept[i]);
+        rank += u32(four.kept[i]);
+    }
 }

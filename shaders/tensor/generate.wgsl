@@ -7,20 +7,16 @@ struct Params { first_row: u32, rows: u32, chunks: u32, seed: u32, unit: f32, or
 @group(0) @binding(0) var<uniform> params: Params;
 {{ output("filled") }}
 
-fn four_values(row: u32, col: u32) -> vec4<f32> {
-    return vec4(
-        #for i in range(4)
-        random_normal(params.seed, params.first_row + row, col + {{ i }}u, params.unit, params.origin),
-        #endfor
-    );
-}
-
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let index = group_index(group) * 256u + thread;
     let row = index / params.chunks;
     if row >= params.rows { return; }
     let chunk = index % params.chunks;
-    let col = chunk * PER_CHUNK;
-    store_filled(filled_row(row) + chunk, pack(Values(four_values(row, col), four_values(row, col + 4u))));
+    var values: Values;
+    @unroll for (var i = 0u; i < PER_CHUNK; i++) {
+        let col = chunk * PER_CHUNK + i;
+        values[i / 4u][i % 4u] = random_normal(params.seed, params.first_row + row, col, params.unit, params.origin);
+    }
+    store_filled(filled_row(row) + chunk, pack(values));
 }

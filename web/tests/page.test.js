@@ -196,7 +196,7 @@ const BREAKAGES = [
   {
     name: "a shader that the browser refuses",
     preset: "check",
-    message: /compiling gelu\/fused.wgsl: .*no_such_name/s,
+    message: /compiling gelu_sparse\/fused.wgsl: .*no_such_name/s,
     prelude: () => {
       const { createShaderModule } = GPUDevice.prototype;
       GPUDevice.prototype.createShaderModule = function (descriptor) {

@@ -1,6 +1,7 @@
 //! Plans every kernel that there is.
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use serde_json::json;
 use std::collections::BTreeSet;
 use wgsparse::WeightFormat::{Fp8, Mxfp4, Q4K, Q5_1, Q6K, Q8_0};
 use wgsparse::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
@@ -89,15 +90,16 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
 
 /// The shaders of the benchmarks and of the GPU layer itself.
 fn plan_support(context: &Context, dtype: DType) -> Result<()> {
-    let shader = |path| Shader::new("support", path).with("threads", 256);
+    let shader = |path| Shader::new("support", path).constants(json!({ "threads": 256 }));
     let mut shaders = vec![
         shader("gelu_sparse/unfused_statistics.wgsl"),
-        shader("gelu_sparse/unfused_step.wgsl").with("step", "gelu"),
+        shader("gelu_sparse/unfused_step.wgsl")
+            .constants(json!({ "threads": 256, "step": "gelu", "is_tanh": true, "skew": 2 })),
         shader("sigma_schedule/exact_test.wgsl").dtype(DType::F32),
         shader("peaks/copy.wgsl").dtype(DType::F32),
         shader("tensor/generate.wgsl"),
         shader("probe/rounding.wgsl"),
-        shader("peaks/fma.wgsl").dtype(DType::F32).with("steps_per_turn", 2),
+        shader("peaks/fma.wgsl").dtype(DType::F32).constants(json!({ "trip_steps": 2 })),
     ];
     if let Ok(side) = context.capabilities().fragment_for(dtype) {
         shaders.push(shader("peaks/matrix.wgsl").with("fragment", side).with("subgroups", 4));
@@ -126,6 +128,8 @@ pub fn kernels_of(tier: Tier, dtype: DType, amended: bool) -> Vec<KernelPlan> {
 
     // These files give their entry point to the kernels that include them.
     let shared = [
+        "lib/team.wgsl",
+        "lib/workgroup_sum.wgsl",
         "gemm/multiply.wgsl",
         "gemm/unstaged/multiply.wgsl",
         "swiglu/row_product.wgsl",

@@ -90,16 +90,19 @@ fn copy(context: &Context) -> Peak {
 }
 
 fn fma(context: &Context) -> Peak {
-    const STEPS_PER_TURN: usize = 16;
-    let (groups, turns): (usize, usize) =
+    #[derive(serde::Serialize)]
+    struct Constants {
+        trip_steps: usize,
+    }
+    let constants = Constants { trip_steps: 16 };
+    let (groups, trips): (usize, usize) =
         if context.capabilities().software { (16, 32) } else { (4096, 128) };
-    let (shape, steps) = ([groups * 256, 16], turns * STEPS_PER_TURN);
+    let (shape, steps) = ([groups * 256, 16], trips * constants.trip_steps);
     let factor = 1.0 - 2f32.powi(-12);
     let values = HostTensor::random(DType::F32, &shape, 2, 1.0)?;
     let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
     let mut planner = Planner::new(context, DType::F32);
-    let kernel = planner
-        .kernel(Shader::new("multiply-add", "peaks/fma.wgsl").with("steps_per_turn", STEPS_PER_TURN))?;
+    let kernel = planner.kernel(Shader::new("multiply-add", "peaks/fma.wgsl").constants(constants))?;
     let plan = planner.plan();
     planner.build()?;
     let series = (1.0 - f64::from(factor).powi(steps as i32)) / (1.0 - f64::from(factor));
@@ -111,7 +114,7 @@ fn fma(context: &Context) -> Peak {
         call.launch(&kernel, groups)
             .bind("terms", &terms)
             .bind("sums", &sums)
-            .param("turns", turns)
+            .param("trips", trips)
             .param("factor", factor)
             .add()?;
         Ok(PreparedCall::from(call).into())

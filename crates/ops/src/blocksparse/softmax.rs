@@ -9,10 +9,10 @@ use wgsparse_gpu::{
 use super::Layout;
 use crate::parts::team::Team;
 
-/// The entries that a lane loads at once.
-const UNIT: usize = 8;
-/// The units that a lane can keep in registers.
-const MOST_HELD: usize = 8;
+/// The entries of a vector, which a lane loads at once.
+const VECTOR: usize = 8;
+/// The vectors that a lane can keep in registers.
+const MOST_LANE_VECTORS: usize = 8;
 /// Block rows this many times the mean length get a dispatch of their own, with larger teams.
 const OUTLIER_RATIO: usize = 4;
 const UNBOUNDED: usize = 1 << 31;
@@ -154,24 +154,48 @@ struct RelativeGradient {
     means: Scratch,
 }
 
-/// The built-in team for rows of `units`: two units a lane in one or two subgroups, and four in more.
-fn default_team(units: usize, least_threads: usize) -> Team {
-    let wanted = units.div_ceil(4).max(units.div_ceil(2).min(2 * Team::SUBGROUP_LANES));
-    let Team { lanes, .. } = Team::covering(units, wanted.clamp(Team::SUBGROUP_LANES, Team::MOST_LANES));
+/// The compile-time parameters of the softmax and its gradient.
+#[derive(Clone, Copy, Serialize)]
+struct Constants {
+    #[serde(flatten)]
+    team: Team,
+    block: usize,
+    /// The vectors that each lane keeps in registers, or zero if the row is too long for that.
+    lane_vectors: usize,
+    is_batched: bool,
+    /// Whether all block rows are equally long.
+    is_regular: bool,
+    is_causal: bool,
+    is_relative: bool,
+    is_scale_positive: bool,
+}
+
+#[derive(Serialize)]
+struct RelativeConstants {
+    block: usize,
+    threads: usize,
+}
+
+/// The built-in team for rows of `vectors`: two vectors a lane in one or two subgroups, and four in more.
+fn default_team(vectors: usize, least_threads: usize) -> Team {
+    let wanted = vectors.div_ceil(4).max(vectors.div_ceil(2).min(2 * Team::SUBGROUP_LANES));
+    let Team { lanes, .. } = Team::covering(vectors, wanted.clamp(Team::SUBGROUP_LANES, Team::MOST_LANES));
     Team {
         lanes,
         threads: if lanes < Team::SUBGROUP_LANES { least_threads.max(64) } else { Team::MOST_LANES },
     }
 }
 
-fn choose_team(planner: &mut Planner, block: usize, units: usize) -> Team {
-    let widest = Team::covering(units, Team::MOST_LANES).lanes;
+fn choose_team(planner: &mut Planner, block: usize, vectors: usize) -> Team {
+    let widest = Team::covering(vectors, Team::MOST_LANES).lanes;
     let least_threads = planner.capabilities().subgroup_sizes.as_ref().map_or(1, |sizes| *sizes.end());
     let lanes = [widest, widest / 2, widest / 4, widest / 8, widest / 16].into_iter();
     let teams = lanes.flat_map(|lanes| [64, 128, 256].map(|threads| Team { lanes, threads }));
-    let fits = |team: &Team| team.lanes * MOST_HELD >= units && team.threads >= team.lanes.max(least_threads);
-    let class = format!("blocksparse softmax block={block} row<={}", units.next_power_of_two() * UNIT);
-    planner.choose(class, default_team(units, least_threads), teams.filter(fits))
+    let fits = |team: &Team| {
+        team.lanes * MOST_LANE_VECTORS >= vectors && team.threads >= team.lanes.max(least_threads)
+    };
+    let class = format!("blocksparse softmax block={block} row<={}", vectors.next_power_of_two() * VECTOR);
+    planner.choose(class, default_team(vectors, least_threads), teams.filter(fits))
 }
 
 impl Operator for SoftmaxKernels {
@@ -210,30 +234,34 @@ impl Operator for SoftmaxKernels {
         let columns =
             (config.causal || relative).then(|| config.layout.indices_table(planner, false)).transpose()?;
 
-        let outlier_length = (OUTLIER_RATIO * rows.typical()).max(Team::SUBGROUP_LANES * UNIT / block);
+        let outlier_length = (OUTLIER_RATIO * rows.typical()).max(Team::SUBGROUP_LANES * VECTOR / block);
         let outliers = order.partition_point(|&line| rows.span(line).len() > outlier_length);
         let mut passes = Vec::new();
         for lines in [0..outliers, outliers..order.len()].into_iter().filter(|lines| !lines.is_empty()) {
             let longest = rows.span(order[lines.start]).len();
-            let units = longest * block / UNIT;
-            let team = choose_team(planner, block, units);
-            let turns = units.div_ceil(team.lanes);
-            let held = if turns <= MOST_HELD { turns } else { 0 };
+            let vectors = longest * block / VECTOR;
+            let team = choose_team(planner, block, vectors);
+            let trips = vectors.div_ceil(team.lanes);
+            let lane_vectors = if trips <= MOST_LANE_VECTORS { trips } else { 0 };
             let teams = config.batch * lines.len() * block;
             let groups = team.groups(teams);
             // Sizes that the kernel has no use for are round numbers, so that it can fix them.
             let has_spare_teams =
                 groups * team.threads > teams * team.lanes || groups > planner.capabilities().grid_width;
             let line_bound = if has_spare_teams { lines.len() } else { UNBOUNDED };
+            let constants = Constants {
+                team,
+                block,
+                lane_vectors,
+                is_batched: config.batch > 1,
+                is_regular: regular,
+                is_causal: config.causal,
+                is_relative: relative,
+                is_scale_positive: sign > 0.0,
+            };
             let shader = |name, path| {
                 Shader::new(name, path)
-                    .with("block", block)
-                    .with("team", team)
-                    .with("held", held)
-                    .with("is_batched", config.batch > 1)
-                    .with("regular", regular)
-                    .with("causal", config.causal)
-                    .with("relative", relative)
+                    .constants(constants)
                     .param("batch", config.batch)
                     .param("head_lines", if config.causal || relative { sparsity.rows } else { 1 })
                     .param("all_lines", if relative { rows.count() } else { 0 })
@@ -246,9 +274,9 @@ impl Operator for SoftmaxKernels {
                     .param("magnitude", magnitude)
                     .fixing(["a", "y", "dy", "da"].map(|name| (name, block)))
                     .spanning("y", pieces)
-                    .detail(format_args!("{team} a row, {held} units held"))
+                    .detail(format_args!("{team} a row, {lane_vectors} vectors held"))
             };
-            let forward = shader("softmax", "blocksparse/softmax.wgsl").with("positive", sign > 0.0);
+            let forward = shader("softmax", "blocksparse/softmax.wgsl");
             let forward = planner.kernel(forward.spanning("a", pieces).spanning("rel", rel_pieces))?;
             let backward = shader("softmax gradient", "blocksparse/softmax_gradient.wgsl");
             let backward = backward.spanning("dy", pieces).spanning("da", pieces);
@@ -256,7 +284,7 @@ impl Operator for SoftmaxKernels {
             for kernel in backward.iter().chain([&forward]) {
                 planner.check_loops(
                     kernel,
-                    &[turns],
+                    &[trips],
                     format_args!("a row of {} entries", longest * block),
                 )?;
             }
@@ -265,8 +293,7 @@ impl Operator for SoftmaxKernels {
 
         let relative_gradient = if config.backward && relative {
             let shader = Shader::new("relative gradient", "blocksparse/relative_gradient.wgsl")
-                .with("block", block)
-                .with("threads", RELATIVE_THREADS)
+                .constants(RelativeConstants { block, threads: RELATIVE_THREADS })
                 .param("head_lines", sparsity.rows)
                 .param("all_lines", rows.count())
                 .param("stored", sparsity.stored())
@@ -307,13 +334,13 @@ impl Differentiable for SoftmaxKernels {
             launch.bind_all(tensors).bind_optional("means", means).add()?;
         }
         if let (Some(gradient), Some(drel)) = (&self.relative_gradient, tensors.drel) {
-            let units = drel.rows() * drel.cols().div_ceil(UNIT);
-            call.launch(&gradient.kernel, units.div_ceil(RELATIVE_THREADS))
+            let vectors = drel.rows() * drel.cols().div_ceil(VECTOR);
+            call.launch(&gradient.kernel, vectors.div_ceil(RELATIVE_THREADS))
                 .bind_optional("columns", self.columns.as_deref())
                 .bind("starts", &gradient.starts)
                 .bind("means", &gradient.means)
                 .bind_all(tensors)
-                .param("units", units)
+                .param("vectors", vectors)
                 .add()?;
         }
         Ok(())

@@ -24,6 +24,12 @@ use wgsparse_gpu::{
 
 const THREADS: usize = 256;
 
+/// The kernel's compile-time parameters.
+#[derive(Serialize)]
+struct Constants {
+    threads: usize,
+}
+
 /// What a [`TensorCopy`] is planned for. One plan serves every shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -71,7 +77,9 @@ impl Operator for CopyKernels {
     }
 
     fn plan(planner: &mut Planner, _: &Config) -> Result<Self> {
-        planner.kernel(Shader::new("copy", "copy/rows.wgsl").with("threads", THREADS)).map(Self)
+        planner
+            .kernel(Shader::new("copy", "copy/rows.wgsl").constants(Constants { threads: THREADS }))
+            .map(Self)
     }
 
     fn dispatch(

@@ -7,8 +7,8 @@ use wgsparse_gpu::{Error, Planner, Result, Scratch, Tables};
 
 use crate::parts::sparsity::{Lines, Sparsity, check_rising, checked_count};
 
-/// The entries of `values` that a thread loads or stores at once.
-pub(super) const UNIT: usize = 8;
+/// The neighbouring entries that one team of the SDDMM computes.
+pub(super) const TILE_ENTRIES: usize = 8;
 
 /// A validated CSR pattern.
 ///
@@ -24,16 +24,16 @@ pub struct Pattern {
 /// Lines cut into segments of bounded length, so that a long one spreads over the device.
 ///
 /// Both tables hold (start, count, destination, unused). A line of one segment is that segment's
-/// destination. The segments of a longer line go to slots, numbered on from the lines, and one of
-/// `joins` sums those into the line.
+/// destination. The segments of a longer line go to slots, numbered on from the lines, and an entry of
+/// `long_lines` sums those into the line.
 pub(super) struct Segments {
     pub table: Scratch,
     pub count: usize,
-    pub joins: Scratch,
-    pub join_count: usize,
+    pub long_lines: Scratch,
+    pub long_line_count: usize,
     pub slots: usize,
     /// The most segments in one line.
-    pub most_parts: usize,
+    pub most_segments: usize,
 }
 
 impl Pattern {
@@ -77,25 +77,25 @@ impl Pattern {
     #[doc(hidden)]
     pub fn rows_table(&self, planner: &mut Planner) -> Result<Scratch> {
         let rows = || self.sparsity.by_row.owners().map(|row| row as u32).collect();
-        planner.table(&self.tables, "rows of the entries", || in_whole_units(rows()))
+        planner.table(&self.tables, "rows of the entries", || in_whole_tiles(rows()))
     }
 
-    /// The units, by bands of `band` rows and within each by their first column.
-    pub(super) fn order_table(&self, planner: &mut Planner, band: usize) -> Result<Scratch> {
+    /// The tiles, by blocks of `block_rows` rows and within each by their first column.
+    pub(super) fn order_table(&self, planner: &mut Planner, block_rows: usize) -> Result<Scratch> {
         let rows = &self.sparsity.by_row;
-        planner.table(&self.tables, &format!("units in bands of {band} rows"), || {
-            let firsts = rows.owners().zip(&rows.indices).step_by(UNIT);
-            let mut units: Vec<_> =
-                firsts.zip(0..).map(|((row, &col), unit)| (row / band, col, unit)).collect();
-            units.sort_unstable();
-            units.into_iter().map(|(.., unit)| unit).collect()
+        planner.table(&self.tables, &format!("tiles in blocks of {block_rows} rows"), || {
+            let firsts = rows.owners().zip(&rows.indices).step_by(TILE_ENTRIES);
+            let mut tiles: Vec<_> =
+                firsts.zip(0..).map(|((row, &col), tile)| (row / block_rows, col, tile)).collect();
+            tiles.sort_unstable();
+            tiles.into_iter().map(|(.., tile)| tile).collect()
         })
     }
 
     /// Each entry's position along its row, or with `transposed` along its column, in that order.
     pub(super) fn indices_table(&self, planner: &mut Planner, transposed: bool) -> Result<Scratch> {
         let name = if transposed { "indices by column" } else { "indices" };
-        planner.table(&self.tables, name, || in_whole_units(self.sparsity.lines(transposed).indices.clone()))
+        planner.table(&self.tables, name, || in_whole_tiles(self.sparsity.lines(transposed).indices.clone()))
     }
 
     /// Each entry's place in `values`, in the order of columns.
@@ -112,36 +112,36 @@ impl Pattern {
         length: usize,
     ) -> Result<Segments> {
         let lines = self.sparsity.lines(transposed);
-        let (segments, joins) = cut(lines, length);
-        let name = format!("{} in parts of {length}", if transposed { "columns" } else { "rows" });
+        let (segments, long_lines) = cut(lines, length);
+        let name = format!("{} in segments of {length}", if transposed { "columns" } else { "rows" });
         let words = |list: &[[usize; 4]]| list.iter().flatten().map(|&word| word as u32).collect();
         Ok(Segments {
             table: planner.table(&self.tables, &name, || words(&segments))?,
             count: segments.len(),
-            joins: planner.table(&self.tables, &format!("joins of {name}"), || words(&joins))?,
-            join_count: joins.len(),
-            slots: joins.iter().map(|join| join[1]).sum(),
-            most_parts: lines.longest().div_ceil(length),
+            long_lines: planner.table(&self.tables, &format!("long {name}"), || words(&long_lines))?,
+            long_line_count: long_lines.len(),
+            slots: long_lines.iter().map(|line| line[1]).sum(),
+            most_segments: lines.longest().div_ceil(length),
         })
     }
 }
 
-/// Repeats the last entry, so that a thread can load a whole unit of valid indices.
-fn in_whole_units(mut words: Vec<u32>) -> Vec<u32> {
-    words.resize(words.len().next_multiple_of(UNIT), words.last().copied().unwrap_or(0));
+/// Repeats the last entry, so that a thread can load a whole tile of valid indices.
+fn in_whole_tiles(mut words: Vec<u32>) -> Vec<u32> {
+    words.resize(words.len().next_multiple_of(TILE_ENTRIES), words.last().copied().unwrap_or(0));
     words
 }
 
-/// The segments and the joins of [`Segments`].
+/// The segments and the long lines of [`Segments`].
 fn cut(lines: &Lines, length: usize) -> (Vec<[usize; 4]>, Vec<[usize; 4]>) {
-    let (mut segments, mut joins) = (Vec::new(), Vec::new());
+    let (mut segments, mut long_lines) = (Vec::new(), Vec::new());
     let mut slot = lines.count();
     for (line, span) in lines.spans().enumerate() {
         if span.len() <= length {
             segments.push([span.start, span.len(), line, 0]);
             continue;
         }
-        joins.push([slot, span.len().div_ceil(length), line, 0]);
+        long_lines.push([slot, span.len().div_ceil(length), line, 0]);
         for start in span.clone().step_by(length) {
             segments.push([start, length.min(span.end - start), slot, 0]);
             slot += 1;
@@ -149,7 +149,7 @@ fn cut(lines: &Lines, length: usize) -> (Vec<[usize; 4]>, Vec<[usize; 4]>) {
     }
     // Long segments start first, and neighbouring threads get about the same work.
     segments.sort_by_key(|segment| Reverse(segment[1]));
-    (segments, joins)
+    (segments, long_lines)
 }
 
 impl std::fmt::Debug for Pattern {

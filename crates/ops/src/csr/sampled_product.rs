@@ -4,16 +4,16 @@ use serde::Serialize;
 use std::fmt;
 use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Tensor};
 
-use super::pattern::UNIT;
+use super::pattern::TILE_ENTRIES;
 use super::sizes::{DEVICE_THREADS, Pieces, Sizes};
 use crate::parts::gemm::coarse;
 use crate::parts::long_sums::Promotion;
 use crate::parts::team::Team;
 
-/// Each stores two of a unit's entries.
-const LEAST_LANES: usize = UNIT / 2;
+/// Each stores two of a tile's entries.
+const LEAST_LANES: usize = TILE_ENTRIES / 2;
 /// Eight lanes read a whole cache line.
-const TILED_TEAM: Team = Team { lanes: 8, threads: 512 };
+const REORDERED_TEAM: Team = Team { lanes: 8, threads: 512 };
 
 pub(super) struct SampledProduct {
     kernel: Kernel,
@@ -25,49 +25,66 @@ pub(super) struct SampledProduct {
 
 #[derive(Clone, Copy, Serialize)]
 struct Sample {
+    #[serde(flatten)]
     team: Team,
-    /// Whether a workgroup takes its units from many rows and few columns, and so finds `b` in its core's cache.
-    is_tiled: bool,
-    /// Whether a unit within one row has a loop of its own.
+    /// Whether a workgroup takes its tiles from many rows and few columns, and so finds `b` in its core's cache.
+    is_reordered: bool,
+    /// Whether a tile within one row has a loop of its own.
     has_row_loop: bool,
+}
+
+/// The compile-time parameters of `shaders/csr/sddmm.wgsl`.
+#[derive(Serialize)]
+struct Constants {
+    #[serde(flatten)]
+    sample: Sample,
+    #[serde(flatten)]
+    promotion: Promotion,
+    is_batched: bool,
+    /// Whether K ends within a chunk.
+    is_ragged: bool,
 }
 
 /// Tuning files store this text.
 impl fmt::Display for Sample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [tiled, row_loop] = [(self.is_tiled, ", tiled"), (self.has_row_loop, ", with a row loop")]
-            .map(|(applies, words)| if applies { words } else { "" });
-        write!(f, "{} for {UNIT} entries{tiled}{row_loop}", self.team)
+        let [reordered, row_loop] =
+            [(self.is_reordered, ", tiled"), (self.has_row_loop, ", with a row loop")]
+                .map(|(applies, words)| if applies { words } else { "" });
+        write!(f, "{} for {TILE_ENTRIES} entries{reordered}{row_loop}", self.team)
     }
 }
 
 impl Sample {
     fn plain(lanes: usize) -> Self {
         let team = Team::covering(lanes.max(LEAST_LANES), Team::MOST_LANES);
-        Self { team, is_tiled: false, has_row_loop: team.lanes >= Team::SUBGROUP_LANES }
+        Self { team, is_reordered: false, has_row_loop: team.lanes >= Team::SUBGROUP_LANES }
     }
 
     fn choose(planner: &mut Planner, sizes: Sizes) -> Self {
         let (pattern, chunks) = (sizes.pattern, sizes.k.div_ceil(planner.dtype().per_chunk()));
         let (capabilities, typical) = (planner.capabilities(), pattern.sparsity.by_row.typical());
         let (entries, cols) = (sizes.batch * pattern.nnz(), pattern.shape()[1]);
-        let team = Team { threads: TILED_TEAM.threads.min(capabilities.workgroup_threads), ..TILED_TEAM };
-        let tiled = Self { team, is_tiled: true, has_row_loop: true };
+        let team =
+            Team { threads: REORDERED_TEAM.threads.min(capabilities.workgroup_threads), ..REORDERED_TEAM };
+        let reordered = Self { team, is_reordered: true, has_row_loop: true };
         let built_in = match () {
             // Few entries leave the device idle unless more lanes share each sum.
-            () if entries / UNIT * Team::SUBGROUP_LANES <= DEVICE_THREADS => Self::plain(chunks.div_ceil(2)),
+            () if entries / TILE_ENTRIES * Team::SUBGROUP_LANES <= DEVICE_THREADS => {
+                Self::plain(chunks.div_ceil(2))
+            }
             // Then a workgroup reads each row of `b` about twice or more.
-            () if chunks >= 32 && 16 * typical >= cols => tiled,
+            () if chunks >= 32 && 16 * typical >= cols => reordered,
             () if chunks >= 64 && cols > 1 << 14 => Self::plain(32),
             // Rows of `b` that come from memory are best read in whole cache lines.
-            () if chunks <= 16 && typical >= 4 * UNIT => Self::plain(4),
+            () if chunks <= 16 && typical >= 4 * TILE_ENTRIES => Self::plain(4),
             () => Self::plain(chunks.min(8)),
         };
         // Compilation is most of a software driver's time.
         if capabilities.software {
             return Self { has_row_loop: false, ..Self::plain(built_in.team.lanes) };
         }
-        let choices: Vec<_> = [4, 8, 16, 32, 64].map(Self::plain).into_iter().chain([tiled]).collect();
+        let choices: Vec<_> = [4, 8, 16, 32, 64].map(Self::plain).into_iter().chain([reordered]).collect();
         let toggled = choices.iter().map(|&sample| Self { has_row_loop: !sample.has_row_loop, ..sample });
         let candidates: Vec<_> = choices.iter().copied().chain(toggled).collect();
         let class = format!(
@@ -88,16 +105,18 @@ impl SampledProduct {
         let (team, per_chunk) = (sample.team, planner.dtype().per_chunk());
         let trips = sizes.k.div_ceil(per_chunk * team.lanes);
         let shader = Shader::new(name, "csr/sddmm.wgsl")
-            .with("team", team)
-            .with("sample", sample)
-            .constants(Promotion::of(planner.dtype(), trips, per_chunk))
-            .with("is_batched", sizes.batch > 1)
-            .with("ragged", !sizes.k.is_multiple_of(per_chunk))
+            .constants(Constants {
+                sample,
+                promotion: Promotion::of(planner.dtype(), trips, per_chunk),
+                is_batched: sizes.batch > 1,
+                is_ragged: !sizes.k.is_multiple_of(per_chunk),
+            })
             .spanning("a", pieces.of_rows)
             .spanning("b", pieces.of_columns)
             .spanning("values", pieces.values)
             .detail(sample);
-        let order = sample.is_tiled.then(|| sizes.pattern.order_table(planner, team.threads / team.lanes));
+        let order =
+            sample.is_reordered.then(|| sizes.pattern.order_table(planner, team.threads / team.lanes));
         let kernel = planner.kernel(shader)?;
         planner.check_loops(&kernel, &[trips], format_args!("K = {}", sizes.k))?;
         Ok(Self {
@@ -110,8 +129,8 @@ impl SampledProduct {
     }
 
     pub fn add(&self, call: &mut Call, a: &Tensor, b: &Tensor, values: &Tensor) -> Result<()> {
-        let units = values.cols().div_ceil(UNIT);
-        let teams = values.rows() * units;
+        let tiles = values.cols().div_ceil(TILE_ENTRIES);
+        let teams = values.rows() * tiles;
         call.launch(&self.kernel, self.team.groups(teams))
             .bind_optional("order", self.order.as_deref())
             .bind("rows", &self.rows)
@@ -120,7 +139,7 @@ impl SampledProduct {
             .bind("b", b)
             .bind("values", values)
             .param("teams", teams)
-            .param("units", units)
+            .param("tiles", tiles)
             .param("nnz", values.cols())
             .param("m", a.shape()[1])
             .param("n", b.shape()[1])

@@ -8,6 +8,7 @@ use wgsparse_gpu::{
 
 use super::softmax_passes::{Pass, Phase};
 use super::{Pattern, softmax_passes};
+use crate::parts::team::Team;
 
 /// What a [`Softmax`] is planned for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,10 +87,30 @@ pub type Softmax = Op<SoftmaxKernels>;
 pub struct SoftmaxKernels {
     passes: Vec<Pass>,
     /// Only long rows need them.
-    sums: Option<Scratch>,
+    statistics: Option<Scratch>,
     /// A kernel for each pass.
     forward: Vec<Kernel>,
     backward: Option<Vec<Kernel>>,
+}
+
+/// The compile-time parameters of `shaders/csr/softmax_segment.wgsl` and the kernels that include it.
+#[derive(Serialize)]
+struct Constants {
+    #[serde(flatten)]
+    team: Team,
+    lane_words: usize,
+    /// The output's name.
+    result: &'static str,
+    is_batched: bool,
+    stores_statistics: bool,
+    loads_statistics: bool,
+}
+
+#[derive(Serialize)]
+struct ReductionConstants {
+    #[serde(flatten)]
+    team: Team,
+    is_backward: bool,
 }
 
 impl Operator for SoftmaxKernels {
@@ -110,35 +131,43 @@ impl Operator for SoftmaxKernels {
         let specs = [SoftmaxTensors::specs(config), SoftmaxGradients::specs(config)].concat();
         planner.pieces(specs[0].name, &specs[0].shape)?;
         let (passes, places) = softmax_passes::plan(planner, pattern, config.batch)?;
-        let sums = (places > 0)
-            .then(|| planner.scratch("row sums", DType::F32, &[config.batch, 2 * places]))
+        let statistics = (places > 0)
+            .then(|| planner.scratch("row statistics", DType::F32, &[config.batch, 2 * places]))
             .transpose()?;
 
         let longest = pattern.sparsity.by_row.longest();
-        let mut kernels = |backward: bool, name: &'static str| -> Result<Vec<Kernel>> {
-            let kernel = |&Pass { phase, team, held, trips, .. }: &Pass| {
+        let mut kernels = |is_backward: bool| -> Result<Vec<Kernel>> {
+            let (name, path, result) = match is_backward {
+                false => ("softmax", "csr/softmax.wgsl", SoftmaxTensors::NAMES.y),
+                true => ("softmax gradient", "csr/softmax_gradient.wgsl", SoftmaxGradients::NAMES.dvalues),
+            };
+            let kernel = |&Pass { phase, team, lane_words, trips, .. }: &Pass| {
+                let constants = Constants {
+                    team,
+                    lane_words,
+                    result,
+                    is_batched: config.batch > 1,
+                    stores_statistics: phase == Phase::Partial,
+                    loads_statistics: phase == Phase::Finish,
+                };
                 let shader = match phase {
-                    Phase::Whole | Phase::Finish => Shader::new(name, "csr/softmax.wgsl"),
-                    Phase::Parts => Shader::new("sums of long rows", "csr/softmax.wgsl"),
-                    Phase::Join => Shader::new("join long rows", "csr/softmax_join.wgsl"),
+                    Phase::Whole | Phase::Finish => Shader::new(name, path).constants(constants),
+                    Phase::Partial => Shader::new("sums of long rows", path).constants(constants),
+                    Phase::Reduce => Shader::new("join long rows", "csr/softmax_reduce.wgsl")
+                        .constants(ReductionConstants { team, is_backward }),
                 };
                 let shader = planner
                     .spanning(shader, &specs)?
-                    .spanning("sums", sums.as_ref().map_or(1, Scratch::pieces))
-                    .with("backward", backward)
-                    .with("is_batched", config.batch > 1)
-                    .with("phase", phase)
-                    .with("team", team)
-                    .with("held", held);
+                    .spanning("statistics", statistics.as_ref().map_or(1, Scratch::pieces));
                 let kernel = planner.kernel(shader.detail(team))?;
                 planner.check_loops(&kernel, &[trips], format_args!("a row of {longest} entries"))?;
                 Ok(kernel)
             };
             passes.iter().map(kernel).collect()
         };
-        let forward = kernels(false, "softmax")?;
-        let backward = config.backward.then(|| kernels(true, "softmax gradient")).transpose()?;
-        Ok(Self { passes, sums, forward, backward })
+        let forward = kernels(false)?;
+        let backward = config.backward.then(|| kernels(true)).transpose()?;
+        Ok(Self { passes, statistics, forward, backward })
     }
 
     fn dispatch(&self, config: &SoftmaxConfig, call: &mut Call, tensors: &SoftmaxTensors) -> Result<()> {
@@ -176,7 +205,7 @@ impl SoftmaxKernels {
             call.launch(kernel, team.groups(teams))
                 .bind_all(tensors)
                 .bind("segments", table)
-                .bind_optional("sums", self.sums.as_deref())
+                .bind_optional("statistics", self.statistics.as_deref())
                 .param("teams", teams)
                 .param("first_segment", segments.start)
                 .param("segments", segments.len())

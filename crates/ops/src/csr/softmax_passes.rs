@@ -1,6 +1,5 @@
 //! Shares the rows of a softmax out among dispatches, by their length.
 
-use serde::Serialize;
 use std::ops::Range;
 use wgsparse_gpu::{Planner, Result, Scratch};
 
@@ -9,36 +8,35 @@ use super::sizes::DEVICE_THREADS;
 use crate::parts::team::Team;
 
 /// The words that a lane keeps in registers.
-const MOST_HELD: usize = 8;
+const MOST_LANE_WORDS: usize = 8;
 /// Of a row that one team takes whole.
-const MOST_WORDS: usize = MOST_HELD * Team::MOST_LANES;
+const MOST_WORDS: usize = MOST_LANE_WORDS * Team::MOST_LANES;
 /// Shorter rows get a dispatch of their own where that spares about this many idle registers.
 const DISPATCH_WORDS: usize = 1 << 22;
 /// So many neighbouring words fill a memory sector.
 const SECTOR_LANES: usize = 8;
 
-/// What `shaders/csr/softmax.wgsl` does with a segment.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
+/// What a pass does. A long row takes the last three, as `shaders/csr/softmax_segment.wgsl` describes.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
     Whole,
-    Parts,
-    Join,
+    Partial,
+    Reduce,
     Finish,
 }
 
 pub(super) struct Pass {
     pub phase: Phase,
     pub team: Team,
-    pub held: usize,
-    /// Of the loop that joins a row's parts.
+    pub lane_words: usize,
+    /// Of the loop that combines a row's segments.
     pub trips: usize,
     pub table: Scratch,
     /// Its places in the table.
     pub segments: Range<usize>,
 }
 
-/// The passes, and the pairs of sums that they keep for each z.
+/// The passes, and the pairs of statistics that they keep for each z.
 pub(super) fn plan(planner: &mut Planner, pattern: &Pattern, batch: usize) -> Result<(Vec<Pass>, usize)> {
     let per_word = 4 / planner.dtype().size();
     // A row may start in the middle of a word.
@@ -69,8 +67,9 @@ pub(super) fn plan(planner: &mut Planner, pattern: &Pattern, batch: usize) -> Re
         let table = planner.table(&pattern.tables, &name, || ordered.iter().flat_map(describe).collect())?;
         let team = team_for(longest, batch * segments.len());
         // Compilation is most of a software driver's time, so there more patterns share a kernel.
-        let held = if planner.capabilities().software { MOST_HELD } else { longest.div_ceil(team.lanes) };
-        passes.push(Pass { phase: Phase::Whole, team, held, trips: 0, table, segments });
+        let lane_words =
+            if planner.capabilities().software { MOST_LANE_WORDS } else { longest.div_ceil(team.lanes) };
+        passes.push(Pass { phase: Phase::Whole, team, lane_words, trips: 0, table, segments });
     }
     Ok((passes, places))
 }
@@ -79,7 +78,7 @@ pub(super) fn plan(planner: &mut Planner, pattern: &Pattern, batch: usize) -> Re
 fn team_for(words: usize, rows: usize) -> Team {
     let idle = (DEVICE_THREADS / rows.max(1).next_power_of_two()).min(Team::SUBGROUP_LANES).min(words);
     Team::covering(
-        words.div_ceil(MOST_HELD).max(idle).max(SECTOR_LANES.min(words.div_ceil(4))),
+        words.div_ceil(MOST_LANE_WORDS).max(idle).max(SECTOR_LANES.min(words.div_ceil(4))),
         Team::MOST_LANES,
     )
 }
@@ -92,29 +91,29 @@ fn long_row_passes(
 ) -> Result<(Vec<Pass>, usize)> {
     let length = (MOST_WORDS - 1) * per_word;
     let Some(longest) = rows.iter().map(|row| row.len()).max() else { return Ok((Vec::new(), 0)) };
-    let join_team = Team::covering(longest.div_ceil(4 * length), Team::MOST_LANES);
-    let trips = longest.div_ceil(length * join_team.lanes);
+    let reducing_team = Team::covering(longest.div_ceil(4 * length), Team::MOST_LANES);
+    let trips = longest.div_ceil(length * reducing_team.lanes);
 
-    let parts: usize = rows.iter().map(|row| row.len().div_ceil(length)).sum();
-    let table = planner.table(&pattern.tables, &format!("long rows in parts of {length}"), || {
-        let (mut segments, mut joins) = (Vec::new(), Vec::new());
-        for (place, row) in (parts..).zip(rows) {
-            joins.push([segments.len(), row.len().div_ceil(length), place, 0]);
+    let count: usize = rows.iter().map(|row| row.len().div_ceil(length)).sum();
+    let table = planner.table(&pattern.tables, &format!("long rows in segments of {length}"), || {
+        let (mut segments, mut long_rows) = (Vec::new(), Vec::new());
+        for (place, row) in (count..).zip(rows) {
+            long_rows.push([segments.len(), row.len().div_ceil(length), place, 0]);
             let starts = row.clone().step_by(length);
             segments.extend(starts.map(|start| [start, length.min(row.end - start), place, 0]));
         }
-        segments.into_iter().chain(joins).flatten().map(|word| word as u32).collect()
+        segments.into_iter().chain(long_rows).flatten().map(|word| word as u32).collect()
     })?;
-    let (widest, places) = (Team::covering(Team::MOST_LANES, Team::MOST_LANES), parts + rows.len());
+    let (widest, places) = (Team::covering(Team::MOST_LANES, Team::MOST_LANES), count + rows.len());
     let passes = [
-        (Phase::Parts, widest, 0..parts),
-        (Phase::Join, join_team, parts..places),
-        (Phase::Finish, widest, 0..parts),
+        (Phase::Partial, widest, 0..count),
+        (Phase::Reduce, reducing_team, count..places),
+        (Phase::Finish, widest, 0..count),
     ];
     let pass = |(phase, team, segments)| Pass {
         phase,
         team,
-        held: MOST_HELD,
+        lane_words: MOST_LANE_WORDS,
         trips,
         table: table.clone(),
         segments,

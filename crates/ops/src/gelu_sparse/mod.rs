@@ -198,6 +198,20 @@ impl Operator for GeluSparseKernels {
     }
 }
 
+/// The compile-time parameters of `shaders/gelu_sparse/fused.wgsl`.
+#[derive(Serialize)]
+struct Constants {
+    #[serde(flatten)]
+    geometry: Geometry,
+    width: usize,
+    skew: usize,
+    multiplier: f32,
+    is_tanh: bool,
+    is_tight: bool,
+    /// Whether the first try rounds by a multiply-add (`quick.wgsl`).
+    rounds_quickly: bool,
+}
+
 impl Variant {
     fn new(
         planner: &mut Planner,
@@ -206,20 +220,17 @@ impl Variant {
         geometry: Geometry,
         tight_rows: Option<usize>,
     ) -> Result<Self> {
-        let Geometry { threads, parts, part_chunks, prefetch, streams } = geometry;
-        let shader = Shader::new(name, "gelu_sparse/fused.wgsl")
-            .with("width", config.d)
-            .with("chunks", config.chunks())
-            .with("whole_chunks", config.d / config.dtype.per_chunk())
-            .with("skew", config.skew())
-            .with("multiplier", format!("{:e}", config.std_multiplier))
-            .with("approximate", config.approximate.to_string())
-            .with("threads", threads)
-            .with("parts", parts)
-            .with("part_chunks", part_chunks)
-            .with("prefetch", prefetch)
-            .with("streams", streams)
-            .with("tight", tight_rows.is_some());
+        let Geometry { threads, parts, streams, .. } = geometry;
+        let shader = Shader::new(name, "gelu_sparse/fused.wgsl").constants(Constants {
+            geometry,
+            width: config.d,
+            skew: config.skew(),
+            multiplier: config.std_multiplier,
+            is_tanh: config.approximate == Approximate::Tanh,
+            is_tight: tight_rows.is_some(),
+            // The largest workgroups are faster without it.
+            rounds_quickly: config.dtype == DType::Bf16 && !streams && threads <= 512,
+        });
         // The tight kernel does not fold its grid.
         let tight_rows = tight_rows.map(|rows| rows.min(planner.capabilities().grid_width / parts));
         let kernel = planner.kernel(shader.detail(geometry))?;
@@ -228,7 +239,7 @@ impl Variant {
     }
 }
 
-/// Each loop walks a row, or adds up the sums of subgroups, which have at least four lanes.
+/// Each loop reads a row, or adds up the sums of subgroups, which have at least four lanes.
 #[doc(hidden)]
 pub fn check_row_loops(planner: &Planner, kernel: &Kernel, config: &Config, threads: usize) -> Result<()> {
     let trips = config.chunks().div_ceil(threads).max(threads.div_ceil(4 * 4));

@@ -1,5 +1,6 @@
 //! How the fused kernel divides a row among workgroups and threads.
 
+use serde::Serialize;
 use std::fmt::{self, Display};
 use wgsparse_gpu::{Capabilities, Planner};
 
@@ -24,13 +25,13 @@ pub(super) struct Split {
 }
 
 /// A [`Split`] fitted to one width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(super) struct Geometry {
     pub threads: usize,
     pub parts: usize,
     pub part_chunks: usize,
     pub prefetch: bool,
-    /// Whether the gate is too wide for the registers, and is walked in loops.
+    /// Whether the gate is too wide for the registers, and is read in loops.
     pub streams: bool,
 }
 
@@ -79,11 +80,11 @@ impl Split {
 
     /// Drops the threads and parts that would have nothing to do.
     pub fn fit(self, chunks: usize) -> Geometry {
-        let turns = chunks.div_ceil(self.threads);
-        let threads = chunks.div_ceil(turns).next_multiple_of(LEAST_THREADS);
+        let loads = chunks.div_ceil(self.threads);
+        let threads = chunks.div_ceil(loads).next_multiple_of(LEAST_THREADS);
         // Parts start on whole cache lines.
         let part_chunks = chunks.div_ceil(self.parts).next_multiple_of(8).min(chunks);
-        let streams = turns > THREAD_CHUNKS || chunks > GROUP_CHUNKS;
+        let streams = loads > THREAD_CHUNKS || chunks > GROUP_CHUNKS;
         let prefetch = self.prefetch && !streams;
         Geometry { threads, parts: chunks.div_ceil(part_chunks), part_chunks, prefetch, streams }
     }

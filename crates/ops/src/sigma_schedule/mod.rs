@@ -128,6 +128,12 @@ pub struct SigmaKernels {
     read_back: Mutex<Option<wgpu::Buffer>>,
 }
 
+/// The kernels' compile-time parameters.
+#[derive(Serialize)]
+struct Constants {
+    threads: usize,
+}
+
 impl Operator for SigmaKernels {
     const NAME: &'static str = "sigma-schedule";
     type Config = Config;
@@ -162,7 +168,8 @@ impl Operator for SigmaKernels {
 
     fn plan(planner: &mut Planner, &Config { max_steps }: &Config) -> Result<Self> {
         planner.pieces(Tensors::NAMES.sigmas, &[max_steps])?;
-        let mut kernel = |name, path| planner.kernel(Shader::new(name, path).with("threads", THREADS));
+        let mut kernel =
+            |name, path| planner.kernel(Shader::new(name, path).constants(Constants { threads: THREADS }));
         Ok(Self {
             count: kernel("count", "sigma_schedule/count.wgsl")?,
             write: kernel("write", "sigma_schedule/write.wgsl")?,

@@ -1,18 +1,32 @@
 //! The baseline: a pass over memory for each step, as an eager framework runs the gate.
 
+use serde::Serialize;
 use wgsparse_gpu::{
     Call, DType, Kernel, Named, Operator, Planner, Result, Scratch, Shader, TensorSpec, row_segments,
 };
-use wgsparse_ops::gelu_sparse::{Config, GeluSparseKernels, Tensors, check_row_loops};
+use wgsparse_ops::gelu_sparse::{Approximate, Config, GeluSparseKernels, Tensors, check_row_loops};
 
 const STEP_THREADS: usize = 256;
+
+#[derive(Serialize)]
+struct StatisticsConstants {
+    threads: usize,
+}
+
+#[derive(Serialize)]
+struct StepConstants {
+    threads: usize,
+    step: &'static str,
+    is_tanh: bool,
+    skew: usize,
+}
 
 pub struct Unfused {
     measure: Kernel,
     steps: Vec<Kernel>,
     statistics: Scratch,
     cutoffs: Scratch,
-    /// The steps write to these in turn.
+    /// The steps alternate between these.
     activations: [Scratch; 2],
 }
 
@@ -34,18 +48,19 @@ impl Operator for Unfused {
         let threads =
             if config.chunks() > 1024 && planner.capabilities().workgroup_threads >= 512 { 512 } else { 256 };
         let measure = planner.kernel(
-            Shader::new("statistics", "gelu_sparse/unfused_statistics.wgsl").with("threads", threads),
+            Shader::new("statistics", "gelu_sparse/unfused_statistics.wgsl")
+                .constants(StatisticsConstants { threads }),
         )?;
         check_row_loops(planner, &measure, config, threads)?;
         let step = |name| {
-            let shader = Shader::new(name, "gelu_sparse/unfused_step.wgsl").with("step", name);
-            // A constant goes only to the step that uses it, so that the others compile once.
-            let shader = match name {
-                "gelu" => shader.with("approximate", config.approximate.to_string()),
-                "multiply" => shader.with("skew", config.skew()),
-                _ => shader,
+            // A constant varies only in the step that uses it, so that the others compile once.
+            let constants = StepConstants {
+                threads: STEP_THREADS,
+                step: name,
+                is_tanh: name == "gelu" && config.approximate == Approximate::Tanh,
+                skew: if name == "multiply" { config.skew() } else { 0 },
             };
-            planner.kernel(shader.with("threads", STEP_THREADS))
+            planner.kernel(Shader::new(name, "gelu_sparse/unfused_step.wgsl").constants(constants))
         };
         let steps = ["cutoff", "subtract", "relu", "gelu", "multiply"].into_iter().map(step);
         let steps = steps.collect::<Result<_>>()?;
