@@ -1,146 +1,127 @@
-// o and lse of one tile of query rows, with a running softmax.
+// o = softmax(scale · q·kᵀ) · v and its lse, with a running softmax.
+// q and o are [B, H, M, d], k and v are [B, Hkv, N, d], and lse is [B, H, M]. A workgroup owns one tile of query rows.
 //
-// The first walk takes short cuts. Matrix units leave hidden values unguarded, and as bf16 has the range of f32, with
-// `anchors` it stops following the peaks once every row has one. Only if a sum is then not finite, or a row's weights
-// have grown too large, is the tile walked again without them. If the sums overflow even so, a last walk takes
-// smaller weights.
+// The first pass over the keys takes short cuts. Matrix units leave hidden values unguarded. As bf16 has the range of f32,
+// there the row max is frozen once every row has one. Only if a sum is then not finite, or a row's weights have grown too
+// large, is there a second pass without short cuts. If the sums overflow even so, a last pass takes smaller weights.
 
-#include "attention/parts/main.wgsl"
+#include "attention/loop.wgsl"
 {{ input("lengths", "i32") }}
 {{ output("lse", "u32") }}
 
-#set anchors = has_whole_loop and IS_BF16
-#set can_overflow = not IS_F16
-// A row keeps its peak until a score would weigh more than 2 to this power, so most steps rescale nothing.
-// f16 has little range to spare for it, and its loop of whole steps rescales every time.
-const HEADROOM = {{ 6 if not is_narrow else 0 if has_whole_loop else 3 }}.0;
-const MOST_PASSES = {{ most_walks }}u;
-// log2 of a peak's weight. At the low one, the weights of the longest row sum to less than 1.
-const USUAL_GAIN = {{ "LOG2_TOP - HEADROOM" if is_narrow else "0.0" }};
+const O = 0u;
+const FREEZES_MAX = HAS_UNMASKED_LOOP && IS_BF16;
+const CAN_OVERFLOW = !IS_F16;
+// A row keeps its max until a score would weigh more than 2 to this power, so most steps rescale nothing.
+// f16 has little range to spare for it, and its unmasked loop rescales every time.
+const HEADROOM = select(6.0, select(3.0, 0.0, HAS_UNMASKED_LOOP), HAS_F16_WEIGHTS);
+// log2 of the weight of a row's max. At the low one, the weights of the longest row sum to less than 1.
+const USUAL_GAIN = select(0.0, LOG2_TOP - HEADROOM, HAS_F16_WEIGHTS);
 const LOW_GAIN = -30.0 - HEADROOM;
 
 fn stated_length(key_head: u32) -> i32 { return load_lengths(lengths_row(0u) + key_head / params.key_heads); }
 
-struct Own { q: Held }
+// `row_sum` has only this thread's weights.
+struct State { acc: Accumulators, row_max: PerRow, row_sum: PerRow, gain: f32 }
 
-fn hold(work: Work) -> Own { return Own(hold_q(work)); }
+fn first_state(gain: f32) -> State { return State(Accumulators(), in_every_row(NO_MAX), PerRow(), gain); }
+fn lacks_a_max(row_max: PerRow) -> bool { return any(as_vector(row_max) == vec4(NO_MAX)); }
 
-struct State {
-    sums: Sums,
-    row_maxes: PerRow,
-    // Of this thread's weights.
-    totals: PerRow,
-    gain: f32,
-}
-
-fn lacks_a_max(row_maxes: PerRow) -> bool { return {% for line in range(lines) %}(row_maxes[{{ line }}] == NO_MAX){{ "" if loop.last else " | " }}{% endfor %}; }
-
-fn follow_maxes(state: ptr<function, State>, scores: Scores) {
+fn update_max(state: ptr<function, State>, scores: Scores) {
     let headroom = HEADROOM / params.rate;
-    var tops = tops_of(scores);
-    #if not has_whole_loop
-    if !any_thread({% for line in range(lines) %}(tops[{{ line }}] - state.row_maxes[{{ line }}] > headroom) | {% endfor %}lacks_a_max(state.row_maxes)) { return; }
+    var maxes = own_maxes(scores);
+    #if not HAS_UNMASKED_LOOP
+    if !any_thread(any(as_vector(maxes) - as_vector(state.row_max) > vec4(headroom)) | lacks_a_max(state.row_max)) { return; }
     #endif
-    #for line in range(lines if can_overflow else 0)
-    if tops[{{ line }}] <= HIDDEN {
-        let has_overflow = {% for quad in range(quads) %}any(bitcast<vec4<u32>>(scores[{{ line }}][{{ quad }}]) == vec4(MINUS_INFINITY_BITS)) | {% endfor %}false;
-        tops[{{ line }}] = select(HIDDEN, LOST_MAX, has_overflow);
+    @unroll for (var i = 0u; i < THREAD_ROWS; i++) {
+        if CAN_OVERFLOW && maxes[i] <= HIDDEN {
+            var has_overflow = false;
+            @unroll for (var v = 0u; v < THREAD_VECTORS; v++) { has_overflow |= any(bitcast<vec4<u32>>(scores[i][v]) == vec4(MINUS_INFINITY_BITS)); }
+            maxes[i] = select(HIDDEN, LOST_MAX, has_overflow);
+        }
     }
-    #endfor
-    tops = largest_in_lines(tops);
+    maxes = row_maxes(maxes);
     var rescales: PerRow;
-    #for line in range(lines)
-    {
-        let before = state.row_maxes[{{ line }}];
-        let row_max = select(before, tops[{{ line }}], tops[{{ line }}] - before > headroom);
-        rescales[{{ line }}] = exp2((before - row_max) * params.rate);
-        state.row_maxes[{{ line }}] = row_max;
-        state.totals[{{ line }}] *= rescales[{{ line }}];
+    @unroll for (var i = 0u; i < THREAD_ROWS; i++) {
+        let before = state.row_max[i];
+        state.row_max[i] = select(before, maxes[i], maxes[i] - before > headroom);
+        rescales[i] = exp2((before - state.row_max[i]) * params.rate);
+        state.row_sum[i] *= rescales[i];
     }
-    #endfor
-    state.sums = scale_sums(state.sums, rescales);
+    state.acc = scale_rows(state.acc, rescales);
 }
 
-#if anchors
-// Whether the total is far from overflowing, and the offset below is exact to a small part of a weight's rounding.
-fn anchor_held(row_max: f32, total: f32) -> bool { return total <= 0x1p64f && (row_max == NO_MAX || abs(row_max * params.rate) <= 0x1p12f); }
-
-#endif
-fn weights_of(scores: vec4<f32>, row_max: f32, gain: f32, is_anchored: bool) -> vec4<f32> {
-    // One instruction fewer a score.
-    if is_anchored { return exp2(fma(scores, vec4(params.rate), vec4(fma(-row_max, params.rate, LOG2_LIFT)))); }
+fn weights_of(scores: vec4<f32>, row_max: f32, gain: f32, is_frozen: bool) -> vec4<f32> {
+    // This takes one instruction fewer for each score.
+    if is_frozen { return exp2(fma(scores, vec4(params.rate), vec4(fma(-row_max, params.rate, LOG2_LIFT)))); }
     return exp2(fma(scores - row_max, vec4(params.rate), vec4(LOG2_LIFT + gain)));
 }
 
-fn add_step(state: ptr<function, State>, unguarded: Loaded, own: Own, work: Work, step: Step, loop_state: LoopState) {
+// Whether the sum is far from overflowing, and that offset is exact to a small part of a weight's rounding.
+fn suits_frozen_max(row_max: f32, row_sum: f32) -> bool { return row_sum <= 0x1p64f && (row_max == NO_MAX || abs(row_max * params.rate) <= 0x1p12f); }
+
+fn add_step(state: ptr<function, State>, unguarded: Loaded, rows: RowOperands, tile: Tile, step: Step, mode: Mode) {
     var loaded = unguarded;
-    if loop_state.entry == NEVER && is_ragged(work, step, loop_state) { loaded = guarded(loaded); }
-    var scores = with_factor(score_q(own.q, loaded, work, step));
-    if is_ragged(work, step, loop_state) { scores = masked(scores, work, step); }
-    #if anchors
-    if !loop_state.in_whole_loop {
-        if {{ "any_thread" if emulated else "subgroupAny" }}(lacks_a_max(state.row_maxes) | (loop_state.entry == NEVER)) { follow_maxes(state, scores); }
+    if mode.entry == NEVER && mode.is_masked { loaded = guarded(loaded); }
+    var scores = masked_scores(rows, loaded, tile, step, mode.is_masked);
+    #if HAS_UNMASKED_LOOP and IS_BF16
+    if !mode.in_unmasked_loop {
+        if any_lane(lacks_a_max(state.row_max) | (mode.entry == NEVER)) { update_max(state, scores); }
     }
     #else
-    follow_maxes(state, scores);
+    update_max(state, scores);
     #endif
-    #for quad in range(quads)
-    #for line in range(lines)
-    #set four = "scores[" ~ line ~ "][" ~ quad ~ "]"
-    {{ four }} = weights_of({{ four }}, state.row_maxes[{{ line }}], state.gain, {{ "loop_state.in_whole_loop" if anchors else "false" }});
-    state.totals[{{ line }}] += ({{ four }}.x + {{ four }}.y) + ({{ four }}.z + {{ four }}.w);
-    #endfor
-    #endfor
-    state.sums = add_to_o(state.sums, scores, loaded, work, step);
+    @unroll for (var v = 0u; v < THREAD_VECTORS; v++) {
+        @unroll for (var i = 0u; i < THREAD_ROWS; i++) {
+            scores[i][v] = weights_of(scores[i][v], state.row_max[i], state.gain, FREEZES_MAX && mode.in_unmasked_loop);
+            state.row_sum[i] += sum_of_four(scores[i][v]);
+        }
+    }
+    state.acc = add_weighted(DO_OR_V, state.acc, scores, loaded, tile, step);
 }
 
-fn finish(work: Work, state: State) {
-    let totals = total_in_lines(state.totals);
+fn finish(tile: Tile, state: State) {
+    let sums = row_sums(state.row_sum);
     var factors: PerRow;
-    #for line in range(lines)
-    {
-        let line = thread_row({{ line }}u);
-        let row_max = state.row_maxes[{{ line }}];
-        let total = select(totals[{{ line }}], final_sum(row_max, totals[{{ line }}]), work.slot == NO_SLOT);
-        let row_sum = total * exp2(-LOG2_LIFT - state.gain);
-        factors[{{ line }}] = exp2(LOG2_LIFT) * inverse_or_zero(total);
-        if leads_lines() && has_line(work.tile, line) {
-            if work.slot == NO_SLOT {
-                store_lse(lse_row(head_of(work.tile, line)) + place_of(work.tile, line), lse_bits(row_max, row_sum, params.magnitude));
+    @unroll for (var i = 0u; i < THREAD_ROWS; i++) {
+        let row = thread_row(i);
+        let sum = select(sums[i], final_sum(state.row_max[i], sums[i]), tile.slot == NO_SLOT);
+        let row_sum = sum * exp2(-LOG2_LIFT - state.gain);
+        factors[i] = exp2(LOG2_LIFT) * inverse_or_zero(sum);
+        if leads_rows() && has_row(tile.rows, row) {
+            if tile.slot == NO_SLOT {
+                store_lse(lse_row(head_of(tile.rows, row)) + position_of(tile.rows, row), lse_bits(state.row_max[i], row_sum, params.magnitude));
             } else {
-                store_partials(partial_address(work.slot, line) + PARTIAL_QUADS - 1u, vec4(row_max, row_sum, 0.0, 0.0));
+                store_partials(partial_address(tile.slot, row) + PARTIAL_CHUNKS - 1u, vec4(state.row_max[i], row_sum, 0.0, 0.0));
             }
         }
     }
-    #endfor
-    finish_o(work, state.sums, factors);
+    store_rows(O, tile, state.acc, factors);
 }
 
-fn first_state(gain: f32) -> State { return State(Sums(), in_every_line(NO_MAX), PerRow(), gain); }
-
-fn compute_tile(work: Work) {
+fn attend(tile: Tile) {
     var state = first_state(USUAL_GAIN);
-    // A whole step gives every row a peak.
-    var entry = {{ "AFTER_A_WHOLE_STEP" if anchors else "NEVER" if operands_are == "exact" else "AT_ONCE" }};
-    if work.runs.first < work.runs.end {
+    // An unmasked step gives every row a max.
+    var entry = select(select(NEVER, AT_ONCE, USES_MATRICES), AFTER_AN_UNMASKED_STEP, FREEZES_MAX);
+    if tile.segments.first < tile.segments.end {
         prepare_vote();
         for (var passes = 0u; passes < MOST_PASSES; passes++) {
-            var this_work = work;
-            #if has_whole_loop
-            // Or the compiler would keep the first step's loads in registers for the second walk.
-            this_work.runs.first = pinned(work.runs.first, thread);
+            var this_pass = tile;
+            #if HAS_UNMASKED_LOOP
+            // Otherwise the compiler would keep the first step's loads in registers for the second pass.
+            this_pass.segments.first = pinned(tile.segments.first);
             #endif
-            take_steps(&state, this_work, entry);
+            take_steps(&state, this_pass, entry);
             if passes + 1u == MOST_PASSES { break; }
-            var has_failed = has_overflowed(state.sums);
-            #for line in range(lines if anchors else 0)
-            has_failed |= (entry != NEVER) & !anchor_held(state.row_maxes[{{ line }}], state.totals[{{ line }}]);
-            #endfor
+            var has_failed = has_overflowed(state.acc);
+            @unroll for (var i = 0u; i < select(0u, THREAD_ROWS, FREEZES_MAX); i++) {
+                has_failed |= (entry != NEVER) & !suits_frozen_max(state.row_max[i], state.row_sum[i]);
+            }
             if !any_thread(has_failed) { break; }
-            state = first_state({{ "select(USUAL_GAIN, LOW_GAIN, entry == NEVER)" if can_overflow else "USUAL_GAIN" }});
+            state = first_state(select(USUAL_GAIN, LOW_GAIN, CAN_OVERFLOW && entry == NEVER));
             entry = NEVER;
         }
     }
-    finish(work, state);
-    if entry == NEVER { restore_replaced(work); }
+    finish(tile, state);
+    if entry == NEVER { restore_replaced(tile); }
 }

@@ -1,71 +1,26 @@
-// Estimates each query row's statistics (parts/statistics.wgsl) from `o` and `lse`. A team takes two rows.
-// The sequences' lengths are copied too, which saves the walking kernels a binding.
+// The buffer `statistics`, in which the backward pass keeps what it knows of each query row. A score s has the weight
+// exp2((s − row max)·rate + offset), and `mean` is the weighted mean of do·v, which is do·o. It holds these chunks:
+//
+//   for each key head      its length, whether dk needs its rows' maxes and extras, a bound on |ds|, and one on scale·‖k‖
+//   for each two rows      (offset, mean) of both
+//   for each two rows      (row max, extra) of both. Most have their max in their offset, and zero here.
+//   for each ROW_BLOCK     the relative error of those rows' dq, for each unit of scale·‖k‖
+//
+// estimate.wgsl estimates them from `o` and `lse`, and `extra` is then log2 of a factor that brings ds into the range
+// of f16. correction.wgsl makes them exact. `offset` then includes LOG2_LIFT and LOG2_TOP, and `extra` is what `mean`
+// has lost by its rounding.
 
-#include "attention/parts/weights.wgsl"
-#set reductions = [["means", "vec2<f32>"]] + ([["squares", "vec4<f32>"]] if is_narrow else [])
-#include "common/team.wgsl"
+const ROW_BLOCK = 64u;
+// The relative error beyond which dq is computed again: most of what a chain is allowed.
+const DQ_TOLERANCE = select(select(9e-3, 1.4e-3, IS_F16), 2.5e-5, IS_F32);
 
-const HEAD_SIZE = {{ head_size }}u;
-// One f32 holds an offset up to this to 1e-5. Beyond it, a row's peak is found again and kept apart.
-const LARGEST_PLAIN_LSE = 256.0;
+fn pair_index(head: u32, position: u32) -> u32 { return head * div_ceil(params.queries, 2u) + position / 2u; }
+fn offsets_at(head: u32, position: u32) -> u32 { return params.first_offset + pair_index(head, position); }
+fn maxes_at(head: u32, position: u32) -> u32 { return params.first_max + pair_index(head, position); }
+fn error_at(head: u32, position: u32) -> u32 { return params.first_error + head * div_ceil(params.queries, ROW_BLOCK) + position / ROW_BLOCK; }
+#if IS_CAREFUL
 
-struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, first_offset: u32, first_max: u32, first_error: u32 }
-#include "lib/params.wgsl"
-{{ input("o") }}
-{{ input("d_o") }}
-{{ input("lse", "u32") }}
-{{ input("lengths", "i32") }}
-{{ output("statistics", "vec4<i32>") }}
-#include "attention/parts/statistics.wgsl"
-
-fn join_means(one: vec2<f32>, other: vec2<f32>) -> vec2<f32> { return one + other; }
-fn join_squares(one: vec4<f32>, other: vec4<f32>) -> vec4<f32> { return one + other; }
-
-// Of do·o, ‖do‖² and ‖o‖².
-fn shares_of(row: u32, col: u32) -> vec3<f32> {
-    if col >= HEAD_SIZE { return vec3(0.0); }
-    let o = read_o(o_row(row), col, HEAD_SIZE);
-    let d_o = read_d_o(d_o_row(row), col, HEAD_SIZE);
-    return vec3(dot_values(o, d_o), dot_values(d_o, d_o), dot_values(o, o));
+fn needs_care(key_head: u32, head: u32, position: u32) -> bool {
+    return bitcast<f32>(load_statistics(error_at(head, position)).x) * bitcast<f32>(load_statistics(key_head).w) > DQ_TOLERANCE;
 }
-
-// (offset, mean, peak, extra), where `squares` are ‖do‖² and ‖o‖².
-fn estimate(head: u32, place: u32, mean: f32, squares: vec2<f32>) -> vec4<f32> {
-    let bits = load_lse(lse_row(head) + place);
-    let lse = bitcast<f32>(bits);
-    #if is_narrow
-    // With centred values, ‖do‖ times a typical element of o is about the norm of the row's ds. This makes that 2¹⁰.
-    // The floors keep the squares of any ds within f32.
-    let extra = f32(10 - exponent_of(max(squares.x, 0x1p-48f) * max(squares.y / f32(HEAD_SIZE), 0x1p-52f)) / 2);
-    #else
-    let extra = 0.0;
-    #endif
-    if is_nan(lse) || (is_finite(lse) && abs(lse) <= LARGEST_PLAIN_LSE) { return vec4(-lse * LOG2_E, mean, 0.0, extra); }
-    return vec4(0.0, select(mean, 0.0, bits == MINUS_INFINITY_BITS), NO_MAX, 0.0);
-}
-
-@compute @workgroup_size(THREADS)
-fn main({{ team_arguments }}) {
-    let thread = thread_index(invocation);
-    let pair = team_index(invocation);
-    let head_pairs = div_ceil(params.queries, 2u);
-    let head = min(pair / head_pairs, params.heads - 1u);
-    let places = min(pair % head_pairs * 2u + vec2(0u, 1u), vec2(params.queries - 1u));
-    let col = thread % LANES * 8u;
-    let first = shares_of(head * params.queries + places.x, col);
-    let second = shares_of(head * params.queries + places.y, col);
-    let means = team_means(vec2(first.x, second.x), thread);
-    let squares = {{ "team_squares(vec4(first.yz, second.yz), thread)" if is_narrow else "vec4(0.0)" }};
-    if col != 0u || pair >= params.heads * head_pairs { return; }
-
-    let upper = estimate(head, places.x, means.x, squares.xy);
-    let lower = estimate(head, places.y, means.y, squares.zw);
-    store_statistics(offsets_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.xy, lower.xy)));
-    store_statistics(maxes_at(head, places.x), bitcast<vec4<i32>>(vec4(upper.zw, lower.zw)));
-    // The key heads' quads come first, and are no more than the pairs.
-    if pair < params.first_offset {
-        var length = 0x7fffffff;
-        if params.has_lengths != 0u { length = load_lengths(lengths_row(0u) + pair / params.key_heads); }
-        store_statistics(pair, vec4(length, 0, 0, 0));
-    }
-}
+#endif

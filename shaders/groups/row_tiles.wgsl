@@ -1,6 +1,4 @@
-// Finds a workgroup's tile in the list that map_tiles.wgsl made.
-
-#include "gemm/bands.wgsl"
+// Finds a workgroup's tile of a product in the list that map_tiles.wgsl made.
 
 {{ input("tiles") }}
 

@@ -16,7 +16,7 @@ struct Params {
     // The columns of w_down from one group to the next; zero where each has its own rows.
     group_cols: u32,
     saves: u32,
-    slice_rows: u32,
+    split_rows: u32,
     // The rows that `hidden` and `d_hidden` are planned for.
     scratch_rows: u32,
 }

@@ -78,7 +78,7 @@ fn no_size_gets_a_tiling_that_a_small_one_cannot_reach() {
             let config = blocksparse::MatmulConfig::new(DType::Bf16, mode, &layout, size);
             let first = blocksparse::Matmul::inspect(&context, &config).unwrap().decisions.remove(0);
             blocksparse::Matmul::inspect(
-                &context.with_choice(&first.class, wgsparse_ops::parts::STAGED),
+                &context.with_choice(&first.class, wgsparse_ops::parts::THROUGH_SMEM),
                 &config,
             )
             .unwrap()

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Plan, Reachable, Result};
-use wgsparse_ops::parts::STAGED;
+use wgsparse_ops::parts::THROUGH_SMEM;
 use wgsparse_reference::Failure;
 
 use super::accuracy;
@@ -82,7 +82,7 @@ impl Coverage {
                     seen.push(decision.class.clone());
                     for choice in choices.iter().filter(|&choice| *choice != decision.chosen) {
                         let forced = [&earlier[..], &[(decision.class.clone(), choice.clone())]].concat();
-                        if choice == STAGED {
+                        if choice == THROUGH_SMEM {
                             searches.push(forced.clone());
                         }
                         if *owners.entry((family.clone(), choice.clone())).or_insert((variant, place))

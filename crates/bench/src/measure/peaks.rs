@@ -123,27 +123,32 @@ fn fma(context: &Context) -> Peak {
 }
 
 fn matrix(context: &Context, dtype: DType, side: usize) -> Peak {
+    #[derive(serde::Serialize)]
+    struct Constants {
+        mma_size: usize,
+        subgroups: usize,
+    }
     const SUBGROUPS: usize = 4;
-    let (groups, turns): (usize, usize) =
+    let (groups, trips): (usize, usize) =
         if context.capabilities().software { (8, 16) } else { (1584, 1024) };
-    let lines = 4 * side;
-    let shape = [groups * SUBGROUPS * lines, lines];
-    let values = HostTensor::random(dtype, &[lines, side], 3, 1.0)?;
+    let rows = 4 * side;
+    let shape = [groups * SUBGROUPS * rows, rows];
+    let values = HostTensor::random(dtype, &[rows, side], 3, 1.0)?;
     let (terms, sums) = (context.upload(&values)?, context.zeros(DType::F32, &shape)?);
     let mut planner = Planner::new(context, dtype);
-    let shader = Shader::new("multiply-add", "peaks/matrix.wgsl").with("fragment", side);
-    let kernel = planner.kernel(shader.with("subgroups", SUBGROUPS))?;
+    let constants = Constants { mma_size: side, subgroups: SUBGROUPS };
+    let kernel = planner.kernel(Shader::new("multiply-add", "peaks/matrix.wgsl").constants(constants))?;
     let plan = planner.plan();
     planner.build()?;
     let expected = long_sums(&shape, move |row, col| {
-        let (value, size) = dot(&values.row(row % lines), &values.row(col));
-        (value * turns as f64, size * turns as f64)
+        let (value, size) = dot(&values.row(row % rows), &values.row(col));
+        (value * trips as f64, size * trips as f64)
     });
     let context = context.clone();
     let trial = Trial::of_calls(plan, sums.clone(), expected, move || {
         let mut call = Call::new(&context);
-        call.launch(&kernel, groups).bind("terms", &terms).bind("sums", &sums).param("turns", turns).add()?;
+        call.launch(&kernel, groups).bind("terms", &terms).bind("sums", &sums).param("trips", trips).add()?;
         Ok(PreparedCall::from(call).into())
     });
-    Ok((trial, 2.0 * (shape[0] * lines) as f64 * (side * turns) as f64))
+    Ok((trial, 2.0 * (shape[0] * rows) as f64 * (side * trips) as f64))
 }

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use wgpu::Features;
 
-use crate::probe::layout::QUAD_LANES;
 use crate::{DType, named_choices};
 
 /// How much beyond standard WGSL a kernel uses.
@@ -51,8 +50,6 @@ pub struct Capabilities {
     pub rounds_f16_natively: bool,
     /// Why the device is used for less than it offers. Every plan notes them.
     pub caveats: Vec<String>,
-    /// Whether products use `shaders/gemm/units/emulated.wgsl` for matrix units. Only tests set it.
-    pub emulates_matrices: bool,
 
     pub timestamps: bool,
     /// Whether both clocks are rounded, as a browser does to about 0.1 ms.
@@ -124,8 +121,7 @@ impl Capabilities {
 
     /// The sizes that a subgroup of a matrix kernel may have.
     pub fn matrix_lanes(&self) -> Option<RangeInclusive<usize>> {
-        let known = if self.emulates_matrices { Some(QUAD_LANES) } else { self.learned_lanes };
-        known.map(|lanes| lanes..=lanes).or_else(|| self.subgroup_sizes.clone())
+        self.learned_lanes.map(|lanes| lanes..=lanes).or_else(|| self.subgroup_sizes.clone())
     }
 
     /// The fragment side for products of `dtype`, or why they take the FMA loop.

@@ -56,7 +56,6 @@ impl Capabilities {
             has_quad_layout: false,
             rounds_f16_natively: false,
             caveats: Vec::new(),
-            emulates_matrices: false,
 
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             has_coarse_clocks: in_browser,

@@ -106,8 +106,7 @@ impl Planner {
     pub fn kernel(&mut self, mut shader: Shader) -> Result<Kernel> {
         let dtype = *shader.dtype.get_or_insert(self.dtype);
         let capabilities = self.context.capabilities();
-        let uses_matrices =
-            shader.constants.get("MMA_SIZE").is_some() || shader.legacy.contains_key("fragment");
+        let uses_matrices = shader.constants.get("MMA_SIZE").is_some();
         let sizes =
             if uses_matrices { capabilities.matrix_lanes() } else { capabilities.subgroup_sizes.clone() };
         let (subgroup_min, subgroup_max) = sizes.unwrap_or(0..=0).into_inner();

@@ -59,11 +59,9 @@ pub(crate) struct Compiled {
 impl Program {
     /// The context's one program for this shader and these constants.
     pub fn cached(context: &Context, shader: &Shader) -> Result<Arc<Self>> {
-        let Shader { path, text, dtype, constants, legacy, pieces, arrays, .. } = shader;
-        let key = format!(
-            "{:?}",
-            (path, text, dtype, constants, legacy, pieces, arrays, &context.templates.replaced)
-        );
+        let Shader { path, text, dtype, constants, pieces, arrays, .. } = shader;
+        let key =
+            format!("{:?}", (path, text, dtype, constants, pieces, arrays, &context.templates.replaced));
         if let Some(program) = lock(&context.shared.programs).get(&key) {
             return Ok(Arc::clone(program));
         }

@@ -28,7 +28,6 @@ pub struct Shader {
     pub(crate) text: Option<&'static str>,
     pub(crate) dtype: Option<DType>,
     pub(crate) constants: Constants,
-    pub(crate) legacy: BTreeMap<String, serde_json::Value>,
     pub(crate) pieces: BTreeMap<&'static str, usize>,
     pub(crate) arrays: BTreeSet<&'static str>,
     pub(crate) detail: String,
@@ -67,7 +66,6 @@ impl Shader {
             text: None,
             dtype: None,
             constants: Constants::default(),
-            legacy: BTreeMap::new(),
             pieces: BTreeMap::new(),
             arrays: BTreeSet::new(),
             detail: String::new(),
@@ -90,14 +88,6 @@ impl Shader {
     /// If `constants` does not serialize as a struct.
     pub fn constants(self, constants: impl Serialize) -> Self {
         Self { constants: Constants::of(constants), ..self }
-    }
-
-    #[doc(hidden)]
-    pub fn with(mut self, name: &'static str, value: impl Serialize) -> Self {
-        let value = serde_json::to_value(value).expect("constants are plain data");
-        self.legacy.insert(name.to_uppercase(), value.clone());
-        self.legacy.insert(name.into(), value);
-        self
     }
 
     /// Overrides the plan's element type. Kernels that touch only indices use f32, and so compile once.
@@ -180,12 +170,8 @@ impl Shader {
                 )
             })
         };
-        let mut values: BTreeMap<&str, Value> = self
-            .legacy
-            .iter()
-            .chain(self.constants.iter())
-            .map(|(name, value)| (&**name, Serde(value).into()))
-            .collect();
+        let mut values: BTreeMap<&str, Value> =
+            self.constants.iter().map(|(name, value)| (&**name, Serde(value).into())).collect();
         values.insert("input", declare(false));
         values.insert("output", declare(true));
         let render = |path: &str, text: Option<&str>, values: &BTreeMap<&str, Value>| {

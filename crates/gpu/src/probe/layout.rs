@@ -1,6 +1,6 @@
 //! Finds out which elements of a fragment each thread holds. That is the driver's choice, and no API tells it.
 
-use serde_json::json;
+use serde::Serialize;
 
 use crate::{Call, Context, DType, HostTensor, Planner, Result, Shader};
 
@@ -79,10 +79,11 @@ impl Context {
 
 /// The probe's kernel, for fragments of this side.
 pub fn layout_shader(side: usize) -> Shader {
-    Shader::new("layout", "probe/layout.wgsl")
-        .with("fragment", side)
-        .with("operands", json!({ "left_transposed": false, "right_transposed": false }))
-        .with("epilogue", json!({ "chunks": 3 * side * side / 4 }))
+    #[derive(Serialize)]
+    struct Constants {
+        mma_size: usize,
+    }
+    Shader::new("layout", "probe/layout.wgsl").constants(Constants { mma_size: side })
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //!
 //! A driver may report matrices that it lacks, and wgpu's translation of them is young.
 
-use serde_json::json;
+use serde::Serialize;
 
 use crate::host::random;
 use crate::{Call, Context, DType, Error, HostTensor, Planner, Result, Shader};
@@ -67,10 +67,18 @@ impl Context {
 
 /// The trial's kernel, for fragments of this side.
 pub fn trial_shader(side: usize) -> Shader {
-    let [down, across, deep] = FRAGMENTS;
-    Shader::new("trial", "probe/trial.wgsl")
-        .with("fragment", side)
-        .with("fragments", json!({ "down": down, "across": across, "deep": deep }))
-        .with("operands", json!({ "left_transposed": false, "right_transposed": true }))
-        .with("epilogue", json!({ "chunks": down * across * side * side / 4 }))
+    #[derive(Serialize)]
+    struct Constants {
+        mma_size: usize,
+        fragments_m: usize,
+        fragments_n: usize,
+        fragments_k: usize,
+    }
+    let [fragments_m, fragments_n, fragments_k] = FRAGMENTS;
+    Shader::new("trial", "probe/trial.wgsl").constants(Constants {
+        mma_size: side,
+        fragments_m,
+        fragments_n,
+        fragments_k,
+    })
 }

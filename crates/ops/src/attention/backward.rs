@@ -3,15 +3,16 @@
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader};
 
 use super::AttentionConfig;
+use super::constants::{Shared, TeamConstants};
 use super::pass::{Bind, Pass, spanning};
 use super::role::Role;
 use super::rules::{Family, Problem};
-use super::tiling::Unit;
+use super::tiling::MainLoop;
 use crate::parts::team::Team;
 
 /// The widest head whose dk and dv one thread can sum at once.
 const WIDEST_JOINT_HEAD: usize = 128;
-/// The query rows whose dq is judged together; see `parts/statistics.wgsl`.
+/// The query rows whose dq is judged together; see `statistics.wgsl`.
 const ROW_BLOCK: usize = 64;
 
 pub(super) struct Backward {
@@ -23,7 +24,7 @@ pub(super) struct Backward {
     statistics: Scratch,
 }
 
-/// Where the parts of `statistics` start, in quads, and where the last one ends.
+/// Where the parts of `statistics` start, in chunks, and where the last one ends.
 fn statistics_parts(config: &AttentionConfig, queries: usize) -> [usize; 4] {
     let (offsets, pairs) = (config.batch * config.key_heads, row_blocks(config, queries, 2));
     let errors = offsets + 2 * pairs;
@@ -39,17 +40,14 @@ impl Backward {
         let AttentionConfig { batch, heads, key_heads, head_size, max_queries, .. } = *config;
         let tiling = Problem::new(config, family, Role::Dq, max_queries).choose(planner)?;
         // A large score must have the same bits in every kernel, so they all multiply on dq's units.
-        let family = if tiling.unit == Unit::Fma { Family::Fma } else { family };
+        let family = if tiling.main_loop == MainLoop::Fma { Family::Fma } else { family };
         // Both at once would take a binding more than a browser has.
         let is_joint = family != Family::Fma && head_size <= WIDEST_JOINT_HEAD;
         let roles: &[_] = if is_joint { &[Role::DkAndDv] } else { &[Role::Dk, Role::Dv] };
 
         let row_kernel = |planner: &mut Planner, name, path, team: Team| {
             let shader = Shader::new(name, path)
-                .with("team", team)
-                .with("head_size", head_size)
-                .with("operands_are", tiling.operands_are(config.dtype))
-                .with("is_careful", false)
+                .constants(TeamConstants::new(Shared::new(config, Role::Dq, tiling), team))
                 .param("heads", batch * heads)
                 .param("key_heads", key_heads)
                 .param("sharing", config.sharing())
@@ -57,7 +55,7 @@ impl Backward {
             planner.kernel(spanning(shader, planner, config)?)
         };
         let team = Team::covering(head_size / 8, Team::MOST_LANES);
-        let estimate = row_kernel(planner, "attention statistics", "attention/statistics.wgsl", team)?;
+        let estimate = row_kernel(planner, "attention estimate", "attention/estimate.wgsl", team)?;
         let dq = Pass::plan(planner, config, Role::Dq, tiling, max_queries)?;
         let whole_workgroup = Team::covering(Team::MOST_LANES, Team::MOST_LANES);
         let correction =
@@ -67,15 +65,15 @@ impl Backward {
             let tiling = Problem::new(config, family, role, max_queries).choose(planner)?;
             passes.push(Pass::plan(planner, config, role, tiling, max_queries)?);
         }
-        let [.., quads] = statistics_parts(config, max_queries);
-        let statistics = planner.scratch("statistics", DType::I32, &[4 * quads.max(1)])?;
+        let [.., chunks] = statistics_parts(config, max_queries);
+        let statistics = planner.scratch("statistics", DType::I32, &[4 * chunks.max(1)])?;
         Ok(Self { estimate: (estimate, team), dq, correction, passes, statistics })
     }
 
-    /// What it needs of `partials`. The first dq kernel leaves a quad for each row there, after its partial sums.
-    pub fn work_quads(&self, config: &AttentionConfig) -> usize {
-        let for_dq = self.dq.partial_quads() + row_blocks(config, config.max_queries, 1);
-        self.passes.iter().map(Pass::partial_quads).fold(for_dq, usize::max)
+    /// What it needs of `partials`. The first dq kernel leaves a chunk for each row there, after its partial sums.
+    pub fn partial_chunks(&self, config: &AttentionConfig) -> usize {
+        let for_dq = self.dq.partial_chunks() + row_blocks(config, config.max_queries, 1);
+        self.passes.iter().map(Pass::partial_chunks).fold(for_dq, usize::max)
     }
 
     /// Adds its dispatches for these M and N.
@@ -86,15 +84,15 @@ impl Backward {
         sizes @ [queries, keys]: [usize; 2],
         bind: &Bind<'_, 'a>,
     ) -> Result<()> {
-        let [first_offset, first_peak, first_error, _] = statistics_parts(config, queries);
+        let [first_offset, first_max, first_error, _] = statistics_parts(config, queries);
         let bind: &Bind<'_, 'a> = &|launch| {
             bind(launch)
                 .bind("statistics", &self.statistics)
                 .param("queries", queries)
                 .param("first_offset", first_offset)
-                .param("first_peak", first_peak)
+                .param("first_max", first_max)
                 .param("first_error", first_error)
-                .param("first_measure", self.dq.partial_quads())
+                .param("first_measure", self.dq.partial_chunks())
         };
         let (estimate, team) = &self.estimate;
         bind(call.launch(estimate, team.groups(row_blocks(config, queries, 2)))).add()?;

@@ -5,6 +5,7 @@
 
 mod backward;
 mod config;
+mod constants;
 mod pass;
 mod role;
 mod rules;
@@ -23,7 +24,7 @@ use rules::{Problem, choose_family};
 pub use config::{AttentionConfig, AttentionGradients, AttentionTensors};
 
 /// A plan for one query row, or for up to this many for each key head, needs no second kernel for decoding.
-const DECODING_LINES: usize = 16;
+const DECODING_ROWS: usize = 16;
 
 /// `o = Σ softmax(scale·q·k)·v` over the keys that each query row sees.
 ///
@@ -89,22 +90,22 @@ impl Operator for AttentionKernels {
         };
         let forward = plan_forward(planner, config.max_queries)?;
         let has_both = config.layout.is_none()
-            && config.sharing() * config.max_queries > config.sharing().max(DECODING_LINES);
+            && config.sharing() * config.max_queries > config.sharing().max(DECODING_ROWS);
         let for_one_row = |planner: &mut Planner| plan_forward(planner, 1);
         let decoding = has_both.then(|| planner.for_other_calls(for_one_row)).transpose()?;
         let backward = config.backward.then(|| Backward::plan(planner, config, family)).transpose()?;
 
-        let for_gradients = backward.as_ref().map_or(1, |backward| backward.work_quads(config));
-        let quads =
-            decoding.iter().chain([&forward]).map(Pass::partial_quads).fold(for_gradients, usize::max);
-        let partials = planner.scratch("work", DType::F32, &[4 * quads.max(1)])?;
+        let for_gradients = backward.as_ref().map_or(1, |backward| backward.partial_chunks(config));
+        let chunks =
+            decoding.iter().chain([&forward]).map(Pass::partial_chunks).fold(for_gradients, usize::max);
+        let partials = planner.scratch("partial sums", DType::F32, &[4 * chunks.max(1)])?;
         let no_lengths = planner.scratch("no lengths", DType::I32, &[1])?;
         Ok(Self { forward, decoding, backward, partials, no_lengths })
     }
 
     fn dispatch(&self, config: &AttentionConfig, call: &mut Call, tensors: &AttentionTensors) -> Result<()> {
         let sizes @ [queries, _] = tensors.sizes();
-        let pass = self.decoding.as_ref().filter(|pass| config.sharing() * queries <= pass.tiling.rows);
+        let pass = self.decoding.as_ref().filter(|pass| config.sharing() * queries <= pass.tiling.block_m);
         pass.unwrap_or(&self.forward).launch(call, config, sizes, &|launch| self.bind(launch, tensors))
     }
 }

@@ -1,20 +1,21 @@
-//! One walking kernel, with the join of its slices.
+//! One kernel that loops over columns, with the kernel that reduces its splits.
 
 use std::f64::consts::LOG2_E;
 use wgsparse_gpu::{Call, Kernel, Launch, Planner, Result, Scratch, Shader, Tables};
 
+use super::constants::{LoopConstants, Shared, TeamConstants};
 use super::role::Role;
-use super::schedule::{SHORTEST_SLICE, Schedule, Tiles};
+use super::schedule::{SHORTEST_SPLIT, Schedule, Tiles};
 use super::tiling::Tiling;
 use super::{AttentionConfig, AttentionGradients};
 use crate::parts::team::Team;
 
-/// The sizes of scale that a kernel applies within its exponentials; see `HIDDEN` in `parts/weights.wgsl`.
+/// The sizes of scale that a kernel applies within its exponentials; see `HIDDEN` in `weights.wgsl`.
 const PLAIN_SCALES: [f64; 2] = [1e-18, 1e30];
 /// Calls smaller than the planned one may have partial sums of this share of the tensors' memory.
 const SPARE_SHARE: usize = 32;
-/// The threads that share the slices of one column, where a tile has few lines.
-const JOIN_SHARERS: usize = 8;
+/// The threads that share the splits of eight elements, where a tile has few rows.
+const REDUCE_SHARERS: usize = 8;
 
 /// Gives a launch all of a call's tensors, of which its kernel takes those that it declares.
 pub(super) type Bind<'f, 'a> = dyn for<'c> Fn(Launch<'c, 'a>) -> Launch<'c, 'a> + 'f;
@@ -22,25 +23,24 @@ pub(super) type Bind<'f, 'a> = dyn for<'c> Fn(Launch<'c, 'a>) -> Launch<'c, 'a> 
 pub(super) struct Pass {
     role: Role,
     pub tiling: Tiling,
-    walks: Walks,
+    division: Division,
     kernel: Kernel,
-    /// Absent if no call has sliced walks.
-    join: Option<(Kernel, Team)>,
+    /// Absent if no call has split tiles.
+    reduce: Option<(Kernel, Team)>,
 }
 
 /// How a kernel's work is divided.
 #[derive(Clone)]
-struct Walks {
+struct Division {
     fill: usize,
-    workgroup_tiles: usize,
-    other_sharing: usize,
-    /// The most others that one workgroup walks over.
+    col_heads: usize,
+    /// The most columns that one workgroup takes.
     longest: usize,
     /// With a layout.
     listed: Option<(Schedule, Scratch)>,
-    /// The lines of partial sums that it may store, and the quads of one.
+    /// The rows of partial sums that it may store, and the chunks of one.
     room: usize,
-    line_quads: usize,
+    row_chunks: usize,
 }
 
 /// Lets each of a kernel's tensors span the bindings that it does in the largest call.
@@ -66,8 +66,8 @@ impl Pass {
     ) -> Result<Self> {
         let AttentionConfig { dtype, head_size, .. } = *config;
         let fill = tiling.fill(planner.capabilities());
-        let tiles = Tiles::new(config, role.by_keys(), tiling.rows, [queries, config.max_keys]);
-        let line_quads = role.results().len() * head_size / 4 + 1;
+        let tiles = Tiles::new(config, role.by_keys(), tiling.block_m, [queries, config.max_keys]);
+        let row_chunks = role.results().len() * head_size / 4 + 1;
         let (schedule, listed) = match &config.layout {
             Some(layout) => {
                 let (schedule, words) = tiles.listed_schedule(&layout.sparsity, fill)?;
@@ -75,45 +75,36 @@ impl Pass {
             }
             None => (tiles.even_schedule(fill, usize::MAX), None),
         };
-        let mut room = tiles.matrices * schedule.slots * tiles.lines();
-        if listed.is_none() && config.max_queries > 1 && schedule.longest >= 2 * SHORTEST_SLICE {
+        let mut room = tiles.matrices * schedule.slots * tiles.rows();
+        if listed.is_none() && config.max_queries > 1 && schedule.longest >= 2 * SHORTEST_SPLIT {
             let rows =
                 config.batch * (config.heads * config.max_queries + config.key_heads * config.max_keys);
             let spare_bytes = rows.saturating_mul(2 * head_size * dtype.size()) / SPARE_SHARE;
-            room = room.max((spare_bytes / (16 * line_quads)).min(fill * tiling.rows));
+            room = room.max((spare_bytes / (16 * row_chunks)).min(fill * tiling.block_m));
         }
-        // A smaller call may cut its walks into fewer slices, by this factor at most.
-        let longest = schedule.longest.min((16 * schedule.longest / schedule.slices).max(2 * SHORTEST_SLICE));
-        let (workgroup_tiles, other_sharing) =
-            (tiling.workgroup_tiles(planner.capabilities()), tiles.other_sharing);
-        let walks = Walks { fill, workgroup_tiles, other_sharing, longest, listed, room, line_quads };
-        Self::with_walks(planner, config, role, tiling, walks)
+        // A smaller call may cut its tiles into fewer splits, by this factor at most.
+        let longest = schedule.longest.min((16 * schedule.longest / schedule.splits).max(2 * SHORTEST_SPLIT));
+        let division = Division { fill, col_heads: tiles.col_heads, longest, listed, room, row_chunks };
+        Self::with_division(planner, config, role, tiling, division)
     }
 
-    /// The same walks, in a role with the same results.
+    /// The same division, in a role with the same results.
     pub fn in_role(&self, planner: &mut Planner, config: &AttentionConfig, role: Role) -> Result<Self> {
-        Self::with_walks(planner, config, role, self.tiling, self.walks.clone())
+        Self::with_division(planner, config, role, self.tiling, self.division.clone())
     }
 
-    fn with_walks(
+    fn with_division(
         planner: &mut Planner,
         config: &AttentionConfig,
         role: Role,
         tiling: Tiling,
-        walks: Walks,
+        division: Division,
     ) -> Result<Self> {
-        let (head_size, scale) = (config.head_size, config.score_scale());
+        let scale = config.score_scale();
         let magnitude = scale.abs().clamp(PLAIN_SCALES[0], PLAIN_SCALES[1]);
         let factor = scale / magnitude;
-        let most_walks = if role == Role::Forward { tiling.most_forward_walks(config.dtype) } else { 1 };
         let shader = |name, path| {
             let shader = Shader::new(name, path)
-                .with("head_size", head_size)
-                .with("block", config.layout.as_ref().map_or(0, |layout| layout.block()))
-                .with("results", role.results())
-                .with("operands_are", tiling.operands_are(config.dtype))
-                .with("measures", role == Role::Dq)
-                .with("is_careful", role == Role::CarefulDq)
                 .param("key_heads", config.key_heads)
                 .param("scale", scale as f32)
                 .param("factor", factor as f32)
@@ -121,29 +112,35 @@ impl Pass {
                 .param("rate", (magnitude * LOG2_E) as f32);
             spanning(shader, planner, config)
         };
-        let walk = shader(role.name(), role.path())?
-            .with("by_keys", role.by_keys())
-            .with("other_sharing", walks.other_sharing)
-            .with("scorings", role.scorings())
-            .with("others", role.others())
-            .with("most_walks", most_walks)
-            .with("has_factor", factor != 1.0);
-        let walk = tiling.complete(walk, planner.capabilities(), head_size);
-        let column_lanes = (head_size / 8).next_power_of_two();
-        let sharers = if tiling.rows <= 16 { JOIN_SHARERS } else { 1 };
-        let team = Team::covering(column_lanes * sharers, Team::MOST_LANES / 2);
-        let join =
-            shader("attention join", "attention/join.wgsl")?.with("team", team).with("apart", column_lanes);
-        let kernel = planner.kernel(walk)?;
-        let steps = most_walks * (walks.longest / tiling.step + 2);
-        planner.check_loops(&kernel, &[steps; 2], format_args!("attention over {} lines", walks.longest))?;
-        let join = (walks.room > 0).then(|| planner.kernel(join)).transpose()?.map(|kernel| (kernel, team));
-        Ok(Self { role, tiling, walks, kernel, join })
+        let constants = LoopConstants::new(
+            planner.capabilities(),
+            config,
+            role,
+            tiling,
+            division.col_heads,
+            factor != 1.0,
+        );
+        let main = shader(role.name(), role.path())?.constants(constants).detail(tiling);
+        let shared = Shared::new(config, role, tiling);
+        let sharers = if tiling.block_m <= 16 { REDUCE_SHARERS } else { 1 };
+        let team = Team::covering(shared.head_threads() * sharers, Team::MOST_LANES / 2);
+        let reduce =
+            shader("attention reduce", "attention/reduce.wgsl")?.constants(TeamConstants::new(shared, team));
+        let kernel = planner.kernel(main)?;
+        let steps = tiling.most_passes(role, config.dtype) * (division.longest / tiling.block_n + 2);
+        planner.check_loops(
+            &kernel,
+            &[steps; 2],
+            format_args!("attention over {} positions", division.longest),
+        )?;
+        let reduce =
+            (division.room > 0).then(|| planner.kernel(reduce)).transpose()?.map(|kernel| (kernel, team));
+        Ok(Self { role, tiling, division, kernel, reduce })
     }
 
     /// What it needs of `partials`.
-    pub fn partial_quads(&self) -> usize {
-        self.walks.room * self.walks.line_quads
+    pub fn partial_chunks(&self) -> usize {
+        self.division.room * self.division.row_chunks
     }
 
     /// Adds its dispatches for these M and N.
@@ -154,15 +151,15 @@ impl Pass {
         sizes: [usize; 2],
         bind: &Bind<'_, 'a>,
     ) -> Result<()> {
-        let tiles = Tiles::new(config, self.role.by_keys(), self.tiling.rows, sizes);
-        let (schedule, table) = match &self.walks.listed {
+        let tiles = Tiles::new(config, self.role.by_keys(), self.tiling.block_m, sizes);
+        let (schedule, table) = match &self.division.listed {
             Some((schedule, table)) => (*schedule, Some(&**table)),
-            None => (tiles.even_schedule(self.walks.fill, self.walks.room), None),
+            None => (tiles.even_schedule(self.division.fill, self.division.room), None),
         };
         let params = [
-            ("own_count", tiles.own_count),
-            ("other_count", tiles.other_count),
-            ("own_sharing", tiles.own_sharing),
+            ("row_count", tiles.row_count),
+            ("col_count", tiles.col_count),
+            ("row_heads", tiles.row_heads),
             ("packs", tiles.packs),
             ("pack_heads", tiles.pack_heads),
             ("span", tiles.span),
@@ -171,18 +168,18 @@ impl Pass {
             ("matrices", tiles.matrices),
             ("below", tiles.below),
             ("above", tiles.above),
-            ("band", schedule.band),
+            ("swizzle", schedule.swizzle),
             ("items", schedule.items),
-            ("joins", schedule.joins),
+            ("split_tiles", schedule.split_tiles),
             ("slots", schedule.slots),
-            ("slices", schedule.slices),
+            ("splits", schedule.splits),
         ];
-        let joined_lines = tiles.matrices * schedule.joins * tiles.lines();
-        let join = self.join.as_ref().map(|(kernel, team)| (kernel, team.groups(joined_lines)));
+        let split_rows = tiles.matrices * schedule.split_tiles * tiles.rows();
+        let reduce = self.reduce.as_ref().map(|(kernel, team)| (kernel, team.groups(split_rows)));
         for (kernel, groups) in
-            [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.walks.workgroup_tiles))]
+            [(&self.kernel, tiles.matrices * schedule.items.div_ceil(self.tiling.workgroup_tiles()))]
                 .into_iter()
-                .chain(join)
+                .chain(reduce)
         {
             let launch = bind(call.launch(kernel, groups).bind_optional("table", table));
             params.iter().fold(launch, |launch, &(name, value)| launch.param(name, value)).add()?;

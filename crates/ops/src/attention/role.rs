@@ -1,8 +1,6 @@
-//! What one walking kernel computes.
+//! What one of attention's kernels computes.
 
-use serde::Serialize;
-
-/// A kernel's results. It holds a tile of its own lines, query rows or keys, and walks over the others.
+/// A kernel's results. Its tile has rows of the score matrix, and it loops over the columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Forward,
@@ -13,20 +11,6 @@ pub(super) enum Role {
     DkAndDv,
     Dk,
     Dv,
-}
-
-/// The products of each own line of one tensor with each other line of a second.
-#[derive(Serialize)]
-pub(super) struct Scoring {
-    own: &'static str,
-    other: &'static str,
-}
-
-/// A result, and the tensor whose lines are weighted into it.
-#[derive(Serialize)]
-pub(super) struct WeightedSum {
-    pub name: &'static str,
-    other: &'static str,
 }
 
 impl Role {
@@ -43,34 +27,35 @@ impl Role {
     }
 
     pub fn path(self) -> &'static str {
-        if self == Self::Forward { "attention/forward.wgsl" } else { "attention/gradient.wgsl" }
+        match self {
+            Self::Forward => "attention/forward.wgsl",
+            Self::Dq | Self::CarefulDq => "attention/dq.wgsl",
+            Self::DkAndDv | Self::Dk | Self::Dv => "attention/dk_dv.wgsl",
+        }
     }
 
-    /// Whether its own lines are keys.
+    /// Whether its rows are keys, and its columns query rows.
     pub fn by_keys(self) -> bool {
         !matches!(self, Self::Forward | Self::Dq | Self::CarefulDq)
     }
 
-    pub fn others(self) -> [&'static str; 2] {
+    /// The second is for do·v, which not every kernel needs.
+    pub fn row_tensors(self) -> &'static [&'static str] {
+        let both = if self.by_keys() { &["k", "v"] } else { &["q", "d_o"] };
+        if matches!(self, Self::Forward | Self::Dv) { &both[..1] } else { both }
+    }
+
+    pub fn col_tensors(self) -> [&'static str; 2] {
         if self.by_keys() { ["q", "d_o"] } else { ["k", "v"] }
     }
 
-    /// The scores, and for some gradients do·v.
-    pub fn scorings(self) -> Vec<Scoring> {
-        let owns = if self.by_keys() { ["k", "v"] } else { ["q", "d_o"] };
-        let count = if matches!(self, Self::Forward | Self::Dv) { 1 } else { 2 };
-        owns.into_iter().zip(self.others()).take(count).map(|(own, other)| Scoring { own, other }).collect()
-    }
-
-    pub fn results(self) -> Vec<WeightedSum> {
-        let (dk, dv) = (("dk", "q"), ("dv", "d_o"));
-        let sums: &[_] = match self {
-            Self::Forward => &[("o", "v")],
-            Self::Dq | Self::CarefulDq => &[("dq", "k")],
-            Self::DkAndDv => &[dv, dk],
-            Self::Dk => &[dk],
-            Self::Dv => &[dv],
-        };
-        sums.iter().map(|&(name, other)| WeightedSum { name, other }).collect()
+    pub fn results(self) -> &'static [&'static str] {
+        match self {
+            Self::Forward => &["o"],
+            Self::Dq | Self::CarefulDq => &["dq"],
+            Self::DkAndDv => &["dv", "dk"],
+            Self::Dk => &["dk"],
+            Self::Dv => &["dv"],
+        }
     }
 }

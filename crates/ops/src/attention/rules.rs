@@ -4,14 +4,14 @@ use wgsparse_gpu::{Capabilities, DType, Error, Planner, QUAD_SIDE, Reachable, Re
 
 use super::AttentionConfig;
 use super::role::Role;
-use super::schedule::sharing_lines;
-use super::tiling::{Tiling, Unit};
+use super::schedule::sharing_rows;
+use super::tiling::{MainLoop, Tiling};
 use crate::parts::long_sums::{CHAIN_ALLOWANCE, longest_matrix_sum};
 
 /// The most rows of a tile.
 const TALLEST: usize = 128;
 /// From this many query rows, direct tiles still reach every core of a large GPU when they share workgroups.
-const CROWDED_ROWS: usize = 1 << 16;
+const MANY_ROWS: usize = 1 << 16;
 /// lavapipe's time to compile a kernel grows with the square of the head size, to half a minute at 128.
 const WIDEST_SOFTWARE_HEAD: usize = 32;
 
@@ -20,8 +20,8 @@ const WIDEST_SOFTWARE_HEAD: usize = 32;
 pub(super) enum Family {
     Fma,
     /// With the side of a fragment.
-    InMemory(usize),
-    InRegisters,
+    SmemScores(usize),
+    RegisterScores,
 }
 
 /// The units for all of a plan's kernels.
@@ -35,13 +35,13 @@ pub(super) fn choose_family(planner: &mut Planner, config: &AttentionConfig) -> 
         Ok(_) if terms > CHAIN_ALLOWANCE * longest_matrix_sum(dtype) => {
             format!("matrix units would lose accuracy in sums of {terms} terms")
         }
-        Ok(_) if capabilities.has_quad_layout => return Family::InRegisters,
+        Ok(_) if capabilities.has_quad_layout => return Family::RegisterScores,
         Ok(_) if capabilities.software && config.head_size > WIDEST_SOFTWARE_HEAD => {
             format!(
                 "a software adapter is slow to compile matrix kernels for heads over {WIDEST_SOFTWARE_HEAD}"
             )
         }
-        Ok(side) => return Family::InMemory(side),
+        Ok(side) => return Family::SmemScores(side),
         Err(reason) => reason.into(),
     };
     planner.note(format!("{dtype} attention takes the FMA loop: {reason}"));
@@ -55,27 +55,27 @@ pub(super) struct Problem {
     role: Role,
     dtype: DType,
     head_size: usize,
-    /// The most own lines that can share a tile, as a power of two.
+    /// The most rows that can share a tile, as a power of two.
     rows: usize,
-    is_crowded: bool,
+    has_many_tiles: bool,
 }
 
 impl Problem {
     pub fn new(config: &AttentionConfig, family: Family, role: Role, queries: usize) -> Self {
         let AttentionConfig { dtype, batch, heads, head_size, max_keys, .. } = *config;
-        let own_count = if role.by_keys() { max_keys } else { queries };
-        let lines: usize = sharing_lines(config, role.by_keys(), own_count).iter().product();
-        let rows = lines.clamp(4, TALLEST).next_power_of_two();
-        let has_many = config.layout.is_some() && batch * heads * queries >= CROWDED_ROWS;
-        Self { family, role, dtype, head_size, rows, is_crowded: false }.crowded_if(has_many)
+        let row_count = if role.by_keys() { max_keys } else { queries };
+        let sharing: usize = sharing_rows(config, role.by_keys(), row_count).iter().product();
+        let rows = sharing.clamp(4, TALLEST).next_power_of_two();
+        let has_many = config.layout.is_some() && batch * heads * queries >= MANY_ROWS;
+        Self { family, role, dtype, head_size, rows, has_many_tiles: false }.with_many_tiles_if(has_many)
     }
 
     /// Only tiles that are then direct can share a workgroup. A direct tile sums a score in an order of its own,
     /// and the gradients' kernels must agree on every bit of it.
-    fn crowded_if(self, has_many: bool) -> Self {
+    fn with_many_tiles_if(self, has_many: bool) -> Self {
         let is_direct = self.role == Role::Forward && self.width() <= 128;
-        let can_crowd = is_direct && self.family == Family::InRegisters && self.rows == QUAD_SIDE;
-        Self { is_crowded: has_many && can_crowd, ..self }
+        let can_share = is_direct && self.family == Family::RegisterScores && self.rows == QUAD_SIDE;
+        Self { has_many_tiles: has_many && can_share, ..self }
     }
 
     pub fn choose(self, planner: &mut Planner) -> Result<Tiling> {
@@ -85,17 +85,21 @@ impl Problem {
         let default =
             best(self).ok_or_else(|| Error::unsupported("no attention tile fits this device's limits"))?;
         let kernel = format!("{} d<={}", self.role.name(), self.width());
-        let others = [4, 8, 16, 32, 64, TALLEST].map(|rows| Self { rows, ..self }.crowded_if(true));
+        let others = [4, 8, 16, 32, 64, TALLEST].map(|rows| Self { rows, ..self }.with_many_tiles_if(true));
         let choices = others.into_iter().filter_map(best).collect();
         let reachable = Reachable { family: format!("{kernel} {}", self.dtype), choices };
-        let class = format!("{kernel} rows<={}{}", self.rows, if self.is_crowded { " crowded" } else { "" });
+        let class =
+            format!("{kernel} rows<={}{}", self.rows, if self.has_many_tiles { " many tiles" } else { "" });
         // On some GPUs the matrix units are no faster. The gradients of keys follow the choice for dq.
         let on_fma = best(Self { family: Family::Fma, ..self }).filter(|_| !self.role.by_keys());
         let candidates = self.candidates(default).into_iter().filter(fits).chain(on_fma);
         let chosen = planner.choose_by_rules(class, default, reachable, candidates);
-        if chosen.unit == Unit::Fma && self.family != Family::Fma {
-            let reason =
-                if default.unit == Unit::Fma { "no matrix tile fits" } else { "tuning found it faster" };
+        if chosen.main_loop == MainLoop::Fma && self.family != Family::Fma {
+            let reason = if default.main_loop == MainLoop::Fma {
+                "no matrix tile fits"
+            } else {
+                "tuning found it faster"
+            };
             planner.note(format!("an attention kernel takes the FMA loop: {reason}"));
         }
         Ok(chosen)
@@ -111,30 +115,30 @@ impl Problem {
         let rows = self.rows;
         match self.family {
             Family::Fma if capabilities.software => vec![Tiling::fma(if rows > 8 { 16 } else { 4 }, 32)],
-            // Decoding: more slices only add to the join.
+            // Decoding: more splits only add to their reduction.
             Family::Fma if rows <= 8 && self.role == Role::Forward => {
                 [128, 64].map(|step| Tiling { waves: 1, ..Tiling::fma(rows, step) }).into()
             }
             Family::Fma if rows <= 8 => vec![Tiling::fma(rows, 128), Tiling::fma(rows, 64)],
             Family::Fma => vec![Tiling::fma(rows.min(32), 64)],
-            Family::InMemory(side) if capabilities.software => vec![Tiling::in_memory(16, 16 / side, 16)],
-            Family::InMemory(_) => {
+            Family::SmemScores(side) if capabilities.software => vec![Tiling::smem_scores(16, 16 / side, 16)],
+            Family::SmemScores(_) => {
                 let rows = rows.clamp(QUAD_SIDE, 64);
-                let tiling = |step| Tiling::in_memory(rows, rows / QUAD_SIDE, step);
+                let tiling = |step| Tiling::smem_scores(rows, rows / QUAD_SIDE, step);
                 let step = if rows == 64 && self.width() == 64 { 32 } else { 16 };
-                vec![tiling(step), tiling(16), Tiling::in_memory(QUAD_SIDE, 1, 16), Tiling::fma(16, 32)]
+                vec![tiling(step), tiling(16), Tiling::smem_scores(QUAD_SIDE, 1, 16), Tiling::fma(16, 32)]
             }
-            Family::InRegisters => vec![self.in_registers(), Tiling::staged(QUAD_SIDE, 1, 16)],
+            Family::RegisterScores => vec![self.with_register_scores(), Tiling::smem(QUAD_SIDE, 1, 16)],
         }
     }
 
     /// Two fragments of rows to a subgroup halve its reads of shared memory, where its registers allow them. Steps
     /// are as long as still leaves a core eight subgroups.
-    fn in_registers(self) -> Tiling {
+    fn with_register_scores(self) -> Tiling {
         let is_joint = self.role == Role::DkAndDv;
         let [rows, subgroups, step] = match (self.rows, self.width()) {
-            (..=16, width @ ..=128) if self.is_crowded => return Tiling::direct(1024 / width, 16),
-            // Decoding: more slices only add to the join.
+            (..=16, width @ ..=128) if self.has_many_tiles => return Tiling::direct(1024 / width, 16),
+            // Decoding: more splits only add to their reduction.
             (..=16, ..=128) if self.role == Role::Forward => {
                 return Tiling { waves: 1, ..Tiling::direct(1, 16) };
             }
@@ -150,22 +154,22 @@ impl Problem {
             (_, 128) if !is_joint && self.role != Role::Dq => [128, 8, 64],
             _ => [128, 8, 32],
         };
-        Tiling::staged(rows, subgroups, step)
+        Tiling::smem(rows, subgroups, step)
     }
 
     fn candidates(self, default: Tiling) -> Vec<Tiling> {
-        let Tiling { rows, subgroups, step, .. } = default;
-        let with_rows = |rows, subgroups| Tiling { rows, subgroups, ..default };
+        let Tiling { block_m: rows, subgroups, block_n: step, .. } = default;
+        let with_rows = |block_m, subgroups| Tiling { block_m, subgroups, ..default };
         let mut candidates = Vec::from([1, 2, 4].map(|waves| Tiling { waves, ..default }));
-        let shortest = if default.unit == Unit::Fma { 32 } else { 16 };
-        candidates.extend([step / 2, 2 * step].map(|step| Tiling { step: step.max(shortest), ..default }));
-        match default.unit {
-            Unit::Fma => candidates.extend([16, 32, 64].map(|rows| with_rows(rows.min(self.rows), 1))),
-            Unit::Direct => {
+        let shortest = if default.main_loop == MainLoop::Fma { 32 } else { 16 };
+        candidates.extend([step / 2, 2 * step].map(|step| Tiling { block_n: step.max(shortest), ..default }));
+        match default.main_loop {
+            MainLoop::Fma => candidates.extend([16, 32, 64].map(|rows| with_rows(rows.min(self.rows), 1))),
+            MainLoop::Direct => {
                 candidates.extend([1, 4, 8, 16].map(|workgroup_tiles| with_rows(rows, workgroup_tiles)));
-                candidates.push(Tiling::staged(rows, 1, step));
+                candidates.push(Tiling::smem(rows, 1, step));
             }
-            Unit::InMemory | Unit::Staged => {
+            MainLoop::SmemScores | MainLoop::Smem => {
                 let heights = [rows / 2, rows, 2 * rows].into_iter();
                 for height in heights.filter(|height| (QUAD_SIDE..=self.rows.max(rows)).contains(height)) {
                     candidates.push(with_rows(height, (height * subgroups / rows).max(1)));

@@ -1,6 +1,6 @@
-//! Divides a kernel's work among workgroups: the host's side of `shaders/attention/parts/{tile,walk}.wgsl`.
+//! Divides a kernel's work among workgroups: the host's side of `shaders/attention/{rows,steps}.wgsl`.
 //!
-//! A tile whose walk would outlast an even share of all the work is cut into slices, whose sums a join adds up.
+//! A tile that would outlast an even share of all the work has its columns split. A second kernel reduces the splits.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -10,26 +10,26 @@ use wgsparse_gpu::host::memory::with_room;
 use super::config::{AttentionConfig, LONGEST};
 use crate::parts::sparsity::{Lines, Sparsity, checked_count};
 
-/// The fewest others of a slice, which must repay its partial sums.
-pub(super) const SHORTEST_SLICE: usize = 256;
+/// The fewest columns of a split, which must repay its partial sums.
+pub(super) const SHORTEST_SPLIT: usize = 256;
 const NO_SLOT: u32 = u32::MAX;
 const RECORD_WORDS: usize = 4;
 
 /// The tiles of one kernel in one call.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiles {
-    pub own_count: usize,
-    pub other_count: usize,
+    pub row_count: usize,
+    pub col_count: usize,
     /// The heads of each kind that share a key head.
-    pub own_sharing: usize,
-    pub other_sharing: usize,
+    pub row_heads: usize,
+    pub col_heads: usize,
     pub packs: usize,
     pub pack_heads: usize,
     pub span: usize,
     pub head_tiles: usize,
     pub matrix_packs: usize,
     pub matrices: usize,
-    /// How far an own line sees below and above its position.
+    /// How far a row sees below and above its position.
     pub below: usize,
     pub above: usize,
     by_keys: bool,
@@ -39,51 +39,51 @@ pub(super) struct Tiles {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
     pub items: usize,
-    /// The sliced tiles, and all their slices.
-    pub joins: usize,
+    /// The tiles that are split, and all their splits.
+    pub split_tiles: usize,
     pub slots: usize,
     /// Of every tile, where there is no table.
-    pub slices: usize,
-    /// The matrices that take turns, so that the last to start a long walk does not finish alone.
-    pub band: usize,
-    /// The others of the longest walk, before slicing.
+    pub splits: usize,
+    /// The matrices that take turns, so that the last to start a long tile does not finish alone.
+    pub swizzle: usize,
+    /// The columns of the longest tile, before splitting.
     pub longest: usize,
 }
 
-/// The most own lines that can share a tile: they must share their keys, and their row of the layout.
-pub(super) fn sharing_lines(config: &AttentionConfig, by_keys: bool, own_count: usize) -> [usize; 2] {
+/// The most rows that can share a tile: they must share their keys, and their row of the layout.
+pub(super) fn sharing_rows(config: &AttentionConfig, by_keys: bool, row_count: usize) -> [usize; 2] {
     let layout = config.layout.as_ref();
     let shares_rows = !by_keys && layout.is_none_or(|layout| layout.shape()[0] == 1);
-    let places = layout.map_or(own_count, |layout| own_count.min(layout.block()));
-    [if shares_rows { config.sharing() } else { 1 }, places].map(|count| count.max(1))
+    let positions = layout.map_or(row_count, |layout| row_count.min(layout.block()));
+    [if shares_rows { config.sharing() } else { 1 }, positions].map(|count| count.max(1))
 }
 
 impl Tiles {
-    /// With up to `rows` own lines each, for a call with these M and N.
+    /// With up to `rows` rows each, for a call with these M and N.
     pub fn new(config: &AttentionConfig, by_keys: bool, rows: usize, [queries, keys]: [usize; 2]) -> Self {
         let sharing = config.sharing().max(1);
         let before = config.window.map_or(LONGEST, |window| (window - 1).min(LONGEST));
         let after = if config.causal { 0 } else { 2 * LONGEST };
-        let ([own_count, other_count], [own_sharing, other_sharing], [below, above]) = match by_keys {
+        let ([row_count, col_count], [row_heads, col_heads], [below, above]) = match by_keys {
             false => ([queries, keys], [sharing, 1], [before, after]),
             true => ([keys, queries], [1, sharing], [after, before]),
         };
-        let [heads, places] = sharing_lines(config, by_keys, own_count);
-        let span = places.min(rows);
+        let [heads, positions] = sharing_rows(config, by_keys, row_count);
+        let span = positions.min(rows);
         let pack_heads = heads.min(rows / span);
-        let packs = own_sharing.div_ceil(pack_heads);
+        let packs = row_heads.div_ceil(pack_heads);
         let sequence_packs = if config.heads == 0 && !by_keys { 0 } else { config.key_heads * packs };
         let has_head_layouts = config.layout.as_ref().is_some_and(|layout| layout.shape()[0] > 1);
         let matrix_packs = if has_head_layouts { sequence_packs } else { 1 };
         Self {
-            own_count,
-            other_count: if config.heads == 0 && by_keys { 0 } else { other_count },
-            own_sharing,
-            other_sharing,
+            row_count,
+            col_count: if config.heads == 0 && by_keys { 0 } else { col_count },
+            row_heads,
+            col_heads,
             packs,
             pack_heads,
             span,
-            head_tiles: own_count.div_ceil(span),
+            head_tiles: row_count.div_ceil(span),
             matrix_packs,
             matrices: config.batch * sequence_packs / matrix_packs,
             below,
@@ -92,69 +92,69 @@ impl Tiles {
         }
     }
 
-    /// The lines of a full tile.
-    pub fn lines(&self) -> usize {
+    /// The rows of a full tile.
+    pub fn rows(&self) -> usize {
         self.pack_heads * self.span
     }
 
-    /// The others that the rules let some line of a head's tile see, if every sequence has all keys.
+    /// The columns that the rules let some row of a head's tile see, if every sequence has all keys.
     fn seen(&self, tile: usize) -> Range<usize> {
-        let first = tile * self.span + self.other_count;
-        let end = (first + self.span + self.above).saturating_sub(self.own_count).min(self.other_count);
-        first.saturating_sub(self.own_count + self.below).min(end)..end
+        let first = tile * self.span + self.col_count;
+        let end = (first + self.span + self.above).saturating_sub(self.row_count).min(self.col_count);
+        first.saturating_sub(self.row_count + self.below).min(end)..end
     }
 
-    fn band(&self, longest: usize, total: usize, fill: usize) -> usize {
+    fn swizzle(&self, longest: usize, total: usize, fill: usize) -> usize {
         (longest * fill).div_ceil(total.max(1)).clamp(1, self.matrices.max(1))
     }
 
-    /// Without a layout: for `fill` workgroups or more, as far as `room` lines of partial sums allow.
+    /// Without a layout: for `fill` workgroups or more, as far as `room` rows of partial sums allow.
     pub fn even_schedule(&self, fill: usize, room: usize) -> Schedule {
-        let walks = [0, self.head_tiles / 2, self.head_tiles.saturating_sub(1)];
-        let [first, middle, last] = walks.map(|tile| self.seen(tile).len() * self.other_sharing);
+        let samples = [0, self.head_tiles / 2, self.head_tiles.saturating_sub(1)];
+        let [first, middle, last] = samples.map(|tile| self.seen(tile).len() * self.col_heads);
         let (longest, total) = (first.max(middle).max(last), middle.saturating_mul(self.head_tiles));
         let wanted = longest.saturating_mul(fill) / total.saturating_mul(self.matrices).max(longest).max(1);
-        let allowed = room / (self.matrices * self.head_tiles * self.lines()).max(1);
-        let slices = wanted.min(longest / SHORTEST_SLICE).min(allowed).max(1);
-        let (items, joins) = (self.head_tiles * slices, if slices > 1 { self.head_tiles } else { 0 });
-        let band = self.band(longest / slices, total, fill);
-        Schedule { items, joins, slots: joins * slices, slices, band, longest }
+        let allowed = room / (self.matrices * self.head_tiles * self.rows()).max(1);
+        let splits = wanted.min(longest / SHORTEST_SPLIT).min(allowed).max(1);
+        let (items, split_tiles) = (self.head_tiles * splits, if splits > 1 { self.head_tiles } else { 0 });
+        let swizzle = self.swizzle(longest / splits, total, fill);
+        Schedule { items, split_tiles, slots: split_tiles * splits, splits, swizzle, longest }
     }
 
-    /// With a layout: the schedule and its table, which has a record for each item, one for each join, and the entries.
+    /// With a layout: the schedule and its table, which has a record for each item, one for each split tile, and the entries.
     pub fn listed_schedule(&self, sparsity: &Sparsity, fill: usize) -> Result<(Schedule, Vec<u32>)> {
         let merged = self.by_keys.then(|| self.merged_columns(sparsity)).transpose()?;
         let (lines, block) = (merged.as_ref().unwrap_or(&sparsity.by_row), sparsity.block);
-        let walk = |number: usize| {
+        let entries_of = |number: usize| {
             let (pack, tile) = (number / self.head_tiles, number % self.head_tiles);
-            let all = lines.span(pack * self.own_count.div_ceil(block) + tile * self.span / block);
+            let all = lines.span(pack * self.row_count.div_ceil(block) + tile * self.span / block);
             let below = |place| {
-                let least = place * self.other_sharing;
+                let least = place * self.col_heads;
                 all.start + lines.indices[all.clone()].partition_point(|&entry| (entry as usize) < least)
             };
             let seen = self.seen(tile);
             (below(seen.start / block)..below(seen.end.div_ceil(block)), all)
         };
-        let walks: Vec<_> = (0..self.matrix_packs * self.head_tiles).map(walk).collect();
-        let total: usize = walks.iter().map(|(seen, _)| seen.len()).sum();
-        let even_share = (total * self.matrices / fill).max(SHORTEST_SLICE / block);
+        let ranges: Vec<_> = (0..self.matrix_packs * self.head_tiles).map(entries_of).collect();
+        let total: usize = ranges.iter().map(|(seen, _)| seen.len()).sum();
+        let even_share = (total * self.matrices / fill).max(SHORTEST_SPLIT / block);
 
-        let (mut items, mut joins, mut slots) = (Vec::new(), Vec::new(), 0);
-        for (number, (seen, all)) in walks.iter().enumerate() {
-            let slices = (seen.len() / even_share).max(1);
-            // Shorter sequences see other entries, so the outer slices reach the line's ends.
-            let cut = |slice| match slice {
+        let (mut items, mut split_tiles, mut slots) = (Vec::new(), Vec::new(), 0);
+        for (number, (seen, all)) in ranges.iter().enumerate() {
+            let splits = (seen.len() / even_share).max(1);
+            // Shorter sequences see other entries, so the outer splits reach the line's ends.
+            let cut = |split| match split {
                 0 => all.start,
-                _ if slice == slices => all.end,
-                _ => seen.start + seen.len() * slice / slices,
+                _ if split == splits => all.end,
+                _ => seen.start + seen.len() * split / splits,
             };
-            for slice in 0..slices {
-                let slot = if slices > 1 { (slots + slice) as u32 } else { NO_SLOT };
-                items.push((seen.len() / slices, number, cut(slice)..cut(slice + 1), slot));
+            for split in 0..splits {
+                let slot = if splits > 1 { (slots + split) as u32 } else { NO_SLOT };
+                items.push((seen.len() / splits, number, cut(split)..cut(split + 1), slot));
             }
-            if slices > 1 {
-                joins.push([number, slots, slices, 0].map(|word| word as u32));
-                slots += slices;
+            if splits > 1 {
+                split_tiles.push([number, slots, splits, 0].map(|word| word as u32));
+                slots += splits;
             }
         }
         // Heads with layouts of their own stay together, for the cache, unless lengths differ widely.
@@ -162,7 +162,7 @@ impl Tiles {
             Reverse(if self.matrix_packs > 1 { (length + 1).ilog2() as usize } else { length })
         });
 
-        let start = RECORD_WORDS * (items.len() + joins.len());
+        let start = RECORD_WORDS * (items.len() + split_tiles.len());
         let mut table = with_room(checked_count("entries of the layout", &[start + lines.indices.len()])?)?;
         for (_, number, entries, slot) in &items {
             table.extend([
@@ -172,15 +172,25 @@ impl Tiles {
                 *slot,
             ]);
         }
-        table.extend(joins.as_flattened().iter().chain(&lines.indices));
-        let band = self.band(items.first().map_or(0, |item| item.0), total, fill);
-        let longest = walks.iter().map(|(_, all)| all.len()).max().unwrap_or(0) * block;
-        Ok((Schedule { items: items.len(), joins: joins.len(), slots, slices: 1, band, longest }, table))
+        table.extend(split_tiles.as_flattened().iter().chain(&lines.indices));
+        let swizzle = self.swizzle(items.first().map_or(0, |item| item.0), total, fill);
+        let longest = ranges.iter().map(|(_, all)| all.len()).max().unwrap_or(0) * block;
+        Ok((
+            Schedule {
+                items: items.len(),
+                split_tiles: split_tiles.len(),
+                slots,
+                splits: 1,
+                swizzle,
+                longest,
+            },
+            table,
+        ))
     }
 
     /// For each block column of each key head, the blocks of all its query heads, as row · sharing + head.
     fn merged_columns(&self, sparsity: &Sparsity) -> Result<Lines> {
-        let (columns, sharing) = (sparsity.lines(true), self.other_sharing);
+        let (columns, sharing) = (sparsity.lines(true), self.col_heads);
         let copies = if sparsity.heads == 1 { sharing } else { 1 };
         let mut indices = with_room(checked_count("blocks in the layout", &[sparsity.stored(), copies])?)?;
         let mut starts = vec![0];
@@ -213,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn a_window_bounds_every_walk() {
+    fn a_window_bounds_the_columns_of_every_tile() {
         let config = AttentionConfig { window: Some(100), causal: true, ..one_head(1 << 16) };
         for by_keys in [false, true] {
             let schedule = Tiles::new(&config, by_keys, 64, [1 << 16; 2]).even_schedule(512, usize::MAX);
@@ -222,16 +232,16 @@ mod tests {
     }
 
     #[test]
-    fn no_workgroup_walks_all_of_a_long_row() {
+    fn no_workgroup_takes_all_of_a_long_row() {
         let mask: Vec<_> =
             (0..256 * 256).map(|place| place / 256 == 7 || place / 256 == place % 256).collect();
         let layout = Layout::from_mask(64, [1, 256, 256], &mask).unwrap();
         let config = AttentionConfig { layout: Some(layout.clone()), ..one_head(1 << 14) };
         let tiles = Tiles::new(&config, false, 64, [1 << 14; 2]);
         let (schedule, table) = tiles.listed_schedule(&layout.sparsity, 512).unwrap();
-        let walks: Vec<_> =
+        let ranges: Vec<_> =
             table.chunks(4).take(schedule.items).map(|record| record[2] - record[1]).collect();
-        assert_eq!((walks.iter().sum::<u32>(), walks[0], schedule.joins), (511, 4, 1));
-        assert!(walks.is_sorted_by(|first, second| first >= second));
+        assert_eq!((ranges.iter().sum::<u32>(), ranges[0], schedule.split_tiles), (511, 4, 1));
+        assert!(ranges.is_sorted_by(|first, second| first >= second));
     }
 }

@@ -1,9 +1,10 @@
-//! The shape of a walking kernel, and what its template needs to know of it.
+//! The shape of a kernel's tile, and what it needs of a device.
 
 use serde::Serialize;
-use serde_json::json;
 use std::fmt;
-use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE, Shader};
+use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE};
+
+use super::role::Role;
 
 /// The threads of these kernels that a large GPU holds at once.
 const BUSY_THREADS: usize = 1 << 15;
@@ -12,206 +13,143 @@ const CHUNK_BYTES: usize = 16;
 /// The 16-bit elements of a chunk.
 const PER_CHUNK: usize = 8;
 
-/// How a kernel multiplies, and where the others come from (`shaders/attention/units` and `feeds`).
+/// How a kernel multiplies, and how its columns get there (`shaders/attention/mma` and `load`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(super) enum Unit {
+#[serde(into = "&str")]
+pub(super) enum MainLoop {
     Fma,
-    /// Matrix units without element access.
-    InMemory,
-    /// Matrix units with the quad layout, fed through shared memory or straight from the tensors.
-    Staged,
+    /// Matrix units without element access. The scores pass through shared memory, as the columns do.
+    SmemScores,
+    /// Matrix units with the quad layout. The columns pass through shared memory, or go straight into fragments.
+    Smem,
     Direct,
 }
 
+impl From<MainLoop> for &str {
+    fn from(main_loop: MainLoop) -> Self {
+        match main_loop {
+            MainLoop::Fma => "fma",
+            MainLoop::SmemScores => "smem scores",
+            MainLoop::Smem => "smem",
+            MainLoop::Direct => "direct",
+        }
+    }
+}
+
 /// All counts are powers of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tiling {
-    pub unit: Unit,
-    /// The own lines of a tile.
-    pub rows: usize,
-    /// Those that share the rows on matrix units. With [`Unit::Direct`] each has a tile of its own.
+    pub main_loop: MainLoop,
+    /// The rows of a tile.
+    pub block_m: usize,
+    /// Those that share the rows on matrix units. With [`MainLoop::Direct`] each has a tile of its own.
     pub subgroups: usize,
-    /// The others that are scored at once.
-    pub step: usize,
-    /// How many times over sliced walks are to fill the GPU.
+    /// The columns of one step.
+    pub block_n: usize,
+    /// How many times over the splits of the tiles are to fill the GPU.
     pub waves: usize,
 }
 
 impl Tiling {
-    pub fn fma(rows: usize, step: usize) -> Self {
-        Self { unit: Unit::Fma, rows, subgroups: 1, step, waves: WAVES }
+    pub fn fma(block_m: usize, block_n: usize) -> Self {
+        Self { main_loop: MainLoop::Fma, block_m, subgroups: 1, block_n, waves: WAVES }
     }
 
-    pub fn in_memory(rows: usize, subgroups: usize, step: usize) -> Self {
-        Self { unit: Unit::InMemory, subgroups, ..Self::fma(rows, step) }
+    pub fn smem_scores(block_m: usize, subgroups: usize, block_n: usize) -> Self {
+        Self { main_loop: MainLoop::SmemScores, subgroups, ..Self::fma(block_m, block_n) }
     }
 
-    pub fn direct(subgroups: usize, step: usize) -> Self {
-        Self { unit: Unit::Direct, subgroups, ..Self::fma(QUAD_SIDE, step) }
+    pub fn direct(subgroups: usize, block_n: usize) -> Self {
+        Self { main_loop: MainLoop::Direct, subgroups, ..Self::fma(QUAD_SIDE, block_n) }
     }
 
-    pub fn staged(rows: usize, subgroups: usize, step: usize) -> Self {
-        Self { unit: Unit::Staged, subgroups, ..Self::fma(rows, step) }
+    pub fn smem(block_m: usize, subgroups: usize, block_n: usize) -> Self {
+        Self { main_loop: MainLoop::Smem, subgroups, ..Self::fma(block_m, block_n) }
     }
 
-    fn is_in_registers(self) -> bool {
-        matches!(self.unit, Unit::Staged | Unit::Direct)
+    pub fn has_scores_in_registers(self) -> bool {
+        matches!(self.main_loop, MainLoop::Smem | MainLoop::Direct)
     }
 
-    /// How weights become the operands of a product. Truncating them to bf16 costs no instruction.
-    pub fn operands_are(self, dtype: DType) -> &'static str {
-        match self.unit {
-            Unit::Fma => "exact",
-            Unit::Staged | Unit::Direct if dtype == DType::Bf16 => "truncated",
-            _ => "rounded",
-        }
-    }
-
-    fn tile_subgroups(self) -> usize {
-        if self.unit == Unit::Direct { 1 } else { self.subgroups }
+    pub fn tile_subgroups(self) -> usize {
+        if self.main_loop == MainLoop::Direct { 1 } else { self.subgroups }
     }
 
     fn tile_threads(self, capabilities: &Capabilities) -> usize {
-        match self.unit {
-            Unit::Fma => self.rows / 4 * (self.step / 4),
-            Unit::InMemory => self.subgroups * capabilities.matrix_lanes().map_or(1, |lanes| *lanes.end()),
-            Unit::Staged | Unit::Direct => self.tile_subgroups() * QUAD_LANES,
+        match self.main_loop {
+            MainLoop::Fma => self.block_m / 4 * (self.block_n / 4),
+            _ => self.tile_subgroups() * capabilities.matrix_lanes().map_or(1, |lanes| *lanes.end()),
         }
     }
 
-    /// The tiles of a workgroup. Emulated subgroups meet at barriers, so they cannot walk apart.
-    pub fn workgroup_tiles(self, capabilities: &Capabilities) -> usize {
-        if capabilities.emulates_matrices { 1 } else { self.subgroups / self.tile_subgroups() }
+    pub fn workgroup_tiles(self) -> usize {
+        self.subgroups / self.tile_subgroups()
     }
 
-    fn threads(self, capabilities: &Capabilities) -> usize {
-        self.workgroup_tiles(capabilities) * self.tile_threads(capabilities)
+    pub fn threads(self, capabilities: &Capabilities) -> usize {
+        self.workgroup_tiles() * self.tile_threads(capabilities)
     }
 
-    /// The walks that the work is to be divided into, at least.
+    /// The items that the work is to be divided into, at least.
     pub fn fill(self, capabilities: &Capabilities) -> usize {
         self.waves * BUSY_THREADS / self.tile_threads(capabilities).max(QUAD_LANES)
     }
 
-    /// The columns that are summed: the head size, rounded up.
-    fn width(self, head_size: usize) -> usize {
-        head_size.next_multiple_of(match self.unit {
-            Unit::Fma => PER_CHUNK,
-            Unit::InMemory => self.step,
-            Unit::Staged => 2 * QUAD_SIDE,
-            Unit::Direct => 4 * QUAD_SIDE,
+    /// The elements of a result that are summed: the head size, rounded up.
+    pub fn padded_head(self, head_size: usize) -> usize {
+        head_size.next_multiple_of(match self.main_loop {
+            MainLoop::Fma => PER_CHUNK,
+            MainLoop::SmemScores => self.block_n,
+            MainLoop::Smem => 2 * QUAD_SIDE,
+            MainLoop::Direct => 4 * QUAD_SIDE,
         })
     }
 
-    /// Whether the own operands become fragments in shared memory, which pays for two fragments of narrow rows.
-    fn holds_through_stage(self, head_size: usize) -> bool {
-        self.unit == Unit::Staged && self.rows > self.subgroups * QUAD_SIDE && head_size <= 64
+    /// Whether the rows become fragments through shared memory, which pays for two fragments of narrow rows.
+    pub fn loads_rows_from_smem(self, head_size: usize) -> bool {
+        self.main_loop == MainLoop::Smem && self.block_m > self.subgroups * QUAD_SIDE && head_size <= 64
     }
 
-    fn smem_chunks(self, head_size: usize) -> usize {
-        let panel = |rows: usize, columns: usize| rows * (columns / PER_CHUNK + 1);
-        let feed = 2 * panel(self.step, self.width(head_size));
-        match self.unit {
-            Unit::InMemory => feed + panel(self.rows, self.step),
-            _ if self.holds_through_stage(head_size) => feed.max(panel(self.rows, 2 * QUAD_SIDE)),
-            _ => feed,
+    /// What the operands need of shared memory.
+    pub fn smem_chunks(self, head_size: usize) -> usize {
+        let Self { block_m, block_n, .. } = self;
+        let chunks = |rows: usize, elements: usize| rows * (elements / PER_CHUNK + 1);
+        let cols = 2 * chunks(block_n, self.padded_head(head_size));
+        match self.main_loop {
+            // A step's weights, or 16 elements of each row and column, in f32.
+            MainLoop::Fma if block_m > 8 => (block_m * block_n).max(16 * (block_m + block_n)) / 4,
+            MainLoop::Fma => block_m * block_n / 4,
+            MainLoop::SmemScores => cols + chunks(block_m, block_n),
+            MainLoop::Smem if self.loads_rows_from_smem(head_size) => {
+                cols.max(chunks(block_m, 2 * QUAD_SIDE))
+            }
+            MainLoop::Smem => cols,
+            MainLoop::Direct => 0,
         }
     }
 
-    /// Some more than the kernel declares.
-    fn workgroup_bytes(self, capabilities: &Capabilities, head_size: usize) -> usize {
-        let threads = self.threads(capabilities);
-        let staged = self.smem_chunks(head_size) + self.step / 2;
-        let chunks = match self.unit {
-            Unit::Fma => 4 * threads.max(self.rows + self.step + 2),
-            Unit::InMemory => staged + self.rows * (self.step / 4 + 1),
-            Unit::Staged => staged,
-            Unit::Direct => 0,
-        };
-        let emulation = if capabilities.emulates_matrices && self.is_in_registers() { threads } else { 0 };
-        (chunks + emulation + 2) * CHUNK_BYTES
-    }
-
     pub fn fits(self, capabilities: &Capabilities, head_size: usize) -> bool {
+        let has_smem_scores = self.main_loop == MainLoop::SmemScores;
+        let scores = if has_smem_scores { self.block_m * (self.block_n / 4 + 1) } else { 0 };
+        // The columns' statistics and a vote take the rest.
+        let chunks = self.smem_chunks(head_size) + scores + self.block_n / 2 + 2;
         self.threads(capabilities) <= capabilities.workgroup_threads
-            && self.workgroup_bytes(capabilities, head_size) <= capabilities.workgroup_bytes
+            && chunks * CHUNK_BYTES <= capabilities.workgroup_bytes
     }
 
-    /// How often `forward.wgsl` may walk a tile: once more for matrix units to keep hidden NaN out, and once more for
-    /// sums that overflow.
-    pub fn most_forward_walks(self, dtype: DType) -> usize {
-        1 + usize::from(self.unit != Unit::Fma) + usize::from(dtype != DType::F16)
-    }
-
-    /// Gives a kernel that includes `parts/main.wgsl` all that depends on the tiling.
-    pub fn complete(self, shader: Shader, capabilities: &Capabilities, head_size: usize) -> Shader {
-        let threads = self.threads(capabilities);
-        let is_emulated = capabilities.emulates_matrices && self.is_in_registers();
-        let (lines, quads) = match self.unit {
-            Unit::Fma => (4, 1),
-            Unit::InMemory => ((2 * self.rows / threads).max(1), self.step / 8),
-            Unit::Staged | Unit::Direct => (self.rows / self.tile_subgroups() / 8, self.step / QUAD_SIDE),
-        };
-        let shader = match capabilities.fragment.filter(|_| self.unit != Unit::Fma && !is_emulated) {
-            Some(side) => shader.with("fragment", side),
-            None => shader,
-        };
-        shader
-            .with("tiling", self)
-            .with("parts", self.parts(is_emulated))
-            .with("threads", threads)
-            .with("workgroup_tiles", self.workgroup_tiles(capabilities))
-            .with("lines", lines)
-            .with("quads", quads)
-            .with("width", self.width(head_size))
-            .with("column_units", (head_size / PER_CHUNK).next_power_of_two())
-            .with("smem_chunks", self.smem_chunks(head_size))
-            .with("holds_through_stage", self.holds_through_stage(head_size))
-            .with("ordered_fragments", if self.unit == Unit::Direct { 4 } else { 2 })
-            .with("emulated", is_emulated)
-            .with("has_whole_loop", self.is_in_registers())
-            // For the main loop's units.
-            .with("is_packed", false)
-            .with("epilogue", json!({ "chunks": 1 }))
-            .with(
-                "operands",
-                json!({ "left_transposed": false, "right_transposed": false, "right_both_ways": true }),
-            )
-            .detail(self)
-    }
-
-    fn parts(self, is_emulated: bool) -> Vec<String> {
-        let (elements, loads): (&[_], _) = match is_emulated {
-            true => (&["emulated", "emulated_elements"], "emulated_loads"),
-            false => (&["matrix", "elements", "lanes"], "matrix_loads"),
-        };
-        let (of_products, own): (_, &[_]) = match self.unit {
-            Unit::Fma => (vec!["fma_fragments"], &["units/fma", "units/exchange"]),
-            Unit::InMemory => (vec!["matrix", loads], &["feeds/staged", "units/in_memory", "units/exchange"]),
-            Unit::Staged => {
-                ([elements, &[loads]].concat(), &["feeds/staged", "units/in_registers", "units/staged_order"])
-            }
-            Unit::Direct => (elements.to_vec(), &["feeds/direct", "units/in_registers"]),
-        };
-        let is_one_subgroup = self.is_in_registers() && self.tile_subgroups() == 1 && !is_emulated;
-        let vote = if is_one_subgroup { "units/subgroup_vote" } else { "units/vote" };
-        let guard = (self.unit != Unit::Fma).then_some(&"parts/guard");
-        let own = own.iter().chain([&vote]).chain(guard).map(|part| format!("attention/{part}"));
-        of_products.iter().map(|part| format!("gemm/units/{part}")).chain(own).collect()
+    /// How often a kernel may pass over its columns. `forward.wgsl` does so once more for matrix units to keep hidden
+    /// NaN out, and once more for sums that overflow.
+    pub fn most_passes(self, role: Role, dtype: DType) -> usize {
+        let repeats = usize::from(self.main_loop != MainLoop::Fma) + usize::from(dtype != DType::F16);
+        if role == Role::Forward { 1 + repeats } else { 1 }
     }
 }
 
 /// Tuning files store this text.
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { unit, rows, subgroups, step, waves } = *self;
-        let name = match unit {
-            Unit::Fma => "fma",
-            Unit::InMemory => "in memory",
-            Unit::Staged => "staged",
-            Unit::Direct => "direct",
-        };
-        write!(f, "{name} {rows}x{step}")?;
+        let Self { main_loop, block_m, subgroups, block_n, waves } = *self;
+        write!(f, "{} {block_m}x{block_n}", <&str>::from(main_loop))?;
         let options =
             [(subgroups > 1, format!("{subgroups} subgroups")), (waves != WAVES, format!("fill {waves}"))];
         options.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, words)| write!(f, ", {words}"))

@@ -1,5 +1,6 @@
 //! dsd and dds: the products that have one sparse operand.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, Planner, Result, Scratch, Shader, Tensor};
 
 use super::MatmulConfig;
@@ -9,7 +10,7 @@ use crate::parts::gemm::{Operands, Product, Tiling, coarse, suits_matrices};
 const LIST_SIZES: [usize; 2] = [64, 256];
 const LIST_ENTRY_BYTES: usize = 8;
 /// The part of the dense operand that should stay in the cache while every line passes over it.
-const BAND_BYTES: usize = 8 << 20;
+const CACHED_BYTES: usize = 8 << 20;
 /// With fewer workgroups than this, narrower strips fill a large GPU better.
 const ENOUGH_WORKGROUPS: usize = 256;
 
@@ -21,6 +22,15 @@ pub(super) struct DenseResult {
     workgroups: usize,
 }
 
+#[derive(Serialize)]
+struct Constants {
+    sparse_left: bool,
+    /// Whether the lines are the sparse operand's block columns.
+    by_column: bool,
+    /// Of a line's list in shared memory, or zero if it is not copied there.
+    list_size: usize,
+}
+
 /// What the choice of a tile depends on.
 #[derive(Clone, Copy)]
 struct Work {
@@ -28,48 +38,39 @@ struct Work {
     /// Block lines over the whole batch.
     lines: usize,
     /// The stored elements along a typical line.
-    depth: usize,
+    k: usize,
     size: usize,
 }
 
-/// The built-in tile, as its part of a block, its strip of the free dimension, and its depth.
-fn default_tile(
-    Work { block, lines, depth, size }: Work,
-    on_matrices: bool,
-    runs_across: bool,
-) -> [usize; 3] {
+/// The built-in tile, as its part of a block, its strip of the free dimension, and the k of its step.
+fn default_tile(Work { block, lines, k, size }: Work, on_matrices: bool, runs_across: bool) -> [usize; 3] {
     let mut strip = size.clamp(16, 128);
     while strip > 32 && lines * size.div_ceil(strip) < ENOUGH_WORKGROUPS {
         strip /= 2;
     }
-    // Shallow steps let more workgroups share a core. Deep ones save latency where there are few, and read
-    // longer runs of a dense operand that does not lie across the sum.
-    let deepest = match () {
-        () if !on_matrices || (depth <= 64 && runs_across) => 16,
+    // Short steps let more workgroups share a core. Long ones save latency where there are few, and read
+    // longer rows of a dense operand that does not lie across the sum.
+    let longest_step = match () {
+        () if !on_matrices || (k <= 64 && runs_across) => 16,
         () if lines * size.div_ceil(strip) <= ENOUGH_WORKGROUPS => 64,
         () => block.min(32),
     };
-    [block, strip, depth.clamp(16, deepest)]
+    [block, strip, k.clamp(16, longest_step)]
 }
 
 /// All that [`default_tile`] gives for this block.
 fn possible_tiles(block: usize, on_matrices: bool) -> Vec<[usize; 3]> {
-    let depths = if on_matrices { &[16, 32, 64][..] } else { &[16] };
-    [16, 32, 64, 128]
-        .into_iter()
-        .flat_map(|strip| depths.iter().map(move |&depth| [block, strip, depth]))
-        .collect()
+    let steps = if on_matrices { &[16, 32, 64][..] } else { &[16] };
+    [16, 32, 64, 128].into_iter().flat_map(|strip| steps.iter().map(move |&k| [block, strip, k])).collect()
 }
 
-/// Strips and depths of half and twice the built-in tile's, and half its part of a block.
-fn other_tiles(work: Work, [part, strip, depth]: [usize; 3]) -> Vec<[usize; 3]> {
+/// Strips and steps of half and twice the built-in tile's, and half its part of a block.
+fn other_tiles(work: Work, [part, strip, k]: [usize; 3]) -> Vec<[usize; 3]> {
     let strips =
         [strip / 2, strip, 2 * strip].into_iter().filter(|strip| (16..=work.size.max(16)).contains(strip));
-    let depths =
-        [depth / 2, depth, 2 * depth].into_iter().filter(|depth| (8..=work.depth.max(16)).contains(depth));
-    let mut tiles: Vec<_> =
-        strips.flat_map(|strip| depths.clone().map(move |depth| [part, strip, depth])).collect();
-    tiles.extend((part >= 64).then_some([part / 2, strip, depth]));
+    let steps = [k / 2, k, 2 * k].into_iter().filter(|k| (8..=work.k.max(16)).contains(k));
+    let mut tiles: Vec<_> = strips.flat_map(|strip| steps.clone().map(move |k| [part, strip, k])).collect();
+    tiles.extend((part >= 64).then_some([part / 2, strip, k]));
     tiles
 }
 
@@ -84,19 +85,19 @@ impl DenseResult {
         let (sparsity, tables) = (&config.layout.sparsity, &config.layout.tables);
         let by_column = if sparse_left { operands.left_transposed } else { operands.right_transposed };
         let (lines, block) = (sparsity.lines(by_column), sparsity.block);
-        let (head_lines, depth) = if by_column {
+        let (head_lines, k) = if by_column {
             (sparsity.cols, sparsity.rows * block)
         } else {
             (sparsity.rows, sparsity.cols * block)
         };
         let listed = LIST_SIZES.into_iter().find(|&size| lines.longest() <= size).unwrap_or(0);
         let operands =
-            Operands { looked_up: listed == 0, reserved_bytes: listed * LIST_ENTRY_BYTES, ..operands };
+            Operands { looks_up: listed == 0, reserved_bytes: listed * LIST_ENTRY_BYTES, ..operands };
 
         let work = Work {
             block,
             lines: coarse(config.batch * lines.count()),
-            depth: coarse(lines.typical()) * block,
+            k: coarse(lines.typical()) * block,
             size: coarse(config.size),
         };
         let mode = if sparse_left { "dsd" } else { "dds" };
@@ -105,7 +106,7 @@ impl DenseResult {
             operands.orientation(),
             work.lines,
             work.size,
-            work.depth
+            work.k
         );
         let longest = lines.longest() * block;
         let on_matrices = suits_matrices(planner, longest, 1);
@@ -121,29 +122,29 @@ impl DenseResult {
                 (tile, possible_tiles(block, on_matrices), other_tiles(work, tile))
             }
         };
-        let orient = |[part, strip, depth]: [usize; 3]| {
-            if sparse_left { [part, strip, depth] } else { [strip, part, depth] }
+        let orient = |[part, strip, k]: [usize; 3]| {
+            if sparse_left { [part, strip, k] } else { [strip, part, k] }
         };
         let [possible, others] = [possible, others].map(|tiles| tiles.into_iter().map(orient));
         let tiling = Tiling::choose_among(planner, &class, operands, orient(tile), possible, others)?;
-        let shader = shader.with("sparse_left", sparse_left).with("listed", listed);
-        let operands = Operands { has_whole_steps: block.is_multiple_of(tiling.depth), ..operands };
+        let constants = Constants { sparse_left, by_column, list_size: listed };
+        let operands = Operands { has_whole_steps: block.is_multiple_of(tiling.block_k), ..operands };
 
-        let [part, strip, _] = orient([tiling.rows, tiling.cols, tiling.depth]);
+        let [part, strip, _] = orient([tiling.block_m, tiling.block_n, tiling.block_k]);
         let strips = config.size.div_ceil(strip);
         // The FMA loop asks less of the cache, and gains more from starting all long lines early.
-        let band_bytes = if on_matrices { BAND_BYTES } else { 4 * BAND_BYTES };
-        let cached = (band_bytes / (depth * config.dtype.size()).max(1)).max(1).next_power_of_two();
-        let bands = [128, 512, 2048, 8192].into_iter().filter(|&band| band < 4 * work.size);
-        let band = planner.choose(format!("{class} band"), cached.min(work.size), bands);
+        let cached_bytes = if on_matrices { CACHED_BYTES } else { 4 * CACHED_BYTES };
+        let cached = (cached_bytes / (k * config.dtype.size()).max(1)).max(1).next_power_of_two();
+        let swizzles = [128, 512, 2048, 8192].into_iter().filter(|&swizzle| swizzle < 4 * work.size);
+        let swizzle = planner.choose(format!("{class} swizzle"), cached.min(work.size), swizzles);
         let shader = shader
             .param("block", block)
             .param("lines", head_lines)
-            .param("depth", depth)
+            .param("k", k)
             .param("size", config.size)
-            .param("band", (band / strip).min(strips).max(1));
-        let product = Product::with_tiling(planner, shader, operands, tiling, longest)?;
-        product.check_depth(planner, longest)?;
+            .param("swizzle", (swizzle / strip).min(strips).max(1));
+        let product = Product::with_tiling(planner, (shader, constants), operands, tiling, longest)?;
+        product.check_sum(planner, longest)?;
 
         let kind = if by_column { "block columns" } else { "block rows" };
         let describe_lines = || {

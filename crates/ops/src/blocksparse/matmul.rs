@@ -8,8 +8,8 @@ use wgsparse_gpu::{
 
 use super::Layout;
 use super::dense_result::DenseResult;
+use super::in_registers::InRegisters;
 use super::sparse_result::SparseResult;
-use super::unstaged::Unstaged;
 use crate::parts::gemm::Operands;
 
 /// Which of `c`, `a` and `b`, in that order, is sparse.
@@ -171,7 +171,7 @@ struct Step {
 enum Kernels {
     Sparse(SparseResult),
     Dense(DenseResult),
-    Unstaged(Unstaged),
+    InRegisters(InRegisters),
 }
 
 impl Operator for MatmulKernels {
@@ -260,12 +260,12 @@ impl Step {
                 .param("stored", layout.batch_stride(config.batch))
                 .fixing(names.into_iter().zip(roles.map(|role| shapes[role][3])))
         };
-        let unstaged = match pieces == [1; 3] {
-            true => Unstaged::plan(planner, config, fixable, mode, operands)?,
+        let in_registers = match pieces == [1; 3] {
+            true => InRegisters::plan(planner, config, fixable, mode, operands)?,
             false => None,
         };
-        let kernels = match (unstaged, mode) {
-            (Some(unstaged), _) => Kernels::Unstaged(unstaged),
+        let kernels = match (in_registers, mode) {
+            (Some(in_registers), _) => Kernels::InRegisters(in_registers),
             (None, Mode::Sdd) => {
                 let shader = shader("blocksparse/sparse_result.wgsl");
                 Kernels::Sparse(SparseResult::plan(planner, config, shader, operands)?)
@@ -283,7 +283,7 @@ impl Step {
         match &self.kernels {
             Kernels::Sparse(kernels) => kernels.add(call, config, tensors),
             Kernels::Dense(kernels) => kernels.add(call, tensors),
-            Kernels::Unstaged(kernel) => kernel.add(call, tensors),
+            Kernels::InRegisters(kernel) => kernel.add(call, tensors),
         }
     }
 }

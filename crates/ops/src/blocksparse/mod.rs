@@ -4,11 +4,11 @@
 //! blocks in order of head, block row and block column.
 
 mod dense_result;
+mod in_registers;
 mod layout;
 mod matmul;
 mod softmax;
 mod sparse_result;
-mod unstaged;
 
 pub use layout::Layout;
 pub use matmul::{Matmul, MatmulConfig, MatmulGradients, MatmulKernels, MatmulTensors, Mode};

@@ -1,5 +1,6 @@
 //! sdd: the product of two dense operands at the stored blocks.
 
+use serde::Serialize;
 use std::ops::Range;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
@@ -12,28 +13,39 @@ const SIDES: [usize; 4] = [16, 32, 64, 128];
 const NOT_STORED: u32 = u32::MAX;
 /// About the subgroups of a product that a large GPU runs at once.
 const DEVICE_SUBGROUPS: usize = 1056;
-/// A shorter slice of the sum does not repay the dispatch that joins the slices.
-const LEAST_SLICE: usize = 256;
-const MOST_SLICES: usize = 64;
-const JOIN_THREADS: usize = 128;
+/// A shorter split of the sum does not repay the dispatch that reduces the splits.
+const LEAST_SPLIT: usize = 256;
+const MOST_SPLITS: usize = 64;
+const REDUCE_THREADS: usize = 128;
 
 pub(super) struct SparseResult {
     product: Product,
     patches: Scratch,
     patch_count: usize,
     workgroups: usize,
-    slice_depth: usize,
-    join: Option<(Kernel, Scratch)>,
+    split_k: usize,
+    reduce: Option<(Kernel, Scratch)>,
+}
+
+#[derive(Serialize)]
+struct Constants {
+    is_split: bool,
+}
+
+#[derive(Serialize)]
+struct ReduceConstants {
+    splits: usize,
+    threads: usize,
 }
 
 /// Neighbouring block rows of one head, and the block columns that any of them stores.
-struct Band {
+struct RowGroup {
     head: usize,
     rows: Range<usize>,
     columns: Vec<u32>,
 }
 
-fn bands(sparsity: &Sparsity, height: usize) -> impl Iterator<Item = Band> {
+fn row_groups(sparsity: &Sparsity, height: usize) -> impl Iterator<Item = RowGroup> {
     let firsts = (0..sparsity.heads)
         .flat_map(move |head| (0..sparsity.rows).step_by(height).map(move |row| (head, row)));
     firsts.map(move |(head, first)| {
@@ -43,18 +55,18 @@ fn bands(sparsity: &Sparsity, height: usize) -> impl Iterator<Item = Band> {
         let mut columns = sparsity.by_row.indices[start..end].to_vec();
         columns.sort();
         columns.dedup();
-        Band { head, rows, columns }
+        RowGroup { head, rows, columns }
     })
 }
 
 pub(super) fn count_patches(sparsity: &Sparsity, [height, width]: [usize; 2]) -> usize {
-    bands(sparsity, height).map(|band| band.columns.len().div_ceil(width)).sum()
+    row_groups(sparsity, height).map(|group| group.columns.len().div_ceil(width)).sum()
 }
 
 /// The table that `shaders/blocksparse/sparse_result.wgsl` describes.
 fn patch_table(sparsity: &Sparsity, [height, width]: [usize; 2]) -> Vec<u32> {
     let mut words = Vec::new();
-    for Band { head, rows, columns } in bands(sparsity, height) {
+    for RowGroup { head, rows, columns } in row_groups(sparsity, height) {
         for columns in columns.chunks(width) {
             let padded = |list: Vec<u32>| list.into_iter().chain(std::iter::repeat(NOT_STORED)).take(width);
             words.extend([head, rows.start, rows.len(), columns.len()].map(|word| word as u32));
@@ -79,7 +91,7 @@ fn tile_cost([rows, cols]: [usize; 2], on_matrices: bool) -> usize {
     if on_matrices && !is_narrow([rows, cols]) { cost * 4 / 3 } else { cost }
 }
 
-/// Whether two workgroups share a core at a depth of 64. Others take shallower and slower steps.
+/// Whether two workgroups share a core with steps of 64. Others take shorter and slower steps.
 fn is_narrow([rows, cols]: [usize; 2]) -> bool {
     rows + cols <= 160
 }
@@ -92,17 +104,17 @@ fn shapes(block: usize) -> impl Iterator<Item = [usize; 2]> {
     shapes.filter(|[rows, cols]| rows * cols >= 32 * 32)
 }
 
-/// A shape at the depths worth trying for a sum of `k` terms, the built-in one first.
-fn at_depths(shape @ [rows, cols]: [usize; 2], k: usize, on_matrices: bool) -> [[usize; 3]; 3] {
-    let depths = match (on_matrices, is_narrow(shape)) {
+/// A shape with the steps worth trying for a sum of `k` terms, the built-in one first.
+fn with_steps(shape @ [rows, cols]: [usize; 2], k: usize, on_matrices: bool) -> [[usize; 3]; 3] {
+    let steps = match (on_matrices, is_narrow(shape)) {
         (true, true) => [64, 32, 128],
         (true, false) => [32, 64, 16],
         (false, _) => [16, 32, 8],
     };
-    depths.map(|depth| [rows, cols, depth.min(k.max(16))])
+    steps.map(|step| [rows, cols, step.min(k.max(16))])
 }
 
-/// Tiles for this layout, the built-in one first: the cheapest shapes, each at the depths worth trying.
+/// Tiles for this layout, the built-in one first: the cheapest shapes, each with the steps worth trying.
 fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize; 3]> {
     // A short sum is mostly its stores, which want more workgroups at once.
     let tallest = if k <= 64 { 64 } else { 128 };
@@ -111,12 +123,12 @@ fn ranked_tiles(sparsity: &Sparsity, k: usize, on_matrices: bool) -> Vec<[usize;
         let (patch, parts) = cover(sparsity.block, shape);
         (count_patches(sparsity, patch) * parts) as u64 * tile_cost(shape, on_matrices) as u64
     });
-    shapes.into_iter().take(4).flat_map(|shape| at_depths(shape, k, on_matrices)).collect()
+    shapes.into_iter().take(4).flat_map(|shape| with_steps(shape, k, on_matrices)).collect()
 }
 
 /// All that [`ranked_tiles`] may put first for this block.
 fn possible_tiles(block: usize, on_matrices: bool) -> Vec<[usize; 3]> {
-    shapes(block).flat_map(|shape| [16, 32, 64].map(|k| at_depths(shape, k, on_matrices)[0])).collect()
+    shapes(block).flat_map(|shape| [16, 32, 64].map(|k| with_steps(shape, k, on_matrices)[0])).collect()
 }
 
 /// The blocks down and across one patch, and the tiles that share it.
@@ -124,9 +136,9 @@ fn cover(block: usize, tile: [usize; 2]) -> ([usize; 2], usize) {
     (tile.map(|side| side.div_ceil(block)), tile.iter().map(|&side| block.div_ceil(side)).product())
 }
 
-/// The built-in number of slices of the sum: what fills the device once.
-fn default_slices(subgroups: usize, k: usize) -> usize {
-    (DEVICE_SUBGROUPS / subgroups.max(1)).min(k / LEAST_SLICE).clamp(1, MOST_SLICES)
+/// The built-in number of splits of the sum: what fills the device once.
+fn default_splits(subgroups: usize, k: usize) -> usize {
+    (DEVICE_SUBGROUPS / subgroups.max(1)).min(k / LEAST_SPLIT).clamp(1, MOST_SPLITS)
 }
 
 impl SparseResult {
@@ -149,43 +161,44 @@ impl SparseResult {
             false => (ranked_tiles(sparsity, coarse(k), on_matrices), possible_tiles(block, on_matrices)),
         };
         let tiling = Tiling::choose_among(planner, &class, operands, tiles[0], possible, tiles)?;
-        let (patch, parts) = cover(block, [tiling.rows, tiling.cols]);
+        let (patch, parts) = cover(block, [tiling.block_m, tiling.block_n]);
         let patch_count = count_patches(sparsity, patch);
         let tiles = config.batch * patch_count * parts;
 
         let lanes = if on_matrices { 1 } else { Team::SUBGROUP_LANES };
-        let subgroups = tiles * (tiling.grid[0] * tiling.grid[1]).div_ceil(lanes);
-        let worthwhile = |&slices: &usize| {
-            slices == 1 || (slices * subgroups <= 16 * DEVICE_SUBGROUPS && slices * tiling.depth <= k)
+        let subgroups = tiles * (tiling.subgroups[0] * tiling.subgroups[1]).div_ceil(lanes);
+        let worthwhile = |&splits: &usize| {
+            splits == 1 || (splits * subgroups <= 16 * DEVICE_SUBGROUPS && splits * tiling.block_k <= k)
         };
         let candidates = [1, 2, 3, 4, 6, 8, 12, 16, 32].into_iter().filter(worthwhile);
-        let slices = planner.choose(format!("{class} slices"), default_slices(subgroups, k), candidates);
-        let slice_depth = k.div_ceil(slices).next_multiple_of(tiling.depth).max(1);
-        let slices = k.div_ceil(slice_depth).max(1);
+        let splits = planner.choose(format!("{class} split-K"), default_splits(subgroups, k), candidates);
+        let split_k = k.div_ceil(splits).next_multiple_of(tiling.block_k).max(1);
+        let splits = k.div_ceil(split_k).max(1);
 
         let shape = config.layout.sparse_shape(config.batch);
-        let partials = (slices > 1 && tiles > 0)
+        let partials = (splits > 1 && tiles > 0)
             .then(|| {
-                planner.scratch("partial sums", DType::F32, &[slices * shape[0], shape[1], block, block])
+                planner.scratch("partial sums", DType::F32, &[splits * shape[0], shape[1], block, block])
             })
             .transpose()?;
-        let partial_pieces = partials.as_ref().map_or(1, Scratch::pieces);
-        let shader = shader.with("split", partials.is_some()).spanning("partials", partial_pieces);
-        let product = Product::with_tiling(planner, shader, operands, tiling, slice_depth)?;
-        product.check_depth(planner, slice_depth)?;
-        let mut join = None;
+        let shader = match &partials {
+            Some(partials) => (shader.spanning("c", partials.pieces()), Constants { is_split: true }),
+            None => (shader, Constants { is_split: false }),
+        };
+        let product = Product::with_tiling(planner, shader, operands, tiling, split_k)?;
+        product.check_sum(planner, split_k)?;
+        let mut reduce = None;
         if let Some(partials) = partials {
-            let shader = Shader::new("join slices", "blocksparse/join_slices.wgsl")
-                .with("slices", slices)
-                .with("threads", JOIN_THREADS)
-                .spanning("partials", partial_pieces)
+            let shader = Shader::new("reduce splits", "blocksparse/reduce_splits.wgsl")
+                .constants(ReduceConstants { splits, threads: REDUCE_THREADS })
+                .spanning("partials", partials.pieces())
                 .spanning("c", planner.pieces("c", &shape)?)
-                .detail(format_args!("{slices} slices"));
-            join = Some((planner.kernel(shader)?, partials));
+                .detail(format_args!("{splits} splits"));
+            reduce = Some((planner.kernel(shader)?, partials));
         }
         let name = format!("patches of {patch:?} blocks");
         let patches = planner.table(&config.layout.tables, &name, || patch_table(sparsity, patch))?;
-        Ok(Self { product, patches, patch_count, workgroups: slices * tiles, slice_depth, join })
+        Ok(Self { product, patches, patch_count, workgroups: splits * tiles, split_k, reduce })
     }
 
     pub fn add(&self, call: &mut Call, config: &MatmulConfig, [a, b, c]: [&Tensor; 3]) -> Result<()> {
@@ -194,8 +207,7 @@ impl SparseResult {
             .bind("patches", &self.patches)
             .bind("a", a)
             .bind("b", b)
-            .bind("c", c)
-            .bind_optional("partials", self.join.as_ref().map(|(_, partials)| &**partials))
+            .bind("c", self.reduce.as_ref().map_or(c, |(_, partials)| partials))
             .param("block", config.layout.block())
             .param("batch", batch)
             .param("heads", heads)
@@ -204,10 +216,10 @@ impl SparseResult {
             .param("m", m)
             .param("n", n)
             .param("k", config.size)
-            .param("slice_depth", self.slice_depth)
+            .param("split_k", self.split_k)
             .add()?;
-        let Some((kernel, partials)) = &self.join else { return Ok(()) };
-        let launch = call.launch(kernel, (c.rows() * c.cols() / 8).div_ceil(JOIN_THREADS));
+        let Some((kernel, partials)) = &self.reduce else { return Ok(()) };
+        let launch = call.launch(kernel, (c.rows() * c.cols() / 8).div_ceil(REDUCE_THREADS));
         launch.bind("partials", partials).bind("c", c).param("block", c.cols()).add()
     }
 }

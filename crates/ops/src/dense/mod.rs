@@ -116,8 +116,8 @@ impl Operator for DenseKernels {
             ..Operands::default()
         };
         let problem = Problem::new([config.max_rows, config.n, config.k], config.batch.iter().product());
-        let product = Product::plan(planner, "dense", shader, operands, problem)?;
-        product.check_depth(planner, config.k)?;
+        let product = Product::plan(planner, "dense", (shader, ()), operands, problem)?;
+        product.check_sum(planner, config.k)?;
         Ok(Self { product, pieces })
     }
 

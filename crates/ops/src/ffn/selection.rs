@@ -1,5 +1,6 @@
 //! Scores each group by a few of its gate rows, and picks the best.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, Planner, Result, Shader, Tensor};
 
 use super::SparseFfnConfig;
@@ -10,6 +11,12 @@ pub(super) struct Selection {
     product: Product,
     pub top_k: TopK,
     config: SparseFfnConfig,
+}
+
+#[derive(Serialize)]
+struct Constants {
+    slots: usize,
+    has_spare_slots: bool,
 }
 
 /// The columns of the scoring product that one group's samples take.
@@ -30,12 +37,11 @@ impl Selection {
             planner.note(format!("{} samples a group are scored at the cost of {slots}", config.samples()));
         }
         let shader = Shader::new("scores", "ffn/scores.wgsl")
-            .with("slots", slots)
-            .with("has_spare_slots", slots > config.samples())
             .spanning("w_gate", planner.pieces("w_gate", &[config.f, config.d])?);
+        let constants = Constants { slots, has_spare_slots: slots > config.samples() };
         let problem = Problem::new([microbatch_tokens, groups * slots, config.d], 1);
-        let product = Product::plan(planner, "scores", shader, Operands::default(), problem)?;
-        product.check_depth(planner, config.d)?;
+        let product = Product::plan(planner, "scores", (shader, constants), Operands::default(), problem)?;
+        product.check_sum(planner, config.d)?;
         let top_k = TopK::plan(planner, microbatch_tokens, groups, slots.div_ceil(8), config.active_groups)?;
         Ok(Self { product, top_k, config: config.clone() })
     }

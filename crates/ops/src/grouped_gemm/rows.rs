@@ -1,15 +1,16 @@
 //! The layouts `nt` and `nn`, in the three schedules.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, WeightFormat};
 
 use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
 use crate::parts::gemm::{Operands, Problem, Product, suits_matrices};
-use crate::parts::groups::{Spans, TileMap, WeightBindings};
+use crate::parts::groups::{Matrix, Spans, TileMap, WeightBindings};
 
 /// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
 const PERSISTENT_WORKGROUPS: usize = 1056;
 /// A weight and its remainder are good to 16 bits in bf16, which a product's bound allows from this K on.
-const LEAST_SPLIT_DEPTH: usize = 256;
+const LEAST_TERMS_WITH_REMAINDER: usize = 256;
 
 pub(super) struct RowProducts {
     spans: Spans,
@@ -19,6 +20,15 @@ pub(super) struct RowProducts {
     product: Product,
     /// For the persistent schedule: its workgroups, and the most tiles that one may take.
     persistent: Option<(usize, usize)>,
+}
+
+#[derive(Serialize)]
+struct Constants {
+    weights: Vec<Matrix>,
+    /// A group is multiplied as a multiple of this many rows.
+    pads_to: usize,
+    reads_slabs: bool,
+    is_persistent: bool,
 }
 
 impl RowProducts {
@@ -55,11 +65,11 @@ impl RowProducts {
         let would_round = config.format.is_quantized()
             && on_matrices
             && (config.format, config.dtype) != (WeightFormat::Mxfp4, DType::Bf16);
-        let has_remainder = would_round && k >= LEAST_SPLIT_DEPTH;
+        let has_remainder = would_round && k >= LEAST_TERMS_WITH_REMAINDER;
         let avoids_matrices = would_round && !has_remainder;
         if avoids_matrices {
             planner.note(format!(
-                "quantized sums of under {LEAST_SPLIT_DEPTH} terms take the FMA loop, to keep their bound"
+                "quantized sums of under {LEAST_TERMS_WITH_REMAINDER} terms take the FMA loop, to keep their bound"
             ));
         }
         if avoids_matrices || !on_matrices {
@@ -67,31 +77,34 @@ impl RowProducts {
         }
 
         let shader = Shader::new("product", "grouped_gemm/rows.wgsl")
-            .with("slab", slab)
-            .with("copied", copied)
-            .with("persistent", schedule == Schedule::Persistent)
             .spanning("a", source_pieces)
             .spanning("c", c_pieces);
-        let shader = bindings.declare(shader, &["b"]);
+        let constants = Constants {
+            weights: bindings.matrices(&["b"]),
+            pads_to: slab.max(1),
+            reads_slabs: copied,
+            is_persistent: schedule == Schedule::Persistent,
+        };
+        let shader = (Matrix::declare(&constants.weights, shader), constants);
         let packing = config.format.packing(&b_shape);
         let operands = Operands {
             right_transposed: config.layout == Layout::Nn,
             // The persistent kernel keeps the tile it drew in shared memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
-            two_results: has_remainder,
+            two_rights: has_remainder,
             packings: [packing, packing.filter(|_| has_remainder)],
             has_remainder,
             avoids_matrices,
             ..bindings.operands()
         };
-        let problem = Problem { rows: problem.rows.max(slab), ..problem }.ragged_to(slab);
+        let problem = Problem { m: problem.m.max(slab), ..problem }.ragged_to(slab);
         let product =
             Product::plan(planner, bindings.class(format!("grouped {schedule}")), shader, operands, problem)?;
-        let most_turns = match schedule {
-            Schedule::Persistent => most_turns(planner, &product, k)?,
-            _ => product.check_depth(planner, k).map(|()| 1)?,
+        let most_tiles = match schedule {
+            Schedule::Persistent => most_tiles(planner, &product, k)?,
+            _ => product.check_sum(planner, k).map(|()| 1)?,
         };
-        let tile_map = TileMap::plan(planner, &spans, max_rows, product.tiling.rows, false)?;
+        let tile_map = TileMap::plan(planner, &spans, max_rows, product.tiling.block_m, false)?;
 
         let persistent = (schedule == Schedule::Persistent).then(|| {
             let workgroups = planner.choose(
@@ -99,7 +112,7 @@ impl RowProducts {
                 PERSISTENT_WORKGROUPS,
                 [132, 264, 528, 2112],
             );
-            (workgroups, most_turns)
+            (workgroups, most_tiles)
         });
         Ok(Self { spans, tile_map, slabs, bindings, product, persistent })
     }
@@ -127,9 +140,9 @@ impl RowProducts {
         }
 
         let tile_count = self.tile_map.slots(rows) * self.product.col_tiles(config.n);
-        let (workgroups, most_turns) = match self.persistent {
-            Some((workgroups, most_turns)) => {
-                (workgroups.clamp(tile_count.div_ceil(most_turns), tile_count), most_turns)
+        let (workgroups, most_tiles) = match self.persistent {
+            Some((workgroups, most_tiles)) => {
+                (workgroups.clamp(tile_count.div_ceil(most_tiles), tile_count), most_tiles)
             }
             None => (tile_count, 1),
         };
@@ -149,7 +162,7 @@ impl RowProducts {
                 .param("end_group", groups.end.max(1))
                 .param("group_rows", self.bindings.group_rows)
                 .param("tile_count", tile_count)
-                .param("most_turns", most_turns)
+                .param("most_tiles", most_tiles)
                 .add()?;
         }
         Ok(())
@@ -157,16 +170,16 @@ impl RowProducts {
 }
 
 /// The tiles that a persistent workgroup may take before the driver would end its loops.
-fn most_turns(planner: &Planner, product: &Product, k: usize) -> Result<usize> {
+fn most_tiles(planner: &Planner, product: &Product, k: usize) -> Result<usize> {
     let Some(budget) = planner.capabilities().loop_budget else { return Ok(u32::MAX as usize) };
-    let one_turn = [1, product.steps(k)];
-    planner.check_loops(&product.kernel, &one_turn, format_args!("a sum of {k} terms"))?;
+    let one_tile = [1, product.trips(k)];
+    planner.check_loops(&product.kernel, &one_tile, format_args!("a sum of {k} terms"))?;
     let idle = product.kernel.loop_iterations(&[0, 0])?;
-    Ok((budget - 1 - idle) / (product.kernel.loop_iterations(&one_turn)? - idle))
+    Ok((budget - 1 - idle) / (product.kernel.loop_iterations(&one_tile)? - idle))
 }
 
 fn plan_slabs(planner: &mut Planner, config: &Config, a_pieces: usize) -> Result<(Kernel, Scratch)> {
-    #[derive(serde::Serialize)]
+    #[derive(Serialize)]
     struct Constants {
         rows_per_slab: usize,
         threads: usize,

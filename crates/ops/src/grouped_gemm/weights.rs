@@ -1,5 +1,6 @@
 //! The layouts `tn` and `tt`, whose sums run over each group's rows.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, Planner, Result, Shader};
 
 use super::{Config, Layout, Offsets, Tensors};
@@ -20,6 +21,13 @@ struct LongGroups {
     most: usize,
 }
 
+#[derive(Serialize)]
+struct Constants {
+    /// The most rows of a group that is not long, or zero if none can be.
+    row_limit: usize,
+    takes_long_groups: bool,
+}
+
 impl WeightProducts {
     pub fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
         let Config { groups, max_rows, n, k, .. } = *config;
@@ -38,16 +46,17 @@ impl WeightProducts {
         let problem = Problem::new([n, k, config.mean_group_rows()], groups);
         let shader = shader.spanning("c", bindings.pieces);
         let tiling = Tiling::choose(planner, "grouped", operands, problem)?;
-        let longest = longest_sum(planner.capabilities(), config.dtype, tiling.fragment.is_some());
+        let longest = longest_sum(planner.capabilities(), config.dtype, tiling.mma_size.is_some());
         // Where even the mean is longer, the one kernel takes them all.
-        let limit = Some(longest).filter(|longest| (problem.depth..max_rows).contains(longest));
-        let shader = |is_long: bool| shader.clone().with("limit", limit).with("is_long", is_long);
+        let limit = Some(longest).filter(|longest| (problem.k..max_rows).contains(longest));
+        let row_limit = limit.unwrap_or(0);
+        let shader = |takes_long_groups| (shader.clone(), Constants { row_limit, takes_long_groups });
 
         let terms = limit.unwrap_or(max_rows);
         let product = Product::with_tiling(planner, shader(false), operands, tiling, terms)?;
         // In tt a sum may start up to a chunk early.
         let lead = usize::from(is_tt) * (config.dtype.per_chunk() - 1);
-        product.check_depth(planner, terms + lead)?;
+        product.check_sum(planner, terms + lead)?;
         let plan_long = |planner: &mut Planner, limit: usize| {
             planner.note(format!(
                 "groups of over {limit} rows take the FMA loop with compensated sums, to keep their bound"
@@ -56,7 +65,7 @@ impl WeightProducts {
             let (operands, problem) =
                 (Operands { avoids_matrices: true, ..operands }, Problem::new([n, k, max_rows], most));
             let product = Product::plan(planner, "long groups", shader(true), operands, problem)?;
-            let trips = [groups.div_ceil(most), product.steps(max_rows) + 2 * most];
+            let trips = [groups.div_ceil(most), product.trips(max_rows) + 2 * most];
             planner.check_loops(&product.kernel, &trips, format_args!("a sum of {max_rows} terms"))?;
             Result::<_>::Ok(LongGroups { product, most })
         };
@@ -74,8 +83,8 @@ impl WeightProducts {
         self.spans.add(call, sizes, offsets, a.rows(), 0)?;
         for (groups, [matrices]) in self.bindings.split([c])? {
             let long = self.long.as_ref().map(|long| (&long.product, long.most.min(groups.len())));
-            for (product, places) in [(&self.product, groups.len())].into_iter().chain(long) {
-                call.launch(&product.kernel, places * product.tiles(config.n, config.k))
+            for (product, stride) in [(&self.product, groups.len())].into_iter().chain(long) {
+                call.launch(&product.kernel, stride * product.tiles(config.n, config.k))
                     .bind("a", a)
                     .bind("b", b.storage())
                     .bind("spans", &self.spans.table)
@@ -84,7 +93,7 @@ impl WeightProducts {
                     .param("k", config.k)
                     .param("first_group", groups.start)
                     .param("groups", groups.len())
-                    .param("places", places)
+                    .param("stride", stride)
                     .add()?;
             }
         }

@@ -50,14 +50,11 @@ impl Logits {
         let by_rows = (matvec::plan(planner, shader, token_type, &products, tiling, work)?, tiling);
 
         let by_tiles = (tokens > MOST_BY_ROWS).then(|| {
-            let shader = Shader::new("logits", "moe/logits.wgsl")
-                .with("has_narrow_tokens", token_type.has_narrow_tokens)
-                .with("has_bf16_tokens", token_type.has_bf16_tokens)
-                .spanning("w_router", bindings.pieces);
+            let shader = Shader::new("logits", "moe/logits.wgsl").spanning("w_router", bindings.pieces);
             let problem = Problem::new([tokens, experts, d], 1);
             let operands = Operands { widens_left: token_type.has_narrow_tokens, ..Operands::default() };
-            let product = Product::plan(planner, "logits", shader, operands, problem)?;
-            product.check_depth(planner, d).map(|()| product)
+            let product = Product::plan(planner, "logits", (shader, token_type), operands, problem)?;
+            product.check_sum(planner, d).map(|()| product)
         });
         Ok(Self { by_rows, by_tiles: by_tiles.transpose()? })
     }

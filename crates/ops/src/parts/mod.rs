@@ -12,4 +12,4 @@ pub(crate) mod team;
 pub use swiglu::partial_dtype;
 
 /// Where a product has two loops to choose from, the choice that brings decisions of its own.
-pub const STAGED: &str = "staged";
+pub const THROUGH_SMEM: &str = "smem";

@@ -2,7 +2,7 @@
 
 use wgsparse::blocksparse::{Matmul, MatmulConfig, Mode};
 use wgsparse_gpu::{DType, HostTensor, with};
-use wgsparse_ops::parts::STAGED;
+use wgsparse_ops::parts::THROUGH_SMEM;
 
 use super::matmul::{Both, check, check_by, check_guarded, inputs, with_gradients};
 use super::*;
@@ -108,7 +108,7 @@ fn loads_past_the_last_step_reach_no_result() {
 #[test]
 fn fixed_sizes_give_the_same_bits_as_tensors_that_are_placed_otherwise() {
     let (context, layout) = (large_gpu(DType::F32), scattered(16, [1, 4, 4], 50, 1));
-    for (mode, words) in [(Mode::Sdd, "unstaged"), (Mode::Dsd, "unstaged"), (Mode::Dds, STAGED)] {
+    for (mode, words) in [(Mode::Sdd, "unstaged"), (Mode::Dsd, "unstaged"), (Mode::Dds, THROUGH_SMEM)] {
         let config = MatmulConfig::new(DType::F32, mode, &layout, 32);
         let class = Matmul::inspect(&context, &config).unwrap().decisions.remove(0).class;
         let context = context.with_choice(&class, words);

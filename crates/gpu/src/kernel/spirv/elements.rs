@@ -1,4 +1,4 @@
-//! The bodies of the functions in `shaders/gemm/units/elements.wgsl`.
+//! The bodies of the functions in `shaders/lib/lanes.wgsl`.
 
 use spirv::Op;
 
@@ -24,12 +24,12 @@ pub(super) enum Access {
 impl Access {
     pub fn named(name: &str) -> Option<Self> {
         match name {
-            "left_fragment" | "right_fragment" => Some(Self::MakeOperand { is_transposed: false }),
-            "transposed_left_fragment" | "transposed_right_fragment" => {
+            "make_left" | "make_right" => Some(Self::MakeOperand { is_transposed: false }),
+            "make_left_transposed" | "make_right_transposed" => {
                 Some(Self::MakeOperand { is_transposed: true })
             }
-            "truncated_fragment" | "truncated_left_fragment" => Some(Self::TruncateToOperand),
-            "acc_fragment" => Some(Self::MakeAcc),
+            "truncate_to_left" | "truncate_to_right" => Some(Self::TruncateToOperand),
+            "make_acc" => Some(Self::MakeAcc),
             "acc_elements" => Some(Self::ReadAcc),
             _ => None,
         }

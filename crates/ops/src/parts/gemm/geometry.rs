@@ -1,48 +1,46 @@
-//! The parts that a tiling is built from, and the layout of shared memory that follows.
+//! What a tiling needs of a device's registers and shared memory, and whether it fits.
 
 use serde::Serialize;
-use wgsparse_gpu::{Capabilities, DType, Shader, distinct};
+use wgsparse_gpu::quant::Packing;
+use wgsparse_gpu::{Capabilities, DType};
 
-use super::loader::{Form, Loader, LoaderSet, MOST_TURN_CHUNKS, QUAD_DEPTH, Source};
-use super::sums::{Epilogue, Handed, Strip, Sums};
-use super::{Operands, Staging, Tiling};
-use crate::parts::long_sums::Promotion;
+use super::{MainLoop, Operands, Tiling};
 
-/// A thread keeps its sums and prefetched chunks in registers; past these counts they would spill.
-const MOST_SUMS: usize = 128;
+/// A thread keeps its accumulators and its prefetched chunks in registers. Past these counts they would spill.
+const MOST_ACCUMULATORS: usize = 128;
 const MOST_PREFETCHED_WORDS: usize = 80;
 /// Quantized weights need more steps in flight for the same bytes.
 const MOST_PACKED_WORDS: usize = 112;
 /// A direct tile of this many rows is held up by its instructions, and takes most of a core's registers.
-const TALL: usize = 64;
+pub(super) const TALL: usize = 64;
 /// The side of a fragment in the FMA loop.
-const FMA_SIDE: usize = 4;
+const FMA_SIZE: usize = 4;
+/// The k that a quad loads with one chunk in each lane.
+const QUAD_K: usize = 32;
+/// The columns of a subgroup in the stationary loop.
+const STATIONARY_COLS: usize = 64;
+/// A wider subtile would cost more shared memory than it saves in barriers.
+const WIDEST_SUBTILE: usize = 128;
 
 /// One copy of the loop.
-#[derive(Serialize)]
-pub(super) struct BlockM {
-    pub rows: usize,
-    pub depth: usize,
-    sums: Sums,
-    staged: LoaderSet,
-    direct: Option<LoaderSet>,
-    /// The fetches of `direct` in a step.
-    slices: usize,
-    /// Above one, the direct loop is compiled for each piece of the right operand.
-    copies: usize,
-    /// Whether the direct loop holds one step, as fragments or quantized, while it fetches the next.
-    fetches_ahead: bool,
-    subtiles: Vec<Vec<Handed>>,
-    /// What it needs of shared memory, in chunks.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Shape {
+    pub m: usize,
+    pub k: usize,
+    /// Whether the direct loop holds one step of its streamed operand while it loads the next.
+    prefetches_twice: bool,
+    /// The registers that a thread's loads fill.
+    #[serde(skip)]
+    pub prefetched_words: usize,
+    #[serde(skip)]
     smem_chunks: usize,
 }
 
-impl BlockM {
-    pub fn prefetched_words(&self) -> usize {
-        // A step of one leg is quantized, and its words are held as they are.
-        let slices = self.slices + usize::from(self.fetches_ahead && self.slices == 1);
-        self.staged.words() + slices * self.direct.as_ref().map_or(0, LoaderSet::words)
-    }
+/// The part of a tile that passes through shared memory at once, in `shaders/lib/epilogue/smem.wgsl`.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct Subtile {
+    subtile_cols: usize,
+    acc_chunks: usize,
 }
 
 pub(super) struct Geometry {
@@ -50,189 +48,172 @@ pub(super) struct Geometry {
     pub dtype: DType,
     pub operands: Operands,
     pub threads: usize,
-    block_ms: Vec<BlockM>,
-    epilogue: Epilogue,
+    pub shapes: Vec<Shape>,
+    pub subtile: Subtile,
 }
 
 impl Geometry {
-    /// `None` if the tiling breaks an assumption of the main loop or a limit of the device.
+    /// `None` if the tiling breaks an assumption of its loop or a limit of the device.
     pub fn new(
         tiling: Tiling,
         capabilities: &Capabilities,
         dtype: DType,
         operands: Operands,
     ) -> Option<Self> {
-        let [down, across] = tiling.grid;
-        let (lanes, side) = match tiling.fragment {
-            Some(side) => (*capabilities.matrix_lanes()?.end(), side),
-            None => (1, 1),
-        };
-        let threads = down * across * lanes;
-        let divides = match tiling.fragment {
-            Some(_) => tiling.cols.is_multiple_of(across * side) && tiling.depth.is_multiple_of(side),
-            None => tiling.cols == 8 * across && tiling.least_rows.is_multiple_of(8),
-        };
-        let may_load_directly = capabilities.has_quad_layout
-            && operands.allow_direct_loads()
-            && down == 1
-            && tiling.cols <= 2 * across * side
-            && tiling.depth.is_multiple_of(2 * QUAD_DEPTH)
-            && (tiling.depth.is_power_of_two() || !operands.is_packed());
-        if !(divides
-            && tiling.rows * tiling.cols * operands.results() <= MOST_SUMS * threads
-            && (may_load_directly || tiling.staging != Staging::Direct)
-            && tiling.least_rows.is_multiple_of(down * side)
-            && threads <= capabilities.workgroup_threads)
+        let lanes = if tiling.mma_size.is_some() { *capabilities.matrix_lanes()?.end() } else { 1 };
+        let threads = tiling.subgroups[0] * tiling.subgroups[1] * lanes;
+        let mut geometry =
+            Self { tiling, dtype, operands, threads, shapes: Vec::new(), subtile: Subtile::default() };
+        if !geometry.suits_its_loop(capabilities)
+            || geometry.accumulators() > MOST_ACCUMULATORS * threads
+            || threads > capabilities.workgroup_threads
         {
             return None;
         }
 
         let room = (capabilities.workgroup_bytes - operands.reserved_bytes) / 16;
-        let is_packed_direct = operands.is_packed() && tiling.staging == Staging::Direct;
-        let most_words = if is_packed_direct { MOST_PACKED_WORDS } else { MOST_PREFETCHED_WORDS };
-        let mut geometry =
-            Self { tiling, dtype, operands, threads, block_ms: Vec::new(), epilogue: Epilogue::default() };
-        for rows in tiling.block_ms() {
-            let deepens = tiling.staging == Staging::Direct && rows < tiling.rows;
-            let depths = [2 * tiling.depth, tiling.depth].into_iter().skip(usize::from(!deepens));
-            let mut block_ms = depths.filter_map(|depth| geometry.height(rows, depth));
-            let height = block_ms
-                .find(|height| height.smem_chunks <= room && height.prefetched_words() <= most_words)?;
-            geometry.block_ms.push(height);
+        let is_direct = tiling.main_loop == MainLoop::Direct;
+        let most_words =
+            if is_direct && operands.is_packed() { MOST_PACKED_WORDS } else { MOST_PREFETCHED_WORDS };
+        for m in tiling.row_counts() {
+            let longer_step = (is_direct && m < tiling.block_m).then_some(2 * tiling.block_k);
+            let mut shapes =
+                longer_step.into_iter().chain([tiling.block_k]).filter_map(|k| geometry.shape(m, k));
+            let shape =
+                shapes.find(|shape| shape.smem_chunks <= room && shape.prefetched_words <= most_words)?;
+            geometry.shapes.push(shape);
         }
-        if tiling.fragment.is_some() && tiling.staging != Staging::Direct {
-            let smem_chunks = geometry.smem_chunks();
-            // With amended SPIR-V the handover shares shared memory, and outgrows it only if even the narrowest does.
-            let sizes = if capabilities.takes_spirv { [smem_chunks, room] } else { [room - smem_chunks; 2] };
-            geometry.epilogue = Epilogue::new(tiling, operands.results(), threads, sizes)?;
-            for height in &mut geometry.block_ms {
-                height.subtiles = geometry.epilogue.subtiles(tiling, &height.sums, operands.results());
-            }
+        if let (Some(side), MainLoop::Smem) = (tiling.mma_size, tiling.main_loop) {
+            // With amended SPIR-V a subtile takes the operands' place, and outgrows it only if even the narrowest does.
+            let used = geometry.smem_chunks();
+            let sizes = if capabilities.takes_spirv { [used, room] } else { [room - used; 2] };
+            geometry.subtile = geometry.widest_subtile(side, sizes)?;
         }
         Some(geometry)
     }
 
     /// The columns of all results together.
     pub fn width(&self) -> usize {
-        self.tiling.cols * self.operands.results()
+        self.tiling.block_n * self.operands.rights()
+    }
+
+    /// Of the whole workgroup. The stationary loop has one fragment's rows at a time.
+    pub fn accumulators(&self) -> usize {
+        let rows = self.tiling.mma_size.filter(|_| self.tiling.main_loop == MainLoop::Stationary);
+        rows.unwrap_or(self.tiling.block_m) * self.width()
     }
 
     /// The copy of the loop that takes most tiles of a product of `rows` rows.
-    pub fn height_for(&self, rows: usize) -> &BlockM {
-        let rows = rows.min(self.tiling.rows);
-        &self.block_ms[self.block_ms.partition_point(|height| height.rows < rows)]
+    pub fn shape_for(&self, rows: usize) -> Shape {
+        self.shapes[self.shapes.partition_point(|shape| shape.m < rows.min(self.tiling.block_m))]
     }
 
-    fn smem_chunks(&self) -> usize {
-        self.block_ms.iter().map(|height| height.smem_chunks).fold(0, usize::max)
+    pub fn smem_chunks(&self) -> usize {
+        self.shapes.iter().map(|shape| shape.smem_chunks).fold(0, usize::max)
     }
 
     pub fn workgroup_bytes(&self) -> usize {
-        16 * self.smem_chunks().max(self.epilogue.chunks) + self.operands.reserved_bytes
+        16 * self.smem_chunks().max(self.subtile.acc_chunks) + self.operands.reserved_bytes
     }
 
-    fn height(&self, rows: usize, depth: usize) -> Option<BlockM> {
-        let Tiling { cols, grid: [down, across], fragment, staging, .. } = self.tiling;
-        let side = fragment.unwrap_or(FMA_SIDE);
-        let (left, right) = (Strip::left((rows / down).div_ceil(side)), Strip::right(cols / across / side));
-        let (left_source, right_sources) = self.operands.sources();
-        if fragment.is_none() && left_source.is_transposed && !rows.is_multiple_of(side * down) {
+    /// What the loop's file states as `const_assert`s.
+    fn suits_its_loop(&self, capabilities: &Capabilities) -> bool {
+        let Tiling { block_n, block_k, subgroups: [down, across], mma_size, main_loop, least_m, .. } =
+            self.tiling;
+        let Some(side) = mma_size else {
+            return block_n == 8 * across && least_m.is_multiple_of(8) && least_m.is_multiple_of(down);
+        };
+        let can_stream = capabilities.has_quad_layout
+            && block_n <= 2 * across * side
+            && block_k.is_multiple_of(2 * QUAD_K)
+            && (block_k.is_power_of_two() || !self.operands.is_packed());
+        let suits = match main_loop {
+            MainLoop::Smem => true,
+            MainLoop::Direct => can_stream && down == 1,
+            MainLoop::DirectLeft => can_stream && across == 1,
+            MainLoop::Stationary => {
+                capabilities.has_quad_layout
+                    && (down, block_n) == (1, across * STATIONARY_COLS)
+                    // The right fragments of a longer sum would not stay in a thread's registers.
+                    && [QUAD_K, 2 * QUAD_K].contains(&block_k)
+                    && self.operands.most_k.is_some_and(|most| most <= block_k)
+            }
+        };
+        suits
+            && self.operands.suit(main_loop)
+            && least_m.is_multiple_of(down * side)
+            && block_n.is_multiple_of(across * side)
+            && block_k.is_multiple_of(side)
+    }
+
+    fn shape(&self, m: usize, k: usize) -> Option<Shape> {
+        let Tiling { block_m, block_n, subgroups: [down, across], mma_size, main_loop, .. } = self.tiling;
+        let Operands { left_transposed, right_transposed, packings, .. } = self.operands;
+        if mma_size.is_none() && left_transposed && !m.is_multiple_of(FMA_SIZE * down) {
             return None;
         }
+        let mut shape = Shape { m, k, prefetches_twice: false, prefetched_words: 0, smem_chunks: 0 };
+        if main_loop == MainLoop::Stationary {
+            return Some(shape);
+        }
+        let buffers = if main_loop == MainLoop::Smem { 1 } else { 2 };
+        let left = (m, down, left_transposed, None, main_loop == MainLoop::DirectLeft);
+        let right = |packing| (block_n, across, right_transposed, packing, main_loop == MainLoop::Direct);
+        let rights = packings.into_iter().take(self.operands.rights()).map(right);
+        for (mn, subgroups, is_transposed, packing, is_streamed) in [left].into_iter().chain(rights) {
+            if is_streamed {
+                let chunks = self.right_load_chunks(k);
+                let slices = k / (chunks * QUAD_K);
+                // A short tile has registers for two steps, and so has any tile for one slice of quantized weights.
+                shape.prefetches_twice =
+                    if packing.is_some() { slices == 1 } else { block_m >= TALL && m < block_m };
+                let held_slices = if shape.prefetches_twice { slices.max(2) } else { slices };
+                shape.prefetched_words += held_slices * (mn / subgroups / 8) * load_words(packing, chunks);
+            } else {
+                let (loads, chunks) = self.smem_operand([mn, k], is_transposed)?;
+                shape.prefetched_words += loads * load_words(packing, 1);
+                shape.smem_chunks += buffers * chunks;
+            }
+        }
+        Some(shape)
+    }
 
-        let mut smem_chunks = 0;
-        let mut stage = |source: Source, strip: &Strip, lines: usize| {
-            let mut loader =
-                Loader::staged(source, strip.clone(), [lines, depth], self.dtype.per_chunk(), self.threads)?;
-            loader.start = smem_chunks;
-            smem_chunks +=
-                if fragment.is_some() { loader.runs * (loader.chunks + 1) } else { lines * depth / 4 };
-            Some(loader)
-        };
-        let is_direct = staging == Staging::Direct;
-        // The right panels come first, so that heights of one depth share their loaders.
-        let staged_sources = right_sources.iter().filter(|_| !is_direct);
-        let mut loaders =
-            staged_sources.map(|&source| stage(source, &right, cols)).collect::<Option<Vec<_>>>()?;
-        loaders.insert(0, stage(left_source, &left, rows)?);
-        let is_packed = self.operands.is_packed();
-        let turn_chunks = if is_packed { (depth / QUAD_DEPTH).clamp(1, MOST_TURN_CHUNKS) } else { 1 };
-        let slices = depth / (turn_chunks * QUAD_DEPTH);
-        let direct = is_direct.then(|| LoaderSet {
-            name: if is_packed { format!("direct_{turn_chunks}") } else { "direct".into() },
-            form: Form::Direct,
-            loaders: right_sources
-                .iter()
-                .map(|&source| Loader::direct(source, right.clone(), cols, turn_chunks))
-                .collect(),
-        });
-        let (is_tall, is_short) = (self.tiling.rows >= TALL, rows < self.tiling.rows);
-        Some(BlockM {
-            rows,
-            depth,
-            sums: Sums::new(left, right),
-            staged: LoaderSet { name: format!("staged_{rows}"), form: Form::Staged, loaders },
-            direct,
-            slices,
-            copies: if is_tall && !is_short { self.operands.right_pieces } else { 1 },
-            fetches_ahead: if is_packed { slices == 1 } else { is_tall && is_short },
-            subtiles: Vec::new(),
-            smem_chunks: if is_direct { 2 * smem_chunks } else { smem_chunks },
+    /// The chunks of one load of a right operand. The direct loop takes up to four quantized ones, which share their scale.
+    pub fn right_load_chunks(&self, k: usize) -> usize {
+        if self.operands.is_packed() && self.tiling.main_loop == MainLoop::Direct {
+            (k / QUAD_K).min(4)
+        } else {
+            1
+        }
+    }
+
+    /// A thread's loads of an operand and its chunks of shared memory, if the threads can share its rows evenly.
+    fn smem_operand(&self, [mn, k]: [usize; 2], is_transposed: bool) -> Option<(usize, usize)> {
+        let (rows, length) = if is_transposed { (k, mn) } else { (mn, k) };
+        let row_chunks = length / self.dtype.per_chunk();
+        // The FMA loop keeps f32. For matrix units each row has a spare chunk.
+        let chunks = if self.tiling.mma_size.is_some() { rows * (row_chunks + 1) } else { mn * k / 4 };
+        (length.is_multiple_of(8) && self.threads.is_multiple_of(row_chunks))
+            .then(|| ((rows * row_chunks).div_ceil(self.threads), chunks))
+    }
+
+    /// The widest within `wanted` chunks, or else the narrowest if it is within `most`.
+    fn widest_subtile(&self, side: usize, [wanted, most]: [usize; 2]) -> Option<Subtile> {
+        let (block_n, rights) = (self.tiling.block_n, self.operands.rights());
+        let [rows, least] = self.tiling.subgroups.map(|count| count * side);
+        let widths = (least..=block_n)
+            .rev()
+            .filter(|cols| cols.is_multiple_of(least) && block_n.is_multiple_of(*cols));
+        let mut subtiles =
+            widths.map(|cols| Subtile { subtile_cols: cols, acc_chunks: rows * (cols * rights / 4 + 2) });
+        subtiles.find(|&Subtile { subtile_cols, acc_chunks }| match subtile_cols == least {
+            true => acc_chunks <= most,
+            false => acc_chunks <= wanted && subtile_cols * rights <= WIDEST_SUBTILE,
         })
     }
+}
 
-    /// The files of `shaders/gemm` that make up the loop.
-    fn parts(&self, is_emulated: bool, promotion: bool) -> Vec<&'static str> {
-        let is_direct = self.tiling.staging == Staging::Direct;
-        let units: &[_] = match (self.tiling.fragment, is_emulated, is_direct) {
-            (None, ..) => &["units/fma"],
-            (_, true, true) => {
-                &["units/emulated", "units/emulated_loads", "units/emulated_elements", "units/matrix_stage"]
-            }
-            (_, true, false) => &["units/emulated", "units/emulated_loads", "units/matrix_stage"],
-            (_, false, true) => {
-                &["units/matrix", "units/matrix_loads", "units/elements", "units/lanes", "units/matrix_stage"]
-            }
-            (_, false, false) => &["units/matrix", "units/matrix_loads", "units/matrix_stage"],
-        };
-        let formats = &["loaders/plain", "loaders/packed"][..1 + usize::from(self.operands.is_packed())];
-        let loaders = ["loaders/fetch", "loaders/staged", "loaders/crews"];
-        let rest: &[_] = match (self.tiling.fragment, is_direct) {
-            (None, _) if promotion => &["sums/carry", "sums/store_fma", "drivers/staged"],
-            (None, _) => &["sums/store_fma", "drivers/staged"],
-            (_, false) => &["sums/store_handover", "drivers/staged"],
-            (_, true) => &["loaders/direct", "sums/legs", "sums/store_in_place", "drivers/direct"],
-        };
-        [units, &["steps", "loaders/panel"], formats, &loaders, &["sums/add", "sums/results"], rest].concat()
-    }
-
-    /// Gives a kernel that includes `shaders/gemm/multiply.wgsl` all that the parts need.
-    /// With `promotion`, the FMA loop sums in two levels.
-    pub fn complete(&self, mut shader: Shader, capabilities: &Capabilities, promotion: Promotion) -> Shader {
-        let loader_sets =
-            distinct(self.block_ms.iter().flat_map(|height| height.direct.iter().chain([&height.staged])));
-        let sums = distinct(self.block_ms.iter().map(|height| &height.sums));
-        let rights: Vec<_> = self.operands.sources().1.iter().map(|source| source.operand).collect();
-        if let (Some(side), false) = (self.tiling.fragment, capabilities.emulates_matrices) {
-            shader = shader.with("fragment", side);
-        }
-        shader
-            .with("parts", self.parts(capabilities.emulates_matrices, promotion.promotion_trips > 0))
-            .constants(promotion)
-            .with("unrolls_masks", capabilities.loop_budget.is_some())
-            .with("tiling", self.tiling)
-            .with("operands", self.operands)
-            .with("is_packed", self.operands.is_packed())
-            .with("threads", self.threads)
-            .with("has_spare_subgroups", capabilities.matrix_lanes().is_some_and(|lanes| lanes.count() > 1))
-            .with("side", self.tiling.fragment.unwrap_or(FMA_SIDE))
-            .with("smem_chunks", self.smem_chunks())
-            .with("epilogue", &self.epilogue)
-            .with("loaders", distinct(loader_sets.iter().flat_map(|crew| &crew.loaders)))
-            .with("loader_sets", loader_sets)
-            .with("strips", distinct(sums.iter().flat_map(|sums| [&sums.left, &sums.right])))
-            .with("sums", sums)
-            .with("rights", rights)
-            .with("block_ms", &self.block_ms)
-    }
+/// The registers that one load of this many chunks fills.
+fn load_words(packing: Option<Packing>, chunks: usize) -> usize {
+    packing.map_or(4 * chunks, |packing| (chunks * packing.bits).div_ceil(4) + 2)
 }

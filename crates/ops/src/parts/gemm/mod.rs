@@ -1,28 +1,31 @@
-//! The host's side of the main loop that every product shares (`shaders/gemm/multiply.wgsl`).
+//! The host's side of the product that every operator shares (`shaders/lib/gemm.wgsl`).
+//!
+//! A kernel states its [`Operands`] and its [`Problem`]. The rules choose a [`Tiling`] for those, its geometry says
+//! whether it fits the device, and all of that becomes the kernel's constants.
 
+mod constants;
 mod cost;
 mod geometry;
-mod loader;
 mod operands;
 mod problem;
+mod registers;
 mod rules;
-mod sums;
-mod thin;
 mod tiling;
-mod unstaged;
 
 pub use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
-pub use tiling::{Staging, Tiling};
-pub(crate) use unstaged::Teams;
+pub(crate) use registers::Teams;
+pub use tiling::{MainLoop, Tiling};
 
+use serde::Serialize;
 use std::fmt::Display;
 use wgsparse_gpu::{Capabilities, DType, Error, Kernel, Planner, Result, Shader};
 
-use super::long_sums::{Promotion, longest_fma_sum, longest_matrix_sum};
+use super::long_sums::{longest_fma_sum, longest_matrix_sum};
+use constants::Constants;
 use geometry::Geometry;
 
-/// Row tiles that run together, to share the right operand in the cache.
+/// The rows of tiles that run together, to share the right operand in the cache.
 pub(crate) const SWIZZLE: usize = 16;
 
 /// Says why the plan's products use no matrix units, if the device has none for its type.
@@ -53,7 +56,7 @@ pub(crate) fn suits_matrices(planner: &mut Planner, terms: usize, allowance: usi
     is_short
 }
 
-/// A kernel on the main loop.
+/// A kernel that includes `shaders/lib/gemm.wgsl`.
 pub struct Product {
     pub kernel: Kernel,
     pub tiling: Tiling,
@@ -61,62 +64,52 @@ pub struct Product {
 
 impl Product {
     /// Plans `shader` with the tuned tiling of this class and problem, or else that of the built-in rules.
-    /// No sum may be longer than the problem's.
+    /// `own` is a struct of the kernel's own constants, or `()`. No sum may be longer than the problem's.
     pub(crate) fn plan(
         planner: &mut Planner,
         class: impl Display,
-        shader: Shader,
+        (shader, own): (Shader, impl Serialize),
         operands: Operands,
         problem: Problem,
     ) -> Result<Self> {
         let tiling = Tiling::choose(planner, class, operands, problem)?;
-        Self::with_tiling(planner, shader, operands, tiling, problem.depth * operands.sum_parts())
+        Self::with_tiling(planner, (shader, own), operands, tiling, problem.k * operands.sum_parts())
     }
 
     /// For sums of up to `terms` terms.
     pub fn with_tiling(
         planner: &mut Planner,
-        shader: Shader,
+        (shader, own): (Shader, impl Serialize),
         operands: Operands,
         tiling: Tiling,
         terms: usize,
     ) -> Result<Self> {
-        let (capabilities, dtype) = (planner.capabilities(), planner.dtype());
-        let promotion = Promotion::of(
-            dtype,
-            if tiling.fragment.is_none() { terms.div_ceil(tiling.depth) } else { 0 },
-            tiling.depth,
-        );
-        let shader = match tiling.staging {
-            Staging::Shallow | Staging::Narrow => thin::complete(shader, tiling, capabilities, operands),
-            _ => Geometry::new(tiling, capabilities, dtype, operands)
-                .ok_or_else(|| Error::unsupported(format!("the tiling {tiling} does not fit this device")))?
-                .complete(shader, capabilities, promotion),
-        };
-        let shader = shader.with("band", SWIZZLE).detail(tiling);
+        let geometry = Geometry::new(tiling, planner.capabilities(), planner.dtype(), operands)
+            .ok_or_else(|| Error::unsupported(format!("the tiling {tiling} does not fit this device")))?;
+        let shader = shader.constants(Constants::new(&geometry, planner.capabilities(), terms, own));
         note_missing_matrices(planner);
-        Ok(Self { kernel: planner.kernel(shader)?, tiling })
+        Ok(Self { kernel: planner.kernel(shader.detail(tiling))?, tiling })
     }
 
     /// The tiles that cover a matrix.
     pub fn tiles(&self, rows: usize, cols: usize) -> usize {
-        rows.div_ceil(self.tiling.rows) * self.col_tiles(cols)
+        rows.div_ceil(self.tiling.block_m) * self.col_tiles(cols)
     }
 
     pub fn col_tiles(&self, cols: usize) -> usize {
-        cols.div_ceil(self.tiling.cols)
+        cols.div_ceil(self.tiling.block_n)
     }
 
-    /// The trips of the main loop for one tile.
-    pub fn steps(&self, depth: usize) -> usize {
-        match self.tiling.staging {
-            Staging::Shallow => self.tiling.rows,
-            _ => depth.div_ceil(self.tiling.depth),
+    /// The trips of the main loop for one tile, whose sum has `terms` terms.
+    pub fn trips(&self, terms: usize) -> usize {
+        match self.tiling.main_loop {
+            MainLoop::Stationary => self.tiling.block_m,
+            _ => terms.div_ceil(self.tiling.block_k),
         }
     }
 
     /// Refuses a sum that the driver would cut short, in a kernel whose workgroups take one tile each.
-    pub fn check_depth(&self, planner: &Planner, depth: usize) -> Result<()> {
-        planner.check_loops(&self.kernel, &[self.steps(depth)], format_args!("a sum of {depth} terms"))
+    pub fn check_sum(&self, planner: &Planner, terms: usize) -> Result<()> {
+        planner.check_loops(&self.kernel, &[self.trips(terms)], format_args!("a sum of {terms} terms"))
     }
 }

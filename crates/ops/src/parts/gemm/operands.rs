@@ -1,9 +1,9 @@
-//! The options of the main loop that a kernel's data decides.
+//! The options of a product that a kernel's data decides. The kernel sees each under its name in capitals.
 
 use serde::Serialize;
 use wgsparse_gpu::quant::Packing;
 
-use super::loader::Source;
+use super::MainLoop;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Operands {
@@ -13,11 +13,11 @@ pub struct Operands {
     pub right_transposed: bool,
     /// There is a `second` right operand, with functions of its own, and `store_result` takes the result of each.
     /// Gate and up meet this way.
-    pub two_results: bool,
-    /// The sum has two parts of `tile.depth` terms each. The loop sets `tile.piece` to the part that it fetches.
-    pub two_depths: bool,
-    /// `left_depth` or `right_depth` reads a table, and so is evaluated a step before its loads.
-    pub looked_up: bool,
+    pub two_rights: bool,
+    /// The sum has two parts of `tile.k` terms each. The loop sets `tile.piece` to the part that it loads.
+    pub two_parts: bool,
+    /// `left_k_offset` or `right_k_offset` reads a table, and so is evaluated a step before its loads.
+    pub looks_up: bool,
     /// The sum leaves out the first `tile.skipped` of k, fewer than a chunk, to start off a chunk's edge.
     pub skips: bool,
     /// Every sum is whole steps, so the loop needs no masks. On a cold cache, even code that is skipped costs time.
@@ -27,20 +27,26 @@ pub struct Operands {
     /// Above one, `tile.piece` says which of this many bindings holds the tile's right operands.
     pub right_pieces: usize,
     /// Those bindings are an array, so that no load needs a branch.
+    #[serde(skip)]
     pub indexes_pieces: bool,
     /// How the right operand and the second are quantized. Matrix units get such weights rounded to the type.
+    #[serde(skip)]
     pub packings: [Option<Packing>; 2],
-    /// The second operand is what that rounding took from the right one, times the kernel's `REMAINDER_UNIT`.
+    /// The second operand is what that rounding took from the right one. The library adds the two results.
     pub has_remainder: bool,
-    /// `fetch_left` gives raw words, which the kernel's `widen_left` makes a chunk of when they are staged.
+    /// `load_left` gives raw words, which the kernel's `widen_left` makes a chunk of on their way to shared memory.
     pub widens_left: bool,
     /// The product has the bound of a chain, and so may take longer sums on matrix units.
+    #[serde(skip)]
     pub is_in_chain: bool,
     /// The product takes the FMA loop, whatever the device has.
+    #[serde(skip)]
     pub avoids_matrices: bool,
-    /// No `tile.depth` is above this. A short enough sum takes the shallow loop.
-    pub most_depth: Option<usize>,
+    /// No `tile.k` is above this. A short enough sum can take the stationary loop.
+    #[serde(skip)]
+    pub most_k: Option<usize>,
     /// Shared memory that the kernel itself takes.
+    #[serde(skip)]
     pub reserved_bytes: usize,
 }
 
@@ -55,23 +61,18 @@ impl Operands {
         }
     }
 
-    /// Whether the right operands can go from memory straight into fragments: they run along k, and nothing
-    /// puts a branch or a mask into the loop.
-    pub(super) fn allow_direct_loads(&self) -> bool {
-        let has_branches = self.two_depths || self.skips || self.right_branches() > 1;
-        let legs_differ = self.two_results && self.packings[0].is_some() != self.packings[1].is_some();
-        !(self.left_transposed || self.right_transposed || self.looked_up || has_branches || legs_differ)
-    }
-
-    /// Whether they are plain, the left one runs along k, and the result is only stored.
-    pub(super) fn allow_shallow_loop(&self) -> bool {
-        let has_extras = self.two_results || self.result_inputs || self.looked_up || self.skips;
-        !(has_extras || self.left_transposed || self.is_packed())
-    }
-
-    /// Whether there are two plain right ones, each in one binding, and all run along k.
-    pub(super) fn allow_narrow_loop(&self) -> bool {
-        self.two_results && self.allow_direct_loads() && !self.is_packed() && self.right_pieces <= 1
+    /// Whether a loop has the options that these operands need.
+    pub(super) fn suit(&self, main_loop: MainLoop) -> bool {
+        let is_simple = !(self.left_transposed || self.looks_up || self.skips || self.widens_left);
+        // The direct loop has no branch, and its right operands share their slices.
+        let are_alike = !self.two_rights || self.packings[0].is_some() == self.packings[1].is_some();
+        let can_stream = is_simple && !self.right_transposed && self.right_branches() <= 1 && are_alike;
+        match main_loop {
+            MainLoop::Smem => true,
+            MainLoop::Direct => can_stream,
+            MainLoop::DirectLeft => can_stream && !self.is_packed() && self.right_pieces <= 1,
+            MainLoop::Stationary => is_simple && !(self.two_rights || self.result_inputs || self.is_packed()),
+        }
     }
 
     pub(super) fn is_packed(&self) -> bool {
@@ -79,38 +80,15 @@ impl Operands {
     }
 
     /// The values of `tile.piece` that a right operand's loads branch on.
-    fn right_branches(&self) -> usize {
-        if self.two_depths || self.indexes_pieces { self.sum_parts() } else { self.right_pieces }
-    }
-
-    /// The left operand, and the right ones.
-    pub(super) fn sources(&self) -> (Source, Vec<Source>) {
-        let left = Source {
-            operand: "left",
-            is_left: true,
-            extent: "rows",
-            is_transposed: self.left_transposed,
-            pieces: 1,
-            format: "plain",
-            packing: None,
-        };
-        let right = |(operand, packing): (_, Option<_>)| Source {
-            operand,
-            is_left: false,
-            extent: "cols",
-            is_transposed: self.right_transposed,
-            pieces: self.right_branches(),
-            format: if packing.is_some() { "packed" } else { "plain" },
-            packing,
-        };
-        (left, ["right", "second"].into_iter().zip(self.packings).take(self.results()).map(right).collect())
+    pub(super) fn right_branches(&self) -> usize {
+        if self.two_parts || self.indexes_pieces { self.sum_parts() } else { self.right_pieces }
     }
 
     pub fn sum_parts(&self) -> usize {
-        1 + usize::from(self.two_depths)
+        1 + usize::from(self.two_parts)
     }
 
-    pub(super) fn results(&self) -> usize {
-        1 + usize::from(self.two_results)
+    pub(super) fn rights(&self) -> usize {
+        1 + usize::from(self.two_rights)
     }
 }

@@ -4,11 +4,12 @@ use std::fmt::{self, Display};
 
 use super::Tiling;
 
+/// A result of `m` × `n`, with sums of `k` terms.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Problem {
-    pub rows: usize,
-    pub cols: usize,
-    pub depth: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
     /// Products of that size in one dispatch.
     pub count: usize,
     /// Set when the rows differ between the products: the fewest rows that a tile is to be multiplied as.
@@ -16,8 +17,8 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub fn new([rows, cols, depth]: [usize; 3], count: usize) -> Self {
-        Self { rows, cols, depth, count, ragged_to: None }
+    pub fn new([m, n, k]: [usize; 3], count: usize) -> Self {
+        Self { m, n, k, count, ragged_to: None }
     }
 
     pub fn ragged_to(self, rows: usize) -> Self {
@@ -25,12 +26,12 @@ impl Problem {
     }
 
     pub(super) fn coarse(self) -> Self {
-        let [rows, cols, depth, count] = [self.rows, self.cols, self.depth, self.count].map(coarse);
-        Self { rows, cols, depth, count, ..self }
+        let [m, n, k, count] = [self.m, self.n, self.k, self.count].map(coarse);
+        Self { m, n, k, count, ..self }
     }
 
     pub(super) fn tiles(&self, tiling: Tiling) -> usize {
-        self.count.saturating_mul(self.rows.div_ceil(tiling.rows) * self.cols.div_ceil(tiling.cols))
+        self.count.saturating_mul(self.m.div_ceil(tiling.block_m) * self.n.div_ceil(tiling.block_n))
     }
 }
 
@@ -42,7 +43,7 @@ pub(crate) fn coarse(size: usize) -> usize {
 /// Prints the shape class.
 impl Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, cols, depth, count, .. } = self.coarse();
-        write!(f, "{count}x{rows}x{cols}x{depth}")
+        let Self { m, n, k, count, .. } = self.coarse();
+        write!(f, "{count}x{m}x{n}x{k}")
     }
 }

@@ -6,32 +6,31 @@ use std::fmt::Display;
 use wgsparse_gpu::{Capabilities, DType, Error, Planner, Reachable, Result};
 
 use super::geometry::Geometry;
-use super::thin::Thin;
-use super::{Operands, Problem, Staging, Tiling, cost, suits_matrices};
+use super::{MainLoop, Operands, Problem, Tiling, cost, suits_matrices};
 use crate::parts::long_sums::CHAIN_ALLOWANCE;
 
-/// Tiles, whose width counts both results, with their subgroups down and across.
-const MATRIX_MENU: [([usize; 3], [usize; 2], Staging); 13] = [
-    ([128, 256, 64], [1, 8], Staging::Direct),
-    ([64, 128, 64], [1, 4], Staging::Direct),
-    ([32, 128, 64], [1, 4], Staging::Direct),
-    ([32, 64, 128], [1, 4], Staging::Direct),
-    ([128, 192, 64], [2, 4], Staging::Holding),
-    ([128, 128, 32], [2, 2], Staging::Plain),
-    ([256, 64, 64], [4, 2], Staging::Plain),
-    ([128, 32, 64], [4, 2], Staging::Plain),
-    ([64, 128, 32], [1, 4], Staging::Plain),
-    ([64, 128, 16], [1, 4], Staging::Plain),
-    ([64, 64, 64], [2, 2], Staging::Plain),
-    ([32, 128, 32], [1, 4], Staging::Plain),
-    ([32, 32, 128], [2, 2], Staging::Plain),
+/// A tile, whose width counts both results, its subgroups down and across, and its loop.
+type Entry = ([usize; 3], [usize; 2], MainLoop);
+
+const MATRIX_MENU: [Entry; 17] = [
+    ([128, 256, 64], [1, 8], MainLoop::Direct),
+    ([64, 256, 128], [1, 8], MainLoop::Direct),
+    ([64, 128, 64], [1, 4], MainLoop::Direct),
+    ([32, 128, 64], [1, 4], MainLoop::Direct),
+    ([32, 64, 128], [1, 4], MainLoop::Direct),
+    ([128, 64, 64], [4, 1], MainLoop::DirectLeft),
+    ([128, 256, 32], [1, 4], MainLoop::Stationary),
+    ([128, 256, 64], [1, 4], MainLoop::Stationary),
+    ([128, 192, 64], [2, 4], MainLoop::Smem),
+    ([128, 128, 32], [2, 2], MainLoop::Smem),
+    ([256, 64, 64], [4, 2], MainLoop::Smem),
+    ([128, 32, 64], [4, 2], MainLoop::Smem),
+    ([64, 128, 32], [1, 4], MainLoop::Smem),
+    ([64, 128, 16], [1, 4], MainLoop::Smem),
+    ([64, 64, 64], [2, 2], MainLoop::Smem),
+    ([32, 128, 32], [1, 4], MainLoop::Smem),
+    ([32, 32, 128], [2, 2], MainLoop::Smem),
 ];
-/// Quantized weights are decoded once for each tile. Where this one fills the GPU, it beats the menu's other tile
-/// of 64 rows, whose lanes fetch only half a run; the cost model knows nothing of that.
-const WIDE_PACKED: ([usize; 3], [usize; 2], Staging) = ([64, 256, 128], [1, 8], Staging::Direct);
-/// For gate and up. Of groups with about 32 rows, half need more than 32 and hardly any more than 48.
-const SNUG: ([usize; 3], [usize; 2], Staging) = ([48, 128, 64], [1, 4], Staging::Direct);
-const SNUG_MEAN_ROWS: usize = 32;
 /// Tiles, with the rows of a thread.
 const FMA_MENU: [([usize; 3], usize); 4] =
     [([64, 64, 32], 4), ([64, 64, 16], 4), ([32, 32, 32], 2), ([32, 32, 16], 4)];
@@ -47,14 +46,13 @@ impl Tiling {
     ) -> Result<Self> {
         let mut capabilities = planner.capabilities().clone();
         let (terms, allowance) =
-            (problem.depth * operands.sum_parts(), if operands.is_in_chain { CHAIN_ALLOWANCE } else { 1 });
+            (problem.k * operands.sum_parts(), if operands.is_in_chain { CHAIN_ALLOWANCE } else { 1 });
         if operands.avoids_matrices || !suits_matrices(planner, terms, allowance) {
             capabilities.fragment = None;
         }
-        let thin = Thin::new(&capabilities, planner.dtype(), operands, problem);
         let shrinking_to = problem.ragged_to;
         let problem = problem.coarse();
-        let problem = Problem { ragged_to: shrinking_to.filter(|_| problem.rows < MANY_ROWS), ..problem };
+        let problem = Problem { ragged_to: shrinking_to.filter(|_| problem.m < MANY_ROWS), ..problem };
         let rules = Rules { capabilities: &capabilities, dtype: planner.dtype(), operands, problem };
         let (built_in, mut reachable) = if rules.capabilities.software {
             (rules.for_software(32), Vec::new())
@@ -62,16 +60,19 @@ impl Tiling {
             let menu_for = |ragged_to| Rules { problem: Problem { ragged_to, ..problem }, ..rules }.menu();
             (rules.cheapest()?, [menu_for(None), menu_for(shrinking_to)].concat())
         };
-        let candidates = [&thin.suitable[..], &rules.candidates(built_in)].concat();
-        reachable.extend([built_in].into_iter().chain(thin.reachable));
-        let built_in = thin.suitable.first().copied().unwrap_or(built_in);
+        reachable.push(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
         let reachable = rules.reachable(reachable);
         let on_fma = rules.without_matrices(|rules| match rules.capabilities.software {
             true => Some(rules.for_software(32)),
             false => rules.cheapest().ok(),
         });
-        Ok(built_in.unless_tuned(planner, class, reachable, candidates.into_iter().chain(on_fma)))
+        Ok(built_in.unless_tuned(
+            planner,
+            class,
+            reachable,
+            rules.candidates(built_in).into_iter().chain(on_fma),
+        ))
     }
 
     /// For a kernel with rules of its own, which gave `preferred` and at other sizes give one of `possible`.
@@ -106,7 +107,7 @@ impl Tiling {
         candidates: impl IntoIterator<Item = Self>,
     ) -> Self {
         let chosen = planner.choose_by_rules(class, self, reachable, candidates);
-        if self.fragment.is_some() && chosen.fragment.is_none() {
+        if self.mma_size.is_some() && chosen.mma_size.is_none() {
             planner.note("a product takes the FMA loop: tuning found it faster");
         }
         chosen
@@ -144,23 +145,20 @@ impl Rules<'_> {
 
     /// What fits of the menu; on a device too small for all of it, one tile that does.
     fn menu(&self) -> Vec<Tiling> {
-        let shared = |[rows, width, depth]: [usize; 3]| [rows, width / self.operands.results(), depth];
-        let may_be_snug =
-            self.operands.two_results && !self.operands.is_packed() && self.problem.ragged_to.is_some();
+        let shared = |[rows, width, k]: [usize; 3]| [rows, width / self.operands.rights(), k];
         let listed: Vec<Tiling> = match self.fragment() {
             Some(side) => MATRIX_MENU
-                .into_iter()
-                .chain(self.operands.is_packed().then_some(WIDE_PACKED))
-                .chain(may_be_snug.then_some(SNUG))
-                .map(|(tile, grid, staging)| Tiling::matrix(side, shared(tile), grid).staged(staging))
-                .collect(),
+                .map(|(tile, subgroups, main_loop)| {
+                    Tiling::matrix(side, shared(tile), subgroups).with_loop(main_loop)
+                })
+                .into(),
             None => FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows)).into(),
         };
-        let is_tall_enough = |tiling: &Tiling| tiling.rows >= self.problem.ragged_to.unwrap_or(0);
+        let is_tall_enough = |tiling: &Tiling| tiling.block_m >= self.problem.ragged_to.unwrap_or(0);
         let mut fitting: Vec<Tiling> =
             listed.into_iter().filter(is_tall_enough).filter_map(|tiling| self.adapted(tiling)).collect();
-        // A staged loader fetches a run's scale for every chunk.
-        let is_direct = |tiling: &Tiling| tiling.staging == Staging::Direct;
+        // Through shared memory, each chunk would load its sub-block's scale.
+        let is_direct = |tiling: &Tiling| tiling.main_loop == MainLoop::Direct;
         if self.operands.is_packed() && fitting.iter().any(is_direct) {
             fitting.retain(is_direct);
         }
@@ -168,23 +166,11 @@ impl Rules<'_> {
     }
 
     fn cheapest(&self) -> Result<Tiling> {
-        let is = |([rows, _, depth], _, staging): ([usize; 3], [usize; 2], Staging), tiling: &Tiling| {
-            (tiling.rows, tiling.depth, tiling.staging) == (rows, depth, staging)
-        };
-        let (unranked, ranked): (Vec<_>, Vec<_>) =
-            self.menu().into_iter().partition(|tiling| is(WIDE_PACKED, tiling) || is(SNUG, tiling));
-        let costs = ranked.into_iter().filter_map(|tiling| self.geometry(tiling)).map(|geometry| {
-            (cost::cycles(&geometry, self.problem, self.capabilities.workgroup_bytes), geometry.tiling)
-        });
-        let (_, cheapest) =
-            costs.min_by(|(one, _), (other, _)| one.total_cmp(other)).ok_or_else(no_tile_fits)?;
-        let is_better = |tiling: &Tiling| match is(SNUG, tiling) {
-            true => {
-                self.problem.rows == SNUG_MEAN_ROWS && (cheapest.rows, cheapest.cols) == (64, tiling.cols)
-            }
-            false => tiling.rows == cheapest.rows && self.problem.tiles(*tiling) >= 2 * cost::CORES,
-        };
-        Ok(unranked.into_iter().find(is_better).unwrap_or(cheapest))
+        let geometries = self.menu().into_iter().filter_map(|tiling| self.geometry(tiling));
+        let cycles =
+            |geometry: &Geometry| cost::cycles(geometry, self.problem, self.capabilities.workgroup_bytes);
+        let cheapest = geometries.min_by(|one, other| cycles(one).total_cmp(&cycles(other)));
+        cheapest.map(|geometry| geometry.tiling).ok_or_else(no_tile_fits)
     }
 
     fn reachable(&self, choices: Vec<Tiling>) -> Reachable<Tiling> {
@@ -192,23 +178,23 @@ impl Rules<'_> {
             family: format!(
                 "{} {:?}",
                 self.dtype,
-                Operands { most_depth: None, is_in_chain: false, ..self.operands }
+                Operands { most_k: None, is_in_chain: false, ..self.operands }
             ),
             choices,
         }
     }
 
-    fn fitted(&self, [mut rows, mut cols, mut depth]: [usize; 3]) -> Result<Tiling> {
-        // A device with less room than the rules assume gets a shallower tile, then a smaller one.
+    fn fitted(&self, [mut rows, mut cols, mut k]: [usize; 3]) -> Result<Tiling> {
+        // A device with less room than the rules assume gets shorter steps, then a smaller tile.
         loop {
-            if let Some(tiling) = self.arrangements([rows, cols, depth]).next() {
+            if let Some(tiling) = self.arrangements([rows, cols, k]).next() {
                 return Ok(tiling);
             }
-            match (depth > if self.fragment().is_some() { 32 } else { 16 }, rows.max(cols) > 16) {
-                (true, _) => depth /= 2,
+            match (k > if self.fragment().is_some() { 32 } else { 16 }, rows.max(cols) > 16) {
+                (true, _) => k /= 2,
                 (false, true) if rows > cols => rows /= 2,
                 (false, true) => cols /= 2,
-                (false, false) if depth > 8 => depth /= 2,
+                (false, false) if k > 8 => k /= 2,
                 (false, false) => return Err(no_tile_fits()),
             }
         }
@@ -226,12 +212,12 @@ impl Rules<'_> {
 
     /// The ways to spread a tile over a workgroup that fit, the usual one first.
     fn arrangements(&self, tile: [usize; 3]) -> impl Iterator<Item = Tiling> {
-        let [rows, cols, depth] = tile;
-        let width = cols * self.operands.results();
+        let [rows, cols, k] = tile;
+        let width = cols * self.operands.rights();
         let tilings: Vec<Tiling> = match self.fragment() {
             Some(side) => {
-                let stage_bytes = (rows + width) * (depth + 8) * self.dtype.size();
-                let runs_alone = 2 * stage_bytes > self.capabilities.workgroup_bytes;
+                let smem_bytes = (rows + width) * (k + 8) * self.dtype.size();
+                let runs_alone = 2 * smem_bytes > self.capabilities.workgroup_bytes;
                 let counts = if runs_alone { [8, 16, 4, 2, 1] } else { [4, 8, 2, 1, 16] };
                 // A square share for each subgroup reads the least from shared memory.
                 let squarest = |count: usize| {
@@ -247,33 +233,41 @@ impl Rules<'_> {
                 counts.into_iter().filter_map(squarest).map(|grid| Tiling::matrix(side, tile, grid)).collect()
             }
             None => {
-                let usual = if rows * cols >= 64 * 128 && !self.operands.two_results { 8 } else { 4 };
+                let usual = if rows * cols >= 64 * 128 && !self.operands.two_rights { 8 } else { 4 };
                 [usual, 12 - usual, 2].map(|thread_rows| Tiling::fma(tile, thread_rows)).into()
             }
         };
         tilings.into_iter().filter_map(|tiling| self.adapted(tiling))
     }
 
-    /// The menu, and tiles of half and twice each side of `centre`: in their two best arrangements, and in its own.
+    /// The menu, and tiles of half and twice each side of `centre`: in their two best arrangements, and in its own loop.
     fn candidates(&self, centre: Tiling) -> Vec<Tiling> {
         if self.capabilities.software {
             return vec![self.for_software(16)];
         }
-        let Problem { rows, cols, depth, ragged_to, .. } = self.problem;
+        let Problem { m, n, k, ragged_to, .. } = self.problem;
         let near = |size: usize, least: usize, most: usize| {
             [size / 2, size, 2 * size]
                 .into_iter()
                 .filter(move |&near| near == size || (least..=most).contains(&near))
         };
-        let most_rows = if ragged_to.is_some() { 4 * rows } else { rows };
-        let least_depth = self.fragment().unwrap_or(8);
+        let most_rows = if ragged_to.is_some() { 4 * m } else { m };
+        let least_k = self.fragment().unwrap_or(8);
         let mut candidates = self.menu();
-        for rows in near(centre.rows, 16, most_rows) {
-            for cols in near(centre.cols, 16, cols) {
-                for depth in near(centre.depth, least_depth, depth) {
-                    candidates.extend(self.arrangements([rows, cols, depth]).take(2));
-                    let like_centre = Tiling { rows, cols, depth, least_rows: rows, ..centre };
-                    candidates.extend(self.adapted(like_centre).filter(|_| centre.staging != Staging::Plain));
+        for block_m in near(centre.block_m, 16, most_rows) {
+            for block_n in near(centre.block_n, 16, n) {
+                for block_k in near(centre.block_k, least_k, k) {
+                    candidates.extend(self.arrangements([block_m, block_n, block_k]).take(2));
+                    let [down, across] = centre.subgroups;
+                    // Where a subgroup's share is fixed by its registers, a larger tile has more subgroups.
+                    let subgroups = match centre.main_loop {
+                        MainLoop::Smem => continue,
+                        MainLoop::Direct => [down, across],
+                        MainLoop::DirectLeft => [down * block_m / centre.block_m, across],
+                        MainLoop::Stationary => [down, across * block_n / centre.block_n],
+                    };
+                    let alike = Tiling { block_m, block_n, block_k, subgroups, least_m: block_m, ..centre };
+                    candidates.extend((!subgroups.contains(&0)).then(|| self.adapted(alike)).flatten());
                 }
             }
         }
@@ -310,8 +304,8 @@ mod tests {
         let sizes = [16, 32, 64, 128, 512, 1024, 2048, 4096, 16384];
         let mut problems = Vec::new();
         for (rows, cols) in sizes.into_iter().flat_map(|rows| sizes.map(|cols| (rows, cols))) {
-            for (depth, count) in [(32, 128), (512, 1), (512, 128), (4096, 1), (4096, 8), (8192, 128)] {
-                let problem = Problem::new([rows, cols, depth], count);
+            for (k, count) in [(32, 128), (512, 1), (512, 128), (4096, 1), (4096, 8), (8192, 128)] {
+                let problem = Problem::new([rows, cols, k], count);
                 problems.extend([problem, problem.ragged_to(0)]);
             }
         }
@@ -324,11 +318,12 @@ mod tests {
                 for &problem in &problems {
                     let tiling =
                         Rules { capabilities: &capabilities, dtype, operands, problem }.cheapest().unwrap();
-                    chosen.push(Tiling { least_rows: tiling.rows, ..tiling });
+                    chosen.push(Tiling { least_m: tiling.block_m, ..tiling });
                 }
             }
         }
-        let matrix = MATRIX_MENU.map(|(tile, grid, staging)| Tiling::matrix(16, tile, grid).staged(staging));
+        let matrix = MATRIX_MENU
+            .map(|(tile, subgroups, main_loop)| Tiling::matrix(16, tile, subgroups).with_loop(main_loop));
         let fma = FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(tile, thread_rows));
         let unused: Vec<_> = matrix.iter().chain(&fma).filter(|tiling| !chosen.contains(tiling)).collect();
         assert!(unused.is_empty(), "{unused:?}");

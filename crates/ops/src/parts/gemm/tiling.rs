@@ -3,83 +3,86 @@
 use serde::Serialize;
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiling {
-    pub rows: usize,
-    pub cols: usize,
+    pub block_m: usize,
+    pub block_n: usize,
     /// The k of one step.
-    pub depth: usize,
-    /// Subgroups down and across the tile; threads in the FMA loop.
-    pub grid: [usize; 2],
-    /// The fragment's side; absent for the FMA loop.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fragment: Option<usize>,
-    pub staging: Staging,
+    pub block_k: usize,
+    /// The subgroups down and across the tile. In the FMA loop they are threads.
+    pub subgroups: [usize; 2],
+    /// The side of a fragment on matrix units. The FMA loop has none.
+    pub mma_size: Option<usize>,
+    pub main_loop: MainLoop,
     /// The fewest rows that a short tile is multiplied as. Each halving adds a copy of the loop.
-    pub least_rows: usize,
+    pub least_m: usize,
 }
 
-/// How operands reach the matrix units.
+/// How operands reach their fragments. The loops are in `shaders/lib/loops`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Staging {
-    /// All through shared memory.
-    Plain,
-    /// Likewise, and a step's last fragments are held in registers, to hide the latency of the next one's first.
-    Holding,
-    /// The right operand goes from memory straight into fragments. Short tiles take steps of twice the depth.
+pub enum MainLoop {
+    /// Both pass through shared memory.
+    Smem,
+    /// The right operand goes straight from global memory. Short tiles take steps that are twice as long.
     Direct,
-    /// Both operands go straight into fragments, and the sum is one step.
-    Shallow,
-    /// The left operand goes straight into fragments, and the two right ones are staged.
-    Narrow,
+    /// The same loop, with the sides swapped.
+    #[serde(rename = "direct")]
+    DirectLeft,
+    /// Both go straight from global memory, and the sum is one step. The right one stays in registers.
+    Stationary,
 }
 
 impl Tiling {
-    /// A tiling on cooperative matrices, with `grid` subgroups down and across.
-    pub fn matrix(fragment: usize, [rows, cols, depth]: [usize; 3], grid: [usize; 2]) -> Self {
-        Self { rows, cols, depth, grid, fragment: Some(fragment), staging: Staging::Plain, least_rows: rows }
+    /// A tiling on matrix units, whose operands pass through shared memory.
+    pub fn matrix(mma_size: usize, [block_m, block_n, block_k]: [usize; 3], subgroups: [usize; 2]) -> Self {
+        let (mma_size, main_loop) = (Some(mma_size), MainLoop::Smem);
+        Self { block_m, block_n, block_k, subgroups, mma_size, main_loop, least_m: block_m }
     }
 
     /// A tiling of the FMA loop, in which a thread owns `thread_rows` rows by eight columns.
-    pub fn fma([rows, cols, depth]: [usize; 3], thread_rows: usize) -> Self {
-        let grid = [(rows / thread_rows).max(1), (cols / 8).max(1)];
-        Self { rows, cols, depth, grid, fragment: None, staging: Staging::Plain, least_rows: rows }
+    pub fn fma(tile @ [block_m, block_n, _]: [usize; 3], thread_rows: usize) -> Self {
+        let threads = [(block_m / thread_rows).max(1), (block_n / 8).max(1)];
+        Self { mma_size: None, ..Self::matrix(0, tile, threads) }
     }
 
-    pub fn staged(self, staging: Staging) -> Self {
-        Self { staging, ..self }
+    pub fn with_loop(self, main_loop: MainLoop) -> Self {
+        Self { main_loop, ..self }
     }
 
-    /// The same tile, multiplying short tiles with as few as `rows` rows where its grid allows.
+    /// The same tile, multiplying short tiles with as few as `rows` rows where its subgroups and its loop allow.
     pub fn shrinking_to(mut self, rows: usize) -> Self {
-        let smallest = (self.grid[0] * self.fragment.unwrap_or(1)).max(rows).max(8);
-        let most_shrinking = if self.staging == Staging::Direct { 8 } else { 4 };
-        while self.least_rows.is_multiple_of(2 * smallest) && self.least_rows > self.rows / most_shrinking {
-            self.least_rows /= 2;
+        let smallest = (self.subgroups[0] * self.mma_size.unwrap_or(1)).max(rows).max(8);
+        let most_shrinking = match self.main_loop {
+            MainLoop::Smem => 4,
+            MainLoop::Direct => 8,
+            MainLoop::DirectLeft | MainLoop::Stationary => 1,
+        };
+        while self.least_m.is_multiple_of(2 * smallest) && self.least_m > self.block_m / most_shrinking {
+            self.least_m /= 2;
         }
         self
     }
 
     /// The rows of each copy of the loop, ascending.
-    pub(super) fn block_ms(self) -> impl Iterator<Item = usize> {
-        let doubling = std::iter::successors(Some(self.least_rows), |rows| Some(2 * rows));
-        doubling.take_while(move |&rows| rows <= self.rows)
+    pub(super) fn row_counts(self) -> impl Iterator<Item = usize> {
+        let doubling = std::iter::successors(Some(self.least_m), |rows| Some(2 * rows));
+        doubling.take_while(move |&rows| rows <= self.block_m)
     }
 }
 
 /// Tuning files store this text.
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unit = if self.fragment.is_some() { "subgroups" } else { "threads" };
-        write!(f, "{}x{}x{} by {}x{} {unit}", self.rows, self.cols, self.depth, self.grid[0], self.grid[1])?;
-        let options = [
-            (self.staging == Staging::Holding, "holding".into()),
-            (self.staging == Staging::Direct, "direct".into()),
-            (self.staging == Staging::Shallow, "shallow".into()),
-            (self.staging == Staging::Narrow, "narrow".into()),
-            (self.least_rows < self.rows, format!("down to {} rows", self.least_rows)),
-        ];
-        options.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, words)| write!(f, " {words}"))
+        let Self { block_m, block_n, block_k, subgroups: [down, across], least_m, .. } = *self;
+        let unit = if self.mma_size.is_some() { "subgroups" } else { "threads" };
+        let main_loop = match self.main_loop {
+            MainLoop::Smem => "",
+            MainLoop::Direct => " direct",
+            MainLoop::DirectLeft => " direct left",
+            MainLoop::Stationary => " stationary",
+        };
+        write!(f, "{block_m}x{block_n}x{block_k} by {down}x{across} {unit}{main_loop}")?;
+        if least_m < block_m { write!(f, " down to {least_m} rows") } else { Ok(()) }
     }
 }

@@ -36,9 +36,9 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    /// Declares `matrices` to a kernel that includes that file.
+    /// Gives `matrices` their bindings in a kernel that has them as its constant `weights`.
     pub fn declare(matrices: &[Self], shader: Shader) -> Shader {
-        matrices.iter().fold(shader.with("weights", matrices), |shader, matrix| match matrix.is_array {
+        matrices.iter().fold(shader, |shader, matrix| match matrix.is_array {
             true => shader.array(matrix.name, matrix.pieces),
             false => shader.spanning(matrix.name, matrix.pieces),
         })
@@ -122,12 +122,7 @@ impl WeightBindings {
         names.iter().zip(&self.packings).map(matrix).collect()
     }
 
-    /// Declares the tensors `names` to a product that includes `shaders/lib/weights.wgsl`.
-    pub fn declare(&self, shader: Shader, names: &[&'static str]) -> Shader {
-        Matrix::declare(&self.matrices(names), shader)
-    }
-
-    /// That product's options, if the tensors are its right operands.
+    /// The options of a product whose right operands they are.
     pub fn operands(&self) -> Operands {
         Operands {
             right_pieces: self.tile_pieces(),
@@ -152,7 +147,7 @@ impl WeightBindings {
         if self.whole_groups { self.pieces } else { 1 }
     }
 
-    /// Each window's groups, with their rows of `weights`. There is always at least one window.
+    /// Each dispatch's groups, with their rows of `weights`. There is always at least one dispatch.
     pub fn split<const N: usize>(&self, weights: [&Tensor; N]) -> Result<Vec<(Range<usize>, [Tensor; N])>> {
         let panels: [usize; N] = std::array::from_fn(|index| panel_rows(self.packings[index]));
         let in_rows = |of: fn(&Tensor) -> usize| {

@@ -1,16 +1,17 @@
-//! The backward pass. Weight gradients are sums of slices in a fixed order, so they need no atomics.
+//! The backward pass. Weight gradients are sums of splits in a fixed order, so they need no atomics.
 
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Tensor};
+use serde::Serialize;
+use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::rows::Rows;
-use super::{Forward, Hidden, Shape, Weights};
+use super::{Forward, Hidden, Shape, THREADS, Weights};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{TileMap, WeightBindings};
 
-/// Slices are sized to give about this many tiles of 128 × 128, which fill a large GPU evenly.
+/// Splits are sized to give about this many tiles of 128 × 128, which fill a large GPU evenly.
 const WANTED_TILES: usize = 1024;
-/// A shorter slice would spend more on storing its f32 sums than on computing them.
-const LEAST_SLICE_ROWS: usize = 512;
+/// A shorter split would spend more on storing its f32 sums than on computing them.
+const LEAST_SPLIT_ROWS: usize = 512;
 
 /// The rows of one microbatch, in each tensor that has a row a token.
 pub(crate) struct GradientMicrobatch {
@@ -27,32 +28,46 @@ pub(crate) struct Backward {
     d_hidden: Hidden,
     hidden_gradient: Product,
     input_gradient: (Product, WeightBindings),
-    slice_rows: usize,
-    slices: Option<TileMap>,
-    /// `[slices · lines, D]`, f32.
+    split_rows: usize,
+    splits: Option<TileMap>,
+    /// `[splits · neurons, D]`, f32.
     sums: Scratch,
     gate_up_gradient: Product,
     down_gradient: Product,
-    /// For gate, up and down: the kernel that sums the slices, and the total of the earlier microbatches.
+    /// For gate, up and down: the kernel that sums the splits, and the total of the earlier microbatches.
     totals: [(Kernel, Scratch); 3],
+}
+
+#[derive(Serialize)]
+struct GradientConstants {
+    choices: usize,
+    /// The weights whose factors lie side by side: gate and up, or down alone.
+    sides: usize,
+}
+
+#[derive(Serialize)]
+struct ReduceConstants {
+    threads: usize,
+    choices: usize,
+    transposed: bool,
 }
 
 impl Backward {
     pub fn plan(planner: &mut Planner, forward: &mut Forward) -> Result<Self> {
         let down_pieces = forward.down_pieces();
         let rows = &mut forward.rows;
-        let shape @ Shape { d, groups, width, .. } = rows.shape;
+        let shape @ Shape { d, groups, width, choices, .. } = rows.shape;
         let [up_shape, down_shape] = shape.weight_shapes();
-        let lines = 2 * shape.padded_width();
-        let d_hidden = Hidden::plan(planner, "d_hidden", [rows.max_rows, lines], true)?;
+        let neurons = 2 * shape.padded_width();
+        let d_hidden = Hidden::plan(planner, "d_hidden", [rows.max_rows, neurons], true)?;
 
         let shader =
-            rows.shader("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
+            Shader::new("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
         let operands = Operands { right_transposed: true, is_in_chain: true, ..Operands::default() };
         let hidden_gradient = rows.plan_product(
             planner,
             rows.class(shader.name()),
-            shader,
+            rows.shader(shader, Vec::new()),
             Operands { result_inputs: true, ..operands },
             [width, d],
         )?;
@@ -64,49 +79,48 @@ impl Backward {
             [groups, width],
             [2, rows.table_bindings() + 2],
         )?;
-        let shader = rows.partial_shader(planner, "input gradient", "swiglu/input_gradient.wgsl");
+        let shader = Shader::new("input gradient", "swiglu/input_gradient.wgsl");
         let shader = shader.spanning("w_gate", bindings.pieces).spanning("w_up", bindings.pieces);
         let input_gradient = (
             rows.plan_product(
                 planner,
                 rows.class(shader.name()),
-                shader,
-                Operands { two_depths: true, most_depth: rows.group_depth(), ..operands },
+                rows.shader(shader, Vec::new()),
+                Operands { two_parts: true, most_k: rows.group_terms(), ..operands },
                 [d, width],
             )?,
             bindings,
         );
 
-        let slice_rows = choose_slice_rows(planner, rows, lines);
-        let slices = rows
+        let split_rows = choose_split_rows(planner, rows, neurons);
+        let splits = rows
             .sort
             .as_ref()
-            .map(|sort| TileMap::plan(planner, &sort.spans, rows.max_rows, slice_rows, true))
+            .map(|sort| TileMap::plan(planner, &sort.spans, rows.max_rows, split_rows, true))
             .transpose()?;
-        let most_slices = slice_count(slices.as_ref(), rows.max_rows, slice_rows);
-        let sums = planner.scratch("gradient slices", DType::F32, &[most_slices * lines, d])?;
+        let most_splits = split_count(splits.as_ref(), rows.max_rows, split_rows);
+        let sums = planner.scratch("gradient splits", DType::F32, &[most_splits * neurons, d])?;
         let mut weight_gradient = |name, sides: usize| {
-            let shader = rows
-                .shader(name, "swiglu/weight_gradient.wgsl")
-                .with("sides", sides)
-                .spanning("sums", sums.pieces());
-            let operands = Operands { left_transposed: true, looked_up: rows.sort.is_some(), ..operands };
+            let shader = Shader::new(name, "swiglu/weight_gradient.wgsl").spanning("sums", sums.pieces());
+            let shader = (shader, GradientConstants { choices, sides });
+            let operands = Operands { left_transposed: true, looks_up: rows.sort.is_some(), ..operands };
             let problem = Problem::new(
-                [sides * shape.padded_width(), d, slice_rows],
-                rows.max_rows.div_ceil(slice_rows),
+                [sides * shape.padded_width(), d, split_rows],
+                rows.max_rows.div_ceil(split_rows),
             );
             let product = Product::plan(planner, rows.class(name), shader, operands, problem)?;
-            product.check_depth(planner, slice_rows).map(|()| product)
+            product.check_sum(planner, split_rows).map(|()| product)
         };
         let (gate_up_gradient, down_gradient) =
             (weight_gradient("gate and up gradient", 2)?, weight_gradient("down gradient", 1)?);
 
         let mut total = |name, shape: &[usize], transposed: bool| -> Result<_> {
             let totals = planner.scratch(name, DType::F32, shape)?;
-            let shader = rows.shader("sum slices", "swiglu/sum_slices.wgsl").with("transposed", transposed);
+            let shader = Shader::new("reduce splits", "swiglu/reduce_splits.wgsl")
+                .constants(ReduceConstants { threads: THREADS, choices, transposed });
             let shader = shader.spanning("sums", sums.pieces()).spanning("totals", totals.pieces());
             let kernel = planner.kernel(shader.spanning("gradient", planner.pieces(name, shape)?))?;
-            planner.check_loops(&kernel, &[most_slices], "summing a weight's gradient")?;
+            planner.check_loops(&kernel, &[most_splits], "summing a weight's gradient")?;
             Ok((kernel, totals))
         };
         let totals = [
@@ -118,8 +132,8 @@ impl Backward {
             d_hidden,
             hidden_gradient,
             input_gradient,
-            slice_rows,
-            slices,
+            split_rows,
+            splits,
             sums,
             gate_up_gradient,
             down_gradient,
@@ -166,37 +180,37 @@ impl Backward {
         }
         forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &microbatch.dx))?;
 
-        if let (Some(slices), Some(sort)) = (&self.slices, &rows.sort) {
-            slices.add_swizzled(call, &sort.spans, tokens * rows.shape.choices, 1)?;
+        if let (Some(splits), Some(sort)) = (&self.splits, &rows.sort) {
+            splits.add_swizzled(call, &sort.spans, tokens * rows.shape.choices, 1)?;
         }
         let padded = rows.shape.padded_width();
         let [gate, up, down] = &self.totals;
-        self.add_slices(call, rows, &self.gate_up_gradient, 2 * padded, &self.d_hidden, &microbatch.x)?;
+        self.add_splits(call, rows, &self.gate_up_gradient, 2 * padded, &self.d_hidden, &microbatch.x)?;
         self.add_total(call, rows, gate, [2 * padded, 0], gradients.gate, microbatch)?;
         self.add_total(call, rows, up, [2 * padded, padded], gradients.up, microbatch)?;
-        self.add_slices(call, rows, &self.down_gradient, padded, &forward.hidden, &microbatch.dy)?;
+        self.add_splits(call, rows, &self.down_gradient, padded, &forward.hidden, &microbatch.dy)?;
         self.add_total(call, rows, down, [padded, 0], gradients.down, microbatch)
     }
 
-    fn add_slices(
+    fn add_splits(
         &self,
         call: &mut Call,
         rows: &Rows,
         product: &Product,
-        lines: usize,
+        neurons: usize,
         factors: &Hidden,
         source: &Tensor,
     ) -> Result<()> {
         let row_count = source.rows() * rows.shape.rows_per_token();
         factors.align(call, row_count)?;
-        let workgroups = slice_count(self.slices.as_ref(), row_count, self.slice_rows)
-            * product.tiles(lines, rows.shape.d);
+        let workgroups = split_count(self.splits.as_ref(), row_count, self.split_rows)
+            * product.tiles(neurons, rows.shape.d);
         rows.launch(call, &product.kernel, workgroups, row_count)
             .bind("factors", &factors.tensor)
             .bind("source", source)
             .bind("sums", &self.sums)
-            .bind_optional("tiles", self.slices.as_ref().map(|slices| &*slices.tiles))
-            .param("slice_rows", self.slice_rows)
+            .bind_optional("tiles", self.splits.as_ref().map(|splits| &*splits.tiles))
+            .param("split_rows", self.split_rows)
             .add()
     }
 
@@ -205,42 +219,42 @@ impl Backward {
         call: &mut Call,
         rows: &Rows,
         (kernel, totals): &(Kernel, Scratch),
-        [lines, first_line]: [usize; 2],
+        [neurons, first_neuron]: [usize; 2],
         gradient: &Tensor,
         microbatch: &GradientMicrobatch,
     ) -> Result<()> {
         let shape = &rows.shape;
-        call.launch(kernel, (gradient.rows() * gradient.cols().div_ceil(8)).div_ceil(256))
+        call.launch(kernel, (gradient.rows() * gradient.cols().div_ceil(8)).div_ceil(THREADS))
             .bind("sums", &self.sums)
             .bind("totals", totals)
             .bind("gradient", gradient)
             .bind_optional("spans", rows.sort.as_ref().map(|sort| &*sort.spans.table))
-            .bind_optional("first_slots", self.slices.as_ref().map(|slices| &*slices.first_slots))
+            .bind_optional("first_slots", self.splits.as_ref().map(|splits| &*splits.first_slots))
             .param("f", shape.groups * shape.width)
             .param("d", shape.d)
             .param("width", shape.width)
-            .param("lines", lines)
-            .param("first_line", first_line)
+            .param("neurons", neurons)
+            .param("first_neuron", first_neuron)
             .param("rows", microbatch.x.rows())
-            .param("slice_rows", self.slice_rows)
+            .param("split_rows", self.split_rows)
             .param("continues", !microbatch.is_first)
             .param("is_last", microbatch.is_last)
             .add()
     }
 }
 
-fn slice_count(slices: Option<&TileMap>, rows: usize, slice_rows: usize) -> usize {
-    slices.map_or(rows.div_ceil(slice_rows), |slices| slices.slots(rows))
+fn split_count(splits: Option<&TileMap>, rows: usize, split_rows: usize) -> usize {
+    splits.map_or(rows.div_ceil(split_rows), |splits| splits.slots(rows))
 }
 
-fn choose_slice_rows(planner: &mut Planner, rows: &Rows, lines: usize) -> usize {
-    let slice_tiles = (lines.div_ceil(128) * rows.shape.d.div_ceil(128)).max(1);
-    let slices = WANTED_TILES.div_ceil(slice_tiles);
-    let built_in = rows.max_rows.div_ceil(slices).max(LEAST_SLICE_ROWS).next_power_of_two();
+fn choose_split_rows(planner: &mut Planner, rows: &Rows, neurons: usize) -> usize {
+    let split_tiles = (neurons.div_ceil(128) * rows.shape.d.div_ceil(128)).max(1);
+    let splits = WANTED_TILES.div_ceil(split_tiles);
+    let built_in = rows.max_rows.div_ceil(splits).max(LEAST_SPLIT_ROWS).next_power_of_two();
     let class = format!(
         "{} {}",
-        rows.class("slice rows"),
-        Problem::new([lines, rows.shape.d, rows.max_rows], rows.shape.groups)
+        rows.class("split rows"),
+        Problem::new([neurons, rows.shape.d, rows.max_rows], rows.shape.groups)
     );
     planner.choose(class, built_in, [built_in / 2, 2 * built_in])
 }

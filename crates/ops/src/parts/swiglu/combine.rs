@@ -1,10 +1,20 @@
 //! The sum of each token's partial results.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
-use super::{Options, Shape};
+use super::{Options, Shape, THREADS};
 
-const THREADS: usize = 256;
+#[derive(Serialize)]
+struct Constants {
+    threads: usize,
+    choices: usize,
+    is_weighted: bool,
+    allows_absent: bool,
+    adds_shared: bool,
+    gates_shared: bool,
+    has_f32_partials: bool,
+}
 
 /// The type of one group's result. It may pass f16's range, and be brought back by its weight or another group.
 pub fn partial_dtype(dtype: DType) -> DType {
@@ -30,13 +40,16 @@ impl Combine {
         let (Shape { choices, d, .. }, dtype) = (shape, partial_dtype(planner.dtype()));
         let partial =
             planner.scratch("partial results", dtype, &[tokens * choices, d.next_multiple_of(8)])?;
-        let shader = Shader::new("combine", "swiglu/combine.wgsl")
-            .with("choices", choices)
-            .with("weighted", shape.experts)
-            .with("allows_absent", options.allows_absent)
-            .with("adds_shared", options.adds_shared)
-            .with("gates_shared", options.gates_shared)
-            .with("wide_partial", dtype == DType::F32);
+        let Options { allows_absent, adds_shared, gates_shared, .. } = options;
+        let shader = Shader::new("combine", "swiglu/combine.wgsl").constants(Constants {
+            threads: THREADS,
+            choices,
+            is_weighted: shape.experts,
+            allows_absent,
+            adds_shared,
+            gates_shared,
+            has_f32_partials: dtype == DType::F32,
+        });
         let kernel = planner.kernel(shader)?;
         planner.check_loops(&kernel, &[choices / 8], format_args!("a sum over {choices} groups"))?;
         Ok(Self { kernel, partial, pair_rows })

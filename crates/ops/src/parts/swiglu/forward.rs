@@ -1,9 +1,10 @@
 //! The forward pass: gate, up and activation in one kernel, then down, then each token's sum.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::rows::Rows;
-use super::{Combine, Extras, Hidden, Options, Shape, Weights};
+use super::{Combine, Extras, Hidden, Options, Shape, THREADS, Weights};
 use crate::parts::gemm::{Operands, Product};
 use crate::parts::groups::WeightBindings;
 use crate::parts::routing::Sort;
@@ -32,6 +33,11 @@ pub(crate) struct Forward {
     pub(super) combine: Option<Combine>,
 }
 
+#[derive(Serialize)]
+struct PadConstants {
+    threads: usize,
+}
+
 impl Forward {
     pub fn plan(
         planner: &mut Planner,
@@ -48,6 +54,7 @@ impl Forward {
             let per_chunk = dtype.per_chunk();
             planner.note(format!("the group size {width} is not a multiple of {per_chunk}, so each call copies w_down with padded groups"));
             let shader = Shader::new("pad groups", "swiglu/pad_groups.wgsl")
+                .constants(PadConstants { threads: THREADS })
                 .spanning("w_down", planner.pieces("w_down", &down_shape)?);
             group_cols = shape.padded_width();
             down_shape = vec![d, groups * group_cols];
@@ -64,9 +71,9 @@ impl Forward {
             (&options.formats[..2], other_bindings + 2 * biases + usize::from(shape.training));
         let bindings =
             WeightBindings::plan_formats(planner, "w_gate", &up_shape, [groups, width], formats, besides)?;
-        let shader = rows.shader(names[0], "swiglu/gate_up.wgsl").with("may_save", shape.training);
-        let shader = bindings.declare(options.declare(shader), &["w_gate", "w_up"]);
-        let operands = Operands { two_results: true, result_inputs: shape.training, ..bindings.operands() };
+        let shader =
+            rows.shader(Shader::new(names[0], "swiglu/gate_up.wgsl"), bindings.matrices(&["w_gate", "w_up"]));
+        let operands = Operands { two_rights: true, result_inputs: shape.training, ..bindings.operands() };
         let class = bindings.class(rows.class(names[0]));
         let gate_up = (rows.plan_product(planner, class, shader, operands, [width, d])?, bindings);
 
@@ -79,9 +86,9 @@ impl Forward {
             formats,
             other_bindings + biases,
         )?;
-        let shader = options.declare(rows.partial_shader(planner, names[1], "swiglu/down.wgsl"));
-        let (shader, class) = (bindings.declare(shader, &["w_down"]), bindings.class(rows.class(names[1])));
-        let operands = Operands { most_depth: rows.group_depth(), ..bindings.operands() };
+        let shader = rows.shader(Shader::new(names[1], "swiglu/down.wgsl"), bindings.matrices(&["w_down"]));
+        let class = bindings.class(rows.class(names[1]));
+        let operands = Operands { most_k: rows.group_terms(), ..bindings.operands() };
         let down = (rows.plan_product(planner, class, shader, operands, [d, width])?, bindings);
 
         let combine =
@@ -102,7 +109,7 @@ impl Forward {
             return Ok(weights);
         };
         let shape = &self.rows.shape;
-        call.launch(kernel, (copy.rows() * copy.cols() / 8).div_ceil(256))
+        call.launch(kernel, (copy.rows() * copy.cols() / 8).div_ceil(THREADS))
             .bind("w_down", weights.down)
             .bind("padded", copy)
             .param("d", shape.d)

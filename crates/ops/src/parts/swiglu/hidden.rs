@@ -1,5 +1,6 @@
-//! A scratch tensor of hidden values: the host's side of `shaders/swiglu/hidden_rows.wgsl`.
+//! A scratch tensor of hidden values: the host's side of `shaders/swiglu/scaled_rows.wgsl`.
 
+use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Filler, Kernel, Planner, Result, Scratch, Shader};
 
 use crate::parts::team::Team;
@@ -20,6 +21,14 @@ struct Scaling {
     alignment: Option<(Kernel, Scratch, Filler)>,
 }
 
+#[derive(Serialize)]
+struct Constants {
+    #[serde(flatten)]
+    team: Team,
+    aligns: bool,
+    has_common_shift: bool,
+}
+
 impl Hidden {
     /// The bytes for each row of `cols` values. In f16 each chunk has a mark, each row a shift, and all a summary.
     pub fn row_bytes(dtype: DType, cols: usize) -> usize {
@@ -38,9 +47,7 @@ impl Hidden {
         let team = Team::covering(chunks / LANE_CHUNKS, Team::SUBGROUP_LANES);
         let kernel = |planner: &mut Planner, name, is_aligning: bool| {
             let shader = Shader::new(name, "swiglu/rescale.wgsl")
-                .with("team", team)
-                .with("aligns", is_aligning)
-                .with("has_common_shift", aligns)
+                .constants(Constants { team, aligns: is_aligning, has_common_shift: aligns })
                 .param("scratch_rows", rows)
                 .param("chunks", chunks);
             planner.kernel(shader)

@@ -20,6 +20,8 @@ use wgsparse_gpu::{DType, Error, Planner, Result, Tensor};
 
 use crate::parts::routing::{Sort, TopK};
 
+/// Of the kernels in which a thread owns eight elements.
+const THREADS: usize = 256;
 /// The scratch memory that grows with the tokens stays under this, but for the marks of f16's hidden values.
 const MICROBATCH_BYTES: usize = 720 << 20;
 

@@ -1,6 +1,6 @@
 //! What a MoE layer adds to the plain block.
 
-use wgsparse_gpu::{Shader, Tensor, WeightFormat};
+use wgsparse_gpu::{Tensor, WeightFormat};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Options {
@@ -16,13 +16,6 @@ pub(crate) struct Options {
     pub gates_shared: bool,
     /// Whether this dense block is that shared expert, and so writes a partial result.
     pub is_shared: bool,
-}
-
-impl Options {
-    /// Gives a kernel that activates or adds biases what it needs to know.
-    pub fn declare(&self, shader: Shader) -> Shader {
-        shader.with("limit", self.limit.map(|limit| format!("{limit:e}"))).with("has_biases", self.has_biases)
-    }
 }
 
 /// The tensors that those options bring.

@@ -1,11 +1,12 @@
 //! The rows that the SwiGLU products run over: sorted pairs, or in the dense block just the tokens.
 
+use serde::Serialize;
 use std::ops::Range;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Shader, Tensor};
 
 use super::{Options, Shape, partial_dtype};
 use crate::parts::gemm::{Operands, Problem, Product};
-use crate::parts::groups::TileMap;
+use crate::parts::groups::{Matrix, TileMap};
 use crate::parts::routing::Sort;
 
 pub(super) struct Rows {
@@ -14,11 +15,26 @@ pub(super) struct Rows {
     pub max_rows: usize,
     /// The columns of `w_down`, or of its padded copy, from one group to the next.
     group_cols: usize,
-    /// Whether the rows of hidden values end within a chunk whose largest value matters.
     has_ragged_rows: bool,
+    has_f32_partials: bool,
     pub sort: Option<Sort>,
     /// One for each tile height in use.
     tile_maps: Vec<TileMap>,
+}
+
+/// What the SwiGLU products know besides the constants of every product.
+#[derive(Serialize)]
+pub(super) struct Constants {
+    /// The groups that a token uses, or zero in the dense block.
+    choices: usize,
+    /// Whether the rows of hidden values end within a chunk whose largest value matters.
+    has_ragged_rows: bool,
+    /// Whether `partial` is in f32. In the dense block it is the output itself.
+    has_f32_partials: bool,
+    /// The bound of the clamped activation.
+    limit: Option<f32>,
+    has_biases: bool,
+    weights: Vec<Matrix>,
 }
 
 impl Rows {
@@ -34,7 +50,10 @@ impl Rows {
             .then(|| Sort::plan(planner, max_rows, shape.groups, options.allows_absent, !shape.experts))
             .transpose()?;
         let has_ragged_rows = planner.dtype() == DType::F16 && shape.width != shape.padded_width();
-        Ok(Self { shape, options, max_rows, group_cols, has_ragged_rows, sort, tile_maps: Vec::new() })
+        let is_partial = sort.is_some() || options.is_shared;
+        let has_f32_partials = is_partial && partial_dtype(planner.dtype()) == DType::F32;
+        let tile_maps = Vec::new();
+        Ok(Self { shape, options, max_rows, group_cols, has_ragged_rows, has_f32_partials, sort, tile_maps })
     }
 
     /// The tables that a routed kernel binds besides its tensors.
@@ -42,21 +61,17 @@ impl Rows {
         if self.sort.is_some() { 2 } else { 0 }
     }
 
-    pub fn shader(&self, name: &'static str, path: &'static str) -> Shader {
-        Shader::new(name, path)
-            .with("choices", self.shape.choices)
-            .with("has_ragged_rows", self.has_ragged_rows)
-    }
-
-    /// For a kernel that writes `partial`, which in the dense block is the output itself.
-    pub fn partial_shader(&self, planner: &Planner, name: &'static str, path: &'static str) -> Shader {
-        let is_partial = self.sort.is_some() || self.options.is_shared;
-        let is_wide = is_partial && partial_dtype(planner.dtype()) == DType::F32;
-        self.shader(name, path).with("wide_partial", is_wide)
+    /// A product's shader with its constants. `weights` are those that it takes through `lib/weights.wgsl`.
+    pub fn shader(&self, shader: Shader, weights: Vec<Matrix>) -> (Shader, Constants) {
+        let Options { limit, has_biases, .. } = self.options;
+        let (choices, has_ragged_rows, has_f32_partials) =
+            (self.shape.choices, self.has_ragged_rows, self.has_f32_partials);
+        let shader = Matrix::declare(&weights, shader);
+        (shader, Constants { choices, has_ragged_rows, has_f32_partials, limit, has_biases, weights })
     }
 
     /// The terms of a sum over one group's neurons, if rows are routed to groups. Experts are never narrow.
-    pub fn group_depth(&self) -> Option<usize> {
+    pub fn group_terms(&self) -> Option<usize> {
         (self.sort.is_some() && !self.shape.experts).then_some(self.shape.width)
     }
 
@@ -65,25 +80,25 @@ impl Rows {
         format!("{} {kernel}", if self.sort.is_some() { "routed" } else { "dense" })
     }
 
-    /// Plans a product that gives `cols` results a row, each a sum of `depth` terms.
+    /// Plans a product that gives `cols` results a row, each a sum of that many `terms`.
     pub fn plan_product(
         &mut self,
         planner: &mut Planner,
         class: String,
-        shader: Shader,
+        shader: (Shader, Constants),
         operands: Operands,
-        [cols, depth]: [usize; 2],
+        [cols, terms]: [usize; 2],
     ) -> Result<Product> {
         let groups = self.shape.groups.min(self.max_rows).max(1);
-        let mut problem = Problem::new([self.max_rows.div_ceil(groups), cols, depth], groups);
+        let mut problem = Problem::new([self.max_rows.div_ceil(groups), cols, terms], groups);
         if self.sort.is_some() {
             problem = problem.ragged_to(0);
         }
         let operands = Operands { is_in_chain: true, ..operands };
         let product = Product::plan(planner, class, shader, operands, problem)?;
-        product.check_depth(planner, depth * operands.sum_parts())?;
+        product.check_sum(planner, terms * operands.sum_parts())?;
         if let (Some(sort), None) = (&self.sort, self.tile_map(&product)) {
-            let (tile_rows, all_rows_grouped) = (product.tiling.rows, !self.options.allows_absent);
+            let (tile_rows, all_rows_grouped) = (product.tiling.block_m, !self.options.allows_absent);
             let map = TileMap::plan(planner, &sort.spans, self.max_rows, tile_rows, all_rows_grouped)?;
             self.tile_maps.push(map);
         }
@@ -91,7 +106,7 @@ impl Rows {
     }
 
     fn tile_map(&self, product: &Product) -> Option<&TileMap> {
-        self.tile_maps.iter().find(|map| map.tile_rows == product.tiling.rows)
+        self.tile_maps.iter().find(|map| map.tile_rows == product.tiling.block_m)
     }
 
     /// Sorts a microbatch's pairs, and lists the tiles of `products`. The dense block has nothing to do.
@@ -109,7 +124,7 @@ impl Rows {
         let mut used = self
             .tile_maps
             .iter()
-            .filter(|map| products.iter().any(|product| product.tiling.rows == map.tile_rows));
+            .filter(|map| products.iter().any(|product| product.tiling.block_m == map.tile_rows));
         used.try_for_each(|map| map.add(call, &sort.spans, indices.rows() * indices.cols()))
     }
 
@@ -132,7 +147,7 @@ impl Rows {
             .param("end_group", groups.end)
     }
 
-    /// Starts a dispatch of any kernel that includes `rows.wgsl`. Later parameters override these.
+    /// Starts a dispatch of any kernel that includes `params.wgsl`. Later parameters override these.
     pub fn launch<'c, 'a>(
         &'a self,
         call: &'c mut Call,
@@ -151,7 +166,7 @@ impl Rows {
             .param("group_rows", self.shape.width)
             .param("group_cols", self.group_cols)
             .param("saves", false)
-            .param("slice_rows", 0u32)
+            .param("split_rows", 0u32)
             .param("scratch_rows", self.max_rows)
     }
 }

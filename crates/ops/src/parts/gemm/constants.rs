@@ -1,0 +1,81 @@
+//! The constants of a kernel that includes `shaders/lib/gemm.wgsl`. Each field is there under its name in capitals.
+
+use serde::Serialize;
+use wgsparse_gpu::Capabilities;
+
+use super::geometry::{Geometry, Shape, Subtile, TALL};
+use super::{MainLoop, Operands, SWIZZLE, Tiling};
+use crate::parts::long_sums::Promotion;
+
+#[derive(Serialize)]
+pub(super) struct Constants<'a, Own> {
+    /// The tile, and the k of its longest step.
+    block_m: usize,
+    block_n: usize,
+    block_k: usize,
+    /// The subgroups down and across the tile. In the FMA loop they are threads.
+    subgroups_m: usize,
+    subgroups_n: usize,
+    threads: usize,
+    /// The side of a fragment on matrix units.
+    mma_size: Option<usize>,
+    main_loop: MainLoop,
+    /// Whether it is the left operand that the direct loop takes straight into fragments.
+    direct_left: bool,
+    /// The copies of the loop, from the shortest to the whole tile.
+    shapes: &'a [Shape],
+    /// What the operands need of shared memory.
+    smem_chunks: usize,
+    /// The right operands that are quantized, and whether there is one.
+    packed: Vec<&'static str>,
+    is_packed: bool,
+    /// The values of `tile.piece` that a right operand's loads branch on.
+    right_branches: usize,
+    /// Whether the direct loop has a copy for each piece of the right operand.
+    copies_for_pieces: bool,
+    /// Whether the driver has a loop budget, which a loop over the masks would use up.
+    unrolls_masks: bool,
+    swizzle: usize,
+    #[serde(flatten)]
+    subtile: Subtile,
+    #[serde(flatten)]
+    promotion: Promotion,
+    #[serde(flatten)]
+    operands: Operands,
+    /// Those of the kernel itself.
+    #[serde(flatten)]
+    own: Own,
+}
+
+impl<'a, Own> Constants<'a, Own> {
+    /// For sums of up to `terms` terms.
+    pub fn new(geometry: &'a Geometry, capabilities: &Capabilities, terms: usize, own: Own) -> Self {
+        let Geometry { tiling, dtype, operands, threads, ref shapes, subtile } = *geometry;
+        let Tiling { block_m, block_n, block_k, subgroups, mma_size, main_loop, .. } = tiling;
+        let rights = ["right", "second"].into_iter().zip(operands.packings);
+        let fma_trips = if mma_size.is_none() { terms.div_ceil(block_k) } else { 0 };
+        Self {
+            block_m,
+            block_n,
+            block_k: shapes.iter().map(|shape| shape.k).fold(block_k, usize::max),
+            subgroups_m: subgroups[0],
+            subgroups_n: subgroups[1],
+            threads,
+            mma_size,
+            main_loop,
+            direct_left: main_loop == MainLoop::DirectLeft,
+            shapes,
+            smem_chunks: geometry.smem_chunks(),
+            packed: rights.filter_map(|(name, packing)| packing.map(|_| name)).collect(),
+            is_packed: operands.is_packed(),
+            right_branches: operands.right_branches(),
+            copies_for_pieces: block_m >= TALL,
+            unrolls_masks: capabilities.loop_budget.is_some(),
+            swizzle: SWIZZLE,
+            subtile,
+            promotion: Promotion::of(dtype, fma_trips, block_k),
+            operands,
+            own,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+// The product that every operator shares: result[row, col] = Σ left[row, k] · right[k, col], for the one tile of up to
+// BLOCK_M × BLOCK_N that a workgroup owns. The kernel supplies:
+//
+//   fn compute_tile(workgroup: vec3<u32>)         calls multiply(tile), with a barrier between two calls
+//   struct Tile { rows, cols, k, … }              1 <= rows <= BLOCK_M, 1 <= cols <= BLOCK_N, and k >= 0 terms
+//   fn left_row_offset(tile, row) -> u32          the chunk that holds left[row, k] is at the address
+//   fn left_k_offset(tile, k) -> u32              left_row_offset(tile, row) + left_k_offset(tile, k)
+//   fn load_left(tile, address) -> vec4<u32>
+//   fn right_col_offset, right_k_offset, load_right
+//   fn store_result(tile, row, col, values)       eight columns from `col`; those past tile.cols hold garbage
+//
+// Rows, columns and k count from the tile's start, and are always within it. A chunk runs along k, or across it in a
+// transposed operand; in that direction the argument is a multiple of PER_CHUNK.
+//
+// The constants are the fields of `Gemm` (crates/ops/src/parts/gemm/constants.rs) and of `Operands` (operands.rs), whose
+// options ask more of a kernel. docs/main-loop.md follows one kernel through the library.
+
+#set rights = ["right", "second"] if TWO_RIGHTS else ["right"]
+const RIGHTS = select(1u, 2u, TWO_RIGHTS);
+const SUM_PARTS = select(1u, 2u, TWO_PARTS);
+
+// One copy of the loop: the rows that it multiplies, and the k of its step. A short tile takes a copy with fewer rows.
+struct Shape { m: u32, k: u32, prefetches_twice: bool }
+
+// A step is named by its first k. Where a sum has two parts, their steps take turns.
+alias Step = u32;
+
+fn step_count(tile: Tile, k: u32) -> u32 { return div_ceil(tile.k, k) * SUM_PARTS; }
+#if RIGHT_PIECES > 1 or TWO_PARTS
+
+fn in_piece(tile: Tile, piece: u32) -> Tile {
+    var known = tile;
+    known.piece = piece;
+    return known;
+}
+#endif
+
+#if TWO_PARTS
+fn in_part(tile: Tile, part: u32) -> Tile { return in_piece(tile, part); }
+#else
+fn in_part(tile: Tile, part: u32) -> Tile { return tile; }
+#endif
+
+// How many of the places from `k` on come before the sum's start.
+#if SKIPS
+fn skipped_from(tile: Tile, k: u32) -> u32 { return tile.skipped - min(tile.skipped, k); }
+#else
+fn skipped_from(tile: Tile, k: u32) -> u32 { return 0u; }
+#endif
+
+// Whether a step reaches outside the sum. Both operands are then masked, since either may hold NaN there.
+fn is_ragged(tile: Tile, step: Step, k: u32) -> bool { return !HAS_WHOLE_STEPS && (tile.k - step < k || skipped_from(tile, step) > 0u); }
+
+// The elements x to y of the chunk at `k` lie within the sum.
+fn within_sum(tile: Tile, k: u32, is_transposed: bool) -> vec2<u32> {
+    if is_transposed { return vec2(0u, select(0u, PER_CHUNK, skipped_from(tile, k) == 0u && k < tile.k)); }
+    return vec2(skipped_from(tile, k), tile.k - min(tile.k, k));
+}
+
+#include "lib/entry.wgsl"
+#include "lib/mma.wgsl"
+#include "lib/tile.wgsl"
+#include "lib/load.wgsl"
+#if PACKED
+#include "lib/load/packed.wgsl"
+#endif
+#include "lib/epilogue.wgsl"
+#include "lib/swizzle.wgsl"
+#if MAIN_LOOP == "smem"
+#include "lib/loops/smem.wgsl"
+#elif MAIN_LOOP == "direct"
+#include "lib/loops/direct.wgsl"
+#else
+#include "lib/loops/stationary.wgsl"
+#endif
+
+fn multiply(tile: Tile) {
+    #if PACKED and USES_MATRICES and IS_F16
+    if has_too_large_weights() {
+        multiply_exactly(tile);
+        return;
+    }
+    #endif
+    #for shape in SHAPES
+    if {{ shape.m }}u == BLOCK_M || tile.rows <= {{ shape.m }}u {
+        multiply_as(Shape({{ shape.m }}u, {{ shape.k }}u, {{ shape.prefetches_twice | lower }}), tile);
+        return;
+    }
+    #endfor
+}

@@ -1,0 +1,82 @@
+// The loader's direct path: a thread's loads become its own elements of the fragments, without shared memory.
+//
+// On matrix units (lanes.wgsl) each quad of lanes holds an eighth of the operand's mn, and each lane of a quad a quarter
+// of k. Lanes load whole vectors, which permutes k. That does no harm if both operands are permuted alike.
+
+struct DirectOperand {
+    // A subgroup's share of the tile in one step, or in the FMA loop a thread's.
+    mn: u32,
+    k: u32,
+    is_transposed: bool,
+    order: u32,
+    // The k of one slice, for which a thread has one load at each mn. In a transposed operand, it is MMA_SIZE.
+    slice_k: u32,
+    // The neighbouring k that one lane takes.
+    lane_k: u32,
+}
+
+// Which mn a quad holds: every eighth one, as in the fragments; neighbours; or such that each lane's sums are neighbours.
+const IN_TURN = 0u;
+const BY_QUAD = 1u;
+const BY_LANE = 2u;
+// As BY_QUAD. In a transposed operand neighbouring quads want neighbouring vectors, but the cache serves eight
+// neighbouring lanes at a time. So those eight load one vector for each quad, and then pass the words on.
+const SHUFFLED = 3u;
+
+fn direct_slices(operand: DirectOperand) -> u32 { return operand.k / operand.slice_k; }
+fn direct_load_chunks(operand: DirectOperand) -> u32 { return operand.slice_k / 32u; }
+fn direct_may_load(operand: DirectOperand, i: u32) -> bool { return true; }
+fn direct_has_load(operand: DirectOperand, i: u32) -> bool { return true; }
+#if USES_MATRICES
+
+#include "lib/lanes.wgsl"
+
+const_assert MMA_SIZE == 16u && PER_CHUNK == 8u;
+
+// A quad's `i`th mn.
+fn quad_mn(operand: DirectOperand, quad: u32, i: u32) -> u32 {
+    if operand.order == IN_TURN { return 8u * i + quad; }
+    if operand.order == BY_LANE { return quad / 2u * (operand.mn / 4u) + quad % 2u + 2u * i; }
+    return quad * (operand.mn / 8u) + i;
+}
+
+fn direct_place(operand: DirectOperand, slice: u32, i: u32) -> Place {
+    let lane = select(thread.lane, thread.lane % 8u * 4u + thread.lane / 8u % 4u, operand.order == SHUFFLED);
+    // Counts the k that this lane holds.
+    let own = slice * (operand.slice_k / 4u) + select(0u, i, operand.is_transposed);
+    let k = lane % 4u * operand.lane_k + (own / operand.lane_k * 4u * operand.lane_k + own % operand.lane_k);
+    return Place(quad_mn(operand, lane / 4u % 8u, select(i, 0u, operand.is_transposed)), k);
+}
+
+fn unshuffle(words: vec4<u32>) -> vec4<u32> { return shuffle(words, thread.lane % 4u * 8u + thread.lane / 4u % 8u); }
+
+// A chunk along k serves two fragments.
+fn fragment_words(upper: vec4<u32>, lower: vec4<u32>, k: u32) -> vec4<u32> {
+    return select(vec4(upper.xy, lower.xy), vec4(upper.zw, lower.zw), k / MMA_SIZE % 2u == 1u);
+}
+#for role in ["left", "right"]
+
+fn direct_{{ role }}(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> {{ role | title }}Fragment {
+    if operand.is_transposed { return make_{{ role }}_transposed(vec4(loads[0][index % 4u], loads[1][index % 4u], loads[2][index % 4u], loads[3][index % 4u])); }
+    return make_{{ role }}(fragment_words(loads[0], loads[1], k));
+}
+#endfor
+#else
+
+// In the FMA loop a thread loads whole fragments of f32.
+const_assert IS_F32;
+
+fn direct_place(operand: DirectOperand, slice: u32, i: u32) -> Place {
+    if operand.is_transposed { return Place(i / 4u * 4u, 4u * slice + i % 4u); }
+    return Place(i, 4u * slice);
+}
+
+fn as_fragment(loads: array<vec4<u32>, 4>, transposes: bool) -> mat4x4<f32> {
+    let vectors = mat4x4(unpack(loads[0])[0], unpack(loads[1])[0], unpack(loads[2])[0], unpack(loads[3])[0]);
+    if transposes { return transpose(vectors); }
+    return vectors;
+}
+
+fn direct_left(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> LeftFragment { return as_fragment(loads, operand.is_transposed); }
+fn direct_right(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> RightFragment { return as_fragment(loads, !operand.is_transposed); }
+#endif
