@@ -18,7 +18,7 @@ fn stored_choices_are_used_unless_they_are_foreign_and_a_damaged_file_is_kept() 
     let other = candidates.find(|&candidate| candidate != built_in).unwrap();
 
     let mut file = sandbox.read_json("tuning.json");
-    assert_eq!((&file["format"], &file["version"]), (&"wgsparse-tuning".into(), &1.into()));
+    assert_eq!((&file["format"], &file["version"]), (&"wgsparse-tuning".into(), &2.into()));
     file["devices"][0]["choices"]
         .as_object_mut()
         .unwrap()

@@ -99,8 +99,9 @@ fn scratch_from_the_last_call_cannot_stand_in_for_a_kernel() {
     // The hidden values are written only where the scratch is still zero.
     let context = with_fault(
         &support::context(),
-        "    put_hidden(",
-        "    if load_hidden(hidden_row(tile.row + row) + neuron / PER_CHUNK).x != 0u { return; }\n    put_hidden(",
+        "put_scaled(HIDDEN, tile.row + row, neuron, params",
+        "if load_hidden(hidden_row(tile.row + row) + neuron / PER_CHUNK).x != 0u { return both; }
+         put_scaled(HIDDEN, tile.row + row, neuron, params",
     );
     assert_wrong(&check(&context, "moe moe dtype=f32 tokens=20 d=16 intermediate=8"), "NaN");
 }
@@ -113,8 +114,8 @@ fn a_token_that_loses_16_of_6144_neurons_fails() {
     assert_right(&check(&support::context(), WIDE_MOE));
     let context = with_fault(
         &support::context(),
-        "Values(activate(a[0], u[0]), activate(a[1], u[1]))",
-        "Values(activate(a[0], u[0]), activate(a[1], u[1])) * f32(tile.row + row != 4u || neuron >= 16u)",
+        "activate(both[0][1], both[1][1]))",
+        "activate(both[0][1], both[1][1])) * f32(tile.row + row != 4u || neuron >= 16u)",
     );
     assert_wrong(&check(&context, WIDE_MOE), "`y` at row 4");
 }
@@ -143,7 +144,7 @@ fn an_error_of_scale_of_one_percent_fails_in_every_output_of_a_chain() {
             "(gradient_row(row), col, cols, total)",
             "(gradient_row(row), col, cols, total * 1.01)",
         ),
-        (ffn, "`dw_down`", "silu0 * u[0], silu1 * u[1]))", "silu0 * u[0], silu1 * u[1]) * 1.01)"),
+        (ffn, "`dw_down`", "count, activated)", "count, activated * 1.01)"),
     ];
     for (words, output, right, wrong) in faults {
         assert_wrong(&check(&with_fault(&support::context(), right, wrong), words), output);
@@ -178,8 +179,11 @@ fn a_sum_that_the_driver_would_cut_short_is_skipped_with_that_reason() {
 #[ignore = "needs a driver that does not end long loops"]
 fn needs_long_loops_a_very_long_sum_passes_unless_it_loses_terms() {
     assert_right(&check(&support::context(), LONG_SUM));
-    let context =
-        with_fault(&support::context(), "Tile(rows, cols, params.k,", "Tile(rows, cols, params.k - 8u,");
+    let context = with_fault(
+        &support::context(),
+        "Tile(at.rows, at.cols, params.k,",
+        "Tile(at.rows, at.cols, params.k - 8u,",
+    );
     assert_wrong(&check(&context, LONG_SUM), "relative error");
 }
 
@@ -196,19 +200,19 @@ fn check_runs_the_tilings_of_larger_sizes() {
 
     let broken = with_fault(
         &context,
-        "BLOCK_M = {{ tiling.rows",
-        "BLOCK_M = {{ 65 if tiling.rows == 64 else tiling.rows",
+        "vec2(thread_m() * own_rows(shape) + i,",
+        "vec2(thread_m() * own_rows(shape) + i + u32(BLOCK_M == 64u),",
     );
     assert_right(&check(&broken, words));
     assert_wrong(&run(&broken, words, 0, None, true), "64x64x32 by 16x8 threads");
 }
 
 #[test]
-fn check_runs_the_staged_tilings_of_a_case_that_is_unstaged() {
+fn check_runs_the_smem_tilings_of_a_case_in_registers() {
     let context = support::as_a_gpu(&support::context());
     let rows = run(&context, "blocksparse blocksparse op=dds dtype=f32 block=16 size=48", 0, None, true);
     assert_right(&rows);
-    for words in [": unstaged 16x16x4", ": staged, blocksparse dds"] {
+    for words in [": registers 16x16x4", ": smem, blocksparse dds"] {
         assert!(rows[0].other_tilings.iter().any(|title| title.contains(words)), "{rows:?}");
     }
 }

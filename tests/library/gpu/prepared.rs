@@ -39,7 +39,7 @@ fn a_prepared_call_keeps_its_tensors_scratch_and_tables_counted() {
     let call = softmax.prepare(&csr::SoftmaxTensors { values: &values, y: &y }).unwrap();
     let all = in_use();
     drop((softmax, pattern, values));
-    // The table that joins long rows is empty.
+    // The table that reduces long rows is empty.
     assert!(all > 0 && in_use() == all);
     submit(&context, |encoder| call.record(encoder));
     assert_eq!(context.download(&y).unwrap().to_f32(), [1.0, 0.5, 0.5]);

@@ -130,7 +130,7 @@ fn softmax_rows_of_every_class_of_length_may_meet_within_a_word() {
         let context = as_a_gpu(context);
         let plan = Softmax::inspect(&context, &with!(SoftmaxConfig::new(dtype, &pattern), batch = 2));
         let names: Vec<_> = plan.unwrap().kernels.into_iter().map(|kernel| kernel.name).collect();
-        assert_eq!(names, ["sums of long rows", "join long rows", "softmax", "softmax", "softmax"]);
+        assert_eq!(names, ["sums of long rows", "reduce long rows", "softmax", "softmax", "softmax"]);
         check_softmax(&context, &pattern, &random(dtype, &[2, pattern.nnz()], 3));
     }
 }
@@ -159,7 +159,7 @@ fn a_row_past_the_loop_budget_is_shared_out_and_gives_the_same_bits_twice() {
     let logits = random(DType::F32, &[1, pattern.nnz()], 3);
     for context in support::contexts() {
         let plan = Spmm::inspect(&context, &SpmmConfig::new(DType::F32, &pattern, 3)).unwrap();
-        assert_eq!(plan.kernels[1].name, "join long rows");
+        assert_eq!(plan.kernels[1].name, "reduce long rows");
         let run = || {
             (check_products(&context, DType::F32, &pattern, 1, 3), check_softmax(&context, &pattern, &logits))
         };

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use wgsparse::dense::{Config, Dense, DenseKernels};
 use wgsparse::reference::{Allocator, Guards, Sources};
 use wgsparse_gpu::{Call, Context, DType, Plan, Planner, Shader, Tier, with};
-use wgsparse_ops::parts::gemm::{Operands, Product, Staging, Tiling};
+use wgsparse_ops::parts::gemm::{MainLoop, Operands, Product, Tiling};
 use wgsparse_reference as reference;
 
 use crate::support::{self, Run, assert_error, assert_matches, guarded, random, unguarded};
@@ -85,13 +85,17 @@ fn a_long_sum_is_right_or_refused() {
 
 /// Runs a·bᵀ, or with `transposed` aᵀ·b, on one tiling.
 fn check_tiling(context: &Context, tiling: Tiling, transposed: bool, [m, n, k]: [usize; 3]) {
-    let operands =
-        Operands { left_transposed: transposed, right_transposed: transposed, ..Operands::default() };
+    let operands = Operands {
+        left_transposed: transposed,
+        right_transposed: transposed,
+        most_k: Some(k),
+        ..Operands::default()
+    };
     let (mut planner, shader) =
         (Planner::new(context, DType::F16), Shader::new("product", "dense/product.wgsl"));
-    let product = Product::with_tiling(&mut planner, shader, operands, tiling, k).unwrap();
+    let product = Product::with_tiling(&mut planner, (shader, ()), operands, tiling, k).unwrap();
     planner.build().unwrap();
-    let operand = |lines, seed| random(DType::F16, &if transposed { [k, lines] } else { [lines, k] }, seed);
+    let operand = |mn, seed| random(DType::F16, &if transposed { [k, mn] } else { [mn, k] }, seed);
     let (a, b, guards) = (operand(m, 1), operand(n, 2), Guards::new(context));
     let [left, right, c] =
         [guards.input(&a), guards.input(&b), guards.output(DType::F16, &[m, n])].map(Result::unwrap);
@@ -105,15 +109,23 @@ fn check_tiling(context: &Context, tiling: Tiling, transposed: bool, [m, n, k]: 
 }
 
 #[test]
-fn each_staging_is_right_on_fragments_of_16() {
+fn each_loop_is_right_on_fragments_of_16() {
     let context = support::quad_layout_context();
-    for (tile, grid, staging, transposed) in [
-        ([32, 96, 32], [2, 2], Staging::Holding, false),
-        ([32, 64, 32], [1, 2], Staging::Plain, true),
-        ([32, 256, 64], [1, 8], Staging::Direct, false),
+    for (tile, subgroups, main_loop, transposed) in [
+        ([32, 96, 32], [2, 2], MainLoop::Smem, false),
+        ([32, 64, 32], [1, 2], MainLoop::Smem, true),
+        ([32, 256, 64], [1, 8], MainLoop::Direct, false),
+        ([32, 16, 64], [2, 1], MainLoop::DirectLeft, false),
+        ([32, 128, 64], [1, 2], MainLoop::Stationary, false),
     ] {
-        for k in [0, 7, 64, 203] {
-            check_tiling(&context, Tiling::matrix(16, tile, grid).staged(staging), transposed, [45, 275, k]);
+        let sums = if main_loop == MainLoop::Stationary { &[7, 64][..] } else { &[0, 7, 64, 203] };
+        for &k in sums {
+            check_tiling(
+                &context,
+                Tiling::matrix(16, tile, subgroups).with_loop(main_loop),
+                transposed,
+                [45, 275, k],
+            );
         }
     }
 }

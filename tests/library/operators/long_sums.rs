@@ -153,17 +153,16 @@ fn needs_time_the_unstaged_loop_keeps_its_bound() {
     let context = as_a_gpu(&support::context());
     let config = with!(one_long_sum(DType::F32, Mode::Dsd, 20_000), size = 128);
     let decision = blocksparse::Matmul::inspect(&context, &config).unwrap().decisions.remove(0);
-    let is_one_sum = |choice: &&String| choice.starts_with("unstaged") && !choice.contains("slices");
-    let workers =
-        decision.reachable.choices.iter().find(is_one_sum).unwrap_or_else(|| panic!("{decision:?}"));
-    check_blocks(&context.with_choice(&decision.class, workers), &config, equal);
+    let is_one_sum = |choice: &&String| choice.starts_with("registers") && !choice.contains("split-K");
+    let teams = decision.reachable.choices.iter().find(is_one_sum).unwrap_or_else(|| panic!("{decision:?}"));
+    check_blocks(&context.with_choice(&decision.class, teams), &config, equal);
 }
 
 #[test]
 fn no_tuned_choice_gives_a_long_block_sparse_sum_to_matrix_units() {
     let context = hopper();
     for &mode in Mode::ALL {
-        // Slices of the unstaged loop are sums of their own, but there are too few for this one.
+        // The splits of the loop in registers are sums of their own, but there are too few for this one.
         let config = one_long_sum(DType::F16, mode, 1 << 23);
         let plan = blocksparse::Matmul::inspect(&context, &config).unwrap();
         for decision in &plan.decisions {

@@ -192,7 +192,7 @@ fn needs_clang_to_type_check_the_msl_of_an_apple_gpu() {
 
     let (path, peak) = shaders.iter().find(|(path, _)| *path == "peaks/matrix.wgsl").unwrap();
     let from_vectors =
-        peak.replace("(&stage[", "(&vectors[") + "var<workgroup> vectors: array<vec4<f16>, 999>;";
+        peak.replace("(&smem[", "(&vectors[") + "var<workgroup> vectors: array<vec4<f16>, 999>;";
     assert!(type_check(&[(path, &to_msl(path, &from_vectors))]).unwrap_err().contains("NagaCooperativeLoad"));
 }
 

@@ -61,7 +61,7 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     SparseFfn::inspect(context, &with!(ffn, group_size = 30, backward = true))?;
 
     let layout = blocksparse::Layout::diagonal(32, 4)?;
-    // A ragged size takes the staged loop.
+    // A ragged size takes the loop through shared memory.
     for (dtype, size) in [(dtype, 4095), (dtype, 128), (DType::F32, 128)] {
         let matmul = blocksparse::MatmulConfig::new(dtype, blocksparse::Mode::Sdd, &layout, size);
         blocksparse::Matmul::inspect(context, &with!(matmul, backward = true))?;
@@ -70,14 +70,14 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     let softmax = with!(softmax, rel_width = Some(9), backward = true);
     blocksparse::Softmax::inspect(context, &softmax)?;
 
-    // Few tiles with long walks, so that those are sliced and joined.
+    // Few tiles with many keys, so that those are split and reduced.
     let mut config = attention::AttentionConfig::new(dtype, [1, 4, 1024, 64], [2, 1024]);
     config.backward = true;
     attention::Attention::inspect(context, &config)?;
     config.layout = Some(blocksparse::Layout::diagonal(16, 64)?);
     attention::Attention::inspect(context, &config)?;
 
-    // One long row, so that its segments are joined.
+    // One long row, so that its segments are reduced.
     let pattern = csr::Pattern::new(9000, &[0, 9000], &(0..9000).collect::<Vec<_>>())?;
     csr::Spmm::inspect(context, &with!(csr::SpmmConfig::new(dtype, &pattern, 8), backward = true))?;
     csr::Sddmm::inspect(
@@ -102,7 +102,7 @@ fn plan_support(context: &Context, dtype: DType) -> Result<()> {
         shader("peaks/fma.wgsl").dtype(DType::F32).constants(json!({ "trip_steps": 2 })),
     ];
     if let Ok(side) = context.capabilities().fragment_for(dtype) {
-        shaders.push(shader("peaks/matrix.wgsl").with("fragment", side).with("subgroups", 4));
+        shaders.push(shader("peaks/matrix.wgsl").constants(json!({ "mma_size": side, "subgroups": 4 })));
         shaders.push(trial_shader(side));
         shaders.extend(context.capabilities().has_quad_layout.then(|| layout_shader(side)));
     }
@@ -130,12 +130,17 @@ pub fn kernels_of(tier: Tier, dtype: DType, amended: bool) -> Vec<KernelPlan> {
     let shared = [
         "lib/team.wgsl",
         "lib/workgroup_sum.wgsl",
-        "gemm/multiply.wgsl",
-        "gemm/unstaged/multiply.wgsl",
+        "lib/first_team.wgsl",
+        "lib/entry.wgsl",
+        "lib/gemm.wgsl",
+        "lib/registers.wgsl",
         "swiglu/row_product.wgsl",
-        "attention/parts/main.wgsl",
+        "attention/loop.wgsl",
+        "attention/gradient.wgsl",
     ];
-    let is_kernel = |text: &str| text.contains("@compute") || shared.iter().any(|path| text.contains(path));
+    let is_kernel = |text: &str| {
+        text.contains("@compute") || shared.iter().any(|path| text.contains(&format!("#include \"{path}")))
+    };
     let mut missing = BTreeSet::from_iter(wgsparse_shaders::paths());
     missing.retain(|path| is_kernel(wgsparse_shaders::template(path).unwrap()) && !shared.contains(path));
     missing.retain(|path| kernels.iter().all(|kernel| kernel.source.path != *path));

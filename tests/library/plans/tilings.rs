@@ -44,12 +44,12 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
 }
 
 #[test]
-fn an_unknown_layout_takes_the_staged_path() {
+fn an_unknown_layout_takes_shared_memory() {
     let context = hopper().with_capabilities(|c| c.has_quad_layout = false);
     let plan = dense_plan(&context, DType::Bf16, [8192; 3], true);
-    assert_eq!(tile_of(&plan, "product"), "128x192x64 by 2x4 subgroups holding");
+    assert_eq!(tile_of(&plan, "product"), "128x192x64 by 2x4 subgroups");
     assert!(plan.decisions[0].candidates.iter().all(|candidate| !candidate.contains("direct")));
-    assert!(!plan.kernels[0].wgsl().contains("right_fragment(words"));
+    assert!(!plan.kernels[0].wgsl().contains("make_right("));
 }
 
 /// `check` runs what is reachable from its small cases.
@@ -119,25 +119,4 @@ fn every_device_has_a_tiling() {
     for dtype in DType::FLOATS {
         assert_eq!(dense_plan(&small, dtype, [5000; 3], false).kernels.len(), 1);
     }
-}
-
-#[test]
-fn the_documented_kernel_is_what_is_rendered() {
-    let plan = dense_plan(&hopper(), DType::Bf16, [1024; 3], true);
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/rendered-product.wgsl");
-    if std::env::var_os("WGSPARSE_UPDATE_DOCS").is_some() {
-        std::fs::write(path, plan.kernels[0].wgsl()).unwrap();
-    }
-    let documented = std::fs::read_to_string(path).unwrap();
-    assert!(documented == plan.kernels[0].wgsl(), "rerun with WGSPARSE_UPDATE_DOCS=1 to rewrite {path}");
-}
-
-#[test]
-fn experts_of_about_32_rows_get_the_tile_of_48() {
-    let tile = |tokens| {
-        let config = moe::Config::new(DType::Bf16, tokens, 128, 2048, 768);
-        let plan = moe::Moe::inspect(&hopper(), &config).unwrap();
-        plan.kernels.into_iter().find(|kernel| kernel.name == "gate and up").unwrap().tile
-    };
-    assert_eq!([128, 512, 2048].map(|tokens| tile(tokens).starts_with("48x")), [false, true, false]);
 }

@@ -5,6 +5,8 @@ use std::sync::{LazyLock, Mutex};
 use wgsparse::{Context, ContextOptions, Tier};
 use wgsparse_gpu::{list_adapters, lock, open_default_device};
 
+use super::emulation::with_emulated_matrices;
+
 type Opened = Mutex<BTreeMap<String, Context>>;
 
 /// The best adapter.
@@ -64,15 +66,8 @@ pub fn private_context() -> Context {
 /// A context that plans as for a large GPU whose fragments have the quad layout, and runs those plans:
 /// on its own matrix units if they are such, and else on an emulation.
 pub fn quad_layout_context() -> Context {
-    as_a_gpu(&context()).with_capabilities(|capabilities| {
-        if !capabilities.has_quad_layout {
-            capabilities.emulates_matrices = true;
-            capabilities.has_quad_layout = true;
-            capabilities.fragment = Some(16);
-            capabilities.takes_spirv = true;
-            capabilities.bf16 = true;
-        }
-    })
+    let context = as_a_gpu(&context());
+    if context.capabilities().has_quad_layout { context } else { with_emulated_matrices(&context) }
 }
 
 /// The same device, with the tiles of a real GPU.

@@ -2,6 +2,7 @@
 
 pub mod attention;
 mod devices;
+mod emulation;
 mod outcome;
 mod vendors;
 

@@ -8,7 +8,27 @@ use std::sync::Arc;
 use crate::{Context, Error, Result, describe_driver};
 
 const FORMAT: &str = "wgsparse-tuning";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+
+/// What version 1 called some classes and choices, and what they are called now. Each is replaced in this order.
+const RENAMED_CLASSES: [[&str; 2]; 4] = [
+    [" slices ", " split-K "],
+    [" band ", " swizzle "],
+    [" slice rows ", " split rows "],
+    [" crowded ", " many tiles "],
+];
+const RENAMED_CHOICES: [[&str; 2]; 10] = [
+    [" narrow", " direct left"],
+    [" shallow", " stationary"],
+    ["unstaged", "registers"],
+    ["staged", "smem"],
+    ["in memory", "smem scores"],
+    [", in bands of ", ", swizzle "],
+    [", in ", ", split-K "],
+    [" slices", ""],
+    ["left ahead", "prefetching left"],
+    ["right ahead", "prefetching right"],
+];
 
 #[doc(hidden)]
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,12 +74,27 @@ impl TuningFile {
         if value["format"] != FORMAT {
             return Err(Error::file(path, "this is not a wgsparse tuning file"));
         }
-        if value["version"] != VERSION {
-            let problem =
-                format!("the tuning file has version {}; this release reads {VERSION}", value["version"]);
-            return Err(Error::file(path, problem));
+        if !(1..=VERSION).any(|version| value["version"] == version) {
+            let found = &value["version"];
+            return Err(Error::file(
+                path,
+                format!("the tuning file has version {found}; this release reads 1 to {VERSION}"),
+            ));
         }
-        serde_json::from_value(value).map_err(damaged)
+        serde_json::from_value(value).map(Self::migrated).map_err(damaged)
+    }
+
+    fn migrated(mut self) -> Self {
+        let renamed = |text: &String, names: &[[&str; 2]]| {
+            names.iter().fold(text.clone(), |text, [old, new]| text.replace(old, new))
+        };
+        for DeviceChoices { choices, .. } in self.devices.iter_mut().filter(|_| self.version == 1) {
+            *choices = choices
+                .iter()
+                .map(|(class, choice)| (renamed(class, &RENAMED_CLASSES), renamed(choice, &RENAMED_CHOICES)))
+                .collect();
+        }
+        Self { version: VERSION, ..self }
     }
 
     /// The context with the choices for its device. `path` is this file's, for the error.

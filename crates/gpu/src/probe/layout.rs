@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{Call, Context, DType, HostTensor, Planner, Result, Shader};
 
-/// The fragment's side in the quad layout (`shaders/gemm/units/elements.wgsl`).
+/// The fragment's side in the quad layout (`shaders/lib/lanes.wgsl`).
 pub const QUAD_SIDE: usize = 16;
 /// The subgroup's size in that layout.
 pub const QUAD_LANES: usize = 32;
@@ -44,7 +44,7 @@ impl Context {
             && capabilities.fragment == Some(QUAD_SIDE)
             && capabilities.subgroup_sizes == Some(QUAD_LANES..=QUAD_LANES);
         for dtype in DType::FLOATS.into_iter().filter(|&dtype| capabilities.fragment_for(dtype).is_ok()) {
-            // A probe that fails leaves the layout unknown, and products staged.
+            // A probe that fails leaves the layout unknown, and products pass through shared memory.
             has_quad_layout = has_quad_layout
                 && self.probe_layout(dtype, QUAD_SIDE).await.is_ok_and(|found| found == Layout::quad());
         }

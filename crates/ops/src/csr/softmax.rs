@@ -153,7 +153,7 @@ impl Operator for SoftmaxKernels {
                 let shader = match phase {
                     Phase::Whole | Phase::Finish => Shader::new(name, path).constants(constants),
                     Phase::Partial => Shader::new("sums of long rows", path).constants(constants),
-                    Phase::Reduce => Shader::new("join long rows", "csr/softmax_reduce.wgsl")
+                    Phase::Reduce => Shader::new("reduce long rows", "csr/softmax_reduce.wgsl")
                         .constants(ReductionConstants { team, is_backward }),
                 };
                 let shader = planner

@@ -100,7 +100,7 @@ impl SparseProduct {
         if let Some(partials) = partials.clone() {
             let team = Team::covering(segments.most_segments.div_ceil(8), Team::MOST_LANES);
             let trips = segments.most_segments.div_ceil(team.lanes);
-            let shader = Shader::new("join long rows", "csr/spmm_reduce.wgsl")
+            let shader = Shader::new("reduce long rows", "csr/spmm_reduce.wgsl")
                 .constants(ReductionConstants { team, promotion: Promotion::of(dtype, trips, 1) });
             let kernel = planner.kernel(spanning(shader))?;
             planner.check_loops(&kernel, &[trips], format_args!("a sum of {longest} terms"))?;

@@ -1,4 +1,4 @@
-//! What the dense and the sparse block share: their checks, and the walk over microbatches.
+//! What the dense and the sparse block share: their checks, and the loop over microbatches.
 
 use std::ops::Range;
 use wgsparse_gpu::{Call, Filler, Planner, Result, Tensor, row_segments};

@@ -25,7 +25,7 @@ pub enum Layout {
 }
 named_choices!(Layout, "layout", { Nt => "nt", Nn => "nn", Tn => "tn", Tt => "tt" });
 
-/// How [`Layout::Nt`] and [`Layout::Nn`] walk their tiles. All take the same tensors.
+/// How [`Layout::Nt`] and [`Layout::Nn`] order their tiles. All take the same tensors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Schedule {
@@ -72,7 +72,7 @@ pub struct Config {
     pub k: usize,
     /// The product.
     pub layout: Layout,
-    /// The walk over the tiles.
+    /// The order of the tiles.
     pub schedule: Schedule,
     /// Where the groups start.
     pub offsets: Offsets,

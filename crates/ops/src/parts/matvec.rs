@@ -88,8 +88,8 @@ impl Tilings {
 
 /// The end of a tuning class's name.
 pub(crate) fn size_class(sizes: [usize; 3]) -> String {
-    let [tokens, rows, depth] = sizes.map(usize::next_power_of_two);
-    format!("{tokens}x{rows}x{depth}")
+    let [tokens, rows, terms] = sizes.map(usize::next_power_of_two);
+    format!("{tokens}x{rows}x{terms}")
 }
 
 /// The work of a thread in one kernel.

@@ -15,7 +15,7 @@ pub(crate) struct Team {
 impl Team {
     /// The largest workgroup that every device takes.
     pub const MOST_LANES: usize = 256;
-    /// A common subgroup size; teams within one join their values without a barrier.
+    /// A common subgroup size; teams within one reduce their values without a barrier.
     pub const SUBGROUP_LANES: usize = 32;
     /// A multiple of every subgroup size.
     const THREADS: usize = 128;

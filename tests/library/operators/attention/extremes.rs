@@ -100,7 +100,7 @@ pub fn stale_cache_entries_and_unused_rows_reach_nothing(unit: Unit) {
 
 pub fn keys_and_values_with_a_mean_have_right_gradients(unit: Unit) {
     let short = unit.case(1, 70, 131).with(|case| case.config.causal = true);
-    // Its long row and column are sliced.
+    // Its long row and column are split.
     let long = unit.case(1, 530, 530).with_layout(16, 1, |[_, row, col]| row == col || row == 1 || col == 2);
     for (case, [of_keys, of_values]) in
         [(&short, [8.0, 8.0]), (&short, [0.0, 8.0]), (&short, [16.0, 0.0]), (&long, [8.0, 8.0])]
@@ -146,7 +146,7 @@ pub fn large_scores_have_the_same_weights_in_every_kernel(unit: Unit) {
         .case(1, 70, 131)
         .with(|case| [case.q, case.k] = [&case.q, &case.k].map(|rows| scaled(rows, 3000.0)));
     unit.check_norms(&case, &["o", "dv"]);
-    // Here all scores are equal, over the whole loop and over slices.
+    // Here all scores are equal, over the unmasked loop and over splits.
     for (queries, keys) in [(70, 131), (3, 1100)] {
         let tied = unit.case(1, queries, keys).with(|case| {
             [case.q, case.k] = [&case.q, &case.k].map(|tensor| mapped(tensor, |_, _| 1024.0));

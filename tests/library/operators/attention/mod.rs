@@ -70,8 +70,8 @@ fn poisoned(case: &Case, is_poisoned: impl Fn(usize) -> bool) -> Case {
     Case { k: poison(&case.k), v: poison(&case.v), ..case.clone() }
 }
 
-fn joins(plan: &Plan) -> usize {
-    plan.kernels.iter().filter(|kernel| kernel.name == "attention join").count()
+fn reductions(plan: &Plan) -> usize {
+    plan.kernels.iter().filter(|kernel| kernel.name == "attention reduce").count()
 }
 
 fn every_mask_matches_the_reference(unit: Unit) {
@@ -128,7 +128,7 @@ fn scores_that_rise_or_fall_along_the_keys_are_rescaled(unit: Unit) {
 }
 
 fn a_score_far_above_the_earlier_ones_does_not_overflow(unit: Unit) {
-    // 50 keeps a first walk's weights finite, and 400 does not.
+    // 50 keeps a first pass's weights finite, and 400 does not.
     for (queries, rise) in [(70, 50.0), (70, 400.0), (2, 400.0)] {
         unit.check(&unit.case(1, queries, 200).with(|case| {
             (case.config.scale, case.config.backward) = (Some(0.25), false);
@@ -167,7 +167,7 @@ fn one_plan_serves_a_prefill_and_every_step(unit: Unit) {
         })
     };
     let attention = Op::<Both>::new(&unit.context, &cached(70, 1100, 0).config).unwrap();
-    assert!(joins(attention.plan()) > 0);
+    assert!(reductions(attention.plan()) > 0);
     for (queries, keys, length) in
         [(70, 70, 70), (70, 1100, 70), (1, 1100, 71), (3, 1100, 513), (1, 1100, 1100), (20, 900, 899)]
     {
@@ -178,7 +178,7 @@ fn one_plan_serves_a_prefill_and_every_step(unit: Unit) {
 fn a_long_row_and_column_are_sliced_and_the_bits_repeat(unit: Unit) {
     let case = unit.case(1, 530, 530).with_layout(16, 1, |[_, row, col]| row == col || row == 1 || col == 2);
     let attention = Op::<Both>::new(&unit.context, &case.config).unwrap();
-    assert!(joins(attention.plan()) >= 3, "{}", attention.plan());
+    assert!(reductions(attention.plan()) >= 3, "{}", attention.plan());
     let [first, second] = [(); 2].map(|()| check_with(&attention, &case));
     assert!(first.bits() == second.bits());
     unit.check(&case.with(|case| (case.config.causal, case.lengths) = (true, Some(vec![401]))));

@@ -138,7 +138,7 @@ fn a_long_sum_over_few_blocks_is_split_and_gives_the_same_bits_twice() {
     let config =
         with!(MatmulConfig::new(DType::F16, Mode::Sdd, &Layout::diagonal(16, 3).unwrap(), 3001), batch = 2);
     for context in support::contexts() {
-        assert_eq!(Matmul::inspect(&context, &config).unwrap().kernels[1].name, "join slices");
+        assert_eq!(Matmul::inspect(&context, &config).unwrap().kernels[1].name, "reduce splits");
         assert_eq!(check(&context, &config), check(&context, &config));
     }
 }

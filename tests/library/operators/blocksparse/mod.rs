@@ -1,7 +1,7 @@
+mod in_registers;
 mod layout;
 mod matmul;
 mod softmax;
-mod unstaged;
 
 use wgsparse::blocksparse::Layout;
 use wgsparse::{Context, Plan, Result};

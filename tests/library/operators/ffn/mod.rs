@@ -133,7 +133,7 @@ fn any_size_may_be_zero() {
 
 #[test]
 fn all_tokens_in_the_same_groups_give_the_same_bits_twice() {
-    // 1,100 rows make several slices of a weight's gradient, and several blocks of the sort.
+    // 1,100 rows make several splits of a weight's gradient, and several blocks of the sort.
     let inputs =
         Inputs::new(training(DType::F16, [1100, 9], [5, 8, 3])).biased(&[0.0, 50.0, 0.0, 90.0, 70.0]);
     let context = support::context();
@@ -147,25 +147,25 @@ fn all_tokens_in_the_same_groups_give_the_same_bits_twice() {
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
-fn needs_emulation_many_rows_of_narrow_groups_take_the_narrow_loop() {
+fn needs_emulation_many_rows_of_narrow_groups_load_the_left_operand_directly() {
     let context = support::quad_layout_context();
     for config in [training(DType::Bf16, [800, 139], [3, 19, 2]), training(DType::F16, [520, 40], [2, 32, 2])]
     {
         let plan = SparseFfn::inspect(&context, &config).unwrap();
-        assert!(plan.to_string().contains("subgroups narrow"), "{plan}");
+        assert!(plan.to_string().contains("subgroups direct left"), "{plan}");
         Inputs::new(config).check(&context);
     }
 }
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
-fn needs_emulation_narrow_groups_take_the_shallow_loop() {
+fn needs_emulation_narrow_groups_take_the_stationary_loop() {
     let context = support::quad_layout_context();
     for (dtype, sizes, groups) in [(DType::Bf16, [300, 75], [3, 19, 2]), (DType::F16, [21, 530], [3, 40, 2])]
     {
         let config = training(dtype, sizes, groups);
         let plan = SparseFfn::inspect(&context, &config).unwrap();
-        assert_eq!(plan.to_string().matches("shallow").count(), 2, "{plan}");
+        assert_eq!(plan.to_string().matches("stationary").count(), 2, "{plan}");
         Inputs::new(config).check(&context);
     }
 }

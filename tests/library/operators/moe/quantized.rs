@@ -38,7 +38,7 @@ fn fp8_rows_may_have_any_length_and_a_shared_expert_its_own_formats() {
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
 fn needs_emulation_direct_loaders_decode_into_fragments() {
     let context = support::quad_layout_context();
-    // A depth of 64 fetches half runs, and the short tiles beside it whole ones.
+    // A step of 64 loads half sub-blocks, and the short tiles beside it whole ones.
     let tiles =
         ["32x64x64", "32x128x64"].map(|tile| format!("{tile} by 1x4 subgroups direct down to 16 rows"));
     for (dtype, sizes, formats) in
@@ -112,7 +112,7 @@ fn interleaved_rows_span_bindings() {
     for bytes in [40_000, 12_000] {
         let context = support::with_binding_limit(&support::context(), bytes);
         let config = with!(in_formats(DType::F16, [5, 512, 32], [Q8_0, Q8_0, Plain]), max_tokens = 12);
-        assert_eq!(Q8_0.packing(&[5, 32, 512]).unwrap().band, 16);
+        assert_eq!(Q8_0.packing(&[5, 32, 512]).unwrap().panel_rows, 16);
         [2, 12].into_iter().for_each(|tokens| drop(check_unguarded(&context, &inputs(&config, tokens))));
     }
 }

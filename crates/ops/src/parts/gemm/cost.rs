@@ -21,8 +21,6 @@ const MEMORY_RATE: f64 = 18.0;
 const CACHE_RATE: f64 = 35.0;
 /// What each row of an operand's tile costs the L2 cache beyond its own bytes.
 const ROW_BYTES: usize = 96;
-/// What a load of quantized weights costs besides decoding them, which is finding their scale.
-const SCALE_CYCLES: f64 = 1.0;
 const RESULTS_PER_CYCLE: f64 = 2.3;
 /// The cycles that a workgroup waits in each step, and at its start and end.
 const STEP_WAIT: f64 = 1500.0;
@@ -101,8 +99,6 @@ fn step_cycles(geometry: &Geometry, Shape { m, k, .. }: Shape) -> f64 {
         + rows(tiling.block_n, operands.right_transposed) * operands.rights();
     let cache_bytes = (m + width) * k * geometry.dtype.size() + rows * ROW_BYTES;
 
-    let packed_loads = if operands.is_packed() { width * k / (8 * geometry.right_load_chunks(k)) } else { 0 };
-    let multiplying = (m * width * k) as f64 / rate
-        + packed_loads as f64 * std::env::var("SC").map_or(SCALE_CYCLES, |s| s.parse().unwrap());
+    let multiplying = (m * width * k) as f64 / rate;
     multiplying.hypot((smem_bytes * k) as f64 / SMEM_RATE).hypot(cache_bytes as f64 / CACHE_RATE)
 }

@@ -162,7 +162,8 @@ impl Geometry {
         let rights = packings.into_iter().take(self.operands.rights()).map(right);
         for (mn, subgroups, is_transposed, packing, is_streamed) in [left].into_iter().chain(rights) {
             if is_streamed {
-                let chunks = self.right_load_chunks(k);
+                // One load takes up to four chunks of quantized weights, which share their scale.
+                let chunks = if packing.is_some() { (k / QUAD_K).min(4) } else { 1 };
                 let slices = k / (chunks * QUAD_K);
                 // A short tile has registers for two steps, and so has any tile for one slice of quantized weights.
                 shape.prefetches_twice =
@@ -176,15 +177,6 @@ impl Geometry {
             }
         }
         Some(shape)
-    }
-
-    /// The chunks of one load of a right operand. The direct loop takes up to four quantized ones, which share their scale.
-    pub fn right_load_chunks(&self, k: usize) -> usize {
-        if self.operands.is_packed() && self.tiling.main_loop == MainLoop::Direct {
-            (k / QUAD_K).min(4)
-        } else {
-            1
-        }
     }
 
     /// A thread's loads of an operand and its chunks of shared memory, if the threads can share its rows evenly.
