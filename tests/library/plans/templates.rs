@@ -17,3 +17,9 @@ fn three_quarters_of_each_operators_lines_are_plain_wgsl() {
         assert!(4 * templated <= lines.len(), "{folder}: {templated} of {} lines are template", lines.len());
     }
 }
+
+#[test]
+fn the_manual_shows_the_dense_kernel_as_it_is() {
+    let kernel = wgsparse_shaders::template("dense/product.wgsl").unwrap();
+    assert!(include_str!("../../../docs/main-loop.md").contains(kernel));
+}
