@@ -83,7 +83,12 @@ fn multiply(tile: Tile) {
     #endif
     #for shape in SHAPES
     if {{ shape.m }}u == BLOCK_M || tile.rows <= {{ shape.m }}u {
-        multiply_as(Shape({{ shape.m }}u, {{ shape.k }}u, {{ shape.prefetches_twice | lower }}), tile);
+        const shape = Shape({{ shape.m }}u, {{ shape.k }}u, {{ shape.prefetches_twice | lower }});
+        #if loop.last and COPIES_FOR_PIECES
+        multiply_by_piece(shape, tile);
+        #else
+        multiply_as(shape, tile);
+        #endif
         return;
     }
     #endfor

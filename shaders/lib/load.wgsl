@@ -40,6 +40,10 @@ const {{ NAME }}_SLICES = {{ NAME }}.k / {{ NAME }}.slice_k;
 #endif
 
 struct {{ Loader }}Loader {
+    #if clamps
+    // Each load's k within a slice.
+    ks: array<u32, {{ NAME }}_LOADS>,
+    #endif
     #for source in sources
     #if clamps
     // The two parts of each load's address.
@@ -60,7 +64,9 @@ alias {{ Loader }}Pointer = ptr<function, {{ Loader }}Loader>;
 fn {{ name }}_loader(operand: {{ Operand }}Operand, tile: Tile, first_mn: u32) -> {{ Loader }}Loader {
     var loader: {{ Loader }}Loader;
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let mn = clamp_to(first_mn + {{ path }}_place(operand, 0u, i).mn, tile.{{ axis }}s, select(1u, PER_CHUNK, operand.is_transposed));
+        let place = {{ path }}_place(operand, i);
+        loader.ks[i] = place.k;
+        let mn = clamp_to(first_mn + place.mn, tile.{{ axis }}s, select(1u, PER_CHUNK, operand.is_transposed));
         #for source in sources
         #if pins
         if {{ path }}_may_load(operand, i) { loader.{{ source }}_mn_offsets[i] = pinned({{ source }}_{{ axis }}_offset(tile, mn)); }
@@ -76,8 +82,9 @@ fn {{ name }}_loader(operand: {{ Operand }}Operand, tile: Tile, first_mn: u32) -
 }
 
 fn {{ name }}_locate(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, tile: Tile, step: Step, slice: u32) {
+    let start = {{ path }}_slice_start(operand, slice);
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let k = clamp_to(step + {{ path }}_place(operand, slice, i).k, tile.k, select(PER_CHUNK, 1u, operand.is_transposed));
+        let k = clamp_to(step + (loader.ks[i] + start), tile.k, select(PER_CHUNK, 1u, operand.is_transposed));
         #for source in sources
         loader.{{ source }}_k_offsets[i] = {{ source }}_k_offset(tile, k);
         #endfor
@@ -130,7 +137,7 @@ fn {{ name }}_mask(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, t
     #for source in sources if source not in packed
     @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
         @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-            let kept = within_sum(tile, step + {{ path }}_place(operand, slice, i).k, operand.is_transposed);
+            let kept = within_sum(tile, step + (loader.ks[i] + {{ path }}_slice_start(operand, slice)), operand.is_transposed);
             loader.{{ source }}[slice][i] = keep_elements(loader.{{ source }}[slice][i], kept);
         }
     }
@@ -143,9 +150,9 @@ fn {{ name }}_load(operand: {{ Operand }}Operand, first_source: u32, tile: Tile,
     var loader: {{ Loader }}Loader;
     #for source in sources
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
+        let own = {{ path }}_place(operand, i);
         @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
-            let own = {{ path }}_place(operand, slice, i);
-            let place = Place(corner.mn + own.mn, corner.k + own.k);
+            let place = Place(corner.mn + own.mn, corner.k + (own.k + {{ path }}_slice_start(operand, slice)));
             if {{ path }}_has_load(operand, i) { loader.{{ source }}[slice][i] = load_{{ name }}(first_source + {{ loop.index0 }}u, tile, step, place); }
         }
     }
@@ -158,14 +165,14 @@ fn {{ name }}_load(operand: {{ Operand }}Operand, first_source: u32, tile: Tile,
 // `buffer` is where the step's operands start in shared memory.
 fn {{ name }}_store(operand: SmemOperand, loader: {{ Loader }}Loader, buffer: u32) {
     #for source in sources
+    let {{ source }}_start = buffer + smem_start(operand, {{ loop.index0 }}u);
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let start = buffer + smem_start(operand, {{ loop.index0 }}u);
         #if source in packed
-        if smem_has_load(operand, i) { put_packed_{{ source }}(operand, start, smem_slot(operand, i), loader.{{ source }}[0][i]); }
+        if smem_has_load(operand, i) { put_packed_{{ source }}(operand, {{ source }}_start, smem_slot(operand, i), loader.{{ source }}[0][i]); }
         #elif source == "left" and WIDENS_LEFT
-        if smem_has_load(operand, i) { put_chunk(operand, start, smem_slot(operand, i), widen_left(loader.left[0][i])); }
+        if smem_has_load(operand, i) { put_chunk(operand, left_start, smem_slot(operand, i), widen_left(loader.left[0][i])); }
         #else
-        if smem_has_load(operand, i) { put_chunk(operand, start, smem_slot(operand, i), loader.{{ source }}[0][i]); }
+        if smem_has_load(operand, i) { put_chunk(operand, {{ source }}_start, smem_slot(operand, i), loader.{{ source }}[0][i]); }
         #endif
     }
     #endfor

@@ -73,7 +73,7 @@ fn {{ side }}_k_offset(k: u32) -> u32 { return select(k / {{ SIDE }}_VECTOR, k *
 
 // The lane's first k is added apart, so that its other loads lie at constant distances.
 fn load_{{ side }}(source: u32, tile: Tile, step: Step, place: Place) -> vec4<u32> {
-    let first_k = direct_place({{ SIDE }}, 0u, 0u).k;
+    let first_k = direct_place({{ SIDE }}, 0u).k;
     let start = {{ side }}_{{ axis }}_offset(tile, place.mn) + {{ side }}_k_offset(first_k) + {{ side }}_step_offset(step);
     let words = load_{{ tensor }}(start + {{ side }}_k_offset(place.k - first_k));
     #if words == 2

@@ -40,11 +40,13 @@ fn quad_mn(operand: DirectOperand, quad: u32, i: u32) -> u32 {
     return quad * (operand.mn / 8u) + i;
 }
 
-fn direct_place(operand: DirectOperand, slice: u32, i: u32) -> Place {
+// How far a lane's `own`th k lies after its first.
+fn own_k(lane_k: u32, own: u32) -> u32 { return own / lane_k * 4u * lane_k + own % lane_k; }
+fn direct_slice_start(operand: DirectOperand, slice: u32) -> u32 { return own_k(operand.lane_k, slice * operand.slice_k / 4u); }
+
+fn direct_place(operand: DirectOperand, i: u32) -> Place {
     let lane = select(thread.lane, thread.lane % 8u * 4u + thread.lane / 8u % 4u, operand.order == SHUFFLED);
-    // Counts the k that this lane holds.
-    let own = slice * (operand.slice_k / 4u) + select(0u, i, operand.is_transposed);
-    let k = lane % 4u * operand.lane_k + (own / operand.lane_k * 4u * operand.lane_k + own % operand.lane_k);
+    let k = lane % 4u * operand.lane_k + own_k(operand.lane_k, select(0u, i, operand.is_transposed));
     return Place(quad_mn(operand, lane / 4u % 8u, select(i, 0u, operand.is_transposed)), k);
 }
 
@@ -66,9 +68,11 @@ fn direct_{{ role }}(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: 
 // In the FMA loop a thread loads whole fragments of f32.
 const_assert IS_F32;
 
-fn direct_place(operand: DirectOperand, slice: u32, i: u32) -> Place {
-    if operand.is_transposed { return Place(i / 4u * 4u, 4u * slice + i % 4u); }
-    return Place(i, 4u * slice);
+fn direct_slice_start(operand: DirectOperand, slice: u32) -> u32 { return 4u * slice; }
+
+fn direct_place(operand: DirectOperand, i: u32) -> Place {
+    if operand.is_transposed { return Place(i / 4u * 4u, i % 4u); }
+    return Place(i, 0u);
 }
 
 fn as_fragment(loads: array<vec4<u32>, 4>, transposes: bool) -> mat4x4<f32> {

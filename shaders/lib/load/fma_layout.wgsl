@@ -19,7 +19,7 @@ fn thread_n() -> u32 { return thread.index / PAIR % SUBGROUPS_N; }
 fn owners(operand: SmemOperand) -> u32 { return select(SUBGROUPS_N, SUBGROUPS_M, operand.is_left); }
 
 fn smem_size(operand: SmemOperand) -> u32 { return operand.mn * operand.k / 4u; }
-fn first_smem_row(operand: SmemOperand) -> u32 { return thread.index / row_chunks(operand); }
+fn first_smem_row(chunks: u32) -> u32 { return thread.index / chunks; }
 
 // The rows hold the first mn of each owner, then the second, and so on.
 fn mn_in_row(operand: SmemOperand, row: u32) -> u32 { return row % owners(operand) * (operand.mn / owners(operand)) + row / owners(operand); }
@@ -65,5 +65,7 @@ fn read_fragment(operand: SmemOperand, start: u32, owner: u32, index: u32, k: u3
     return vectors;
 }
 
+// The swizzle leaves no part of a thread's place that all its reads share.
+fn subgroup_offset(operand: SmemOperand) -> u32 { return 0u; }
 fn read_left(operand: SmemOperand, start: u32, m: u32, k: u32) -> LeftFragment { return read_fragment(operand, start, thread_m(), m, k); }
 fn read_right(operand: SmemOperand, start: u32, n: u32, k: u32) -> RightFragment { return read_fragment(operand, start, thread_n(), n, k); }

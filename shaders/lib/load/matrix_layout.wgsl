@@ -5,10 +5,10 @@
 fn row_pitch(operand: SmemOperand) -> u32 { return row_chunks(operand) + 1u; }
 fn smem_size(operand: SmemOperand) -> u32 { return smem_rows(operand) * row_pitch(operand); }
 
-fn first_smem_row(operand: SmemOperand) -> u32 {
+fn first_smem_row(chunks: u32) -> u32 {
     // Eight threads store at once. They take rows that are four apart, which do not share a bank.
-    if row_chunks(operand) == 4u && THREADS % 32u == 0u { return thread.index / 32u * 8u + (thread.index & 4u) + thread.index / 8u % 4u; }
-    return thread.index / row_chunks(operand);
+    if chunks == 4u && THREADS % 32u == 0u { return thread.index / 32u * 8u + (thread.index & 4u) + thread.index / 8u % 4u; }
+    return thread.index / chunks;
 }
 
 // Beside a direct left operand, the columns come in the order BY_LANE of direct.wgsl.
@@ -42,7 +42,7 @@ fn mask_slot(operand: SmemOperand, start: u32, slot: Slot, kept: vec2<u32>) {
 }
 
 fn fragment_offset(operand: SmemOperand, mn: u32, k: u32) -> u32 {
-    return select(mn * row_pitch(operand) + k / PER_CHUNK, k * row_pitch(operand) + mn / PER_CHUNK, operand.is_transposed);
+    return select(mn, k, operand.is_transposed) * row_pitch(operand) + select(k, mn, operand.is_transposed) / PER_CHUNK;
 }
 
 // The subgroups take the tile's fragments in turn along both sides, so that a short tile occupies them all.
@@ -53,12 +53,12 @@ fn first_fragment() -> vec2<u32> { return vec2(thread.subgroup / SUBGROUPS_N % S
 fn multiplies() -> bool { return SUBGROUP_MIN == SUBGROUP_MAX || thread.subgroup < SUBGROUPS_M * SUBGROUPS_N; }
 
 // The subgroup's first fragment is found apart, so that the others lie at constant distances from it.
-fn read_left(operand: SmemOperand, start: u32, m: u32, k: u32) -> LeftFragment {
-    let first = start + fragment_offset(operand, first_fragment().x, 0u);
+fn subgroup_offset(operand: SmemOperand) -> u32 { return fragment_offset(operand, first_fragment()[u32(!operand.is_left)], 0u); }
+
+fn read_left(operand: SmemOperand, first: u32, m: u32, k: u32) -> LeftFragment {
     return load_left_fragment(first + fragment_offset(operand, m * SUBGROUPS_M * MMA_SIZE, k), row_pitch(operand), operand.is_transposed);
 }
 
-fn read_right(operand: SmemOperand, start: u32, n: u32, k: u32) -> RightFragment {
-    let first = start + fragment_offset(operand, first_fragment().y, 0u);
+fn read_right(operand: SmemOperand, first: u32, n: u32, k: u32) -> RightFragment {
     return load_right_fragment(first + fragment_offset(operand, n * SUBGROUPS_N * MMA_SIZE, k), row_pitch(operand), operand.is_transposed);
 }

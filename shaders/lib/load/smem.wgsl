@@ -19,24 +19,25 @@ fn smem_rows(operand: SmemOperand) -> u32 { return select(operand.mn, operand.k,
 fn row_chunks(operand: SmemOperand) -> u32 { return select(operand.k, operand.mn, operand.is_transposed) / PER_CHUNK; }
 fn smem_start(operand: SmemOperand, source: u32) -> u32 { return operand.start + source * smem_size(operand); }
 fn smem_slices(operand: SmemOperand) -> u32 { return 1u; }
+fn smem_slice_start(operand: SmemOperand, slice: u32) -> u32 { return 0u; }
 fn smem_load_chunks(operand: SmemOperand) -> u32 { return 1u; }
 
 fn smem_slot(operand: SmemOperand, i: u32) -> Slot {
     let chunks = row_chunks(operand);
     let index = thread.index + i * THREADS;
     if THREADS % chunks != 0u { return Slot(index / chunks, index % chunks); }
-    return Slot(first_smem_row(operand) + i * (THREADS / chunks), thread.index % chunks);
+    return Slot(first_smem_row(chunks) + i * (THREADS / chunks), thread.index % chunks);
 }
 
 // Whether any thread has an `i`th load, and whether this one has.
-fn smem_may_load(operand: SmemOperand, i: u32) -> bool { return i * THREADS < smem_rows(operand) * row_chunks(operand); }
+fn smem_may_load(operand: SmemOperand, i: u32) -> bool { return i * THREADS < operand.mn * operand.k / PER_CHUNK; }
 
 fn smem_has_load(operand: SmemOperand, i: u32) -> bool {
-    let is_for_all = (i + 1u) * THREADS <= smem_rows(operand) * row_chunks(operand);
-    return is_for_all | (smem_may_load(operand, i) & (smem_slot(operand, i).row < smem_rows(operand)));
+    let chunks = operand.mn * operand.k / PER_CHUNK;
+    return ((i + 1u) * THREADS <= chunks) | ((i * THREADS < chunks) & (thread.index + i * THREADS < chunks));
 }
 
-fn smem_place(operand: SmemOperand, slice: u32, i: u32) -> Place {
+fn smem_place(operand: SmemOperand, i: u32) -> Place {
     let slot = smem_slot(operand, i);
     if operand.is_transposed { return Place(slot.chunk * PER_CHUNK, slot.row); }
     return Place(mn_in_row(operand, slot.row), slot.chunk * PER_CHUNK);
@@ -50,16 +51,19 @@ fn smem_place(operand: SmemOperand, slice: u32, i: u32) -> Place {
 
 // A subgroup's fragments at `k` within the step, from the operands in `buffer`: the first `rows` left ones, and all right ones.
 fn read_lefts(operand: SmemOperand, buffer: u32, rows: u32, k: u32) -> LeftFragments {
+    let first = buffer + operand.start + subgroup_offset(operand);
     var fragments: LeftFragments;
     @unroll for (var m = 0u; m < FRAGMENTS_M; m++) {
-        if m < rows { fragments[m] = read_left(operand, buffer + operand.start, m, k); }
+        if m < rows { fragments[m] = read_left(operand, first, m, k); }
     }
     return fragments;
 }
 
 fn read_rights(operand: SmemOperand, buffer: u32, sources: u32, k: u32) -> RightFragments {
-    var fragments: RightFragments;
+    let first = buffer + operand.start + subgroup_offset(operand);
+    let size = smem_size(operand);
     let each = FRAGMENTS_N / sources;
-    @unroll for (var n = 0u; n < FRAGMENTS_N; n++) { fragments[n] = read_right(operand, buffer + smem_start(operand, n / each), n % each, k); }
+    var fragments: RightFragments;
+    @unroll for (var n = 0u; n < FRAGMENTS_N; n++) { fragments[n] = read_right(operand, first + n / each * size, n % each, k); }
     return fragments;
 }

@@ -60,16 +60,18 @@ fn sum_tile(shape: Shape, tile: Tile, acc: ptr<function, Accumulators>) {
         buffered_store(in_smem, buffered, BUFFER_CHUNKS - buffer);
         buffered_load(in_smem, &buffered, tile, later_step(taken + 1u, steps, shape.k));
         if !shape.prefetches_twice { current = streamed; }
-        @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) {
-            if k < shape.k {
-                #if DIRECT_LEFT
-                mma_tile(acc, streamed_fragments(in_registers, current, k), read_rights(in_smem, buffer, RIGHTS, k), rows);
-                #else
-                mma_tile(acc, read_lefts(in_smem, buffer, rows, k), streamed_fragments(in_registers, current, k), rows);
-                #endif
+        @unroll for (var slice = 0u; slice < STREAMED_SLICES; slice++) {
+            if slice * slice_k < shape.k {
+                @unroll for (var within = 0u; within < SLICE_K; within += MMA_SIZE) {
+                    let k = slice * slice_k + within;
+                    #if DIRECT_LEFT
+                    if within < slice_k { mma_tile(acc, streamed_fragments(in_registers, current, k), read_rights(in_smem, buffer, RIGHTS, k), rows); }
+                    #else
+                    if within < slice_k { mma_tile(acc, read_lefts(in_smem, buffer, rows, k), streamed_fragments(in_registers, current, k), rows); }
+                    #endif
+                }
                 // A slice's registers are loaded again as soon as it has been multiplied.
-                let is_slice_done = (k + MMA_SIZE) % slice_k == 0u && !shape.prefetches_twice;
-                if is_slice_done { streamed_load_slice(in_registers, &streamed, tile, later_step(taken, steps, shape.k), k / slice_k); }
+                if !shape.prefetches_twice { streamed_load_slice(in_registers, &streamed, tile, later_step(taken, steps, shape.k), slice); }
             }
         }
         if shape.prefetches_twice {
@@ -101,23 +103,24 @@ fn own_values(acc: Accumulators, right: u32, i: u32) -> Values {
     return Values(select(own[0], traded, is_odd), select(traded, own[1], is_odd));
 }
 
+fn own_corner() -> vec2<u32> { return thread.subgroup * STREAMED.mn * select(vec2(0u, 1u), vec2(1u, 0u), DIRECT_LEFT); }
+
 fn multiply_as(shape: Shape, tile: Tile) {
-    let corner = thread.subgroup * STREAMED.mn * select(vec2(0u, 1u), vec2(1u, 0u), DIRECT_LEFT);
     var acc = Accumulators();
-    #if RIGHT_PIECES > 1 and COPIES_FOR_PIECES
-    // A tall tile is held up by its instructions. With a variable piece, each load would look its binding up anew.
-    if shape.m == BLOCK_M {
-        switch tile.piece {
-            default: { sum_tile(shape, in_piece(tile, 0u), &acc); }
-            #for piece in range(1, RIGHT_PIECES)
-            case {{ piece }}u: { sum_tile(shape, in_piece(tile, {{ piece }}u), &acc); }
-            #endfor
-        }
-    } else {
-        sum_tile(shape, tile, &acc);
-    }
-    #else
     sum_tile(shape, tile, &acc);
-    #endif
-    store_tile(shape, tile, corner, acc);
+    store_tile(shape, tile, own_corner(), acc);
 }
+#if COPIES_FOR_PIECES
+
+// A tall tile is held up by its instructions, and with a variable piece each load would look its binding up anew.
+fn multiply_by_piece(shape: Shape, tile: Tile) {
+    var acc = Accumulators();
+    switch tile.piece {
+        default: { sum_tile(shape, in_piece(tile, 0u), &acc); }
+        #for piece in range(1, RIGHT_PIECES)
+        case {{ piece }}u: { sum_tile(shape, in_piece(tile, {{ piece }}u), &acc); }
+        #endfor
+    }
+    store_tile(shape, tile, own_corner(), acc);
+}
+#endif

@@ -23,7 +23,7 @@ fn mask_smem(operand: SmemOperand, source: u32, tile: Tile, step: Step) {
     #else
     for (var i = 0u; smem_may_load(operand, i); i++) {
     #endif
-        let kept = within_sum(tile, step + smem_place(operand, 0u, i).k, operand.is_transposed);
+        let kept = within_sum(tile, step + smem_place(operand, i).k, operand.is_transposed);
         if smem_has_load(operand, i) { mask_slot(operand, smem_start(operand, source), smem_slot(operand, i), kept); }
     }
 }

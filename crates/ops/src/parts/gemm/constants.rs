@@ -31,7 +31,7 @@ pub(super) struct Constants<'a, Own> {
     is_packed: bool,
     /// The values of `tile.piece` that a right operand's loads branch on.
     right_branches: usize,
-    /// Whether the direct loop has a copy for each piece of the right operand.
+    /// Whether the whole tile has a copy of the direct loop for each piece of the right operand.
     copies_for_pieces: bool,
     /// Whether the driver has a loop budget, which a loop over the masks would use up.
     unrolls_masks: bool,
@@ -69,7 +69,7 @@ impl<'a, Own> Constants<'a, Own> {
             packed: rights.filter_map(|(name, packing)| packing.map(|_| name)).collect(),
             is_packed: operands.is_packed(),
             right_branches: operands.right_branches(),
-            copies_for_pieces: block_m >= TALL,
+            copies_for_pieces: main_loop == MainLoop::Direct && block_m >= TALL && operands.right_pieces > 1,
             unrolls_masks: capabilities.loop_budget.is_some(),
             swizzle: SWIZZLE,
             subtile,
