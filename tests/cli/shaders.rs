@@ -26,7 +26,16 @@ fn every_suite_gives_distinct_kernels_that_compile() {
         texts.push(text);
     }
     assert_eq!(texts.len(), listing.lines().count());
-    for family in ["grouped_gemm-", "gelu-", "dense-", "swiglu-", "sigma-", "moe-", "blocksparse-", "csr-"] {
+    for family in [
+        "grouped_gemm-",
+        "gelu_sparse-",
+        "dense-",
+        "swiglu-",
+        "sigma_schedule-",
+        "moe-",
+        "blocksparse-",
+        "csr-",
+    ] {
         assert!(files.keys().any(|name| name.starts_with(family)), "{family}");
     }
 }

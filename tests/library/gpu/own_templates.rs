@@ -8,7 +8,7 @@ use crate::support::{self, assert_error};
 /// Each template, and what its error must name.
 const MISTAKES: [(&str, &str); 5] = [
     ("{{ output(\"y\") }} @compute @workgroup_size({{ threads }}) fn main() {}", "undefined"),
-    ("#include \"lib/absent.wgsl\"\n", "common/absent.wgsl"),
+    ("#include \"lib/absent.wgsl\"\n", "lib/absent.wgsl"),
     ("{{ output(\"y\") }} @compute @workgroup_size(1) fn main() { let row = y_rwo(0u); }", "y_rwo"),
     ("{{ output(\"y\") }} @compute @workgroup_size(1) fn start() { let row = y_row(0u); }", "main"),
     ("{{ output(\"z\") }} @compute @workgroup_size(1) fn main() { let row = z_row(0u); }", "`z`"),

@@ -48,7 +48,8 @@ fn renamed_choices_are_carried_over_and_a_retired_one_is_ignored() {
         serde_json::from_str::<Value>(FILES[1]).unwrap()["devices"][0]["choices"].take(),
     )
     .unwrap();
-    expected.retain(|_, choice| !choice.ends_with("holding"));
+    let retired = "scores nt 1x16384x1024x512 bf16 matrix";
+    assert!(expected.remove(retired).unwrap().ends_with("holding"));
     assert!(expected.len() >= 10 && expected.iter().all(|(class, choice)| built_in[class] != *choice));
 
     for text in FILES {
@@ -58,6 +59,7 @@ fn renamed_choices_are_carried_over_and_a_retired_one_is_ignored() {
         stored["devices"][0] = json!({ "name": info.name, "driver": describe_driver(info), "backend": info.backend.to_string(), "choices": choices });
         std::fs::write(file.path(), stored.to_string()).unwrap();
         let tuned = chosen(&context.with_tuning(file.path()).unwrap());
-        assert_eq!(tuned, built_in.clone().into_iter().chain(expected.clone()).collect());
+        expected.iter().for_each(|(class, choice)| assert_eq!(tuned[class], *choice, "{class}"));
+        assert_eq!(tuned[retired], built_in[retired]);
     }
 }

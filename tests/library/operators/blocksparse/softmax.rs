@@ -75,7 +75,10 @@ fn a_very_long_row_gets_its_own_pass_and_the_same_bits_twice() {
             .into_iter()
             .map(|kernel| kernel.tile)
             .collect();
-        assert_eq!(tiles, ["256 of 256 threads a row, 0 units held", "2 of 64 threads a row, 1 units held"]);
+        assert_eq!(
+            tiles,
+            ["256 of 256 threads a row, 0 vectors held", "2 of 64 threads a row, 1 vectors held"]
+        );
         assert_eq!(check(&context, &config), check(&context, &config));
     }
 }

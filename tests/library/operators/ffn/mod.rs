@@ -145,28 +145,36 @@ fn all_tokens_in_the_same_groups_give_the_same_bits_twice() {
     assert_eq!(first, second);
 }
 
+/// The rules take these loops only at sizes that are too large to emulate, so they are forced on the routed `products`.
+fn check_in_loop(config: SparseFfnConfig, main_loop: &str, products: usize) {
+    let mut context = support::quad_layout_context();
+    let routed = ["routed gate and up n", "routed down n", "routed input gradient"];
+    for decision in SparseFfn::inspect(&context, &config).unwrap().decisions {
+        let choice = decision.candidates.iter().find(|choice| choice.ends_with(main_loop));
+        if let Some(choice) = choice.filter(|_| routed.iter().any(|name| decision.class.starts_with(name))) {
+            context = context.with_choice(&decision.class, choice);
+        }
+    }
+    let plan = SparseFfn::inspect(&context, &config).unwrap();
+    assert!(plan.to_string().matches(main_loop).count() >= products, "{plan}");
+    Inputs::new(config).check(&context);
+}
+
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
-fn needs_emulation_many_rows_of_narrow_groups_load_the_left_operand_directly() {
-    let context = support::quad_layout_context();
+fn needs_emulation_gate_and_up_may_load_the_left_operand_directly() {
     for config in [training(DType::Bf16, [800, 139], [3, 19, 2]), training(DType::F16, [520, 40], [2, 32, 2])]
     {
-        let plan = SparseFfn::inspect(&context, &config).unwrap();
-        assert!(plan.to_string().contains("subgroups direct left"), "{plan}");
-        Inputs::new(config).check(&context);
+        check_in_loop(config, "direct left", 1);
     }
 }
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
-fn needs_emulation_narrow_groups_take_the_stationary_loop() {
-    let context = support::quad_layout_context();
+fn needs_emulation_narrow_groups_may_take_the_stationary_loop() {
     for (dtype, sizes, groups) in [(DType::Bf16, [300, 75], [3, 19, 2]), (DType::F16, [21, 530], [3, 40, 2])]
     {
-        let config = training(dtype, sizes, groups);
-        let plan = SparseFfn::inspect(&context, &config).unwrap();
-        assert_eq!(plan.to_string().matches("stationary").count(), 2, "{plan}");
-        Inputs::new(config).check(&context);
+        check_in_loop(training(dtype, sizes, groups), "stationary", 2);
     }
 }
 

@@ -300,25 +300,28 @@ mod tests {
 
     #[test]
     fn the_rules_choose_every_tiling_of_the_menus_somewhere() {
-        let capabilities = hopper();
         let sizes = [16, 32, 64, 128, 512, 1024, 2048, 4096, 16384];
         let mut problems = Vec::new();
         for (rows, cols) in sizes.into_iter().flat_map(|rows| sizes.map(|cols| (rows, cols))) {
-            for (k, count) in [(32, 128), (512, 1), (512, 128), (4096, 1), (4096, 8), (8192, 128)] {
+            for (k, count) in [(32, 128), (64, 128), (512, 1), (512, 128), (4096, 1), (4096, 8), (8192, 128)]
+            {
                 let problem = Problem::new([rows, cols, k], count);
                 problems.extend([problem, problem.ragged_to(0)]);
             }
         }
         let mut chosen = Vec::new();
-        for dtype in [DType::Bf16, DType::F32] {
-            for (left_transposed, right_transposed) in
-                [(false, false), (false, true), (true, false), (true, true)]
-            {
-                let operands = Operands { left_transposed, right_transposed, ..Operands::default() };
+        for (dtype, has_quad_layout) in [(DType::Bf16, true), (DType::Bf16, false), (DType::F32, false)] {
+            let capabilities = Capabilities { has_quad_layout, ..hopper() };
+            for options in 0..8 {
+                let [left_transposed, right_transposed, two_rights] = [1, 2, 4].map(|bit| options & bit != 0);
+                let operands =
+                    Operands { left_transposed, right_transposed, two_rights, ..Operands::default() };
                 for &problem in &problems {
+                    let operands = Operands { most_k: Some(problem.k), ..operands };
                     let tiling =
                         Rules { capabilities: &capabilities, dtype, operands, problem }.cheapest().unwrap();
-                    chosen.push(Tiling { least_m: tiling.block_m, ..tiling });
+                    let block_n = tiling.block_n * operands.rights();
+                    chosen.push(Tiling { least_m: tiling.block_m, block_n, ..tiling });
                 }
             }
         }
