@@ -1,4 +1,5 @@
 // The epilogue takes a tile's accumulators to the kernel's `store_result`, eight neighbours in a row at a time.
+// Each loop includes the `store_tile` of epilogue/ that suits it, and this file has what those share.
 
 // Those eight, for each right operand.
 alias Results = array<Values, RIGHTS>;
@@ -35,28 +36,3 @@ fn store_results(tile: Tile, place: vec2<u32>, sums: Results, input: ResultInput
         #endif
     );
 }
-
-#if MAIN_LOOP == "smem" and USES_MATRICES
-#include "lib/epilogue/smem.wgsl"
-#else
-// Where a thread can reach its own sums, it stores them with no barrier. The loop says which they are: eight columns in
-// each of `own_rows(shape)` rows, OWN_ROWS at most, at `own_place(shape, i)` and with the values `own_values(acc, right, i)`.
-fn store_tile(shape: Shape, tile: Tile, corner: vec2<u32>, acc: Accumulators) {
-    // The FMA loop has no registers to load all inputs at once.
-    var inputs: array<ResultInput, OWN_ROWS>;
-    @unroll for (var i = 0u; i < OWN_ROWS; i++) {
-        if USES_MATRICES { inputs[i] = input_near(tile, corner + own_place(shape, i)); }
-    }
-    @unroll for (var i = 0u; i < OWN_ROWS; i++) {
-        if i < own_rows(shape) {
-            let place = corner + own_place(shape, i);
-            var results: Results;
-            @unroll for (var right = 0u; right < RIGHTS; right++) { results[right] = own_values(acc, right, i); }
-            if is_in_tile(tile, place) {
-                if !USES_MATRICES { inputs[i] = result_input(tile, place.x, place.y); }
-                store_results(tile, place, results, inputs[i]);
-            }
-        }
-    }
-}
-#endif

@@ -19,9 +19,6 @@
 const RIGHTS = select(1u, 2u, TWO_RIGHTS);
 const SUM_PARTS = select(1u, 2u, TWO_PARTS);
 
-// One copy of the loop: the rows that it multiplies, and the k of its step. A short tile takes a copy with fewer rows.
-struct Shape { m: u32, k: u32, prefetches_twice: bool }
-
 // A step is named by its first k. Where a sum has two parts, their steps take turns.
 alias Step = u32;
 
@@ -59,20 +56,31 @@ fn within_sum(tile: Tile, k: u32, is_transposed: bool) -> vec2<u32> {
 
 #include "lib/entry.wgsl"
 #include "lib/mma.wgsl"
-#include "lib/tile.wgsl"
 #include "lib/load.wgsl"
+#if MAIN_LOOP != "stationary"
+#include "lib/load/smem.wgsl"
+#endif
+#if MAIN_LOOP != "smem"
+#include "lib/load/direct.wgsl"
+#endif
 #if PACKED
 #include "lib/load/packed.wgsl"
 #endif
 #include "lib/epilogue.wgsl"
 #include "lib/swizzle.wgsl"
-#if MAIN_LOOP == "smem"
-#include "lib/loops/smem.wgsl"
-#elif MAIN_LOOP == "direct"
-#include "lib/loops/direct.wgsl"
-#else
-#include "lib/loops/stationary.wgsl"
+
+// The loop, as `multiply_tile`. Short tiles have copies of it with a BLOCK_M and a BLOCK_K of their own. All that a copy
+// declares has its rows as a suffix, as in `multiply_tile_16`.
+#for shape in SHAPES
+#filter suffixed("" if loop.last else "_" ~ shape.m)
+#if not loop.last
+const BLOCK_M = {{ shape.m }}u;
+const BLOCK_K = {{ shape.k }}u;
 #endif
+#include "lib/tile.wgsl"
+#include "lib/loops/" ~ MAIN_LOOP ~ ".wgsl"
+#endfilter
+#endfor
 
 fn multiply(tile: Tile) {
     #if PACKED and USES_MATRICES and IS_F16
@@ -81,15 +89,11 @@ fn multiply(tile: Tile) {
         return;
     }
     #endif
-    #for shape in SHAPES
-    if {{ shape.m }}u == BLOCK_M || tile.rows <= {{ shape.m }}u {
-        const shape = Shape({{ shape.m }}u, {{ shape.k }}u, {{ shape.prefetches_twice | lower }});
-        #if loop.last and COPIES_FOR_PIECES
-        multiply_by_piece(shape, tile);
-        #else
-        multiply_as(shape, tile);
-        #endif
+    #for shape in SHAPES[:-1]
+    if tile.rows <= BLOCK_M_{{ shape.m }} {
+        multiply_tile_{{ shape.m }}(tile);
         return;
     }
     #endfor
+    multiply_tile(tile);
 }

@@ -7,8 +7,8 @@
 //   "smem"     load/smem.wgsl: chunks on their way to shared memory, from where all threads read fragments
 //   "direct"   load/direct.wgsl: the thread's own elements of the fragments, one slice of k at a time
 //
-// loader("left", …) declares the struct `LeftLoader`, and `left_load` and its other functions. The constant LEFT must be
-// the largest operand that they get. Each of `sources` is a matrix of that shape. The other arguments are:
+// loader("left", …) declares the struct `LeftLoader`, and `left_load` and its other functions. The constant LEFT must describe
+// the operand. Each of `sources` is a matrix of that shape. The other arguments are:
 //
 //   side       "left" or "right": the side of the product that the operand is on
 //   role       its side in `mma`, if that is the other one
@@ -28,7 +28,8 @@ fn clamp_to(place: u32, extent: u32, unit: u32) -> u32 { return min(place, (exte
 // Zeroes all but the elements `kept.x` to `kept.y` of a chunk.
 fn keep_elements(chunk: vec4<u32>, kept: vec2<u32>) -> vec4<u32> { return mask_chunk(chunk, kept.y) ^ mask_chunk(chunk, kept.x); }
 #macro loader(name, path, sources, side, role=none, clamps=true, pins=false, packed=[], pieces=1, looks_up=false)
-#set NAME, Loader, Operand, role = name | upper, name | title, path | title, role or side
+#set NAME, Loader, role = name | upper, name | title, role or side
+#set Argument = Loader ~ ("Pointer" if clamps else "Loader")
 #set axis = {"left": "row", "right": "col"}[side]
 
 #if path == "smem"
@@ -61,83 +62,81 @@ alias {{ Loader }}Pointer = ptr<function, {{ Loader }}Loader>;
 #if clamps
 
 // For the part of the tile that starts at `first_mn`.
-fn {{ name }}_loader(operand: {{ Operand }}Operand, tile: Tile, first_mn: u32) -> {{ Loader }}Loader {
+fn {{ name }}_loader(tile: Tile, first_mn: u32) -> {{ Loader }}Loader {
     var loader: {{ Loader }}Loader;
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let place = {{ path }}_place(operand, i);
+        let place = {{ path }}_place({{ NAME }}, i);
         loader.ks[i] = place.k;
-        let mn = clamp_to(first_mn + place.mn, tile.{{ axis }}s, select(1u, PER_CHUNK, operand.is_transposed));
+        let mn = clamp_to(first_mn + place.mn, tile.{{ axis }}s, select(1u, PER_CHUNK, {{ NAME }}.is_transposed));
         #for source in sources
         #if pins
-        if {{ path }}_may_load(operand, i) { loader.{{ source }}_mn_offsets[i] = pinned({{ source }}_{{ axis }}_offset(tile, mn)); }
+        loader.{{ source }}_mn_offsets[i] = pinned({{ source }}_{{ axis }}_offset(tile, mn));
         #else
         loader.{{ source }}_mn_offsets[i] = {{ source }}_{{ axis }}_offset(tile, mn);
         #endif
         #endfor
     }
     #if looks_up
-    {{ name }}_locate(operand, &loader, tile, 0u, 0u);
+    {{ name }}_locate(&loader, tile, 0u, 0u);
     #endif
     return loader;
 }
 
-fn {{ name }}_locate(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, tile: Tile, step: Step, slice: u32) {
-    let start = {{ path }}_slice_start(operand, slice);
+fn {{ name }}_locate(loader: {{ Loader }}Pointer, tile: Tile, step: Step, slice: u32) {
+    let start = {{ path }}_slice_start({{ NAME }}, slice);
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let k = clamp_to(step + (loader.ks[i] + start), tile.k, select(PER_CHUNK, 1u, operand.is_transposed));
+        let k = clamp_to(step + (loader.ks[i] + start), tile.k, select(PER_CHUNK, 1u, {{ NAME }}.is_transposed));
         #for source in sources
         loader.{{ source }}_k_offsets[i] = {{ source }}_k_offset(tile, k);
         #endfor
     }
 }
 
-fn {{ name }}_fetch(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, tile: Tile, slice: u32) {
+fn {{ name }}_fetch(loader: {{ Loader }}Pointer, tile: Tile, slice: u32) {
     #for source in sources
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
         let offsets = vec2(loader.{{ source }}_mn_offsets[i], loader.{{ source }}_k_offsets[i]);
         #if source in packed
-        if {{ path }}_has_load(operand, i) { loader.{{ source }}[slice][i] = load_packed_{{ source }}(tile, offsets, {{ path }}_load_chunks(operand)); }
+        if {{ path }}_has_load({{ NAME }}, i) { loader.{{ source }}[slice][i] = load_packed_{{ source }}(tile, offsets, {{ path }}_load_chunks({{ NAME }})); }
         #else
-        if {{ path }}_has_load(operand, i) { loader.{{ source }}[slice][i] = load_{{ source }}(tile, offsets.x + offsets.y); }
+        if {{ path }}_has_load({{ NAME }}, i) { loader.{{ source }}[slice][i] = load_{{ source }}(tile, offsets.x + offsets.y); }
         #endif
     }
     #endfor
 }
 
 // Starts the loads of one slice of a step.
-fn {{ name }}_load_slice(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, tile: Tile, step: Step, slice: u32) {
+fn {{ name }}_load_slice(loader: {{ Loader }}Pointer, tile: Tile, step: Step, slice: u32) {
     #if looks_up
     // Addresses from a table are looked up one step earlier still.
-    {{ name }}_fetch(operand, loader, tile, slice);
-    {{ name }}_locate(operand, loader, tile, step + operand.k, slice);
+    {{ name }}_fetch(loader, tile, slice);
+    {{ name }}_locate(loader, tile, step + {{ NAME }}.k, slice);
     #elif pieces > 1
-    {{ name }}_locate(operand, loader, tile, step, slice);
+    {{ name }}_locate(loader, tile, step, slice);
     // One branch serves all loads, since within it the piece is a constant.
     switch tile.piece {
-        default: { {{ name }}_fetch(operand, loader, in_piece(tile, 0u), slice); }
+        default: { {{ name }}_fetch(loader, in_piece(tile, 0u), slice); }
         #for piece in range(1, pieces)
-        case {{ piece }}u: { {{ name }}_fetch(operand, loader, in_piece(tile, {{ piece }}u), slice); }
+        case {{ piece }}u: { {{ name }}_fetch(loader, in_piece(tile, {{ piece }}u), slice); }
         #endfor
     }
     #else
-    {{ name }}_locate(operand, loader, tile, step, slice);
-    {{ name }}_fetch(operand, loader, tile, slice);
+    {{ name }}_locate(loader, tile, step, slice);
+    {{ name }}_fetch(loader, tile, slice);
     #endif
 }
 
-fn {{ name }}_load(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, tile: Tile, step: Step) {
-    @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
-        if slice < {{ path }}_slices(operand) { {{ name }}_load_slice(operand, loader, tile, step, slice); }
-    }
+fn {{ name }}_load(loader: {{ Loader }}Pointer, tile: Tile, step: Step) {
+    @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) { {{ name }}_load_slice(loader, tile, step, slice); }
 }
 
 // Zeroes what was loaded from outside the sum. Quantized weights need no mask: a clamped load repeats that row's own
 // weights, and the left operand is zero there.
-fn {{ name }}_mask(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, tile: Tile, step: Step) {
+fn {{ name }}_mask(loader: {{ Loader }}Pointer, tile: Tile, step: Step) {
     #for source in sources if source not in packed
     @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
         @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-            let kept = within_sum(tile, step + (loader.ks[i] + {{ path }}_slice_start(operand, slice)), operand.is_transposed);
+            let kept = within_sum(tile, step + (loader.ks[i] + {{ path }}_slice_start({{ NAME }}, slice)), {{ NAME }}.is_transposed);
             loader.{{ source }}[slice][i] = keep_elements(loader.{{ source }}[slice][i], kept);
         }
     }
@@ -146,14 +145,14 @@ fn {{ name }}_mask(operand: {{ Operand }}Operand, loader: {{ Loader }}Pointer, t
 #else
 
 // Starts the loads of a step, for the part of the tile that starts at `corner`. The sources are numbered from `first_source`.
-fn {{ name }}_load(operand: {{ Operand }}Operand, first_source: u32, tile: Tile, step: Step, corner: Place) -> {{ Loader }}Loader {
+fn {{ name }}_load(first_source: u32, tile: Tile, step: Step, corner: Place) -> {{ Loader }}Loader {
     var loader: {{ Loader }}Loader;
     #for source in sources
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let own = {{ path }}_place(operand, i);
+        let own = {{ path }}_place({{ NAME }}, i);
         @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
-            let place = Place(corner.mn + own.mn, corner.k + (own.k + {{ path }}_slice_start(operand, slice)));
-            if {{ path }}_has_load(operand, i) { loader.{{ source }}[slice][i] = load_{{ name }}(first_source + {{ loop.index0 }}u, tile, step, place); }
+            let place = Place(corner.mn + own.mn, corner.k + (own.k + {{ path }}_slice_start({{ NAME }}, slice)));
+            if {{ path }}_has_load({{ NAME }}, i) { loader.{{ source }}[slice][i] = load_{{ name }}(first_source + {{ loop.index0 }}u, tile, step, place); }
         }
     }
     #endfor
@@ -162,21 +161,33 @@ fn {{ name }}_load(operand: {{ Operand }}Operand, first_source: u32, tile: Tile,
 #endif
 
 #if path == "smem"
-// `buffer` is where the step's operands start in shared memory.
-fn {{ name }}_store(operand: SmemOperand, loader: {{ Loader }}Loader, buffer: u32) {
+// Puts what was loaded into shared memory at `start`, one source after another.
+fn {{ name }}_store(loader: {{ Argument }}, start: u32) {
     #for source in sources
-    let {{ source }}_start = buffer + smem_start(operand, {{ loop.index0 }}u);
+    let {{ source }}_start = start + smem_start({{ NAME }}, {{ loop.index0 }}u);
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
         #if source in packed
-        if smem_has_load(operand, i) { put_packed_{{ source }}(operand, {{ source }}_start, smem_slot(operand, i), loader.{{ source }}[0][i]); }
+        if smem_has_load({{ NAME }}, i) { put_packed_{{ source }}({{ NAME }}, {{ source }}_start, smem_slot({{ NAME }}, i), loader.{{ source }}[0][i]); }
         #elif source == "left" and WIDENS_LEFT
-        if smem_has_load(operand, i) { put_chunk(operand, left_start, smem_slot(operand, i), widen_left(loader.left[0][i])); }
+        if smem_has_load({{ NAME }}, i) { put_chunk({{ NAME }}, left_start, smem_slot({{ NAME }}, i), widen_left(loader.left[0][i])); }
         #else
-        if smem_has_load(operand, i) { put_chunk(operand, {{ source }}_start, smem_slot(operand, i), loader.{{ source }}[0][i]); }
+        if smem_has_load({{ NAME }}, i) { put_chunk({{ NAME }}, {{ source }}_start, smem_slot({{ NAME }}, i), loader.{{ source }}[0][i]); }
         #endif
     }
     #endfor
 }
+#if clamps
+#set COUNT = {"left": "FRAGMENTS_M", "right": "FRAGMENTS_N"}[side]
+
+// A subgroup's fragments at `k` within the step that was stored at `start`, one source's after another's.
+fn {{ name }}_fragments(start: u32, k: u32) -> {{ side | title }}Fragments {
+    const EACH = {{ COUNT }} / {{ sources | length }}u;
+    let first = start + subgroup_offset({{ NAME }});
+    var fragments: {{ side | title }}Fragments;
+    @unroll for (var i = 0u; i < {{ COUNT }}; i++) { fragments[i] = read_{{ side }}({{ NAME }}, first + smem_start({{ NAME }}, i / EACH), i % EACH, k); }
+    return fragments;
+}
+#endif
 #else
 const {{ NAME }}_FRAGMENTS = {{ NAME }}.mn / MMA_SIZE;
 // The loads from one fragment's first to the next one's. On matrix units, those of a transposed operand serve all.
@@ -184,12 +195,12 @@ const {{ NAME }}_STRIDE = select(4u, select(2u, 0u, {{ NAME }}.is_transposed), U
 #if not clamps
 
 // Hands the words of a SHUFFLED operand to the lanes that they were loaded for.
-fn {{ name }}_unshuffled(operand: DirectOperand, loaded: {{ Loader }}Loader) -> {{ Loader }}Loader {
+fn {{ name }}_unshuffled(loaded: {{ Loader }}Loader) -> {{ Loader }}Loader {
     var loader = loaded;
     #for source in sources if USES_MATRICES
     @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
         @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-            if operand.order == SHUFFLED { loader.{{ source }}[slice][i] = unshuffle(loader.{{ source }}[slice][i]); }
+            if {{ NAME }}.order == SHUFFLED { loader.{{ source }}[slice][i] = unshuffle(loader.{{ source }}[slice][i]); }
         }
     }
     #endfor
@@ -200,16 +211,16 @@ fn {{ name }}_unshuffled(operand: DirectOperand, loaded: {{ Loader }}Loader) -> 
 // The fragments that start at `k` within the step, one source's after another's.
 alias {{ Loader }}LoaderFragments = array<{{ role | title }}Fragment, {{ sources | length }}u * {{ NAME }}_FRAGMENTS>;
 
-fn {{ name }}_fragments(operand: DirectOperand, loader: {{ Loader }}Loader, k: u32) -> {{ Loader }}LoaderFragments {
+fn {{ name }}_fragments(loader: {{ Argument }}, k: u32) -> {{ Loader }}LoaderFragments {
     var fragments: {{ Loader }}LoaderFragments;
     #for source in sources
-    let {{ source }} = loader.{{ source }}[k / operand.slice_k];
+    let {{ source }} = loader.{{ source }}[k / {{ NAME }}.slice_k];
     @unroll for (var index = 0u; index < {{ NAME }}_FRAGMENTS; index++) {
         #if source in packed
-        let fragment = dequantized_{{ source }}({{ source }}[2u * index], {{ source }}[2u * index + 1u], k % operand.slice_k);
+        let fragment = dequantized_{{ source }}({{ source }}[2u * index], {{ source }}[2u * index + 1u], k % {{ NAME }}.slice_k);
         #else
         let loads = array({% for i in range(4) %}{{ source }}[({{ NAME }}_STRIDE * index + {{ i }}u) % {{ NAME }}_LOADS], {% endfor %});
-        let fragment = direct_{{ role }}(operand, loads, index, k);
+        let fragment = direct_{{ role }}({{ NAME }}, loads, index, k);
         #endif
         fragments[{{ loop.index0 }}u * {{ NAME }}_FRAGMENTS + index] = fragment;
     }

@@ -43,7 +43,7 @@ fn team_lane() -> u32 { return thread.lane; }
 fn first_col() -> u32 { return 0u; }
 
 fn multiply_slice(acc: ptr<function, Accumulators>, left: LeftLoader, right: RightLoader, k: u32) {
-    mma_tile(acc, right_fragments(RIGHT, right, k), left_fragments(LEFT, left, k), FRAGMENTS_M);
+    mma_tile(acc, right_fragments(right, k), left_fragments(left, k));
 }
 #else
 // Each thread owns four columns of all the rows.
@@ -57,14 +57,14 @@ const FRAGMENTS_N = 1u;
 const OWN_ROWS = BLOCK_M;
 
 fn own_place_of(lane: u32, i: u32) -> vec2<u32> { return vec2(i, 4u * lane); }
-fn own_values(acc: Accumulators, right: u32, i: u32) -> Values { return Values(acc[0][i / 4u][i % 4u], vec4(0.0)); }
+fn own_values(acc: ptr<function, Accumulators>, right: u32, i: u32) -> Values { return Values(acc[0][i / 4u][i % 4u], vec4(0.0)); }
 
 fn team() -> u32 { return thread.index / TEAM_SIZE; }
 fn team_lane() -> u32 { return thread.index % TEAM_SIZE; }
 fn first_col() -> u32 { return 4u * team_lane(); }
 
 fn multiply_slice(acc: ptr<function, Accumulators>, left: LeftLoader, right: RightLoader, k: u32) {
-    mma_tile(acc, left_fragments(LEFT, left, k), right_fragments(RIGHT, right, k), FRAGMENTS_M);
+    mma_tile(acc, left_fragments(left, k), right_fragments(right, k));
 }
 #endif
 #for side, axis, tensor, SIDE, words in [["left", "row", "a", "LEFT", LEFT_WORDS], ["right", "col", "b", "RIGHT", RIGHT_WORDS]]
@@ -105,7 +105,7 @@ fn store_row(tile: Tile, i: u32, values: Values) {
 #if SPLIT_K > 1
 #include "lib/epilogue/split_k.wgsl"
 #else
-fn store_tile(tile: Tile, acc: Accumulators) {
+fn store_tile(tile: Tile, acc: ptr<function, Accumulators>) {
     if !has_result(tile, 0u) { return; }
     @unroll for (var i = 0u; i < OWN_ROWS; i++) { store_row(tile, i, own_values(acc, 0u, i)); }
 }
@@ -113,5 +113,6 @@ fn store_tile(tile: Tile, acc: Accumulators) {
 
 fn compute_tile(workgroup: vec3<u32>) {
     let tile = find_tile(workgroup, team() / SPLIT_K, team() % SPLIT_K);
-    store_tile(tile, sum_tile(tile, first_step(tile, team() % SPLIT_K)));
+    var acc = sum_tile(tile, first_step(tile, team() % SPLIT_K));
+    store_tile(tile, &acc);
 }

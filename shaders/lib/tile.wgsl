@@ -6,12 +6,10 @@ alias RightFragments = array<RightFragment, FRAGMENTS_N>;
 alias AccColumn = array<AccFragment, FRAGMENTS_M>;
 alias Accumulators = array<AccColumn, FRAGMENTS_N>;
 
-// acc += left · right, in the first `rows` rows of fragments.
-fn mma_tile(acc: ptr<function, Accumulators>, left: LeftFragments, right: RightFragments, rows: u32) {
+// acc += left · right
+fn mma_tile(acc: ptr<function, Accumulators>, left: LeftFragments, right: RightFragments) {
     @unroll for (var m = 0u; m < FRAGMENTS_M; m++) {
-        if m < rows {
-            @unroll for (var n = 0u; n < FRAGMENTS_N; n++) { acc[n][m] = mma(left[m], right[n], acc[n][m]); }
-        }
+        @unroll for (var n = 0u; n < FRAGMENTS_N; n++) { acc[n][m] = mma(left[m], right[n], acc[n][m]); }
     }
 }
 

@@ -200,8 +200,8 @@ fn check_runs_the_tilings_of_larger_sizes() {
 
     let broken = with_fault(
         &context,
-        "vec2(thread_m() * own_rows(shape) + i,",
-        "vec2(thread_m() * own_rows(shape) + i + u32(BLOCK_M == 64u),",
+        "vec2(thread_m() * OWN_ROWS + i,",
+        "vec2(thread_m() * OWN_ROWS + i + u32(BLOCK_M == 64u),",
     );
     assert_right(&check(&broken, words));
     assert_wrong(&run(&broken, words, 0, None, true), "64x64x32 by 16x8 threads");

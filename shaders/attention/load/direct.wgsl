@@ -28,8 +28,8 @@ fn multiplies() -> bool { return true; }
 
 fn before_step(tile: Tile, step: Step, next: Step) -> Loaded {
     var loaded: Loaded;
-    loaded.keys = keys_load(KEYS, Q_OR_K, tile, step, Place());
-    @unroll for (var i = 0u; i < VALUE_LOADERS; i++) { loaded.values[i] = values_load(VALUES, DO_OR_V, tile, step, Place(i * VALUES.mn, 0u)); }
+    loaded.keys = keys_load(Q_OR_K, tile, step, Place());
+    @unroll for (var i = 0u; i < VALUE_LOADERS; i++) { loaded.values[i] = values_load(DO_OR_V, tile, step, Place(i * VALUES.mn, 0u)); }
     return loaded;
 }
 
@@ -49,14 +49,14 @@ fn guarded(unguarded: Loaded) -> Loaded {
 
 fn ready_to_sum(shuffled: Loaded) -> Loaded {
     var loaded = shuffled;
-    @unroll for (var i = 0u; i < VALUE_LOADERS; i++) { loaded.values[i] = values_unshuffled(VALUES, loaded.values[i]); }
+    @unroll for (var i = 0u; i < VALUE_LOADERS; i++) { loaded.values[i] = values_unshuffled(loaded.values[i]); }
     return loaded;
 }
 
-fn scored_fragment(loaded: Loaded, tensor: u32, n: u32, k: u32) -> RightFragment { return keys_fragments(KEYS, loaded.keys, k * MMA_SIZE)[n]; }
+fn scored_fragment(loaded: Loaded, tensor: u32, n: u32, k: u32) -> RightFragment { return keys_fragments(loaded.keys, k * MMA_SIZE)[n]; }
 
 fn summed_fragment(loaded: Loaded, tensor: u32, n: u32, k: u32) -> RightFragment {
-    return values_fragments(VALUES, loaded.values[n / VALUES_FRAGMENTS], k * MMA_SIZE)[n % VALUES_FRAGMENTS];
+    return values_fragments(loaded.values[n / VALUES_FRAGMENTS], k * MMA_SIZE)[n % VALUES_FRAGMENTS];
 }
 
 // A lane's sums in four fragments are two neighbouring chunks.

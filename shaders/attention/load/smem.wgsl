@@ -4,7 +4,7 @@
 #include "lib/load/smem.wgsl"
 
 // As the right operand of `add_weighted`, whose sum runs over the columns.
-const COLS = SmemOperand(PADDED_HEAD, BLOCK_N, false, true, 0u, 0u);
+const COLS = SmemOperand(PADDED_HEAD, BLOCK_N, false, true, 0u);
 {{ loader("cols", "smem", ["q_or_k", "do_or_v"], "right", clamps=false) }}
 
 fn load_cols(tensor: u32, tile: Tile, step: Step, place: Place) -> vec4<u32> {
@@ -20,13 +20,13 @@ struct Loaded { cols: ColsLoader, offsets: array<vec4<f32>, OFFSET_LOADS> }
 
 fn load_first(tile: Tile, step: Step) -> Loaded {
     var loaded: Loaded;
-    loaded.cols = cols_load(COLS, Q_OR_K, tile, step, Place());
+    loaded.cols = cols_load(Q_OR_K, tile, step, Place());
     @unroll for (var i = 0u; i < OFFSET_LOADS; i++) { loaded.offsets[i] = load_offsets(tile, step, 2u * (thread.index + i * THREADS) % BLOCK_N); }
     return loaded;
 }
 
 fn before_loop(loaded: Loaded) {
-    cols_store(COLS, loaded.cols, 0u);
+    cols_store(loaded.cols, 0u);
     @unroll for (var i = 0u; i < OFFSET_LOADS; i++) { smem_offsets[(thread.index + i * THREADS) % (BLOCK_N / 2u)] = loaded.offsets[i]; }
 }
 
@@ -34,8 +34,8 @@ fn loaded_offsets(tile: Tile, step: Step, col: u32) -> vec4<f32> { return smem_o
 #else
 alias Loaded = ColsLoader;
 
-fn load_first(tile: Tile, step: Step) -> Loaded { return cols_load(COLS, Q_OR_K, tile, step, Place()); }
-fn before_loop(loaded: Loaded) { cols_store(COLS, loaded, 0u); }
+fn load_first(tile: Tile, step: Step) -> Loaded { return cols_load(Q_OR_K, tile, step, Place()); }
+fn before_loop(loaded: Loaded) { cols_store(loaded, 0u); }
 #endif
 
 // Loads that were carried into the loop's next trip would be awaited at its first barrier.

@@ -56,8 +56,9 @@ fn cols_in_tensor(tile: Tile, step: Step, col: u32) -> vec4<u32> {
 #if BLOCK_M > 8
 // Both operands of the scores pass through shared memory, BLOCK_K elements of a head at a time.
 const BLOCK_K = select(8u, 16u, HEAD_SIZE % 16u == 0u);
-const LEFTS = SmemOperand(BLOCK_M, BLOCK_K, true, false, 0u, 0u);
-const RIGHTS = SmemOperand(BLOCK_N, BLOCK_K, false, false, BLOCK_M * BLOCK_K / 4u, 0u);
+const LEFTS = SmemOperand(BLOCK_M, BLOCK_K, true, false, 0u);
+const RIGHTS = SmemOperand(BLOCK_N, BLOCK_K, false, false, 0u);
+const RIGHTS_START = BLOCK_M * BLOCK_K / 4u;
 const_assert SMEM_CHUNKS >= (BLOCK_M + BLOCK_N) * BLOCK_K / 4u;
 {{ loader("lefts", "smem", ["row"], "left", clamps=false) }}
 {{ loader("rights", "smem", ["col"], "right", clamps=false) }}
@@ -73,15 +74,15 @@ fn load_rights(tensor: u32, tile: Tile, step: Step, place: Place) -> vec4<u32> {
 fn score_fragment(tensor: u32, tile: Tile, step: Step) -> AccFragment {
     var acc = AccFragment();
     for (var first = 0u; first < HEAD_SIZE; first += BLOCK_K) {
-        let rows = lefts_load(LEFTS, tensor, tile, step, Place(0u, first));
-        let cols = rights_load(RIGHTS, tensor, tile, step, Place(0u, first));
+        let rows = lefts_load(tensor, tile, step, Place(0u, first));
+        let cols = rights_load(tensor, tile, step, Place(0u, first));
         workgroupBarrier();
-        lefts_store(LEFTS, rows, 0u);
-        rights_store(RIGHTS, cols, 0u);
+        lefts_store(rows, 0u);
+        rights_store(cols, RIGHTS_START);
         workgroupBarrier();
         @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) {
-            let left = read_fragment(LEFTS, LEFTS.start, thread.index / ROW_THREADS, 0u, k);
-            acc = mma(left, read_fragment(RIGHTS, RIGHTS.start, thread.index % ROW_THREADS, 0u, k), acc);
+            let left = read_fragment(LEFTS, 0u, thread.index / ROW_THREADS, 0u, k);
+            acc = mma(left, read_fragment(RIGHTS, RIGHTS_START, thread.index % ROW_THREADS, 0u, k), acc);
         }
     }
     return acc;

@@ -39,26 +39,24 @@ fn store_subtile(tile: Tile, corner: vec2<u32>, inputs: SubtileInputs) {
     }
 }
 
-fn store_tile(shape: Shape, tile: Tile, corner: vec2<u32>, acc: Accumulators) {
+fn store_tile(tile: Tile, corner: vec2<u32>, acc: ptr<function, Accumulators>) {
     var next_inputs = subtile_inputs(tile, corner);
     @unroll for (var index = 0u; index < FRAGMENTS_M * SUBTILES_N; index++) {
-        if subtile_corner(index).x < shape.m {
-            // A subtile's inputs are loaded while the one before it is stored.
-            let inputs = next_inputs;
-            next_inputs = subtile_inputs(tile, corner + subtile_corner(index + 1u));
-            // What this subtile replaces has been read.
-            workgroupBarrier();
-            if multiplies() {
-                @unroll for (var right = 0u; right < RIGHTS; right++) {
-                    @unroll for (var n = 0u; n < SUBTILE_FRAGMENTS; n++) {
-                        let fragment = acc[(right * SUBTILES_N + index % SUBTILES_N) * SUBTILE_FRAGMENTS + n][index / SUBTILES_N];
-                        let offset = subtile_offset(right, vec2(0u, n * SUBGROUPS_N * MMA_SIZE));
-                        store_acc(fragment, subtile_offset(0u, first_fragment()) + offset, SUBTILE_PITCH);
-                    }
+        // A subtile's inputs are loaded while the one before it is stored.
+        let inputs = next_inputs;
+        next_inputs = subtile_inputs(tile, corner + subtile_corner(index + 1u));
+        // What this subtile replaces has been read.
+        workgroupBarrier();
+        if multiplies() {
+            @unroll for (var right = 0u; right < RIGHTS; right++) {
+                @unroll for (var n = 0u; n < SUBTILE_FRAGMENTS; n++) {
+                    let fragment = acc[(right * SUBTILES_N + index % SUBTILES_N) * SUBTILE_FRAGMENTS + n][index / SUBTILES_N];
+                    let offset = subtile_offset(right, vec2(0u, n * SUBGROUPS_N * MMA_SIZE));
+                    store_acc(fragment, subtile_offset(0u, first_fragment()) + offset, SUBTILE_PITCH);
                 }
             }
-            workgroupBarrier();
-            store_subtile(tile, corner + subtile_corner(index), inputs);
         }
+        workgroupBarrier();
+        store_subtile(tile, corner + subtile_corner(index), inputs);
     }
 }

@@ -7,7 +7,7 @@ var<workgroup> partial_sums: array<vec4<f32>, ROUND_ROWS * ROW_CHUNKS * THREADS>
 
 fn partial_at(owner: u32, row: u32, half: u32) -> u32 { return (row * ROW_CHUNKS + half % ROW_CHUNKS) * THREADS + owner; }
 
-fn store_tile(tile: Tile, acc: Accumulators) {
+fn store_tile(tile: Tile, acc: ptr<function, Accumulators>) {
     let own = team() * TEAM_SIZE + team_lane();
     let split = team() % SPLIT_K;
     @unroll for (var first = 0u; first < OWN_ROWS; first += ROUND_ROWS) {

@@ -23,9 +23,7 @@ const BY_LANE = 2u;
 // neighbouring lanes at a time. So those eight load one vector for each quad, and then pass the words on.
 const SHUFFLED = 3u;
 
-fn direct_slices(operand: DirectOperand) -> u32 { return operand.k / operand.slice_k; }
 fn direct_load_chunks(operand: DirectOperand) -> u32 { return operand.slice_k / 32u; }
-fn direct_may_load(operand: DirectOperand, i: u32) -> bool { return true; }
 fn direct_has_load(operand: DirectOperand, i: u32) -> bool { return true; }
 #if USES_MATRICES
 

@@ -53,7 +53,7 @@ fn first_fragment() -> vec2<u32> { return vec2(thread.subgroup / SUBGROUPS_N % S
 fn multiplies() -> bool { return SUBGROUP_MIN == SUBGROUP_MAX || thread.subgroup < SUBGROUPS_M * SUBGROUPS_N; }
 
 // The subgroup's first fragment is found apart, so that the others lie at constant distances from it.
-fn subgroup_offset(operand: SmemOperand) -> u32 { return fragment_offset(operand, first_fragment()[u32(!operand.is_left)], 0u); }
+fn subgroup_offset(operand: SmemOperand) -> u32 { return fragment_offset(operand, select(first_fragment().y, first_fragment().x, operand.is_left), 0u); }
 
 fn read_left(operand: SmemOperand, first: u32, m: u32, k: u32) -> LeftFragment {
     return load_left_fragment(first + fragment_offset(operand, m * SUBGROUPS_M * MMA_SIZE, k), row_pitch(operand), operand.is_transposed);

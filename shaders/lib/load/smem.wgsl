@@ -6,8 +6,6 @@ struct SmemOperand {
     k: u32,
     is_left: bool,
     is_transposed: bool,
-    // Its first source's place in shared memory.
-    start: u32,
     // That of the other operand if it takes the direct path, and else zero.
     lane_k: u32,
 }
@@ -17,8 +15,7 @@ struct Slot { row: u32, chunk: u32 }
 
 fn smem_rows(operand: SmemOperand) -> u32 { return select(operand.mn, operand.k, operand.is_transposed); }
 fn row_chunks(operand: SmemOperand) -> u32 { return select(operand.k, operand.mn, operand.is_transposed) / PER_CHUNK; }
-fn smem_start(operand: SmemOperand, source: u32) -> u32 { return operand.start + source * smem_size(operand); }
-fn smem_slices(operand: SmemOperand) -> u32 { return 1u; }
+fn smem_start(operand: SmemOperand, source: u32) -> u32 { return source * smem_size(operand); }
 fn smem_slice_start(operand: SmemOperand, slice: u32) -> u32 { return 0u; }
 fn smem_load_chunks(operand: SmemOperand) -> u32 { return 1u; }
 
@@ -48,22 +45,3 @@ fn smem_place(operand: SmemOperand, i: u32) -> Place {
 #else
 #include "lib/load/fma_layout.wgsl"
 #endif
-
-// A subgroup's fragments at `k` within the step, from the operands in `buffer`: the first `rows` left ones, and all right ones.
-fn read_lefts(operand: SmemOperand, buffer: u32, rows: u32, k: u32) -> LeftFragments {
-    let first = buffer + operand.start + subgroup_offset(operand);
-    var fragments: LeftFragments;
-    @unroll for (var m = 0u; m < FRAGMENTS_M; m++) {
-        if m < rows { fragments[m] = read_left(operand, first, m, k); }
-    }
-    return fragments;
-}
-
-fn read_rights(operand: SmemOperand, buffer: u32, sources: u32, k: u32) -> RightFragments {
-    let first = buffer + operand.start + subgroup_offset(operand);
-    let size = smem_size(operand);
-    let each = FRAGMENTS_N / sources;
-    var fragments: RightFragments;
-    @unroll for (var n = 0u; n < FRAGMENTS_N; n++) { fragments[n] = read_right(operand, first + n / each * size, n % each, k); }
-    return fragments;
-}

@@ -1,11 +1,9 @@
 // The loop in which one operand goes straight into fragments: the right one, or with DIRECT_LEFT the left one. That
 // operand is streamed, and each subgroup has its own part of it. The other is buffered: it passes through two buffers of
-// shared memory, one being filled while the other is read, so a step has one barrier.
+// shared memory, one being filled while the other is read, so a step has one barrier. On an H200, the smem loop takes
+// 1.6 times as long for a dense product of size 4096.
 //
 // The last step is taken first. Only it can be ragged, so the loop has no mask and no branch.
-
-#include "lib/load/smem.wgsl"
-#include "lib/load/direct.wgsl"
 
 const FRAGMENTS_M = BLOCK_M / SUBGROUPS_M / MMA_SIZE;
 const FRAGMENTS_N = RIGHTS * BLOCK_N / SUBGROUPS_N / MMA_SIZE;
@@ -18,7 +16,7 @@ const_assert !(LEFT_TRANSPOSED || RIGHT_TRANSPOSED || TWO_PARTS || LOOKS_UP);
 const STREAMED_MN = select(BLOCK_N / SUBGROUPS_N, BLOCK_M / SUBGROUPS_M, DIRECT_LEFT);
 const SLICE_K = select(32u, min(BLOCK_K, 128u), IS_PACKED);
 const STREAMED = DirectOperand(STREAMED_MN, BLOCK_K, false, select(BY_LANE, IN_TURN, DIRECT_LEFT), SLICE_K, max(SLICE_K / 4u, 16u));
-const BUFFERED = SmemOperand(select(BLOCK_M, BLOCK_N, DIRECT_LEFT), BLOCK_K, !DIRECT_LEFT, false, 0u, STREAMED.lane_k);
+const BUFFERED = SmemOperand(select(BLOCK_M, BLOCK_N, DIRECT_LEFT), BLOCK_K, !DIRECT_LEFT, false, STREAMED.lane_k);
 #if DIRECT_LEFT
 {{ loader("streamed", "direct", ["left"], "left", pins=true) }}
 {{ loader("buffered", "smem", rights, "right", pins=true) }}
@@ -28,58 +26,92 @@ const BUFFERED = SmemOperand(select(BLOCK_M, BLOCK_N, DIRECT_LEFT), BLOCK_K, !DI
 #endif
 
 // The step that is taken after `taken` others. Past the end it repeats the one before, which is in the cache.
-fn later_step(taken: u32, steps: u32, k: u32) -> Step { return (min(taken, max(steps - 1u, 1u)) - 1u) * k; }
+fn later_step(taken: u32, steps: u32) -> Step { return (min(taken, max(steps - 1u, 1u)) - 1u) * BLOCK_K; }
+#if shape.prefetches_twice and not IS_PACKED
 
-fn sum_tile(shape: Shape, tile: Tile, acc: ptr<function, Accumulators>) {
-    let steps = step_count(tile, shape.k);
-    if steps == 0u { return; }
-    let slice_k = min(shape.k, SLICE_K);
-    let in_registers = DirectOperand(STREAMED.mn, shape.k, false, STREAMED.order, slice_k, max(slice_k / 4u, 16u));
-    let in_smem = SmemOperand(select(shape.m, BLOCK_N, DIRECT_LEFT), shape.k, !DIRECT_LEFT, false, 0u, in_registers.lane_k);
-    let rows = shape.m / SUBGROUPS_M / MMA_SIZE;
+// A short tile has registers for two steps, so the next one's loads are in flight for all of this one. It multiplies
+// before it fills the other buffer: in the order of the loop below, grouped decoding takes up to a third longer on an H200.
+alias Held = array<RightFragments, BLOCK_K / MMA_SIZE>;
 
-    let last = (steps - 1u) * shape.k;
-    var buffered = buffered_loader(in_smem, tile, 0u);
-    buffered_load(in_smem, &buffered, tile, last);
-    var streamed = streamed_loader(in_registers, tile, thread.subgroup * STREAMED_MN);
-    streamed_load(in_registers, &streamed, tile, last);
-    if is_ragged(tile, last, shape.k) {
-        buffered_mask(in_smem, &buffered, tile, last);
-        streamed_mask(in_registers, &streamed, tile, last);
+fn hold_and_load(held: ptr<function, Held>, streamed: StreamedPointer, tile: Tile, step: Step) {
+    @unroll for (var slice = 0u; slice < STREAMED_SLICES; slice++) {
+        @unroll for (var k = 0u; k < SLICE_K; k += MMA_SIZE) { held[(slice * SLICE_K + k) / MMA_SIZE] = streamed_fragments(streamed, slice * SLICE_K + k); }
+        streamed_load_slice(streamed, tile, step, slice);
     }
-    buffered_store(in_smem, buffered, 0u);
-    buffered_load(in_smem, &buffered, tile, later_step(1u, steps, shape.k));
-    // Where the registers hold two steps, the next one's loads are in flight for all of this one.
-    var current = streamed;
-    if shape.prefetches_twice { streamed_load(in_registers, &streamed, tile, later_step(1u, steps, shape.k)); }
+}
 
+fn take_steps(acc: ptr<function, Accumulators>, buffered: BufferedPointer, streamed: StreamedPointer, tile: Tile, steps: u32) {
+    var held: Held;
+    hold_and_load(&held, streamed, tile, later_step(1u, steps));
+    var buffer = 0u;
+    for (var taken = 1u; ; taken++) {
+        // This buffer has been filled, and the other one has been read.
+        workgroupBarrier();
+        @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { mma_tile(acc, buffered_fragments(buffer, k), held[k / MMA_SIZE]); }
+        if taken == steps { break; }
+        buffer = BUFFER_CHUNKS - buffer;
+        buffered_store(buffered, buffer);
+        buffered_load(buffered, tile, later_step(taken + 1u, steps));
+        hold_and_load(&held, streamed, tile, later_step(taken + 1u, steps));
+    }
+}
+#else
+
+fn multiply_slice(acc: ptr<function, Accumulators>, streamed: StreamedPointer, buffer: u32, slice: u32) {
+    @unroll for (var k = 0u; k < SLICE_K; k += MMA_SIZE) {
+        #if DIRECT_LEFT
+        mma_tile(acc, streamed_fragments(streamed, slice * SLICE_K + k), buffered_fragments(buffer, slice * SLICE_K + k));
+        #else
+        mma_tile(acc, buffered_fragments(buffer, slice * SLICE_K + k), streamed_fragments(streamed, slice * SLICE_K + k));
+        #endif
+    }
+}
+
+fn take_steps(acc: ptr<function, Accumulators>, buffered: BufferedPointer, streamed: StreamedPointer, tile: Tile, steps: u32) {
+    #if shape.prefetches_twice
+    // A step of quantized weights is one slice of few words. They are held for a whole step.
+    var held = *streamed;
+    streamed_load(streamed, tile, later_step(1u, steps));
+    #endif
     var buffer = 0u;
     for (var taken = 1u; taken <= steps; taken++) {
         // This buffer has been filled, and the other one has been read.
         workgroupBarrier();
-        buffered_store(in_smem, buffered, BUFFER_CHUNKS - buffer);
-        buffered_load(in_smem, &buffered, tile, later_step(taken + 1u, steps, shape.k));
-        if !shape.prefetches_twice { current = streamed; }
+        buffered_store(buffered, BUFFER_CHUNKS - buffer);
+        buffered_load(buffered, tile, later_step(taken + 1u, steps));
+        #if shape.prefetches_twice
+        multiply_slice(acc, &held, buffer, 0u);
+        held = *streamed;
+        streamed_load(streamed, tile, later_step(taken + 1u, steps));
+        #else
+        // A slice's registers are loaded again as soon as it has been multiplied.
         @unroll for (var slice = 0u; slice < STREAMED_SLICES; slice++) {
-            if slice * slice_k < shape.k {
-                @unroll for (var within = 0u; within < SLICE_K; within += MMA_SIZE) {
-                    let k = slice * slice_k + within;
-                    #if DIRECT_LEFT
-                    if within < slice_k { mma_tile(acc, streamed_fragments(in_registers, current, k), read_rights(in_smem, buffer, RIGHTS, k), rows); }
-                    #else
-                    if within < slice_k { mma_tile(acc, read_lefts(in_smem, buffer, rows, k), streamed_fragments(in_registers, current, k), rows); }
-                    #endif
-                }
-                // A slice's registers are loaded again as soon as it has been multiplied.
-                if !shape.prefetches_twice { streamed_load_slice(in_registers, &streamed, tile, later_step(taken, steps, shape.k), slice); }
-            }
+            multiply_slice(acc, streamed, buffer, slice);
+            streamed_load_slice(streamed, tile, later_step(taken, steps), slice);
         }
-        if shape.prefetches_twice {
-            current = streamed;
-            streamed_load(in_registers, &streamed, tile, later_step(taken + 1u, steps, shape.k));
-        }
+        #endif
         buffer = BUFFER_CHUNKS - buffer;
     }
+}
+#endif
+
+fn sum_tile(tile: Tile) -> Accumulators {
+    var acc = Accumulators();
+    let steps = step_count(tile, BLOCK_K);
+    if steps == 0u { return acc; }
+    let last = (steps - 1u) * BLOCK_K;
+    var buffered = buffered_loader(tile, 0u);
+    buffered_load(&buffered, tile, last);
+    var streamed = streamed_loader(tile, thread.subgroup * STREAMED_MN);
+    streamed_load(&streamed, tile, last);
+    if is_ragged(tile, last, BLOCK_K) {
+        buffered_mask(&buffered, tile, last);
+        streamed_mask(&streamed, tile, last);
+    }
+    buffered_store(&buffered, 0u);
+    buffered_load(&buffered, tile, later_step(1u, steps));
+    take_steps(&acc, &buffered, &streamed, tile, steps);
+    return acc;
 }
 
 // A lane has four neighbouring sums in each of a fragment's two rows, and two fragments side by side give it eight.
@@ -87,14 +119,12 @@ const IS_PAIRED = FRAGMENTS_N == 2u * RIGHTS;
 const OWN_ROWS = FRAGMENTS_M * select(1u, 2u, IS_PAIRED);
 const_assert IS_PAIRED || FRAGMENTS_N == RIGHTS;
 
-fn own_rows(shape: Shape) -> u32 { return OWN_ROWS * shape.m / BLOCK_M; }
-
-fn own_place(shape: Shape, i: u32) -> vec2<u32> {
+fn own_place(i: u32) -> vec2<u32> {
     if IS_PAIRED { return vec2(8u * i + thread.lane / 4u, thread.lane % 4u * 8u); }
     return vec2(i * MMA_SIZE + thread.lane % 2u * 8u + thread.lane / 4u, (thread.lane & 2u) * 4u);
 }
 
-fn own_values(acc: Accumulators, right: u32, i: u32) -> Values {
+fn own_values(acc: ptr<function, Accumulators>, right: u32, i: u32) -> Values {
     if IS_PAIRED { return Values(acc_elements(acc[2u * right][i / 2u])[i % 2u], acc_elements(acc[2u * right + 1u][i / 2u])[i % 2u]); }
     // With one fragment two lanes trade: the even one takes the upper row, and the odd one the lower.
     let own = acc_elements(acc[right][i]);
@@ -103,24 +133,21 @@ fn own_values(acc: Accumulators, right: u32, i: u32) -> Values {
     return Values(select(own[0], traded, is_odd), select(traded, own[1], is_odd));
 }
 
-fn own_corner() -> vec2<u32> { return thread.subgroup * STREAMED.mn * select(vec2(0u, 1u), vec2(1u, 0u), DIRECT_LEFT); }
+#include "lib/epilogue/registers.wgsl"
 
-fn multiply_as(shape: Shape, tile: Tile) {
-    var acc = Accumulators();
-    sum_tile(shape, tile, &acc);
-    store_tile(shape, tile, own_corner(), acc);
-}
-#if COPIES_FOR_PIECES
-
-// A tall tile is held up by its instructions, and with a variable piece each load would look its binding up anew.
-fn multiply_by_piece(shape: Shape, tile: Tile) {
-    var acc = Accumulators();
+fn multiply_tile(tile: Tile) {
+    var acc: Accumulators;
+    #if COPIES_FOR_PIECES and shape.m == BLOCK_M
+    // A tall tile is held up by its instructions, and with a variable piece each load would look its binding up anew.
     switch tile.piece {
-        default: { sum_tile(shape, in_piece(tile, 0u), &acc); }
+        default: { acc = sum_tile(in_piece(tile, 0u)); }
         #for piece in range(1, RIGHT_PIECES)
-        case {{ piece }}u: { sum_tile(shape, in_piece(tile, {{ piece }}u), &acc); }
+        case {{ piece }}u: { acc = sum_tile(in_piece(tile, {{ piece }}u)); }
         #endfor
     }
-    store_tile(shape, tile, own_corner(), acc);
+    #else
+    acc = sum_tile(tile);
+    #endif
+    let first = thread.subgroup * STREAMED_MN;
+    store_tile(tile, select(vec2(0u, first), vec2(first, 0u), DIRECT_LEFT), &acc);
 }
-#endif

@@ -4,19 +4,17 @@
 // The loads end the loop's body, under no branch, and their registers are only read, once: masks act on shared memory.
 // Otherwise NVIDIA's compiler moves the loads down to their use, or copies their results and so waits for them.
 
-#include "lib/load/smem.wgsl"
-
 const FRAGMENTS_M = (BLOCK_M / SUBGROUPS_M + MMA_SIZE - 1u) / MMA_SIZE;
 const FRAGMENTS_N = RIGHTS * BLOCK_N / SUBGROUPS_N / MMA_SIZE;
 const_assert BLOCK_N % (SUBGROUPS_N * MMA_SIZE) == 0u && BLOCK_K % MMA_SIZE == 0u;
 
-const LEFT = SmemOperand(BLOCK_M, BLOCK_K, true, LEFT_TRANSPOSED, 0u, 0u);
-const RIGHT = SmemOperand(BLOCK_N, BLOCK_K, false, RIGHT_TRANSPOSED, 0u, 0u);
+const LEFT = SmemOperand(BLOCK_M, BLOCK_K, true, LEFT_TRANSPOSED, 0u);
+const RIGHT = SmemOperand(BLOCK_N, BLOCK_K, false, RIGHT_TRANSPOSED, 0u);
 {{ loader("left", "smem", ["left"], "left", looks_up=LOOKS_UP) }}
 {{ loader("right", "smem", rights, "right", packed=PACKED, pieces=RIGHT_BRANCHES, looks_up=LOOKS_UP) }}
 
 // Zeroes what the thread has put into shared memory from outside the sum.
-fn mask_smem(operand: SmemOperand, source: u32, tile: Tile, step: Step) {
+fn mask_smem(operand: SmemOperand, start: u32, tile: Tile, step: Step) {
     #if UNROLLS_MASKS
     // A driver with a loop budget would charge every step for a loop here.
     @unroll for (var i = 0u; i < max(LEFT_LOADS, RIGHT_LOADS); i++) {
@@ -24,46 +22,45 @@ fn mask_smem(operand: SmemOperand, source: u32, tile: Tile, step: Step) {
     for (var i = 0u; smem_may_load(operand, i); i++) {
     #endif
         let kept = within_sum(tile, step + smem_place(operand, i).k, operand.is_transposed);
-        if smem_has_load(operand, i) { mask_slot(operand, smem_start(operand, source), smem_slot(operand, i), kept); }
+        if smem_has_load(operand, i) { mask_slot(operand, start, smem_slot(operand, i), kept); }
     }
 }
 
-fn load_step(left_operand: SmemOperand, left: LeftPointer, right: RightPointer, tile: Tile, index: u32) {
-    left_load(left_operand, left, in_part(tile, index % SUM_PARTS), index / SUM_PARTS * BLOCK_K);
-    right_load(RIGHT, right, in_part(tile, index % SUM_PARTS), index / SUM_PARTS * BLOCK_K);
+// In shared memory, the left operand follows the right ones.
+fn left_start() -> u32 { return smem_start(RIGHT, RIGHTS); }
+
+fn load_step(left: LeftPointer, right: RightPointer, tile: Tile, index: u32) {
+    left_load(left, in_part(tile, index % SUM_PARTS), index / SUM_PARTS * BLOCK_K);
+    right_load(right, in_part(tile, index % SUM_PARTS), index / SUM_PARTS * BLOCK_K);
 }
 
-fn store_step(left_operand: SmemOperand, left: LeftPointer, right: RightPointer, tile: Tile, index: u32) {
-    left_store(left_operand, *left, 0u);
-    right_store(RIGHT, *right, 0u);
+fn store_step(left: LeftPointer, right: RightPointer, tile: Tile, index: u32) {
+    left_store(left, left_start());
+    right_store(right, 0u);
     let step = index / SUM_PARTS * BLOCK_K;
     if is_ragged(tile, step, BLOCK_K) {
-        mask_smem(left_operand, 0u, tile, step);
-        @unroll for (var source = 0u; source < RIGHTS; source++) { mask_smem(RIGHT, source, tile, step); }
+        mask_smem(LEFT, left_start(), tile, step);
+        @unroll for (var source = 0u; source < RIGHTS; source++) { mask_smem(RIGHT, smem_start(RIGHT, source), tile, step); }
     }
 }
 
-fn multiply_as(shape: Shape, tile: Tile) {
-    let left_operand = SmemOperand(shape.m, BLOCK_K, true, LEFT_TRANSPOSED, smem_start(RIGHT, RIGHTS), 0u);
-    let rows = div_ceil(shape.m / SUBGROUPS_M, MMA_SIZE);
+fn multiply_tile(tile: Tile) {
     let steps = step_count(tile, BLOCK_K);
     var acc = Accumulators();
     #if PROMOTION_TRIPS
     var totals = Accumulators();
     #endif
     if steps > 0u {
-        var left = left_loader(left_operand, tile, 0u);
-        var right = right_loader(RIGHT, tile, 0u);
-        load_step(left_operand, &left, &right, tile, 0u);
-        store_step(left_operand, &left, &right, tile, 0u);
-        load_step(left_operand, &left, &right, tile, 1u);
+        var left = left_loader(tile, 0u);
+        var right = right_loader(tile, 0u);
+        load_step(&left, &right, tile, 0u);
+        store_step(&left, &right, tile, 0u);
+        load_step(&left, &right, tile, 1u);
         for (var next = 1u; ; next++) {
             // A step is in shared memory, and the next one's loads are in flight while it is multiplied.
             workgroupBarrier();
             if multiplies() {
-                @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) {
-                    mma_tile(&acc, read_lefts(left_operand, 0u, rows, k), read_rights(RIGHT, 0u, RIGHTS, k), rows);
-                }
+                @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { mma_tile(&acc, left_fragments(left_start(), k), right_fragments(0u, k)); }
             }
             #if PROMOTION_TRIPS
             if is_promotion_due(next) || next == steps { promote_tile(&totals, &acc); }
@@ -71,21 +68,27 @@ fn multiply_as(shape: Shape, tile: Tile) {
             if next == steps { break; }
             // Its fragments have been read.
             workgroupBarrier();
-            store_step(left_operand, &left, &right, tile, next);
-            load_step(left_operand, &left, &right, tile, next + 1u);
+            store_step(&left, &right, tile, next);
+            load_step(&left, &right, tile, next + 1u);
         }
     }
     #if PROMOTION_TRIPS
     acc = totals;
     #endif
-    store_tile(shape, tile, vec2(0u), acc);
+    store_tile(tile, vec2(0u), &acc);
 }
-#if not USES_MATRICES
 
+#if USES_MATRICES
+#include "lib/epilogue/smem.wgsl"
+#else
 const OWN_ROWS = BLOCK_M / SUBGROUPS_M;
 const_assert BLOCK_N == 8u * SUBGROUPS_N && THREADS == SUBGROUPS_M * SUBGROUPS_N;
 
-fn own_rows(shape: Shape) -> u32 { return shape.m / SUBGROUPS_M; }
-fn own_place(shape: Shape, i: u32) -> vec2<u32> { return vec2(thread_m() * own_rows(shape) + i, thread_n() * 8u); }
-fn own_values(acc: Accumulators, right: u32, i: u32) -> Values { return Values(acc[2u * right][i / 4u][i % 4u], acc[2u * right + 1u][i / 4u][i % 4u]); }
+fn own_place(i: u32) -> vec2<u32> { return vec2(thread_m() * OWN_ROWS + i, thread_n() * 8u); }
+
+fn own_values(acc: ptr<function, Accumulators>, right: u32, i: u32) -> Values {
+    return Values(acc[2u * right][i / 4u][i % 4u], acc[2u * right + 1u][i / 4u][i % 4u]);
+}
+
+#include "lib/epilogue/registers.wgsl"
 #endif

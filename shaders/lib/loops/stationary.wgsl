@@ -1,8 +1,7 @@
 // The loop for a product whose whole sum is one step, and whose time goes to storing the result. A subgroup owns 64
 // columns of the tile. Their right fragments stay in its registers while it moves down the rows, a fragment at a time.
-// There is no shared memory and no barrier.
-
-#include "lib/load/direct.wgsl"
+// There is no shared memory and no barrier. On an H200, the sparse FFN's input gradient takes 17% longer if they are loaded
+// again for each 32 rows, as the registers loop would.
 
 const LEFT = DirectOperand(MMA_SIZE, BLOCK_K, false, IN_TURN, 32u, 8u);
 const RIGHT = DirectOperand(64u, BLOCK_K, RIGHT_TRANSPOSED, BY_QUAD, select(32u, MMA_SIZE, RIGHT_TRANSPOSED), 8u);
@@ -11,29 +10,29 @@ const_assert !(LEFT_TRANSPOSED || TWO_RIGHTS || LOOKS_UP || SKIPS || IS_PACKED);
 {{ loader("left", "direct", ["left"], "left", role="right") }}
 {{ loader("right", "direct", ["right"], "right", role="left") }}
 #include "lib/epilogue/transposed.wgsl"
+#include "lib/epilogue/registers.wgsl"
 
 // The blocks of rows whose loads are in flight. Only the shortest sum leaves registers for two.
 const BLOCKS = select(1u, 2u, BLOCK_K * SUM_PARTS == 32u);
 
-fn own_rows(shape: Shape) -> u32 { return OWN_ROWS; }
-fn own_place(shape: Shape, i: u32) -> vec2<u32> { return own_place_of(thread.lane, i); }
+fn own_place(i: u32) -> vec2<u32> { return own_place_of(thread.lane, i); }
 
 fn load_rows(tile: Tile, first_row: u32) -> LeftLoader {
-    var left = left_loader(LEFT, tile, first_row);
-    left_load(LEFT, &left, tile, 0u);
+    var left = left_loader(tile, first_row);
+    left_load(&left, tile, 0u);
     return left;
 }
 
-fn multiply_as(shape: Shape, tile: Tile) {
+fn multiply_tile(tile: Tile) {
     let first_col = thread.subgroup * RIGHT.mn;
     var rows: array<array<LeftLoader, SUM_PARTS>, BLOCKS>;
     var cols: array<array<LeftFragments, BLOCK_K / MMA_SIZE>, SUM_PARTS>;
     @unroll for (var part = 0u; part < SUM_PARTS; part++) {
         @unroll for (var block = 0u; block < BLOCKS; block++) { rows[block][part] = load_rows(in_part(tile, part), block * MMA_SIZE); }
-        var right = right_loader(RIGHT, tile, first_col);
-        right_load(RIGHT, &right, in_part(tile, part), 0u);
-        right_mask(RIGHT, &right, tile, 0u);
-        @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { cols[part][k / MMA_SIZE] = right_fragments(RIGHT, right, k); }
+        var right = right_loader(tile, first_col);
+        right_load(&right, in_part(tile, part), 0u);
+        right_mask(&right, tile, 0u);
+        @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { cols[part][k / MMA_SIZE] = right_fragments(&right, k); }
     }
     for (var top = 0u; top < tile.rows; top += BLOCKS * MMA_SIZE) {
         @unroll for (var block = 0u; block < BLOCKS; block++) {
@@ -41,11 +40,11 @@ fn multiply_as(shape: Shape, tile: Tile) {
             var acc = Accumulators();
             @unroll for (var part = 0u; part < SUM_PARTS; part++) {
                 var left = rows[block][part];
-                left_mask(LEFT, &left, tile, 0u);
-                @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { mma_tile(&acc, cols[part][k / MMA_SIZE], left_fragments(LEFT, left, k), FRAGMENTS_M); }
+                left_mask(&left, tile, 0u);
+                @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { mma_tile(&acc, cols[part][k / MMA_SIZE], left_fragments(&left, k)); }
                 rows[block][part] = load_rows(in_part(tile, part), first_row + BLOCKS * MMA_SIZE);
             }
-            store_tile(shape, tile, vec2(first_row, first_col), acc);
+            store_tile(tile, vec2(first_row, first_col), &acc);
         }
     }
 }

@@ -14,5 +14,6 @@ pub(crate) mod program;
 pub(crate) mod shader;
 pub(crate) mod source;
 pub(crate) mod spirv;
+pub(crate) mod suffix;
 pub(crate) mod templates;
 pub(crate) mod unroll;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use crate::Context;
+use crate::kernel::suffix::suffixed;
 
 /// The embedded templates, and any that replace them.
 pub(crate) struct Templates {
@@ -24,6 +25,7 @@ impl Templates {
         syntax.line_statement_prefix("#").keep_trailing_newline(true);
         environment.set_syntax(syntax.build().expect("the delimiters are distinct"));
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.add_filter("suffixed", suffixed);
         let own = replaced.clone();
         environment.set_loader(move |path| {
             Ok(own.get(path).cloned().or_else(|| wgsparse_shaders::template(path).map(String::from)))

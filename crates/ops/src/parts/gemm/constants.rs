@@ -9,7 +9,7 @@ use crate::parts::long_sums::Promotion;
 
 #[derive(Serialize)]
 pub(super) struct Constants<'a, Own> {
-    /// The tile, and the k of its longest step.
+    /// The tile, and the k of a step.
     block_m: usize,
     block_n: usize,
     block_k: usize,
@@ -57,7 +57,7 @@ impl<'a, Own> Constants<'a, Own> {
         Self {
             block_m,
             block_n,
-            block_k: shapes.iter().map(|shape| shape.k).fold(block_k, usize::max),
+            block_k,
             subgroups_m: subgroups[0],
             subgroups_n: subgroups[1],
             threads,
