@@ -14,7 +14,9 @@ fn main(
     @builtin(subgroup_invocation_id) lane: u32,
     #endif
 ) {
+    #if FIXED is undefined
     if group_index(id) >= group_count() { return; }
+    #endif
     #if USES_MATRICES
     thread = Thread(index, subgroup, lane);
     #else

@@ -26,12 +26,10 @@ fn smem_slot(operand: SmemOperand, i: u32) -> Slot {
     return Slot(first_smem_row(chunks) + i * (THREADS / chunks), thread.index % chunks);
 }
 
-// Whether any thread has an `i`th load, and whether this one has.
-fn smem_may_load(operand: SmemOperand, i: u32) -> bool { return i * THREADS < operand.mn * operand.k / PER_CHUNK; }
-
+// Some threads may have no last load. For the loads that all have, the test folds away.
 fn smem_has_load(operand: SmemOperand, i: u32) -> bool {
     let chunks = operand.mn * operand.k / PER_CHUNK;
-    return ((i + 1u) * THREADS <= chunks) | ((i * THREADS < chunks) & (thread.index + i * THREADS < chunks));
+    return (i + 1u) * THREADS <= chunks || thread.index + i * THREADS < chunks;
 }
 
 fn smem_place(operand: SmemOperand, i: u32) -> Place {

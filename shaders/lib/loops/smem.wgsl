@@ -13,17 +13,21 @@ const RIGHT = SmemOperand(BLOCK_N, BLOCK_K, false, RIGHT_TRANSPOSED, 0u);
 {{ loader("left", "smem", ["left"], "left", looks_up=LOOKS_UP) }}
 {{ loader("right", "smem", rights, "right", packed=PACKED, pieces=RIGHT_BRANCHES, looks_up=LOOKS_UP) }}
 
+fn mask_load(operand: SmemOperand, start: u32, tile: Tile, step: Step, i: u32) {
+    mask_slot(operand, start, smem_slot(operand, i), within_sum(tile, step + smem_place(operand, i).k, operand.is_transposed));
+}
+
 // Zeroes what the thread has put into shared memory from outside the sum.
 fn mask_smem(operand: SmemOperand, start: u32, tile: Tile, step: Step) {
+    let loads = select(RIGHT_LOADS, LEFT_LOADS, operand.is_left);
     #if UNROLLS_MASKS
     // A driver with a loop budget would charge every step for a loop here.
     @unroll for (var i = 0u; i < max(LEFT_LOADS, RIGHT_LOADS); i++) {
-    #else
-    for (var i = 0u; smem_may_load(operand, i); i++) {
-    #endif
-        let kept = within_sum(tile, step + smem_place(operand, i).k, operand.is_transposed);
-        if smem_has_load(operand, i) { mask_slot(operand, start, smem_slot(operand, i), kept); }
+        if i < loads && smem_has_load(operand, i) { mask_load(operand, start, tile, step, i); }
     }
+    #else
+    for (var i = 0u; i < loads && smem_has_load(operand, i); i++) { mask_load(operand, start, tile, step, i); }
+    #endif
 }
 
 // In shared memory, the left operand follows the right ones.
