@@ -16,7 +16,7 @@ struct Params { d: u32, epsilon: f32 }
 {{ team_reduction("team_sum", "f32", once=true) }}
 
 fn compute(row: u32, lane: u32) {
-    if row >= group_count() { return; }
+    if row >= workgroup_count() { return; }
     let d = params.d;
 
     var squares = 0.0;

@@ -151,9 +151,9 @@ fn take_steps(state: ptr<function, State>, tile: Tile, entry: u32) {
 // of `params.swizzle` matrices take turns.
 fn compute_tile(workgroup: vec3<u32>) {
     let matrix_groups = div_ceil(params.items, WORKGROUP_TILES);
-    let first_matrix = group_index(workgroup) / (params.swizzle * matrix_groups) * params.swizzle;
+    let first_matrix = workgroup_index(workgroup) / (params.swizzle * matrix_groups) * params.swizzle;
     let together = min(params.swizzle, params.matrices - first_matrix);
-    let index = group_index(workgroup) - first_matrix * matrix_groups;
+    let index = workgroup_index(workgroup) - first_matrix * matrix_groups;
     #if WORKGROUP_TILES > 1
     let item = index / together * WORKGROUP_TILES + thread.subgroup;
     if item >= params.items { return; }

@@ -9,8 +9,8 @@
 
 const PART = select(BLOCK_N, BLOCK_M, SPARSE_LEFT);
 const STRIP = select(BLOCK_M, BLOCK_N, SPARSE_LEFT);
-const SPARSE_TRANSPOSED = select(RIGHT_TRANSPOSED, LEFT_TRANSPOSED, SPARSE_LEFT);
-const DENSE_TRANSPOSED = select(LEFT_TRANSPOSED, RIGHT_TRANSPOSED, SPARSE_LEFT);
+const SPARSE_MN_MAJOR = select(RIGHT_MN_MAJOR, LEFT_MN_MAJOR, SPARSE_LEFT);
+const DENSE_MN_MAJOR = select(LEFT_MN_MAJOR, RIGHT_MN_MAJOR, SPARSE_LEFT);
 
 struct Params {
     block: u32,
@@ -57,8 +57,8 @@ fn sparse_pitch() -> u32 { return select(b_pitch(), a_pitch(), SPARSE_LEFT); }
 fn dense_pitch() -> u32 { return select(a_pitch(), b_pitch(), SPARSE_LEFT); }
 fn sparse_row(row: u32) -> u32 { return select(b_row(row), a_row(row), SPARSE_LEFT); }
 fn dense_row(row: u32) -> u32 { return select(a_row(row), b_row(row), SPARSE_LEFT); }
-fn sparse_k(k: u32) -> u32 { return select(k / PER_CHUNK, k * sparse_pitch(), SPARSE_TRANSPOSED); }
-fn dense_k(k: u32) -> u32 { return select(k / PER_CHUNK, k * dense_pitch(), DENSE_TRANSPOSED); }
+fn sparse_k(k: u32) -> u32 { return select(k / PER_CHUNK, k * sparse_pitch(), SPARSE_MN_MAJOR); }
+fn dense_k(k: u32) -> u32 { return select(k / PER_CHUNK, k * dense_pitch(), DENSE_MN_MAJOR); }
 
 // What one of the line's blocks adds to an address in the sparse and in the dense operand.
 fn look_up(place: u32) -> vec2<u32> { return vec2(block_start(entry_at(place)) * sparse_pitch(), dense_k(block_start(load_indices(place)))); }
@@ -81,9 +81,9 @@ fn block_offsets(tile: Tile, k: u32) -> vec2<u32> { return look_up(tile.first_pl
 fn mn_offset(tile: Tile, mn: u32, is_sparse: bool) -> u32 {
     if is_sparse {
         let within = within_block(tile.across) + mn;
-        return sparse_row(block_start(tile.z * params.stored)) + select(within * sparse_pitch(), within / PER_CHUNK, SPARSE_TRANSPOSED);
+        return sparse_row(block_start(tile.z * params.stored)) + select(within * sparse_pitch(), within / PER_CHUNK, SPARSE_MN_MAJOR);
     }
-    if DENSE_TRANSPOSED { return dense_row(tile.matrix_index * params.k) + (tile.along + mn) / PER_CHUNK; }
+    if DENSE_MN_MAJOR { return dense_row(tile.matrix_index * params.k) + (tile.along + mn) / PER_CHUNK; }
     return dense_row(tile.matrix_index * params.size + tile.along + mn);
 }
 
@@ -112,8 +112,8 @@ fn compute_tile(workgroup: vec3<u32>) {
     // Every line passes over a few strips before the next few, so that those stay in the cache.
     let strips = div_ceil(params.size, STRIP);
     let parts = block_start(params.lines) / PART;
-    let matrix_index = group_index(workgroup) / (strips * parts);
-    let in_matrix = group_index(workgroup) % (strips * parts);
+    let matrix_index = workgroup_index(workgroup) / (strips * parts);
+    let in_matrix = workgroup_index(workgroup) % (strips * parts);
     let first_strip = in_matrix / (params.swizzle * parts) * params.swizzle;
     let index = in_matrix - first_strip * parts;
     let together = min(params.swizzle, strips - first_strip);

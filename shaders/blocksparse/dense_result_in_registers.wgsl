@@ -60,23 +60,23 @@ fn next_step(step: Step) -> Step { return load_steps(step.z); }
 fn is_step(step: Step) -> bool { return step.z != 0u; }
 
 // How an operand lies in its tensor.
-struct Storage { start: u32, pitch: u32, vector: u32, is_transposed: bool, is_sparse: bool }
+struct Storage { start: u32, pitch: u32, vector: u32, is_mn_major: bool, is_sparse: bool }
 
-fn left_storage() -> Storage { return Storage(a_row(0u), a_pitch(), LEFT_VECTOR, LEFT_TRANSPOSED, SPARSE_LEFT); }
-fn right_storage() -> Storage { return Storage(b_row(0u), b_pitch(), RIGHT_VECTOR, RIGHT_TRANSPOSED, !SPARSE_LEFT); }
+fn left_storage() -> Storage { return Storage(a_row(0u), a_pitch(), LEFT_VECTOR, LEFT_MN_MAJOR, SPARSE_LEFT); }
+fn right_storage() -> Storage { return Storage(b_row(0u), b_pitch(), RIGHT_VECTOR, RIGHT_MN_MAJOR, !SPARSE_LEFT); }
 
 fn mn_offset(stored: Storage, tile: Tile, mn: u32) -> u32 {
-    let rows_each = select(params.size, params.k, stored.is_transposed);
+    let rows_each = select(params.size, params.k, stored.is_mn_major);
     let first_row = select(tile.matrix_index * rows_each, tile.z * params.stored * BLOCK, stored.is_sparse);
     let index = select(tile.along, tile.within, stored.is_sparse) + mn;
-    if stored.is_transposed { return stored.start + first_row * stored.pitch + index / stored.vector; }
+    if stored.is_mn_major { return stored.start + first_row * stored.pitch + index / stored.vector; }
     return stored.start + (first_row + index) * stored.pitch;
 }
 
 fn step_offset(stored: Storage, step: Step) -> u32 {
     let block_row = select(0u, step.y * BLOCK, stored.is_sparse);
     let k = select(step.x, step.x % BLOCK, stored.is_sparse);
-    return select(block_row * stored.pitch + k / stored.vector, (block_row + k) * stored.pitch, stored.is_transposed);
+    return select(block_row * stored.pitch + k / stored.vector, (block_row + k) * stored.pitch, stored.is_mn_major);
 }
 
 fn left_row_offset(tile: Tile, row: u32) -> u32 { return mn_offset(left_storage(), tile, row); }

@@ -8,7 +8,7 @@ struct Params { block: u32 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(id) * THREADS + thread;
+    let index = workgroup_index(id) * THREADS + thread;
     let row = index / (params.block / 8u);
     let col = index % (params.block / 8u) * 8u;
     if row >= c_rows() { return; }

@@ -35,7 +35,7 @@ fn entry_gradient(row: u32, block: u32, n: u32) -> f32 {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(group) * THREADS + thread;
+    let index = workgroup_index(group) * THREADS + thread;
     if index >= params.vectors { return; }
     let row_vectors = div_ceil(params.rel_width, 8u);
     let row = index / row_vectors;

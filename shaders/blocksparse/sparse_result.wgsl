@@ -47,18 +47,18 @@ struct Tile {
 }
 
 fn left_row_offset(tile: Tile, row: u32) -> u32 {
-    if LEFT_TRANSPOSED { return a_row(tile.matrix_index * params.k + tile.first_k) + (tile.row + row) / PER_CHUNK; }
+    if LEFT_MN_MAJOR { return a_row(tile.matrix_index * params.k + tile.first_k) + (tile.row + row) / PER_CHUNK; }
     return a_row(tile.matrix_index * params.m + tile.row + row) + tile.first_k / PER_CHUNK;
 }
 
 fn right_col_offset(tile: Tile, col: u32) -> u32 {
     let column = block_start(load_patches(tile.columns + block_of(col))) + tile.col + within_block(col);
-    if RIGHT_TRANSPOSED { return b_row(tile.matrix_index * params.k + tile.first_k) + column / PER_CHUNK; }
+    if RIGHT_MN_MAJOR { return b_row(tile.matrix_index * params.k + tile.first_k) + column / PER_CHUNK; }
     return b_row(tile.matrix_index * params.n + column) + tile.first_k / PER_CHUNK;
 }
 
-fn left_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * a_pitch(), LEFT_TRANSPOSED); }
-fn right_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * b_pitch(), RIGHT_TRANSPOSED); }
+fn left_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * a_pitch(), LEFT_MN_MAJOR); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * b_pitch(), RIGHT_MN_MAJOR); }
 
 fn load_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
 fn load_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); }
@@ -80,8 +80,8 @@ fn compute_tile(workgroup: vec3<u32>) {
     let parts_across = max(block_side() / BLOCK_N, 1u);
     let parts = max(block_side() / BLOCK_M, 1u) * parts_across;
     // Splits come last: the patches of one split share its part of a and b in the cache.
-    let part = group_index(workgroup) % parts;
-    let number = group_index(workgroup) / parts;
+    let part = workgroup_index(workgroup) % parts;
+    let number = workgroup_index(workgroup) / parts;
     let header = number % params.patches * (HEADER_WORDS + (1u + patch_rows()) * patch_cols());
     let result_index = number / params.patches;
     let first_k = result_index / params.batch * params.split_k;

@@ -41,13 +41,13 @@ fn is_step(step: Step) -> bool { return step < params.k; }
 
 fn left_row_offset(tile: Tile, row: u32) -> u32 {
     let index = block_at(tile, row).x * BLOCK + tile.row + row % BLOCK;
-    if LEFT_TRANSPOSED { return a_row(matrix_index(tile) * params.k) + index / LEFT_VECTOR; }
+    if LEFT_MN_MAJOR { return a_row(matrix_index(tile) * params.k) + index / LEFT_VECTOR; }
     return a_row(matrix_index(tile) * params.m + index);
 }
 
 fn right_col_offset(tile: Tile, col: u32) -> u32 {
     let index = block_at(tile, 0u).y * BLOCK + tile.col + col;
-    if RIGHT_TRANSPOSED { return b_row(matrix_index(tile) * params.k) + index / RIGHT_VECTOR; }
+    if RIGHT_MN_MAJOR { return b_row(matrix_index(tile) * params.k) + index / RIGHT_VECTOR; }
     return b_row(matrix_index(tile) * params.n + index);
 }
 

@@ -7,7 +7,7 @@ struct Params { chunks: u32 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(group) * THREADS + thread;
+    let index = workgroup_index(group) * THREADS + thread;
     let row = index / params.chunks;
     let chunk = index % params.chunks;
     if row < source_rows() { store_destination(destination_row(row) + chunk, load_source(source_row(row) + chunk)); }

@@ -10,7 +10,7 @@ struct Params { groups: u32, mean: u32, has_fraction: u32, rate: f32 }
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let group = group_index(id) * 256u + thread;
+    let group = workgroup_index(id) * 256u + thread;
     if group >= params.groups { return; }
     let load = load_tally(tally_row(0u) + group);
     var bias = load_bias(bias_row(0u) + group);

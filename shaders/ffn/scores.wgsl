@@ -46,6 +46,6 @@ fn store_result(tile: Tile, row: u32, col: u32, gate: Values) {
 }
 
 fn compute_tile(workgroup: vec3<u32>) {
-    let at = tile_in_matrix(group_index(workgroup), params.tokens, params.cols);
+    let at = tile_in_matrix(workgroup_index(workgroup), params.tokens, params.cols);
     multiply(Tile(at.rows, at.cols, params.d, at.row, at.col));
 }

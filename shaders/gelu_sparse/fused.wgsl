@@ -31,8 +31,8 @@ fn is_full(i: u32) -> bool { return PARTS * PART_CHUNKS == CHUNKS && (i + 1u) * 
 
 fn compute(id: vec3<u32>, thread: u32) {
     // A tight call has constant pitches and an unfolded grid, so its first load waits for no uniform.
-    let group = select(group_index(id), id.x, IS_TIGHT);
-    if !IS_TIGHT && group >= group_count() { return; }
+    let group = select(workgroup_index(id), id.x, IS_TIGHT);
+    if !IS_TIGHT && group >= workgroup_count() { return; }
     let row = select(x_row(group / PARTS), group / PARTS * div_ceil(2u * WIDTH, PER_CHUNK), IS_TIGHT);
     let out = select(y_row(group / PARTS), group / PARTS * CHUNKS, IS_TIGHT);
     let first = group % PARTS * PART_CHUNKS + thread;

@@ -10,8 +10,8 @@ fn width() -> u32 { return params.width; }
 #include "gelu_sparse/statistics.wgsl"
 
 fn compute(id: vec3<u32>, thread: u32) {
-    let group = group_index(id);
-    if group >= group_count() { return; }
+    let group = workgroup_index(id);
+    if group >= workgroup_count() { return; }
     let row = x_row(group);
     let raw = means_about(thread, row, 1.0, 0.0);
     let found = statistics_from(thread, row, raw);

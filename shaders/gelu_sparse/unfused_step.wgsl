@@ -37,7 +37,7 @@ fn multiply_step(row: u32, index: u32) -> Values {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let position = group_index(group) * THREADS + thread;
+    let position = workgroup_index(group) * THREADS + thread;
     let row = position / params.chunks;
     let index = position % params.chunks;
     if row < result_rows() { store_result(result_row(row) + index, pack({{ STEP }}_step(row, index))); }

@@ -9,8 +9,8 @@ struct Params { groups: u32, chunks: u32 }
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    if group_index(id) >= group_count() { return; }
-    let first_row = group_index(id) * ROWS_PER_SLAB;
+    if workgroup_index(id) >= workgroup_count() { return; }
+    let first_row = workgroup_index(id) * ROWS_PER_SLAB;
 
     // Finds the last group that starts at or before this slab.
     var owner = 0u;

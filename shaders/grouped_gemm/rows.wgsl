@@ -2,6 +2,7 @@
 // a is [M, k], b is [E, n, k] or [E, k, n], and c is [M, n].
 //
 // A workgroup owns one tile of c at a time. Rows of no group are tiles with an empty sum, which store zeros.
+// groups/map_tiles.wgsl has listed the tiles. lib/weights.wgsl declares `b`, with b_start, b_offset and fetch_b.
 
 #include "lib/weights.wgsl"
 #include "lib/gemm.wgsl"
@@ -16,7 +17,7 @@ struct Params {
     end_group: u32,
     group_rows: u32,
     tile_count: u32,
-    most_tiles: u32,
+    tiles_per_workgroup: u32,
 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("a") }}
@@ -40,10 +41,10 @@ fn left_row_offset(tile: Tile, row: u32) -> u32 { return a_row(min(tile.a_row + 
 fn left_k_offset(tile: Tile, k: u32) -> u32 { return k / PER_CHUNK; }
 
 fn right_col_offset(tile: Tile, col: u32) -> u32 {
-    return tile.base + select(b_offset(tile.col + col), (tile.col + col) / PER_CHUNK, RIGHT_TRANSPOSED);
+    return tile.base + select(b_offset(tile.col + col), (tile.col + col) / PER_CHUNK, RIGHT_MN_MAJOR);
 }
 
-fn right_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * b_pitch(), RIGHT_TRANSPOSED); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * b_pitch(), RIGHT_MN_MAJOR); }
 
 fn load_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
 fn load_right(tile: Tile, address: u32) -> vec4<u32> { return fetch_b(tile.piece, address); }
@@ -68,7 +69,7 @@ var<workgroup> drawn: u32;
 
 // Tiles differ in cost, so each workgroup draws its next one when it is free.
 fn compute_tile(workgroup: vec3<u32>) {
-    for (var taken = 0u; taken < params.most_tiles; taken++) {
+    for (var taken = 0u; taken < params.tiles_per_workgroup; taken++) {
         if thread.index == 0u { drawn = atomicAdd(&counters[params.first_group], 1u); }
         // This is also the barrier between one tile and the next.
         let index = workgroupUniformLoad(&drawn);
@@ -80,8 +81,8 @@ fn compute_tile(workgroup: vec3<u32>) {
 }
 #else
 fn compute_tile(workgroup: vec3<u32>) {
-    if group_index(workgroup) >= params.tile_count { return; }
-    let at = find_row_tile(group_index(workgroup), params.n);
+    if workgroup_index(workgroup) >= params.tile_count { return; }
+    let at = find_row_tile(workgroup_index(workgroup), params.n);
     if at.rows > 0u { multiply_rows(at); }
 }
 #endif

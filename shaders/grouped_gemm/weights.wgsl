@@ -20,11 +20,11 @@ fn left_row_offset(tile: Tile, row: u32) -> u32 { return a_row(tile.start) + (ti
 fn left_k_offset(tile: Tile, k: u32) -> u32 { return k * a_pitch(); }
 
 fn right_col_offset(tile: Tile, col: u32) -> u32 {
-    if RIGHT_TRANSPOSED { return b_row(tile.start) + (tile.col + col) / PER_CHUNK; }
+    if RIGHT_MN_MAJOR { return b_row(tile.start) + (tile.col + col) / PER_CHUNK; }
     return b_row(tile.col + col) + tile.start / PER_CHUNK;
 }
 
-fn right_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * b_pitch(), RIGHT_TRANSPOSED); }
+fn right_k_offset(tile: Tile, k: u32) -> u32 { return select(k / PER_CHUNK, k * b_pitch(), RIGHT_MN_MAJOR); }
 
 fn load_left(tile: Tile, address: u32) -> vec4<u32> { return load_a(address); }
 fn load_right(tile: Tile, address: u32) -> vec4<u32> { return load_b(address); }
@@ -46,7 +46,7 @@ fn multiply_group(group: u32, index: u32) {
 }
 
 fn compute_tile(workgroup: vec3<u32>) {
-    let index = group_index(workgroup);
+    let index = workgroup_index(workgroup);
     let tiles = div_ceil(params.n, BLOCK_M) * div_ceil(params.k, BLOCK_N);
     #if TAKES_LONG_GROUPS
     for (var group = index / tiles; group < params.groups; group += params.stride) { multiply_group(group, index % tiles); }

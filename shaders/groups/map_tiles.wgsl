@@ -33,9 +33,9 @@ fn entry_of(slot: u32, number: u32, first: u32) -> vec4<u32> {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    if group_index(id) >= group_count() { return; }
+    if workgroup_index(id) >= workgroup_count() { return; }
     // This thread's next slot.
-    var slot = group_index(id) * THREADS + thread;
+    var slot = workgroup_index(id) * THREADS + thread;
     var earlier_tiles = 0u;
     for (var first = 0u; first < spans_rows(); first += THREADS) {
         var count = 0u;
@@ -44,15 +44,15 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
             count = div_ceil(span.y - span.x, params.tile_rows);
         }
         scan(thread, count);
-        if group_index(id) == 0u && first + thread < spans_rows() {
+        if workgroup_index(id) == 0u && first + thread < spans_rows() {
             store_first_slots(span_at(first + thread), earlier_tiles + total_before(thread));
             store_counters(first + thread, 0u);
         }
         let end = min(earlier_tiles + total_through(THREADS - 1u), MOST);
-        for (; slot < min(end, params.slots); slot += group_count() * THREADS) {
+        for (; slot < min(end, params.slots); slot += workgroup_count() * THREADS) {
             store_tiles(tiles_row(slot), entry_of(slot, slot - earlier_tiles, first));
         }
         earlier_tiles = end;
     }
-    for (; slot < params.slots; slot += group_count() * THREADS) { store_tiles(tiles_row(slot), vec4(0u)); }
+    for (; slot < params.slots; slot += workgroup_count() * THREADS) { store_tiles(tiles_row(slot), vec4(0u)); }
 }

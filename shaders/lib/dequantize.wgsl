@@ -14,7 +14,7 @@ fn {{ name }}_word(piece: u32, row: u32, index: u32) -> u32 {
     #if matrix.picks_piece
     if piece == {{ piece }}u { return {{ name }}_{{ piece }}[address][index % 4u]; }
     #else
-    if address >= {{ piece }}u * {{ name }}_span() { return {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_span()][index % 4u]; }
+    if address >= {{ piece }}u * {{ name }}_piece_size() { return {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_piece_size()][index % 4u]; }
     #endif
     #endfor
     return {{ name }}[address][index % 4u];

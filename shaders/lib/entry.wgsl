@@ -15,7 +15,7 @@ fn main(
     #endif
 ) {
     #if FIXED is undefined
-    if group_index(id) >= group_count() { return; }
+    if workgroup_index(id) >= workgroup_count() { return; }
     #endif
     #if USES_MATRICES
     thread = Thread(index, subgroup, lane);

@@ -13,7 +13,7 @@ fn main(
     @builtin(subgroup_id) team: u32, @builtin(subgroup_invocation_id) lane: u32, @builtin(subgroup_size) team_size: u32,
 ) {
     me = Thread(thread, team, lane, team_size + hidden_zero());
-    compute(group_index(id), thread);
+    compute(workgroup_index(id), thread);
 }
 
 fn in_first_team() -> bool { return me.team == 0u; }
@@ -25,7 +25,7 @@ const_assert THREADS == 8u * 16u;
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     me = Thread(thread, 0u, thread, THREADS + hidden_zero());
-    compute(group_index(id), thread);
+    compute(workgroup_index(id), thread);
 }
 
 fn in_first_team() -> bool { return true; }

@@ -9,12 +9,13 @@
 //   fn right_col_offset, right_k_offset, load_right
 //   fn store_result(tile, row, col, values)       eight columns from `col`; those past tile.cols hold garbage
 //
-// Rows, columns and k count from the tile's start, and are always within it. A chunk runs along k, or across it in a
-// transposed operand; in that direction the argument is a multiple of PER_CHUNK.
+// Rows, columns and k count from the tile's start, and are always within it. A chunk runs along k, or across it in an
+// MN-major operand; in that direction the argument is a multiple of PER_CHUNK.
 //
-// The constants are the fields of `Gemm` (crates/ops/src/parts/gemm/constants.rs) and of `Operands` (operands.rs), whose
+// The constants are the fields of `Constants` (crates/ops/src/parts/gemm/constants.rs) and of `Operands` (operands.rs), whose
 // options ask more of a kernel. docs/main-loop.md follows one kernel through the library.
 
+// The names of the right operands.
 #set rights = ["right", "second"] if TWO_RIGHTS else ["right"]
 const RIGHTS = select(1u, 2u, TWO_RIGHTS);
 const SUM_PARTS = select(1u, 2u, TWO_PARTS);
@@ -46,11 +47,11 @@ fn skipped_from(tile: Tile, k: u32) -> u32 { return 0u; }
 #endif
 
 // Whether a step reaches outside the sum. Both operands are then masked, since either may hold NaN there.
-fn is_ragged(tile: Tile, step: Step, k: u32) -> bool { return !HAS_WHOLE_STEPS && (tile.k - step < k || skipped_from(tile, step) > 0u); }
+fn is_partial_step(tile: Tile, step: Step, k: u32) -> bool { return !HAS_WHOLE_STEPS && (tile.k - step < k || skipped_from(tile, step) > 0u); }
 
 // The elements x to y of the chunk at `k` lie within the sum.
-fn within_sum(tile: Tile, k: u32, is_transposed: bool) -> vec2<u32> {
-    if is_transposed { return vec2(0u, select(0u, PER_CHUNK, skipped_from(tile, k) == 0u && k < tile.k)); }
+fn within_sum(tile: Tile, k: u32, is_mn_major: bool) -> vec2<u32> {
+    if is_mn_major { return vec2(0u, select(0u, PER_CHUNK, skipped_from(tile, k) == 0u && k < tile.k)); }
     return vec2(skipped_from(tile, k), tile.k - min(tile.k, k));
 }
 
@@ -69,11 +70,12 @@ fn within_sum(tile: Tile, k: u32, is_transposed: bool) -> vec2<u32> {
 #include "lib/epilogue.wgsl"
 #include "lib/swizzle.wgsl"
 
-// The loop, as `multiply_tile`. Short tiles have copies of it with a BLOCK_M and a BLOCK_K of their own. All that a copy
-// declares has its rows as a suffix, as in `multiply_tile_16`.
+// The loop, as `multiply_tile`. Short tiles have copies of it with a BLOCK_M and a BLOCK_K of their own. All that such a
+// copy declares has its rows as a suffix, as in `multiply_tile_16`. The loop's template also sees its `shape`, and `rights`.
 #for shape in SHAPES
-#filter suffixed("" if loop.last else "_" ~ shape.m)
-#if not loop.last
+#set is_whole_tile = loop.last
+#filter suffixed("" if is_whole_tile else "_" ~ shape.m)
+#if not is_whole_tile
 const BLOCK_M = {{ shape.m }}u;
 const BLOCK_K = {{ shape.k }}u;
 #endif

@@ -1,14 +1,21 @@
 // The block loader. It brings a thread's share of one operand from global memory into registers, well before its use.
 //
-// `mn` is a row of a left operand, or a column of a right one. A chunk runs along k, or in a transposed operand along mn.
+// `mn` is a row of a left operand, or a column of a right one. A chunk runs along k, or in an MN-major operand along mn.
 // An operand is described by a constant, so all that depends on it folds away. The loader's `path` decides which chunks
 // are a thread's own:
 //
 //   "smem"     load/smem.wgsl: chunks on their way to shared memory, from where all threads read fragments
 //   "direct"   load/direct.wgsl: the thread's own elements of the fragments, one slice of k at a time
 //
-// loader("left", …) declares the struct `LeftLoader`, and `left_load` and its other functions. The constant LEFT must describe
-// the operand. Each of `sources` is a matrix of that shape. The other arguments are:
+// loader("name", …) is for the operand that the constant NAME describes. It declares `NameLoader`, `NamePointer` and:
+//
+//   name_loader                    finds the thread's addresses
+//   name_load, name_load_slice     start the loads of a step, or of one slice of it
+//   name_mask                      zeroes what lies outside the sum
+//   name_store                     puts what was loaded into shared memory, on that path
+//   name_fragments                 gives the fragments at one k
+//
+// Each of `sources` is a matrix of the operand's shape. The other arguments are:
 //
 //   side       "left" or "right": the side of the product that the operand is on
 //   role       its side in `mma`, if that is the other one
@@ -36,7 +43,7 @@ fn keep_elements(chunk: vec4<u32>, kept: vec2<u32>) -> vec4<u32> { return mask_c
 const {{ NAME }}_LOADS = ({{ NAME }}.mn * {{ NAME }}.k / PER_CHUNK + THREADS - 1u) / THREADS;
 const {{ NAME }}_SLICES = 1u;
 #else
-const {{ NAME }}_LOADS = select({{ NAME }}.mn, select({{ NAME }}.mn / 8u, 4u, {{ NAME }}.is_transposed), USES_MATRICES);
+const {{ NAME }}_LOADS = select({{ NAME }}.mn, select({{ NAME }}.mn / 8u, 4u, {{ NAME }}.is_mn_major), USES_MATRICES);
 const {{ NAME }}_SLICES = {{ NAME }}.k / {{ NAME }}.slice_k;
 #endif
 
@@ -67,7 +74,7 @@ fn {{ name }}_loader(tile: Tile, first_mn: u32) -> {{ Loader }}Loader {
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
         let place = {{ path }}_place({{ NAME }}, i);
         loader.ks[i] = place.k;
-        let mn = clamp_to(first_mn + place.mn, tile.{{ axis }}s, select(1u, PER_CHUNK, {{ NAME }}.is_transposed));
+        let mn = clamp_to(first_mn + place.mn, tile.{{ axis }}s, select(1u, PER_CHUNK, {{ NAME }}.is_mn_major));
         #for source in sources
         #if pins
         loader.{{ source }}_mn_offsets[i] = pinned({{ source }}_{{ axis }}_offset(tile, mn));
@@ -85,7 +92,7 @@ fn {{ name }}_loader(tile: Tile, first_mn: u32) -> {{ Loader }}Loader {
 fn {{ name }}_locate(loader: {{ Loader }}Pointer, tile: Tile, step: Step, slice: u32) {
     let start = {{ path }}_slice_start({{ NAME }}, slice);
     @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-        let k = clamp_to(step + (loader.ks[i] + start), tile.k, select(PER_CHUNK, 1u, {{ NAME }}.is_transposed));
+        let k = clamp_to(step + (loader.ks[i] + start), tile.k, select(PER_CHUNK, 1u, {{ NAME }}.is_mn_major));
         #for source in sources
         loader.{{ source }}_k_offsets[i] = {{ source }}_k_offset(tile, k);
         #endfor
@@ -136,7 +143,7 @@ fn {{ name }}_mask(loader: {{ Loader }}Pointer, tile: Tile, step: Step) {
     #for source in sources if source not in packed
     @unroll for (var slice = 0u; slice < {{ NAME }}_SLICES; slice++) {
         @unroll for (var i = 0u; i < {{ NAME }}_LOADS; i++) {
-            let kept = within_sum(tile, step + (loader.ks[i] + {{ path }}_slice_start({{ NAME }}, slice)), {{ NAME }}.is_transposed);
+            let kept = within_sum(tile, step + (loader.ks[i] + {{ path }}_slice_start({{ NAME }}, slice)), {{ NAME }}.is_mn_major);
             loader.{{ source }}[slice][i] = keep_elements(loader.{{ source }}[slice][i], kept);
         }
     }
@@ -190,8 +197,8 @@ fn {{ name }}_fragments(start: u32, k: u32) -> {{ side | title }}Fragments {
 #endif
 #else
 const {{ NAME }}_FRAGMENTS = {{ NAME }}.mn / MMA_SIZE;
-// The loads from one fragment's first to the next one's. On matrix units, those of a transposed operand serve all.
-const {{ NAME }}_STRIDE = select(4u, select(2u, 0u, {{ NAME }}.is_transposed), USES_MATRICES);
+// The loads from one fragment's first to the next one's. On matrix units, those of an MN-major operand serve all.
+const {{ NAME }}_STRIDE = select(4u, select(2u, 0u, {{ NAME }}.is_mn_major), USES_MATRICES);
 #if not clamps
 
 // Hands the words of a SHUFFLED operand to the lanes that they were loaded for.

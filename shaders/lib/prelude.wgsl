@@ -20,12 +20,12 @@ const {{ name }} = {{ literal }};
 @group(0) @binding(1) var<uniform> placements: array<vec4<u32>, {{ TENSOR_COUNT + 1 }}>;
 
 #if FIXED is defined
-fn group_index(id: vec3<u32>) -> u32 { return id.x; }
-fn group_count() -> u32 { return 0xffffffffu; }
+fn workgroup_index(id: vec3<u32>) -> u32 { return id.x; }
+fn workgroup_count() -> u32 { return 0xffffffffu; }
 #else
-// A workgroup's number in a grid that may be folded. Folding adds a few past group_count().
-fn group_index(id: vec3<u32>) -> u32 { return id.y * placements[0].x + id.x; }
-fn group_count() -> u32 { return placements[0].y; }
+// A workgroup's number in a grid that may be folded. Folding adds a few past workgroup_count().
+fn workgroup_index(id: vec3<u32>) -> u32 { return id.y * placements[0].x + id.x; }
+fn workgroup_count() -> u32 { return placements[0].y; }
 #endif
 // Zero, which no compiler can know.
 fn hidden_zero() -> u32 { return placements[0].z; }

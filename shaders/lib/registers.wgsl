@@ -30,10 +30,10 @@ const_assert THREADS == TEAM_SIZE * SPLIT_K * TILES_M * TILES_N;
 #if USES_MATRICES
 const LANE_K = min(BLOCK_K / 4u, 8u);
 // A quad's share of fewer than 32 mn is one word, and the subgroup's load is then served at once.
-const LEFT_ORDER = select(IN_TURN, select(BY_QUAD, SHUFFLED, SHUFFLES_LOADS && BLOCK_M >= 32u), LEFT_TRANSPOSED);
-const RIGHT_ORDER = select(BY_QUAD, SHUFFLED, RIGHT_TRANSPOSED && SHUFFLES_LOADS && BLOCK_N >= 32u);
-const LEFT = DirectOperand(BLOCK_M, BLOCK_K, LEFT_TRANSPOSED, LEFT_ORDER, select(4u * LANE_K, MMA_SIZE, LEFT_TRANSPOSED), LANE_K);
-const RIGHT = DirectOperand(BLOCK_N, BLOCK_K, RIGHT_TRANSPOSED, RIGHT_ORDER, select(4u * LANE_K, MMA_SIZE, RIGHT_TRANSPOSED), LANE_K);
+const LEFT_ORDER = select(IN_TURN, select(BY_QUAD, SHUFFLED, SHUFFLES_LOADS && BLOCK_M >= 32u), LEFT_MN_MAJOR);
+const RIGHT_ORDER = select(BY_QUAD, SHUFFLED, RIGHT_MN_MAJOR && SHUFFLES_LOADS && BLOCK_N >= 32u);
+const LEFT = DirectOperand(BLOCK_M, BLOCK_K, LEFT_MN_MAJOR, LEFT_ORDER, select(4u * LANE_K, MMA_SIZE, LEFT_MN_MAJOR), LANE_K);
+const RIGHT = DirectOperand(BLOCK_N, BLOCK_K, RIGHT_MN_MAJOR, RIGHT_ORDER, select(4u * LANE_K, MMA_SIZE, RIGHT_MN_MAJOR), LANE_K);
 {{ loader("left", "direct", ["left"], "left", role="right", clamps=false) }}
 {{ loader("right", "direct", ["right"], "right", role="left", clamps=false) }}
 #include "lib/epilogue/transposed.wgsl"
@@ -47,8 +47,8 @@ fn multiply_slice(acc: ptr<function, Accumulators>, left: LeftLoader, right: Rig
 }
 #else
 // Each thread owns four columns of all the rows.
-const_assert RIGHT_TRANSPOSED && BLOCK_N == 4u * TEAM_SIZE;
-const LEFT = DirectOperand(BLOCK_M, BLOCK_K, LEFT_TRANSPOSED, IN_TURN, MMA_SIZE, MMA_SIZE);
+const_assert RIGHT_MN_MAJOR && BLOCK_N == 4u * TEAM_SIZE;
+const LEFT = DirectOperand(BLOCK_M, BLOCK_K, LEFT_MN_MAJOR, IN_TURN, MMA_SIZE, MMA_SIZE);
 const RIGHT = DirectOperand(MMA_SIZE, BLOCK_K, true, IN_TURN, MMA_SIZE, MMA_SIZE);
 {{ loader("left", "direct", ["left"], "left", clamps=false) }}
 {{ loader("right", "direct", ["right"], "right", clamps=false) }}
@@ -69,7 +69,7 @@ fn multiply_slice(acc: ptr<function, Accumulators>, left: LeftLoader, right: Rig
 #endif
 #for side, axis, tensor, SIDE, words in [["left", "row", "a", "LEFT", LEFT_WORDS], ["right", "col", "b", "RIGHT", RIGHT_WORDS]]
 
-fn {{ side }}_k_offset(k: u32) -> u32 { return select(k / {{ SIDE }}_VECTOR, k * {{ tensor }}_pitch(), {{ SIDE }}_TRANSPOSED); }
+fn {{ side }}_k_offset(k: u32) -> u32 { return select(k / {{ SIDE }}_VECTOR, k * {{ tensor }}_pitch(), {{ SIDE }}_MN_MAJOR); }
 
 // The lane's first k is added apart, so that its other loads lie at constant distances.
 fn load_{{ side }}(source: u32, tile: Tile, step: Step, place: Place) -> vec4<u32> {

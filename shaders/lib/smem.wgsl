@@ -58,13 +58,13 @@ fn store_acc(acc: AccFragment, at: u32, pitch: u32) {
     coopStoreT(acc, &{{ floats }}[start], stride);
 }
 
-// The rows of shared memory run along k, unless the operand is transposed.
-fn load_left_fragment(at: u32, pitch: u32, is_transposed: bool) -> LeftFragment {
-    if is_transposed { return coopLoad<LeftFragment>(&smem[at * SMEM_PER_CHUNK], pitch * SMEM_PER_CHUNK); }
+// The rows of shared memory run along k, unless the operand is MN-major.
+fn load_left_fragment(at: u32, pitch: u32, is_mn_major: bool) -> LeftFragment {
+    if is_mn_major { return coopLoad<LeftFragment>(&smem[at * SMEM_PER_CHUNK], pitch * SMEM_PER_CHUNK); }
     return coopLoadT<LeftFragment>(&smem[at * SMEM_PER_CHUNK], pitch * SMEM_PER_CHUNK);
 }
 
-fn load_right_fragment(at: u32, pitch: u32, is_transposed: bool) -> RightFragment {
-    if is_transposed { return coopLoadT<RightFragment>(&smem[at * SMEM_PER_CHUNK], pitch * SMEM_PER_CHUNK); }
+fn load_right_fragment(at: u32, pitch: u32, is_mn_major: bool) -> RightFragment {
+    if is_mn_major { return coopLoadT<RightFragment>(&smem[at * SMEM_PER_CHUNK], pitch * SMEM_PER_CHUNK); }
     return coopLoad<RightFragment>(&smem[at * SMEM_PER_CHUNK], pitch * SMEM_PER_CHUNK);
 }

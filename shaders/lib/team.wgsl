@@ -26,9 +26,9 @@ fn main(
     thread_index = index;
     #if TEAM_SIZE == THREADS
     // A browser's compiler sees that this team is uniform, so a kernel may return before a barrier.
-    compute(group_index(id), index);
+    compute(workgroup_index(id), index);
     #else
-    compute(group_index(id) * (THREADS / TEAM_SIZE) + index / TEAM_SIZE, index % TEAM_SIZE);
+    compute(workgroup_index(id) * (THREADS / TEAM_SIZE) + index / TEAM_SIZE, index % TEAM_SIZE);
     #endif
 }
 

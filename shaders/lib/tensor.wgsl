@@ -17,7 +17,7 @@ fn {{ name }}_row(row: u32) -> u32 { return placements[{{ index }}].x + row * {{
 #endif
 fn {{ name }}_rows() -> u32 { return placements[{{ index }}].w; }
 // The addresses in one piece.
-fn {{ name }}_span() -> u32 { return placements[{{ index }}].z; }
+fn {{ name }}_piece_size() -> u32 { return placements[{{ index }}].z; }
 
 #if is_array
 // `piece` must be the same in the whole workgroup.
@@ -25,7 +25,7 @@ fn load_{{ name }}_from(piece: u32, address_in_piece: u32) -> {{ element }} { re
 #elif "atomic" not in element
 fn load_{{ name }}(address: u32) -> {{ element }} {
     #for piece in range(pieces - 1, 0, -1)
-    if address >= {{ piece }}u * {{ name }}_span() { return {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_span()]; }
+    if address >= {{ piece }}u * {{ name }}_piece_size() { return {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_piece_size()]; }
     #endfor
     return {{ name }}[address];
 }
@@ -41,7 +41,7 @@ fn load_{{ name }}_from(piece: u32, address_in_piece: u32) -> {{ element }} {
 #if access == "read_write"
 fn store_{{ name }}(address: u32, value: {{ element }}) {
     #for piece in range(pieces - 1, 0, -1)
-    if address >= {{ piece }}u * {{ name }}_span() { {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_span()] = value; return; }
+    if address >= {{ piece }}u * {{ name }}_piece_size() { {{ name }}_{{ piece }}[address - {{ piece }}u * {{ name }}_piece_size()] = value; return; }
     #endfor
     {{ name }}[address] = value;
 }
@@ -51,15 +51,15 @@ fn store_{{ name }}(address: u32, value: {{ element }}) {
 #if element == "atomic<u32>"
 fn store_{{ name }}(address: u32, bits: u32) {
     #for piece in range(pieces - 1, -1, -1)
-    if address >= {{ piece }}u * {{ name }}_span() { atomicStore(&{{ variables[piece] }}[address - {{ piece }}u * {{ name }}_span()], bits); return; }
+    if address >= {{ piece }}u * {{ name }}_piece_size() { atomicStore(&{{ variables[piece] }}[address - {{ piece }}u * {{ name }}_piece_size()], bits); return; }
     #endfor
 }
 
 // Replaces only the bits of `mask`.
 fn store_bits_{{ name }}(address: u32, mask: u32, bits: u32) {
     #for piece in range(pieces - 1, -1, -1)
-    if address >= {{ piece }}u * {{ name }}_span() {
-        let word = &{{ variables[piece] }}[address - {{ piece }}u * {{ name }}_span()];
+    if address >= {{ piece }}u * {{ name }}_piece_size() {
+        let word = &{{ variables[piece] }}[address - {{ piece }}u * {{ name }}_piece_size()];
         atomicAnd(word, ~mask);
         atomicOr(word, bits & mask);
         return;

@@ -20,7 +20,7 @@ fn {{ name }}_offset(row: u32) -> u32 { return row * {{ name }}_pitch(); }
 fn {{ name }}_start(group: u32) -> WeightStart {
     let address = {{ name }}_row((group - params.first_group) * (params.group_rows / {{ panel_rows }}u));
     #if matrix.picks_piece
-    return WeightStart(address / {{ name }}_span(), address % {{ name }}_span());
+    return WeightStart(address / {{ name }}_piece_size(), address % {{ name }}_piece_size());
     #else
     return WeightStart(0u, address);
     #endif

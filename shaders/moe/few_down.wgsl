@@ -71,10 +71,10 @@ fn add_split(before: RowSums, token: u32, split: u32, first_row: u32, lane: u32)
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    if group_index(id) >= group_count() { return; }
+    if workgroup_index(id) >= workgroup_count() { return; }
     // Tokens run side by side, so that two which chose one expert share it in the cache.
-    let token = group_index(id) % params.tokens;
-    let first_row = group_index(id) / params.tokens * TILE_ROWS;
+    let token = workgroup_index(id) % params.tokens;
+    let first_row = workgroup_index(id) / params.tokens * TILE_ROWS;
     let first_split = thread / (TEAM_SIZE * TEAMS);
     let team = thread / TEAM_SIZE % TEAMS;
     var sums = RowSums();

@@ -33,13 +33,13 @@ struct Params {
 {{ input("indices", "i32") }}
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) { compute(group_index(id), thread); }
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) { compute(workgroup_index(id), thread); }
 #endif
 
 fn vector_values(range: RowRange, col: u32, end: u32, by_sub_blocks: bool) -> Values { return read_x(range.vector_at, col, end); }
 
 fn compute(index: u32, thread: u32) {
-    if index >= group_count() { return; }
+    if index >= workgroup_count() { return; }
     let routers = select(0u, params.routes * params.tokens, CAN_ROUTE);
     let is_router = index < routers;
     let number = index - select(routers, 0u, is_router);

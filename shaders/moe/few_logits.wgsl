@@ -17,9 +17,9 @@ fn vector_values(range: RowRange, col: u32, end: u32, by_sub_blocks: bool) -> Va
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    if group_index(id) >= group_count() { return; }
-    let token = group_index(id) % params.tokens;
-    let first_row = group_index(id) / params.tokens * TILE_ROWS;
+    if workgroup_index(id) >= workgroup_count() { return; }
+    let token = workgroup_index(id) % params.tokens;
+    let first_row = workgroup_index(id) / params.tokens * TILE_ROWS;
     let range = RowRange(0u, first_row + thread / TEAM_SIZE * ROWS, params.experts, params.d, 0u, params.d, x_row(token));
     share_sums(router_sums(range, thread % TEAM_SIZE), thread / TEAM_SIZE, thread % TEAM_SIZE);
     if thread < TILE_ROWS && first_row + thread < params.experts {

@@ -31,6 +31,6 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 }
 
 fn compute_tile(workgroup: vec3<u32>) {
-    let at = tile_in_matrix(group_index(workgroup), params.tokens, params.experts);
+    let at = tile_in_matrix(workgroup_index(workgroup), params.tokens, params.experts);
     multiply(Tile(at.rows, at.cols, params.d, at.row, at.col));
 }

@@ -15,7 +15,7 @@ struct Params { experts: u32, k: u32, renormalize: u32, scale: f32, d: u32 }
 #include "moe/routing.wgsl"
 
 fn compute(token: u32, thread: u32) {
-    if token >= group_count() { return; }
+    if token >= workgroup_count() { return; }
     choose(token, params.k);
     if in_first_team() { store_routing(token); }
 }

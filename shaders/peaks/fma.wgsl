@@ -8,7 +8,7 @@ struct Params { trips: u32, factor: f32 }
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let row = group_index(group) * 256u + thread;
+    let row = workgroup_index(group) * 256u + thread;
     if row >= sums_rows() { return; }
     let factor = vec4(params.factor);
     var term: array<vec4<f32>, 4>;

@@ -31,7 +31,7 @@ fn compute_tile(workgroup: vec3<u32>) {
     }
     var acc = Accumulators();
     for (var trip = 0u; trip < params.trips; trip++) { mma_tile(&acc, left, right); }
-    let first_row = (group_index(workgroup) * SUBGROUPS + thread.subgroup) * FRAGMENTS_M * MMA_SIZE;
+    let first_row = (workgroup_index(workgroup) * SUBGROUPS + thread.subgroup) * FRAGMENTS_M * MMA_SIZE;
     @unroll for (var i = 0u; i < FRAGMENTS_M * FRAGMENTS_N; i++) {
         // naga evaluates the arguments of a store only after it.
         let done = acc[i % FRAGMENTS_N][i / FRAGMENTS_N];

@@ -7,7 +7,7 @@ struct Params { count: u32 }
 
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let col = (group_index(group) * 64u + thread) * 8u;
+    let col = (workgroup_index(group) * 64u + thread) * 8u;
     if col < params.count {
         write_narrow(narrow_row(0u), col, params.count, read_wide(wide_row(0u), col, params.count));
     }

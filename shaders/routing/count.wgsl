@@ -13,8 +13,8 @@ var<workgroup> choosers: array<atomic<u32>, WORDS * BLOCK>;
 
 @compute @workgroup_size(BLOCK)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let block = group_index(id);
-    if block >= group_count() { return; }
+    let block = workgroup_index(id);
+    if block >= workgroup_count() { return; }
     let pair = block * BLOCK + thread;
     var group = ABSENT;
     if pair < params.pairs { group = group_of(pair); }

@@ -10,14 +10,14 @@
 
 @compute @workgroup_size(BLOCK)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let pair = group_index(id) * BLOCK + thread;
+    let pair = workgroup_index(id) * BLOCK + thread;
     if pair >= params.pairs { return; }
     let group = group_of(pair);
     if group == ABSENT {
         store_ranks(pair, ABSENT);
         return;
     }
-    let row = load_spans(spans_row(group)).x + load_counts(counts_row(group_index(id)) + group) + load_ranks(pair);
+    let row = load_spans(spans_row(group)).x + load_counts(counts_row(workgroup_index(id)) + group) + load_ranks(pair);
     store_order(row, pair);
     store_ranks(pair, row);
 }

@@ -25,7 +25,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         keys[i] = vec4(key_of(4u * i), key_of(4u * i + 1u), key_of(4u * i + 2u), key_of(4u * i + 3u));
     }
     workgroupBarrier();
-    let item = group_index(id) * THREADS + thread;
+    let item = workgroup_index(id) * THREADS + thread;
     if item > params.pairs + params.groups { return; }
     let is_pair = item < params.pairs;
     var bounds = (item - params.pairs + vec2(0u, 1u)) * MOST_PAIRS;

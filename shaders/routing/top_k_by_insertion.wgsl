@@ -6,7 +6,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let token = group_index(id) * THREADS + thread;
+    let token = workgroup_index(id) * THREADS + thread;
     if token >= params.tokens { return; }
     var best: array<u32, K>;
     var groups: array<u32, K>;

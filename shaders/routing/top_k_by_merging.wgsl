@@ -21,7 +21,7 @@ fn run_entries(first: u32) -> u32 { return min(min(params.length, params.k), par
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let kept = min(params.length, params.k);
     let token_entries = div_ceil(params.groups, params.length) * kept;
-    let index = group_index(id) * THREADS + thread;
+    let index = workgroup_index(id) * THREADS + thread;
     let token = index / token_entries;
     let first = index % token_entries / kept * params.length;
     let place = index % kept;

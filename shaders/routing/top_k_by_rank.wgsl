@@ -8,10 +8,10 @@ var<workgroup> rivals: array<vec4<u32>, THREADS>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    if group_index(id) >= group_count() { return; }
+    if workgroup_index(id) >= workgroup_count() { return; }
     let blocks = div_ceil(params.groups, THREADS);
-    let token = group_index(id) / blocks;
-    let group = group_index(id) % blocks * THREADS + thread;
+    let token = workgroup_index(id) / blocks;
+    let group = workgroup_index(id) % blocks * THREADS + thread;
     let clamped = min(group, params.groups - 1u);
     let key = four_keys(token, clamped / 4u * 4u)[clamped % 4u];
 

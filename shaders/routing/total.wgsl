@@ -14,8 +14,8 @@ const PER_THREAD = 8u;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let group = group_index(id);
-    if group >= group_count() { return; }
+    let group = workgroup_index(id);
+    if group >= workgroup_count() { return; }
     var total = 0u;
     for (var first = 0u; first < params.blocks; first += THREADS * PER_THREAD) {
         let block = first + thread * PER_THREAD;

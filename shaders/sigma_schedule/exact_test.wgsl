@@ -7,7 +7,7 @@
 
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let row = group_index(group) * 64u + thread;
+    let row = workgroup_index(group) * 64u + thread;
     if row >= results_rows() { return; }
     let v = load_operands(operands_row(row));
     store_results(results_row(row), vec4(multiply(v.x, v.y), add(v.x, v.y), divide(v.x, v.y), one_minus_product(v.z, v.w)));

@@ -29,8 +29,8 @@ fn store_point(index: u32, rank: u32, value: u32, kept: bool) {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let tile = group_index(group);
-    if tile >= group_count() { return; }
+    let tile = workgroup_index(group);
+    if tile >= workgroup_count() { return; }
     var in_earlier_tiles = 0u;
     for (var earlier = thread; earlier < tile; earlier += THREADS) {
         in_earlier_tiles += load_counts(counts_row(0u) + earlier);

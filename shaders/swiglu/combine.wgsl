@@ -36,7 +36,7 @@ fn term(token: u32, slot: u32, col: u32) -> Values {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(id) * THREADS + thread;
+    let index = workgroup_index(id) * THREADS + thread;
     let token = index / div_ceil(params.d, 8u);
     let col = index % div_ceil(params.d, 8u) * 8u;
     if token >= params.tokens { return; }

@@ -9,7 +9,7 @@ struct Params { d: u32, groups: u32, width: u32, padded_width: u32 }
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let cols = params.groups * params.padded_width;
-    let index = group_index(id) * THREADS + thread;
+    let index = workgroup_index(id) * THREADS + thread;
     let row = index / (cols / 8u);
     let col = index % (cols / 8u) * 8u;
     if row >= params.d { return; }

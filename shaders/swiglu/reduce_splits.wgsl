@@ -60,7 +60,7 @@ fn sum_in_column(first_neuron: u32, col: u32) -> Values {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(id) * THREADS + thread;
+    let index = workgroup_index(id) * THREADS + thread;
     #if TRANSPOSED
     // Neighbouring threads take neighbouring rows, which are neighbouring columns of `sums`.
     let cols = params.f;

@@ -13,6 +13,6 @@ fn find_row_tile(index: u32, cols: u32) -> RowTile { return tile_in_matrix(index
 #endif
 
 fn compute_tile(workgroup: vec3<u32>) {
-    let at = find_row_tile(group_index(workgroup), result_cols());
+    let at = find_row_tile(workgroup_index(workgroup), result_cols());
     if at.rows > 0u && at.group >= params.first_group && at.group < params.end_group { multiply(tile_at(at)); }
 }

@@ -38,10 +38,10 @@ fn store_result(tile: Tile, row: u32, col: u32, values: Values) {
 
 fn compute_tile(workgroup: vec3<u32>) {
     let tiles_each = div_ceil(neurons(), BLOCK_M) * div_ceil(params.d, BLOCK_N);
-    let split = group_index(workgroup) / tiles_each;
+    let split = workgroup_index(workgroup) / tiles_each;
     let rows = rows_from(split);
     if CHOICES > 0u && rows.y == 0u { return; }
-    let at = tile_in_matrix(group_index(workgroup) % tiles_each, neurons(), params.d);
+    let at = tile_in_matrix(workgroup_index(workgroup) % tiles_each, neurons(), params.d);
     var factor = 1.0;
     // The rows have been aligned.
     if IS_F16 { factor = factor_of(scaled_summary().y); }

@@ -6,7 +6,7 @@ struct Params { rows: u32, chunks: u32, word: u32 }
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(group) * 256u + thread;
+    let index = workgroup_index(group) * 256u + thread;
     let row = index / params.chunks;
     if row < params.rows { store_filled(filled_row(row) + index % params.chunks, vec4(params.word)); }
 }

@@ -9,7 +9,7 @@ struct Params { first_row: u32, rows: u32, chunks: u32, seed: u32, unit: f32, or
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(group) * 256u + thread;
+    let index = workgroup_index(group) * 256u + thread;
     let row = index / params.chunks;
     if row >= params.rows { return; }
     let chunk = index % params.chunks;

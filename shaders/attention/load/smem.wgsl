@@ -67,9 +67,9 @@ fn guarded(loaded: Loaded) -> Loaded {
 }
 
 // The fragment at these fragments of the step and of the head. A score sums along the head, and a result along the step.
-fn col_fragment(tensor: u32, in_step: u32, in_head: u32, is_transposed: bool) -> RightFragment {
+fn col_fragment(tensor: u32, in_step: u32, in_head: u32, is_mn_major: bool) -> RightFragment {
     let at = smem_start(COLS, tensor) + fragment_offset(COLS, in_head * MMA_SIZE, in_step * MMA_SIZE);
-    return load_right_fragment(at, row_pitch(COLS), is_transposed);
+    return load_right_fragment(at, row_pitch(COLS), is_mn_major);
 }
 
 fn scored_fragment(loaded: Loaded, tensor: u32, n: u32, k: u32) -> RightFragment { return col_fragment(tensor, n, k, false); }

@@ -1,4 +1,4 @@
-// The epilogue of matrix units whose elements a thread cannot reach. The tile leaves through shared memory, a subtile at a
+// The epilogue of the smem loop on matrix units. The tile leaves through shared memory, a subtile at a
 // time: the subgroups store their fragments, and then each thread takes a few times eight neighbours.
 
 const SUBTILE_ROWS = SUBGROUPS_M * MMA_SIZE;

@@ -7,19 +7,21 @@ struct DirectOperand {
     // A subgroup's share of the tile in one step, or in the FMA loop a thread's.
     mn: u32,
     k: u32,
-    is_transposed: bool,
+    is_mn_major: bool,
     order: u32,
-    // The k of one slice, for which a thread has one load at each mn. In a transposed operand, it is MMA_SIZE.
+    // The k of one slice, for which a thread has one load at each mn. In an MN-major operand, it is MMA_SIZE.
     slice_k: u32,
     // The neighbouring k that one lane takes.
     lane_k: u32,
 }
 
-// Which mn a quad holds: every eighth one, as in the fragments; neighbours; or such that each lane's sums are neighbours.
+// The `order` says which mn a quad loads. Of 32, quad 0 loads 0, 8, 16 and 24, which is the fragments' own order.
 const IN_TURN = 0u;
+// Quad 0 loads 0, 1, 2 and 3.
 const BY_QUAD = 1u;
+// Quad 0 loads the columns 0, 2, 4 and 6, and quad 1 the odd ones. Lane t of each quad then sums the columns 8t to 8t + 7.
 const BY_LANE = 2u;
-// As BY_QUAD. In a transposed operand neighbouring quads want neighbouring vectors, but the cache serves eight
+// As BY_QUAD. In an MN-major operand neighbouring quads want neighbouring vectors, but the cache serves eight
 // neighbouring lanes at a time. So those eight load one vector for each quad, and then pass the words on.
 const SHUFFLED = 3u;
 
@@ -44,8 +46,8 @@ fn direct_slice_start(operand: DirectOperand, slice: u32) -> u32 { return own_k(
 
 fn direct_place(operand: DirectOperand, i: u32) -> Place {
     let lane = select(thread.lane, thread.lane % 8u * 4u + thread.lane / 8u % 4u, operand.order == SHUFFLED);
-    let k = lane % 4u * operand.lane_k + own_k(operand.lane_k, select(0u, i, operand.is_transposed));
-    return Place(quad_mn(operand, lane / 4u % 8u, select(i, 0u, operand.is_transposed)), k);
+    let k = lane % 4u * operand.lane_k + own_k(operand.lane_k, select(0u, i, operand.is_mn_major));
+    return Place(quad_mn(operand, lane / 4u % 8u, select(i, 0u, operand.is_mn_major)), k);
 }
 
 fn unshuffle(words: vec4<u32>) -> vec4<u32> { return shuffle(words, thread.lane % 4u * 8u + thread.lane / 4u % 8u); }
@@ -57,7 +59,7 @@ fn fragment_words(upper: vec4<u32>, lower: vec4<u32>, k: u32) -> vec4<u32> {
 #for role in ["left", "right"]
 
 fn direct_{{ role }}(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> {{ role | title }}Fragment {
-    if operand.is_transposed { return make_{{ role }}_transposed(vec4(loads[0][index % 4u], loads[1][index % 4u], loads[2][index % 4u], loads[3][index % 4u])); }
+    if operand.is_mn_major { return make_{{ role }}_transposed(vec4(loads[0][index % 4u], loads[1][index % 4u], loads[2][index % 4u], loads[3][index % 4u])); }
     return make_{{ role }}(fragment_words(loads[0], loads[1], k));
 }
 #endfor
@@ -69,7 +71,7 @@ const_assert IS_F32;
 fn direct_slice_start(operand: DirectOperand, slice: u32) -> u32 { return 4u * slice; }
 
 fn direct_place(operand: DirectOperand, i: u32) -> Place {
-    if operand.is_transposed { return Place(i / 4u * 4u, i % 4u); }
+    if operand.is_mn_major { return Place(i / 4u * 4u, i % 4u); }
     return Place(i, 0u);
 }
 
@@ -79,6 +81,6 @@ fn as_fragment(loads: array<vec4<u32>, 4>, transposes: bool) -> mat4x4<f32> {
     return vectors;
 }
 
-fn direct_left(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> LeftFragment { return as_fragment(loads, operand.is_transposed); }
-fn direct_right(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> RightFragment { return as_fragment(loads, !operand.is_transposed); }
+fn direct_left(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> LeftFragment { return as_fragment(loads, operand.is_mn_major); }
+fn direct_right(operand: DirectOperand, loads: array<vec4<u32>, 4>, index: u32, k: u32) -> RightFragment { return as_fragment(loads, !operand.is_mn_major); }
 #endif

@@ -28,7 +28,7 @@ fn mn_in_row(operand: SmemOperand, row: u32) -> u32 { return row % owners(operan
 fn bank_swizzle(operand: SmemOperand, vector: u32) -> u32 { return vector * max(32u / operand.k, 1u) % 8u; }
 
 fn vector_offset(operand: SmemOperand, row: u32, vector: u32) -> u32 {
-    if !operand.is_transposed { return vector * operand.mn + (row ^ bank_swizzle(operand, vector)); }
+    if !operand.is_mn_major { return vector * operand.mn + (row ^ bank_swizzle(operand, vector)); }
     let owned = max(operand.mn / owners(operand) / 4u, 1u);
     return row * (operand.mn / 4u) + vector % owned * owners(operand) + vector / owned;
 }
@@ -47,9 +47,9 @@ fn mask_slot(operand: SmemOperand, start: u32, slot: Slot, kept: vec2<u32>) {
     }
 }
 
-// One of the four vectors of an owner's fragment: an mn, or in a transposed operand a k.
+// One of the four vectors of an owner's fragment: an mn, or in an MN-major operand a k.
 fn read_vector(operand: SmemOperand, start: u32, owner: u32, index: u32, k: u32, i: u32) -> vec4<f32> {
-    if operand.is_transposed { return smem[start + (k + i) * (operand.mn / 4u) + index * owners(operand) + owner]; }
+    if operand.is_mn_major { return smem[start + (k + i) * (operand.mn / 4u) + index * owners(operand) + owner]; }
     // An owner of fewer than four rows repeats them, and never stores their sums.
     let first_row = (4u * index + i) % (operand.mn / owners(operand)) * owners(operand);
     let swizzle = bank_swizzle(operand, k / 4u);
@@ -61,7 +61,7 @@ fn read_vector(operand: SmemOperand, start: u32, owner: u32, index: u32, k: u32,
 fn read_fragment(operand: SmemOperand, start: u32, owner: u32, index: u32, k: u32) -> mat4x4<f32> {
     var vectors: mat4x4<f32>;
     @unroll for (var i = 0u; i < 4u; i++) { vectors[i] = read_vector(operand, start, owner, index, k, i); }
-    if operand.is_transposed == operand.is_left { return transpose(vectors); }
+    if operand.is_mn_major == operand.is_left { return transpose(vectors); }
     return vectors;
 }
 

@@ -34,7 +34,7 @@ fn put_chunk(operand: SmemOperand, start: u32, slot: Slot, chunk: vec4<u32>) {
 
 fn mask_slot(operand: SmemOperand, start: u32, slot: Slot, kept: vec2<u32>) {
     let at = start + slot.row * row_pitch(operand) + slot.chunk;
-    if !operand.is_transposed {
+    if !operand.is_mn_major {
         set_smem_chunk(at, keep_elements(smem_chunk(at), kept));
     } else if kept.y == 0u {
         set_smem_chunk(at, vec4(0u));
@@ -42,7 +42,7 @@ fn mask_slot(operand: SmemOperand, start: u32, slot: Slot, kept: vec2<u32>) {
 }
 
 fn fragment_offset(operand: SmemOperand, mn: u32, k: u32) -> u32 {
-    return select(mn, k, operand.is_transposed) * row_pitch(operand) + select(k, mn, operand.is_transposed) / PER_CHUNK;
+    return select(mn, k, operand.is_mn_major) * row_pitch(operand) + select(k, mn, operand.is_mn_major) / PER_CHUNK;
 }
 
 // The subgroups take the tile's fragments in turn along both sides, so that a short tile occupies them all.
@@ -56,9 +56,9 @@ fn multiplies() -> bool { return SUBGROUP_MIN == SUBGROUP_MAX || thread.subgroup
 fn subgroup_offset(operand: SmemOperand) -> u32 { return fragment_offset(operand, select(first_fragment().y, first_fragment().x, operand.is_left), 0u); }
 
 fn read_left(operand: SmemOperand, first: u32, m: u32, k: u32) -> LeftFragment {
-    return load_left_fragment(first + fragment_offset(operand, m * SUBGROUPS_M * MMA_SIZE, k), row_pitch(operand), operand.is_transposed);
+    return load_left_fragment(first + fragment_offset(operand, m * SUBGROUPS_M * MMA_SIZE, k), row_pitch(operand), operand.is_mn_major);
 }
 
 fn read_right(operand: SmemOperand, first: u32, n: u32, k: u32) -> RightFragment {
-    return load_right_fragment(first + fragment_offset(operand, n * SUBGROUPS_N * MMA_SIZE, k), row_pitch(operand), operand.is_transposed);
+    return load_right_fragment(first + fragment_offset(operand, n * SUBGROUPS_N * MMA_SIZE, k), row_pitch(operand), operand.is_mn_major);
 }

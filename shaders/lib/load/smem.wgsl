@@ -5,7 +5,7 @@ struct SmemOperand {
     mn: u32,
     k: u32,
     is_left: bool,
-    is_transposed: bool,
+    is_mn_major: bool,
     // That of the other operand if it takes the direct path, and else zero.
     lane_k: u32,
 }
@@ -13,8 +13,8 @@ struct SmemOperand {
 // A chunk's place in shared memory.
 struct Slot { row: u32, chunk: u32 }
 
-fn smem_rows(operand: SmemOperand) -> u32 { return select(operand.mn, operand.k, operand.is_transposed); }
-fn row_chunks(operand: SmemOperand) -> u32 { return select(operand.k, operand.mn, operand.is_transposed) / PER_CHUNK; }
+fn smem_rows(operand: SmemOperand) -> u32 { return select(operand.mn, operand.k, operand.is_mn_major); }
+fn row_chunks(operand: SmemOperand) -> u32 { return select(operand.k, operand.mn, operand.is_mn_major) / PER_CHUNK; }
 fn smem_start(operand: SmemOperand, source: u32) -> u32 { return source * smem_size(operand); }
 fn smem_slice_start(operand: SmemOperand, slice: u32) -> u32 { return 0u; }
 fn smem_load_chunks(operand: SmemOperand) -> u32 { return 1u; }
@@ -34,7 +34,7 @@ fn smem_has_load(operand: SmemOperand, i: u32) -> bool {
 
 fn smem_place(operand: SmemOperand, i: u32) -> Place {
     let slot = smem_slot(operand, i);
-    if operand.is_transposed { return Place(slot.chunk * PER_CHUNK, slot.row); }
+    if operand.is_mn_major { return Place(slot.chunk * PER_CHUNK, slot.row); }
     return Place(mn_in_row(operand, slot.row), slot.chunk * PER_CHUNK);
 }
 

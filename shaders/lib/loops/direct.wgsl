@@ -3,16 +3,18 @@
 // shared memory, one being filled while the other is read, so a step has one barrier. On an H200, the smem loop takes
 // 1.6 times as long for a dense product of size 4096.
 //
-// The last step is taken first. Only it can be ragged, so the loop has no mask and no branch.
+// The last step is taken first. Only it can be partial, so the loop needs no masks.
+// The functions streamed_… and buffered_… are those of the block loader, lib/load.wgsl.
 
 const FRAGMENTS_M = BLOCK_M / SUBGROUPS_M / MMA_SIZE;
 const FRAGMENTS_N = RIGHTS * BLOCK_N / SUBGROUPS_N / MMA_SIZE;
 const BUFFER_CHUNKS = SMEM_CHUNKS / 2u;
 const_assert select(SUBGROUPS_M, SUBGROUPS_N, DIRECT_LEFT) == 1u && BLOCK_K % 64u == 0u;
-const_assert !(LEFT_TRANSPOSED || RIGHT_TRANSPOSED || TWO_PARTS || LOOKS_UP);
+const_assert !(LEFT_MN_MAJOR || RIGHT_MN_MAJOR || TWO_PARTS || LOOKS_UP);
 
-// A lane takes two neighbouring chunks, so that one slice asks for whole cache lines and the next finds them in the
-// core's cache. Quantized chunks are smaller, so there one load takes two or four, which share their scale.
+// Of each 64 terms, lane t of a quad takes the chunks 2t and 2t + 1. One slice loads the even chunks, which asks for whole
+// cache lines, and the next finds the odd ones in the core's cache. `put_chunk` permutes the buffered operand to match.
+// Quantized chunks are smaller, so there one load takes two or four neighbours, which share their scale.
 const STREAMED_MN = select(BLOCK_N / SUBGROUPS_N, BLOCK_M / SUBGROUPS_M, DIRECT_LEFT);
 const SLICE_K = select(32u, min(BLOCK_K, 128u), IS_PACKED);
 const STREAMED = DirectOperand(STREAMED_MN, BLOCK_K, false, select(BY_LANE, IN_TURN, DIRECT_LEFT), SLICE_K, max(SLICE_K / 4u, 16u));
@@ -104,7 +106,7 @@ fn sum_tile(tile: Tile) -> Accumulators {
     buffered_load(&buffered, tile, last);
     var streamed = streamed_loader(tile, thread.subgroup * STREAMED_MN);
     streamed_load(&streamed, tile, last);
-    if is_ragged(tile, last, BLOCK_K) {
+    if is_partial_step(tile, last, BLOCK_K) {
         buffered_mask(&buffered, tile, last);
         streamed_mask(&streamed, tile, last);
     }
@@ -137,7 +139,7 @@ fn own_values(acc: ptr<function, Accumulators>, right: u32, i: u32) -> Values {
 
 fn multiply_tile(tile: Tile) {
     var acc: Accumulators;
-    #if COPIES_FOR_PIECES and shape.m == BLOCK_M
+    #if COPIES_FOR_PIECES and is_whole_tile
     // A tall tile is held up by its instructions, and with a variable piece each load would look its binding up anew.
     switch tile.piece {
         default: { acc = sum_tile(in_piece(tile, 0u)); }

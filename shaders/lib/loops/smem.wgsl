@@ -8,13 +8,13 @@ const FRAGMENTS_M = (BLOCK_M / SUBGROUPS_M + MMA_SIZE - 1u) / MMA_SIZE;
 const FRAGMENTS_N = RIGHTS * BLOCK_N / SUBGROUPS_N / MMA_SIZE;
 const_assert BLOCK_N % (SUBGROUPS_N * MMA_SIZE) == 0u && BLOCK_K % MMA_SIZE == 0u;
 
-const LEFT = SmemOperand(BLOCK_M, BLOCK_K, true, LEFT_TRANSPOSED, 0u);
-const RIGHT = SmemOperand(BLOCK_N, BLOCK_K, false, RIGHT_TRANSPOSED, 0u);
+const LEFT = SmemOperand(BLOCK_M, BLOCK_K, true, LEFT_MN_MAJOR, 0u);
+const RIGHT = SmemOperand(BLOCK_N, BLOCK_K, false, RIGHT_MN_MAJOR, 0u);
 {{ loader("left", "smem", ["left"], "left", looks_up=LOOKS_UP) }}
 {{ loader("right", "smem", rights, "right", packed=PACKED, pieces=RIGHT_BRANCHES, looks_up=LOOKS_UP) }}
 
 fn mask_load(operand: SmemOperand, start: u32, tile: Tile, step: Step, i: u32) {
-    mask_slot(operand, start, smem_slot(operand, i), within_sum(tile, step + smem_place(operand, i).k, operand.is_transposed));
+    mask_slot(operand, start, smem_slot(operand, i), within_sum(tile, step + smem_place(operand, i).k, operand.is_mn_major));
 }
 
 // Zeroes what the thread has put into shared memory from outside the sum.
@@ -42,7 +42,7 @@ fn store_step(left: LeftPointer, right: RightPointer, tile: Tile, index: u32) {
     left_store(left, left_start());
     right_store(right, 0u);
     let step = index / SUM_PARTS * BLOCK_K;
-    if is_ragged(tile, step, BLOCK_K) {
+    if is_partial_step(tile, step, BLOCK_K) {
         mask_smem(LEFT, left_start(), tile, step);
         @unroll for (var source = 0u; source < RIGHTS; source++) { mask_smem(RIGHT, smem_start(RIGHT, source), tile, step); }
     }

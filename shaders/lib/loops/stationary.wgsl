@@ -4,9 +4,9 @@
 // again for each 32 rows, as the registers loop would.
 
 const LEFT = DirectOperand(MMA_SIZE, BLOCK_K, false, IN_TURN, 32u, 8u);
-const RIGHT = DirectOperand(64u, BLOCK_K, RIGHT_TRANSPOSED, BY_QUAD, select(32u, MMA_SIZE, RIGHT_TRANSPOSED), 8u);
+const RIGHT = DirectOperand(64u, BLOCK_K, RIGHT_MN_MAJOR, BY_QUAD, select(32u, MMA_SIZE, RIGHT_MN_MAJOR), 8u);
 const_assert SUBGROUPS_M == 1u && BLOCK_N == RIGHT.mn * SUBGROUPS_N && BLOCK_K % 32u == 0u;
-const_assert !(LEFT_TRANSPOSED || TWO_RIGHTS || LOOKS_UP || SKIPS || IS_PACKED);
+const_assert !(LEFT_MN_MAJOR || TWO_RIGHTS || LOOKS_UP || SKIPS || IS_PACKED);
 {{ loader("left", "direct", ["left"], "left", role="right") }}
 {{ loader("right", "direct", ["right"], "right", role="left") }}
 #include "lib/epilogue/transposed.wgsl"

@@ -86,8 +86,8 @@ fn a_long_sum_is_right_or_refused() {
 /// Runs a·bᵀ, or with `transposed` aᵀ·b, on one tiling.
 fn check_tiling(context: &Context, tiling: Tiling, transposed: bool, [m, n, k]: [usize; 3]) {
     let operands = Operands {
-        left_transposed: transposed,
-        right_transposed: transposed,
+        left_mn_major: transposed,
+        right_mn_major: transposed,
         most_k: Some(k),
         ..Operands::default()
     };

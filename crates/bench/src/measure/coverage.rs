@@ -70,7 +70,7 @@ impl Coverage {
         for (selected, &variant) in
             cases.iter().flat_map(|&case| case.variants.iter().map(move |name| (case, name)))
         {
-            // The staged loop has decisions of its own, which a plan shows only once that loop is chosen.
+            // The `smem` loop has decisions of its own, which a plan shows only once that loop is chosen.
             let (mut searches, mut seen) = (vec![Forced::new()], Vec::new());
             while let Some(earlier) = searches.pop() {
                 let Some(found) = plan(&force(context, &earlier), selected, variant) else { continue };

@@ -83,7 +83,7 @@ impl DenseResult {
         sparse_left: bool,
     ) -> Result<Self> {
         let (sparsity, tables) = (&config.layout.sparsity, &config.layout.tables);
-        let by_column = if sparse_left { operands.left_transposed } else { operands.right_transposed };
+        let by_column = if sparse_left { operands.left_mn_major } else { operands.right_mn_major };
         let (lines, block) = (sparsity.lines(by_column), sparsity.block);
         let (head_lines, k) = if by_column {
             (sparsity.cols, sparsity.rows * block)
@@ -116,8 +116,7 @@ impl DenseResult {
             true if on_matrices => ([16, 16, 16], vec![], vec![[block.min(32), 32, 16]]),
             true => ([16, 32, 8], vec![], vec![[block.min(32), 32, 16]]),
             false => {
-                let runs_across =
-                    if sparse_left { operands.right_transposed } else { operands.left_transposed };
+                let runs_across = if sparse_left { operands.right_mn_major } else { operands.left_mn_major };
                 let tile = default_tile(work, on_matrices, runs_across);
                 (tile, possible_tiles(block, on_matrices), other_tiles(work, tile))
             }

@@ -240,8 +240,7 @@ impl Step {
         result: Role,
     ) -> Result<Self> {
         let (roles, sparse) = ([left.0, right.0, result], config.sparse_role());
-        let operands =
-            Operands { left_transposed: left.1, right_transposed: !right.1, ..Operands::default() };
+        let operands = Operands { left_mn_major: left.1, right_mn_major: !right.1, ..Operands::default() };
         let mode = match sparse {
             _ if sparse == result => Mode::Sdd,
             _ if sparse == left.0 => Mode::Dsd,

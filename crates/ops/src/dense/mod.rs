@@ -111,8 +111,8 @@ impl Operator for DenseKernels {
             shader = shader.spanning(spec.name, *pieces);
         }
         let operands = Operands {
-            left_transposed: config.trans_a,
-            right_transposed: !config.trans_b,
+            left_mn_major: config.trans_a,
+            right_mn_major: !config.trans_b,
             ..Operands::default()
         };
         let problem = Problem::new([config.max_rows, config.n, config.k], config.batch.iter().product());

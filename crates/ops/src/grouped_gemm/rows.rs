@@ -88,7 +88,7 @@ impl RowProducts {
         let shader = (Matrix::declare(&constants.weights, shader), constants);
         let packing = config.format.packing(&b_shape);
         let operands = Operands {
-            right_transposed: config.layout == Layout::Nn,
+            right_mn_major: config.layout == Layout::Nn,
             // The persistent kernel keeps the tile it drew in shared memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
             two_rights: has_remainder,
@@ -100,8 +100,8 @@ impl RowProducts {
         let problem = Problem { m: problem.m.max(slab), ..problem }.ragged_to(slab);
         let product =
             Product::plan(planner, bindings.class(format!("grouped {schedule}")), shader, operands, problem)?;
-        let most_tiles = match schedule {
-            Schedule::Persistent => most_tiles(planner, &product, k)?,
+        let tiles_per_workgroup = match schedule {
+            Schedule::Persistent => tiles_per_workgroup(planner, &product, k)?,
             _ => product.check_sum(planner, k).map(|()| 1)?,
         };
         let tile_map = TileMap::plan(planner, &spans, max_rows, product.tiling.block_m, false)?;
@@ -112,7 +112,7 @@ impl RowProducts {
                 PERSISTENT_WORKGROUPS,
                 [132, 264, 528, 2112],
             );
-            (workgroups, most_tiles)
+            (workgroups, tiles_per_workgroup)
         });
         Ok(Self { spans, tile_map, slabs, bindings, product, persistent })
     }
@@ -140,9 +140,9 @@ impl RowProducts {
         }
 
         let tile_count = self.tile_map.slots(rows) * self.product.col_tiles(config.n);
-        let (workgroups, most_tiles) = match self.persistent {
-            Some((workgroups, most_tiles)) => {
-                (workgroups.clamp(tile_count.div_ceil(most_tiles), tile_count), most_tiles)
+        let (workgroups, tiles_per_workgroup) = match self.persistent {
+            Some((workgroups, tiles_per_workgroup)) => {
+                (workgroups.clamp(tile_count.div_ceil(tiles_per_workgroup), tile_count), tiles_per_workgroup)
             }
             None => (tile_count, 1),
         };
@@ -162,7 +162,7 @@ impl RowProducts {
                 .param("end_group", groups.end.max(1))
                 .param("group_rows", self.bindings.group_rows)
                 .param("tile_count", tile_count)
-                .param("most_tiles", most_tiles)
+                .param("tiles_per_workgroup", tiles_per_workgroup)
                 .add()?;
         }
         Ok(())
@@ -170,7 +170,7 @@ impl RowProducts {
 }
 
 /// The tiles that a persistent workgroup may take before the driver would end its loops.
-fn most_tiles(planner: &Planner, product: &Product, k: usize) -> Result<usize> {
+fn tiles_per_workgroup(planner: &Planner, product: &Product, k: usize) -> Result<usize> {
     let Some(budget) = planner.capabilities().loop_budget else { return Ok(u32::MAX as usize) };
     let one_tile = [1, product.trips(k)];
     planner.check_loops(&product.kernel, &one_tile, format_args!("a sum of {k} terms"))?;

@@ -42,7 +42,7 @@ impl WeightProducts {
             .spanning("b", b_pieces);
         let is_tt = config.layout == Layout::Tt;
         let operands =
-            Operands { left_transposed: true, right_transposed: !is_tt, skips: is_tt, ..Operands::default() };
+            Operands { left_mn_major: true, right_mn_major: !is_tt, skips: is_tt, ..Operands::default() };
         let problem = Problem::new([n, k, config.mean_group_rows()], groups);
         let shader = shader.spanning("c", bindings.pieces);
         let tiling = Tiling::choose(planner, "grouped", operands, problem)?;

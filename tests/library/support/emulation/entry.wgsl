@@ -7,7 +7,7 @@ const REAL_THREADS = THREADS / IN_SEQUENCE;
 
 @compute @workgroup_size(REAL_THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) index: u32) {
-    if group_index(id) >= group_count() { return; }
+    if workgroup_index(id) >= workgroup_count() { return; }
     #if WORKGROUP_TILES | default(1) > 1
     for (var subgroup = 0u; subgroup < IN_SEQUENCE; subgroup++) {
         thread = Thread(32u * subgroup + index, subgroup, index);

@@ -12,8 +12,8 @@ fn store_acc(acc: AccFragment, at: u32, pitch: u32) {
     }
 }
 
-fn load_line(at: u32, pitch: u32, line: u32, is_transposed: bool) -> Line {
-    if !is_transposed { return Line(unpack(smem[at + line * pitch]), unpack(smem[at + line * pitch + 1u])); }
+fn load_line(at: u32, pitch: u32, line: u32, is_mn_major: bool) -> Line {
+    if !is_mn_major { return Line(unpack(smem[at + line * pitch]), unpack(smem[at + line * pitch + 1u])); }
     var halves: array<Values, 2>;
     for (var k = 0u; k < MMA_SIZE; k++) {
         halves[k / 8u][k / 4u % 2u][k % 4u] = unpack_pair(smem[at + k * pitch + line / 8u][line / 2u % 4u])[line % 2u];
@@ -21,12 +21,12 @@ fn load_line(at: u32, pitch: u32, line: u32, is_transposed: bool) -> Line {
     return Line(halves[0], halves[1]);
 }
 
-fn load_left_fragment(at: u32, pitch: u32, is_transposed: bool) -> LeftFragment {
-    return LeftFragment(array(load_line(at, pitch, emulated_row(0u), is_transposed), load_line(at, pitch, emulated_row(1u), is_transposed)));
+fn load_left_fragment(at: u32, pitch: u32, is_mn_major: bool) -> LeftFragment {
+    return LeftFragment(array(load_line(at, pitch, emulated_row(0u), is_mn_major), load_line(at, pitch, emulated_row(1u), is_mn_major)));
 }
 
-fn load_right_fragment(at: u32, pitch: u32, is_transposed: bool) -> RightFragment {
+fn load_right_fragment(at: u32, pitch: u32, is_mn_major: bool) -> RightFragment {
     var fragment: RightFragment;
-    for (var which = 0u; which < 4u; which++) { fragment.lines[which] = load_line(at, pitch, emulated_col(which), is_transposed); }
+    for (var which = 0u; which < 4u; which++) { fragment.lines[which] = load_line(at, pitch, emulated_col(which), is_mn_major); }
     return fragment;
 }

@@ -42,7 +42,7 @@ const MOST_EXPERTS: usize = 1 << 20;
 
 fn dimensions(preset: Preset) -> Vec<Dimension> {
     let (experts, tokens, n, k): (&[usize], &[usize], usize, usize) = match preset {
-        // Groups of 140, 160 and 168 rows and small ones reach every height of the tallest tiles.
+        // Groups of 140, 160 and 168 rows and small ones reach every copy of the tallest tiles' loop.
         Preset::Check => (&[11], &[44, 50], 139, 267),
         Preset::Quick => (&[8, 16], &[8, 64], 128, 224),
         Preset::Full => (&[128, 256], &[512, 4096], 4096, 7168),

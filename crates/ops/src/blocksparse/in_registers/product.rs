@@ -50,8 +50,8 @@ impl Product<'_> {
     pub fn is_by_column(&self) -> bool {
         match self.mode {
             Mode::Sdd => true,
-            Mode::Dsd => self.operands.left_transposed,
-            Mode::Dds => self.operands.right_transposed,
+            Mode::Dsd => self.operands.left_mn_major,
+            Mode::Dds => self.operands.right_mn_major,
         }
     }
 

@@ -94,9 +94,9 @@ fn step_cycles(geometry: &Geometry, Shape { m, k, .. }: Shape) -> f64 {
         None => (FMA_RATE, 4 * written + 2 * read),
     };
 
-    let rows = |mn, is_transposed| if is_transposed { k } else { mn };
-    let rows = rows(m, operands.left_transposed)
-        + rows(tiling.block_n, operands.right_transposed) * operands.rights();
+    let rows = |mn, is_mn_major| if is_mn_major { k } else { mn };
+    let rows =
+        rows(m, operands.left_mn_major) + rows(tiling.block_n, operands.right_mn_major) * operands.rights();
     let cache_bytes = (m + width) * k * geometry.dtype.size() + rows * ROW_BYTES;
 
     let multiplying = (m * width * k) as f64 / rate;

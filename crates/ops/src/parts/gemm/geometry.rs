@@ -148,8 +148,8 @@ impl Geometry {
 
     fn shape(&self, m: usize, k: usize) -> Option<Shape> {
         let Tiling { block_m, block_n, subgroups: [down, across], mma_size, main_loop, .. } = self.tiling;
-        let Operands { left_transposed, right_transposed, packings, .. } = self.operands;
-        if mma_size.is_none() && left_transposed && !m.is_multiple_of(FMA_SIZE * down) {
+        let Operands { left_mn_major, right_mn_major, packings, .. } = self.operands;
+        if mma_size.is_none() && left_mn_major && !m.is_multiple_of(FMA_SIZE * down) {
             return None;
         }
         let mut shape = Shape { m, k, prefetches_twice: false, prefetched_words: 0, smem_chunks: 0 };
@@ -157,10 +157,10 @@ impl Geometry {
             return Some(shape);
         }
         let buffers = if main_loop == MainLoop::Smem { 1 } else { 2 };
-        let left = (m, down, left_transposed, None, main_loop == MainLoop::DirectLeft);
-        let right = |packing| (block_n, across, right_transposed, packing, main_loop == MainLoop::Direct);
+        let left = (m, down, left_mn_major, None, main_loop == MainLoop::DirectLeft);
+        let right = |packing| (block_n, across, right_mn_major, packing, main_loop == MainLoop::Direct);
         let rights = packings.into_iter().take(self.operands.rights()).map(right);
-        for (mn, subgroups, is_transposed, packing, is_streamed) in [left].into_iter().chain(rights) {
+        for (mn, subgroups, is_mn_major, packing, is_streamed) in [left].into_iter().chain(rights) {
             if is_streamed {
                 // One load takes up to four chunks of quantized weights, which share their scale.
                 let chunks = if packing.is_some() { (k / QUAD_K).min(4) } else { 1 };
@@ -168,10 +168,11 @@ impl Geometry {
                 // A short tile has registers for two steps, and so has any tile for one slice of quantized weights.
                 shape.prefetches_twice =
                     if packing.is_some() { slices == 1 } else { block_m >= TALL && m < block_m };
+                // The second step of a short tile is not counted: it takes the registers of the missing accumulators.
                 let held_slices = if shape.prefetches_twice { slices.max(2) } else { slices };
                 shape.prefetched_words += held_slices * (mn / subgroups / 8) * load_words(packing, chunks);
             } else {
-                let (loads, chunks) = self.smem_operand([mn, k], is_transposed)?;
+                let (loads, chunks) = self.smem_operand([mn, k], is_mn_major)?;
                 shape.prefetched_words += loads * load_words(packing, 1);
                 shape.smem_chunks += buffers * chunks;
             }
@@ -180,8 +181,8 @@ impl Geometry {
     }
 
     /// A thread's loads of an operand and its chunks of shared memory, if the threads can share its rows evenly.
-    fn smem_operand(&self, [mn, k]: [usize; 2], is_transposed: bool) -> Option<(usize, usize)> {
-        let (rows, length) = if is_transposed { (k, mn) } else { (mn, k) };
+    fn smem_operand(&self, [mn, k]: [usize; 2], is_mn_major: bool) -> Option<(usize, usize)> {
+        let (rows, length) = if is_mn_major { (k, mn) } else { (mn, k) };
         let row_chunks = length / self.dtype.per_chunk();
         // The FMA loop keeps f32. For matrix units each row has a spare chunk.
         let chunks = if self.tiling.mma_size.is_some() { rows * (row_chunks + 1) } else { mn * k / 4 };

@@ -1,4 +1,4 @@
-//! The options of a product that a kernel's data decides. The kernel sees each under its name in capitals.
+//! The options of a product that a kernel's data decides. The kernel sees those that serde does not skip.
 
 use serde::Serialize;
 use wgsparse_gpu::quant::Packing;
@@ -8,13 +8,14 @@ use super::MainLoop;
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Operands {
     /// A chunk of the left operand runs along the result's rows, not along k.
-    pub left_transposed: bool,
+    pub left_mn_major: bool,
     /// A chunk of the right operand runs along the result's columns, not along k.
-    pub right_transposed: bool,
+    pub right_mn_major: bool,
     /// There is a `second` right operand, with functions of its own, and `store_result` takes the result of each.
     /// Gate and up meet this way.
     pub two_rights: bool,
-    /// The sum has two parts of `tile.k` terms each. The loop sets `tile.piece` to the part that it loads.
+    /// The sum has two parts of `tile.k` terms each. Their right operands are two tensors, so the loop names
+    /// the part in `tile.piece`, as it would a binding.
     pub two_parts: bool,
     /// `left_k_offset` or `right_k_offset` reads a table, and so is evaluated a step before its loads.
     pub looks_up: bool,
@@ -53,7 +54,7 @@ pub struct Operands {
 impl Operands {
     /// The left and the right orientation, as BLAS would name a row-major product.
     pub fn orientation(&self) -> &'static str {
-        match (self.left_transposed, self.right_transposed) {
+        match (self.left_mn_major, self.right_mn_major) {
             (false, false) => "nt",
             (false, true) => "nn",
             (true, false) => "tt",
@@ -63,10 +64,10 @@ impl Operands {
 
     /// Whether a loop has the options that these operands need.
     pub(super) fn suit(&self, main_loop: MainLoop) -> bool {
-        let is_simple = !(self.left_transposed || self.looks_up || self.skips || self.widens_left);
-        // The direct loop has no branch, and its right operands share their slices.
+        let is_simple = !(self.left_mn_major || self.looks_up || self.skips || self.widens_left);
+        // The direct loop cannot switch on `tile.piece`, and its right operands share their slices.
         let are_alike = !self.two_rights || self.packings[0].is_some() == self.packings[1].is_some();
-        let can_stream = is_simple && !self.right_transposed && self.right_branches() <= 1 && are_alike;
+        let can_stream = is_simple && !self.right_mn_major && self.right_branches() <= 1 && are_alike;
         match main_loop {
             MainLoop::Smem => true,
             MainLoop::Direct => can_stream,

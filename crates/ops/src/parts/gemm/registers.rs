@@ -24,7 +24,7 @@ pub(crate) struct Teams {
     pub tiles: [usize; 2],
     /// The workgroups that follow each other along the free dimension of a dense result.
     pub swizzle: usize,
-    /// Whether the lanes load a transposed operand in whole cache lines, and then pass the words on.
+    /// Whether the lanes load an MN-major operand in whole cache lines, and then pass the words on.
     pub shuffles_loads: bool,
     /// For each operand, whether the next step's loads are in flight while one is multiplied.
     #[serde(skip)]
@@ -43,8 +43,8 @@ struct Constants<Own> {
     team_size: usize,
     threads: usize,
     mma_size: Option<usize>,
-    left_transposed: bool,
-    right_transposed: bool,
+    left_mn_major: bool,
+    right_mn_major: bool,
     /// The elements and the 32-bit words of one load or store.
     left_vector: usize,
     right_vector: usize,
@@ -79,7 +79,7 @@ impl Teams {
     /// Whether the device has a form of the loop for this type and orientation.
     pub fn are_possible(capabilities: &Capabilities, dtype: DType, operands: Operands) -> bool {
         match dtype {
-            DType::F32 => operands.right_transposed,
+            DType::F32 => operands.right_mn_major,
             _ => capabilities.has_quad_layout && capabilities.fragment_for(dtype).is_ok(),
         }
     }
@@ -107,7 +107,7 @@ impl Teams {
         self,
         (shader, own): (Shader, impl Serialize),
         dtype: DType,
-        Operands { left_transposed, right_transposed, .. }: Operands,
+        Operands { left_mn_major, right_mn_major, .. }: Operands,
         terms: usize,
     ) -> Shader {
         let on_matrices = dtype != DType::F32;
@@ -118,8 +118,8 @@ impl Teams {
             (false, _) => 4,
         };
         let vectors @ [left_vector, right_vector, result_vector] = [
-            vector(self.block_m, left_transposed),
-            vector(self.block_n, right_transposed),
+            vector(self.block_m, left_mn_major),
+            vector(self.block_n, right_mn_major),
             vector(self.block_n, true),
         ];
         let [left_words, right_words, result_words] = vectors.map(|elements| elements * dtype.size() / 4);
@@ -133,8 +133,8 @@ impl Teams {
             team_size: self.team_size(dtype),
             threads: self.threads(dtype),
             mma_size: on_matrices.then_some(QUAD_SIDE),
-            left_transposed,
-            right_transposed,
+            left_mn_major,
+            right_mn_major,
             left_vector,
             right_vector,
             result_vector,

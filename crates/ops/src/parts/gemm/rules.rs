@@ -205,7 +205,7 @@ impl Rules<'_> {
     fn for_software(&self, cols: usize) -> Tiling {
         match self.fragment() {
             Some(side) => Tiling::matrix(side, [2 * side, cols, 2 * side], [2, cols / side]),
-            None if self.operands.left_transposed => Tiling::fma([32, cols, 8], 4),
+            None if self.operands.left_mn_major => Tiling::fma([32, cols, 8], 4),
             None => Tiling::fma([16, cols, 8], 2),
         }
     }
@@ -313,9 +313,8 @@ mod tests {
         for (dtype, has_quad_layout) in [(DType::Bf16, true), (DType::Bf16, false), (DType::F32, false)] {
             let capabilities = Capabilities { has_quad_layout, ..hopper() };
             for options in 0..8 {
-                let [left_transposed, right_transposed, two_rights] = [1, 2, 4].map(|bit| options & bit != 0);
-                let operands =
-                    Operands { left_transposed, right_transposed, two_rights, ..Operands::default() };
+                let [left_mn_major, right_mn_major, two_rights] = [1, 2, 4].map(|bit| options & bit != 0);
+                let operands = Operands { left_mn_major, right_mn_major, two_rights, ..Operands::default() };
                 for &problem in &problems {
                     let operands = Operands { most_k: Some(problem.k), ..operands };
                     let tiling =

@@ -24,7 +24,7 @@ pub struct Tiling {
 pub enum MainLoop {
     /// Both pass through shared memory.
     Smem,
-    /// The right operand goes straight from global memory. Short tiles take steps that are twice as long.
+    /// The right operand goes straight from global memory. Short tiles may take steps that are twice as long.
     Direct,
     /// The same loop, with the sides swapped.
     #[serde(rename = "direct")]

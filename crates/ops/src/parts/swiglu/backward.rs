@@ -63,7 +63,7 @@ impl Backward {
 
         let shader =
             Shader::new("hidden gradient", "swiglu/hidden_gradient.wgsl").spanning("w_down", down_pieces);
-        let operands = Operands { right_transposed: true, is_in_chain: true, ..Operands::default() };
+        let operands = Operands { right_mn_major: true, is_in_chain: true, ..Operands::default() };
         let hidden_gradient = rows.plan_product(
             planner,
             rows.class(shader.name()),
@@ -103,7 +103,7 @@ impl Backward {
         let mut weight_gradient = |name, sides: usize| {
             let shader = Shader::new(name, "swiglu/weight_gradient.wgsl").spanning("sums", sums.pieces());
             let shader = (shader, GradientConstants { choices, sides });
-            let operands = Operands { left_transposed: true, looks_up: rows.sort.is_some(), ..operands };
+            let operands = Operands { left_mn_major: true, looks_up: rows.sort.is_some(), ..operands };
             let problem = Problem::new(
                 [sides * shape.padded_width(), d, split_rows],
                 rows.max_rows.div_ceil(split_rows),
