@@ -9,7 +9,7 @@ use crate::{Arguments, Call, Dispatch, Error, Kernel, Limit, Named, Number, Resu
 
 impl Call {
     /// Starts a dispatch of `groups` workgroups; with none, it is left out. More than one dimension of a grid holds
-    /// are folded into a second, so the shader must number them by `group_index` and stop at `group_count`.
+    /// are folded into a second, so the shader must number them by `workgroup_index` and stop at `workgroup_count`.
     pub fn launch<'c, 'a>(&'c mut self, kernel: &'a Kernel, groups: usize) -> Launch<'c, 'a> {
         let params = kernel.params.iter().map(|&(name, number)| (name, number.word())).collect();
         Launch { call: self, kernel, groups, grid: None, tensors: Vec::new(), params }
