@@ -72,6 +72,7 @@ fn within_sum(tile: Tile, k: u32, is_mn_major: bool) -> vec2<u32> {
 
 // The loop, as `multiply_tile`. Short tiles have copies of it with a BLOCK_M and a BLOCK_K of their own. All that such a
 // copy declares has its rows as a suffix, as in `multiply_tile_16`. The loop's template also sees its `shape`, and `rights`.
+// One function with those sizes as arguments would give the driver twice as much code to compile.
 #for shape in SHAPES
 #set is_whole_tile = loop.last
 #filter suffixed("" if is_whole_tile else "_" ~ shape.m)

@@ -31,8 +31,9 @@ const BUFFERED = SmemOperand(select(BLOCK_M, BLOCK_N, DIRECT_LEFT), BLOCK_K, !DI
 fn later_step(taken: u32, steps: u32) -> Step { return (min(taken, max(steps - 1u, 1u)) - 1u) * BLOCK_K; }
 #if shape.prefetches_twice and not IS_PACKED
 
-// A short tile has registers for two steps, so the next one's loads are in flight for all of this one. It multiplies
-// before it fills the other buffer: in the order of the loop below, grouped decoding takes up to a third longer on an H200.
+// A short tile has registers for two steps, so the next one's loads are in flight for all of this one. It holds them
+// as fragments, and multiplies before it fills the other buffer. One loop that served this and the forms below took up to
+// a third longer on an H200, for a padded grouped GEMM of 512 tokens.
 alias Held = array<RightFragments, BLOCK_K / MMA_SIZE>;
 
 fn hold_and_load(held: ptr<function, Held>, streamed: StreamedPointer, tile: Tile, step: Step) {
