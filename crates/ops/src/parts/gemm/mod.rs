@@ -1,6 +1,6 @@
 //! The host's side of the product that every operator shares (`shaders/lib/gemm.wgsl`).
 //!
-//! A kernel states its [`Operands`] and its [`Problem`]. The rules choose a [`Tiling`] for those, its geometry says
+//! A kernel states its [`Operands`] and its `Problem`. The rules choose a [`Tiling`] for those, its geometry says
 //! whether it fits the device, and all of that becomes the kernel's constants.
 
 mod constants;
