@@ -25,6 +25,7 @@
 //   packed     the sources that are quantized
 //   pieces     the bindings that the loads branch among
 //   looks_up   the addresses come from a table
+//   fills_tile its fragments are one side of the accumulator tile, as `mma_tile` takes them
 
 // Where a load starts within the operand's tile.
 struct Place { mn: u32, k: u32 }
@@ -34,7 +35,7 @@ fn clamp_to(place: u32, extent: u32, unit: u32) -> u32 { return min(place, (exte
 
 // Zeroes all but the elements `kept.x` to `kept.y` of a chunk.
 fn keep_elements(chunk: vec4<u32>, kept: vec2<u32>) -> vec4<u32> { return mask_chunk(chunk, kept.y) ^ mask_chunk(chunk, kept.x); }
-#macro loader(name, path, sources, side, role=none, clamps=true, pins=false, packed=[], pieces=1, looks_up=false)
+#macro loader(name, path, sources, side, role=none, clamps=true, pins=false, packed=[], pieces=1, looks_up=false, fills_tile=true)
 #set NAME, Loader, role = name | upper, name | title, role or side
 #set Argument = Loader ~ ("Pointer" if clamps else "Loader")
 #set axis = {"left": "row", "right": "col"}[side]
@@ -216,7 +217,11 @@ fn {{ name }}_unshuffled(loaded: {{ Loader }}Loader) -> {{ Loader }}Loader {
 #endif
 
 // The fragments that start at `k` within the step, one source's after another's.
+#if fills_tile
+alias {{ Loader }}LoaderFragments = {{ role | title }}Fragments;
+#else
 alias {{ Loader }}LoaderFragments = array<{{ role | title }}Fragment, {{ sources | length }}u * {{ NAME }}_FRAGMENTS>;
+#endif
 
 fn {{ name }}_fragments(loader: {{ Argument }}, k: u32) -> {{ Loader }}LoaderFragments {
     var fragments: {{ Loader }}LoaderFragments;

@@ -17,7 +17,9 @@ const {{ name }} = {{ literal }};
 #endfor
 
 // Entry 0 describes the grid, and each later one a tensor.
-@group(0) @binding(1) var<uniform> placements: array<vec4<u32>, {{ TENSOR_COUNT + 1 }}>;
+// The alias makes it a type of its own in SPIR-V, where a uniform's array has a stride and a function's may have none.
+alias Placements = array<vec4<u32>, {{ TENSOR_COUNT + 1 }}>;
+@group(0) @binding(1) var<uniform> placements: Placements;
 
 #if FIXED is defined
 fn workgroup_index(id: vec3<u32>) -> u32 { return id.x; }

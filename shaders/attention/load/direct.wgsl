@@ -8,8 +8,8 @@ const KEYS = DirectOperand(BLOCK_N, SCORED_HEAD, false, IN_TURN, 32u, 8u);
 // One loader takes 64 elements of a head. Its keys have the order that they have in a lane's scores.
 const VALUES = DirectOperand(64u, BLOCK_N, true, SHUFFLED, MMA_SIZE, 2u);
 const VALUE_LOADERS = PADDED_HEAD / VALUES.mn;
-{{ loader("keys", "direct", ["key"], "right", clamps=false) }}
-{{ loader("values", "direct", ["value"], "right", clamps=false) }}
+{{ loader("keys", "direct", ["key"], "right", clamps=false, fills_tile=false) }}
+{{ loader("values", "direct", ["value"], "right", clamps=false, fills_tile=false) }}
 
 struct Loaded { keys: KeysLoader, values: array<ValuesLoader, VALUE_LOADERS> }
 

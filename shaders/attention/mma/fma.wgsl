@@ -43,7 +43,7 @@ fn sharer() -> u32 { return thread.index % ROW_THREADS / HEAD_THREADS; }
 // Eight elements of each of four rows or columns, as two fragments.
 alias FragmentPair = array<mat4x4<f32>, 2>;
 
-fn as_pair(a: Values, b: Values, c: Values, d: Values) -> FragmentPair { return array(mat4x4(a[0], b[0], c[0], d[0]), mat4x4(a[1], b[1], c[1], d[1])); }
+fn as_pair(a: Values, b: Values, c: Values, d: Values) -> FragmentPair { return FragmentPair(mat4x4(a[0], b[0], c[0], d[0]), mat4x4(a[1], b[1], c[1], d[1])); }
 
 fn read_cols(tensor: u32, at: vec4<u32>, chunk: u32) -> FragmentPair {
     return as_pair(read_col_tensor(tensor, at.x, chunk), read_col_tensor(tensor, at.y, chunk), read_col_tensor(tensor, at.z, chunk), read_col_tensor(tensor, at.w, chunk));

@@ -50,9 +50,9 @@ fn store_step(left: LeftPointer, right: RightPointer, tile: Tile, index: u32) {
 
 fn multiply_tile(tile: Tile) {
     let steps = step_count(tile, BLOCK_K);
-    var acc = Accumulators();
+    var acc: Accumulators;
     #if PROMOTION_TRIPS
-    var totals = Accumulators();
+    var totals: Accumulators;
     #endif
     if steps > 0u {
         var left = left_loader(tile, 0u);
