@@ -1,5 +1,7 @@
 // The decoder of the quantized tensor `{{ name }}`. packed.wgsl has what all formats share.
 #set packing = matrix.packing
+// The bits of a code in its planes of four, two and one.
+#set fours, twos, ones = packing.bits % 8 // 4 * 4, packing.bits % 4 // 2 * 2, packing.bits % 2
 
 // The address of the `index`th 16 bytes of the row at `row`.
 fn {{ name }}_within(row: u32, index: u32) -> u32 { return row + index + index / CELL_CHUNKS * CELL_CHUNKS * {{ panel_rows - 1 }}u; }
@@ -34,7 +36,7 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
         raw.low = fetch_{{ name }}(piece, {{ name }}_within(row, raw.chunk / 2u));
     }
     if count == 4u { raw.more = fetch_{{ name }}(piece, {{ name }}_within(row, raw.chunk / 2u) + 1u); }
-    #else
+    #elif fours
     if count == 4u {
         raw.low = fetch_{{ name }}(piece, {{ name }}_within(row, sub_block));
     } else {
@@ -42,14 +44,18 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
     }
     if count == 2u { raw.low.y = {{ name }}_word(piece, row, raw.chunk + 1u); }
     #endif
-    #if packing.bits == 5
-    raw.more.x = {{ name }}_word(piece, row, 4u * sub_blocks + sub_block);
-    #elif packing.bits == 6
-    raw.more.x = {{ name }}_word(piece, row, 4u * sub_blocks + raw.chunk / 2u);
-    if count == 4u { raw.more.y = {{ name }}_word(piece, row, 4u * sub_blocks + raw.chunk / 2u + 1u); }
+    #if twos
+    raw.more.x = {{ name }}_word(piece, row, {{ fours }}u * sub_blocks + raw.chunk / 2u);
+    if count == 4u { raw.more.y = {{ name }}_word(piece, row, {{ fours }}u * sub_blocks + raw.chunk / 2u + 1u); }
+    #endif
+    #if ones
+    raw.more.z = {{ name }}_word(piece, row, {{ fours + twos }}u * sub_blocks + sub_block);
     #endif
     let scales = {{ packing.bits }}u * sub_blocks;
-    #if packing.scales in ["nested_pair", "nested_signed"]
+    #if packing.scales == "nested_byte"
+    let factor = scales + sub_block / 8u * 3u;
+    raw.scales = vec2({{ name }}_word(piece, row, factor + 1u + sub_block % 8u / 4u), {{ name }}_word(piece, row, factor));
+    #elif packing.scales in ["nested_pair", "nested_signed", "nested_nibbles"]
     let factors = scales + sub_block / 8u * 5u;
     raw.scales = vec2({{ name }}_word(piece, row, factors + 1u + sub_block % 8u / 2u), {{ name }}_word(piece, row, factors));
     #else
@@ -60,7 +66,14 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
 
 const {{ name }}_ODD_UNIT = {{ 0.0625 if packing.codes == "integer" and packing.bits == 4 else 1.0 }}f;
 
-// The codes of chunk `index` of a fetch.
+// The codes of chunk `index` of a fetch, if they have under eight bits, from bit `at` of each half of a word on.
+fn {{ name }}_fields(raw: Packed, index: u32, at: u32) -> vec4<u32> {
+    return pair_bits(raw.low[index], {{ fours }}u, at)
+        | pair_bits(raw.more[index / 2u] >> ((raw.chunk + index) % 2u * 2u), {{ twos }}u, at + {{ fours }}u)
+        | pair_bits(raw.more.z >> (raw.chunk % 4u + index), {{ ones }}u, at + {{ fours + twos }}u);
+}
+
+// Their values.
 fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
     #if packing.codes == "fp4"
     let word = raw.low[index];
@@ -75,17 +88,14 @@ fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
     #elif packing.bits == 8
     let words = byte_words(raw, index);
     return code_values(vec4(words.x, words.x >> 8u, words.y, words.y >> 8u) & vec4(0x00ff00ffu));
+    #elif packing.codes == "iq4"
+    let codes = code_values({{ name }}_fields(raw, index, 0u));
+    return Values(iq4_values(codes[0]), iq4_values(codes[1]));
     #elif packing.bits == 4
     let words = vec2(raw.low[index], raw.low[index] >> 8u);
     return code_values(words.xxyy & vec4(0x000f000fu, 0x00f000f0u, 0x000f000fu, 0x00f000f0u));
     #else
-    var halves = pair_shifts(raw.low[index]) & vec4(0x000f000fu);
-    #if packing.bits == 5
-    halves |= (pair_shifts(raw.more.x >> (raw.chunk % 4u + index)) & vec4(0x00010001u)) << vec4(4u);
-    #else
-    halves |= (pair_shifts(raw.more[index / 2u] >> ((raw.chunk + index) % 2u * 2u)) & vec4(0x00030003u)) << vec4(4u);
-    #endif
-    return code_values(halves);
+    return code_values({{ name }}_fields(raw, index, 0u));
     #endif
 }
 
@@ -93,7 +103,7 @@ fn {{ name }}_codes(raw: Packed, index: u32) -> Values {
 fn {{ name }}_exponent() -> i32 { return bitcast<i32>({{ name }}_rows()); }
 
 // The gain that keeps the scales and weights clear of the ends of f32. Those with f16 scales need none.
-#if packing.codes == "integer"
+#if packing.codes in ["integer", "iq4"]
 fn {{ name }}_wide_gain() -> i32 { return 0; }
 #else
 fn {{ name }}_wide_gain() -> i32 { return select(0, -16 * sign({{ name }}_exponent()), abs({{ name }}_exponent()) > 100); }
@@ -102,7 +112,16 @@ fn {{ name }}_wide_gain() -> i32 { return select(0, -16 * sign({{ name }}_expone
 // Times 2 to the power of `gain`.
 fn {{ name }}_scale(raw: Packed, index: u32, gain: i32) -> vec2<f32> {
     let unit = two_to(gain);
-    #if packing.scales == "half"
+    // Where a sub-block has two scales, this chunk's is this byte of its word.
+    let byte = (raw.chunk + index) % 8u / 2u;
+    #if packing.scales == "half" and packing.codes == "iq4"
+    return vec2(unpack2x16float(own_half(raw, raw.scales.x)).x * unit, 0.0);
+    #elif packing.scales == "nested_byte"
+    return vec2(unpack2x16float(raw.scales.y).x * signed_byte(raw.scales.x, raw.chunk % 16u / 4u) * unit, 0.0);
+    #elif packing.scales == "nested_nibbles"
+    let nibbles = raw.scales.x >> (8u * byte);
+    return unpack2x16float(raw.scales.y) * vec2(f32(nibbles & 15u) * (INTEGER_UNIT * unit), f32((nibbles >> 4u) & 15u) * -unit);
+    #elif packing.scales == "half"
     return unpack2x16float(own_half(raw, raw.scales.x)).x * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "half_pair"
     return unpack2x16float(raw.scales.x) * (vec2(INTEGER_UNIT, 1.0) * unit);
@@ -110,8 +129,7 @@ fn {{ name }}_scale(raw: Packed, index: u32, gain: i32) -> vec2<f32> {
     let bytes = own_half(raw, raw.scales.x);
     return unpack2x16float(raw.scales.y) * vec2(f32(bytes & 0xffu) * (INTEGER_UNIT * unit), f32((bytes >> 8u) & 0xffu) * -unit);
     #elif packing.scales == "nested_signed"
-    let byte = bitcast<i32>(raw.scales.x << (24u - (raw.chunk + index) % 8u / 2u * 8u)) >> 24u;
-    return unpack2x16float(raw.scales.y).x * f32(byte) * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
+    return unpack2x16float(raw.scales.y).x * signed_byte(raw.scales.x, byte) * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "power"
     let exponent = (raw.scales.x >> ((raw.chunk & 12u) * 2u)) & 0xffu;
     return vec2(bitcast<f32>(max(i32(exponent) + (14 + gain), 0) << 23u), 0.0);

@@ -10,7 +10,7 @@ const CELL_CHUNKS = 4u;
 // Members that a format does not use fold away.
 struct Packed {
     low: vec4<u32>,
-    // The second half of 8-bit codes, or the high bits of 5-bit and 6-bit ones.
+    // The second half of 8-bit codes; or in x and y the plane of two bits, and in z that of one.
     more: vec4<u32>,
     scales: vec2<u32>,
     // The first chunk's number in its row.
@@ -18,7 +18,7 @@ struct Packed {
 }
 
 // Depends on each of a fetch's loads.
-fn any_word(raw: Packed) -> u32 { return raw.low.x | raw.more.x | raw.scales.x | raw.scales.y; }
+fn any_word(raw: Packed) -> u32 { return raw.low.x | raw.more.x | raw.more.z | raw.scales.x | raw.scales.y; }
 
 fn code_values(halves: vec4<u32>) -> Values {
     return Values(
@@ -35,7 +35,12 @@ fn scaled(codes: Values, scale: vec2<f32>, odd_unit: f32) -> Values {
     return Values(fma(codes[0], factors, scale.yyyy), fma(codes[1], factors, scale.yyyy));
 }
 
-fn pair_shifts(word: u32) -> vec4<u32> { return vec4(word, word >> 4u, word >> 8u, word >> 12u); }
+// Each pair has four bits in each half of `word`. This moves the lowest `width` of them to bit `at` of their half.
+fn pair_bits(word: u32, width: u32, at: u32) -> vec4<u32> {
+    let places = vec4(0u, 4u, 8u, 12u);
+    let lower = min(places, vec4(at));
+    return (vec4(word) >> (places - lower) << (at - lower)) & vec4(((1u << width) - 1u) * 0x10001u << at);
+}
 
 // The two words of a chunk of 8-bit codes.
 fn byte_words(raw: Packed, index: u32) -> vec2<u32> {
@@ -48,3 +53,13 @@ fn own_half(raw: Packed, word: u32) -> u32 { return word >> ((raw.chunk & 4u) * 
 
 // An integer code is an f16 subnormal.
 const INTEGER_UNIT = 0x1p24f;
+
+// IQ4_NL's sixteen values. This polynomial is within 0.44 of each, and takes fewer instructions than a table in registers.
+fn iq4_values(subnormals: vec4<f32>) -> vec4<f32> {
+    let codes = subnormals * INTEGER_UNIT;
+    let cubic = fma(fma(fma(codes, vec4(0.00158604282), vec4(0.0310864393)), codes, vec4(-1.37192704)), codes, vec4(24.1738303));
+    return round(fma(cubic, codes, vec4(-126.56701)));
+}
+
+// Byte `index` of a word, with its sign.
+fn signed_byte(word: u32, index: u32) -> f32 { return f32(bitcast<i32>(word << (24u - 8u * index)) >> 24u); }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from truth import FAMILIES, random_model, write_expected
@@ -96,6 +96,20 @@ def write_fp8(path: Path) -> None:
     store_quantized(path, packed, dict(quantization))
 
 
+def write_with_vision(path: Path) -> None:
+    """Qwen3.5 as it is published: a language model beside a vision model."""
+    text = random_model(path.name, "qwen3_5_moe_text")
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "out_hidden_size": text.config.hidden_size}
+    vision = sizes | {"depth": 1, "num_heads": 1, "patch_size": 1, "num_position_embeddings": 4}
+    config = AutoConfig.for_model(
+        "qwen3_5_moe", text_config=text.config.to_dict(), vision_config=vision
+    )
+    whole = AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
+    whole.model.language_model.load_state_dict(text.model.state_dict())
+    save(path, whole)
+    write_expected(path.parent, path.name, text)
+
+
 def write_directories(root: Path) -> None:
     def plain(name: str, family: str, changes: dict[str, int], **options: object) -> None:
         save(root / name, random_model(name, family, **changes), **options)
@@ -108,5 +122,6 @@ def write_directories(root: Path) -> None:
     # With D = I, as published, the shapes do not show that the weights are transposed.
     plain("gpt_oss", "gpt_oss", {"hidden_size": 32, "intermediate_size": 32})
     plain("gpt_oss_oblong", "gpt_oss", {})
+    write_with_vision(root / "qwen3_5_moe")
     write_mxfp4(root / "gpt_oss_mxfp4")
     write_fp8(root / "deepseek_v3_fp8")

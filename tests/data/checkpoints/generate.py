@@ -7,7 +7,8 @@ torch 2.13.0, transformers 5.27.1, gguf 0.19.0, safetensors 0.8.0 and NumPy 2.5.
 
 NAME.expected.safetensors belongs to layer 1 of the directory NAME or of NAME*.gguf. It holds
 `x` [12, D], transformers' f32 result `y`, and the chosen `indices` [12, k] in ascending order.
-blocks.expected.safetensors holds the tensors of blocks.gguf as `gguf` decodes them.
+blocks.expected.safetensors holds the tensors of blocks.gguf as `gguf` decodes them: for each type,
+weights that libggml quantized, and random bytes.
 """
 
 import argparse

@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 from truth import LAYER, moe_block, normal, random_model, write_expected
 
 Type = gguf.GGMLQuantizationType
-BLOCK_TYPES = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4")
+BLOCK_TYPES: tuple[str, ...] = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4")
+BLOCK_TYPES += ("q2_k", "q3_k", "iq4_nl", "iq4_xs")
 PARTS = ("gate", "up", "down")
 
 
@@ -145,12 +146,33 @@ def write_fused(path: Path, quantizer: Quantizer) -> None:
     file.close()
 
 
+def write_qwen35moe(path: Path, quantizer: Quantizer) -> None:
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+    model = random_model(path.stem, "qwen3_5_moe_text", **sizes, num_experts=4)
+    file = LayerFile(path, "qwen35moe", model, quantizer)
+    file.writer.add_expert_shared_feed_forward_length(sizes["shared_expert_intermediate_size"])
+    file.add_experts("q2_k", "q3_k", "iq4_nl")
+    file.add_shared(file.block.shared_expert, "iq4_xs", "iq4_xs", "iq4_nl")
+    file.add("ffn_gate_inp_shexp.weight", file.block.shared_expert_gate.weight[0])
+    file.close()
+
+
 def write_layers(root: Path, quantizer: Quantizer) -> None:
     write_qwen3moe(root / "qwen3moe_q4_k_m.gguf", quantizer)
     write_deepseek2(root / "deepseek2.gguf", quantizer)
     write_gpt_oss(root / "gpt_oss_gguf.gguf", quantizer)
+    write_qwen35moe(root / "qwen35moe.gguf", quantizer)
     write_qwen2moe(root / "qwen2moe.gguf", quantizer)
     write_fused(root / "qwen3next_fused.gguf", quantizer)
+
+
+def random_blocks(code: Type) -> np.ndarray:
+    """Two rows of 512 weights, whose bytes are random but decode to finite values."""
+    generator, (elements, size) = np.random.default_rng(code), gguf.GGML_QUANT_SIZES[code]
+    blocks = generator.integers(256, size=(4096 // elements, size), dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        is_finite = np.isfinite(gguf.dequantize(blocks, code)).all(axis=1)
+    return blocks[is_finite][: 1024 // elements].reshape(2, -1)
 
 
 def write_blocks(root: Path, quantizer: Quantizer) -> None:
@@ -164,5 +186,8 @@ def write_blocks(root: Path, quantizer: Quantizer) -> None:
         values = (normal(2, 3, 16, 32) + normal(2, 3, 16, 1, scale=0.5)) * rows * runs
         decoded[kind] = values.reshape(2, 3, 512)
         quantizer.add(writer, kind, decoded[kind], kind)
+        code = Type[kind.upper()]
+        writer.add_tensor(f"{kind}.random", random_blocks(code), raw_dtype=code)
+        decoded[f"{kind}.random"] = torch.tensor(gguf.dequantize(random_blocks(code), code))
     finish(writer)
     save_file(decoded, root / "blocks.expected.safetensors")

@@ -37,6 +37,22 @@ GROUPED = {
     "routed_scaling_factor": 2.5,
     "norm_topk_prob": True,
 }
+LINEAR_ATTENTION = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 4,
+    "linear_value_head_dim": 4,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 1,
+}
+LATENT_ATTENTION = {
+    "q_lora_rank": 4,
+    "kv_lora_rank": 4,
+    "qk_rope_head_dim": 4,
+    "qk_nope_head_dim": 4,
+    "v_head_dim": 4,
+}
+# As in GLM-4.5, one group holds every expert.
+ONE_GROUP = {"hidden_size": 32, "n_routed_experts": 12, "n_group": 1, "topk_group": 1}
 FAMILIES: dict[str, dict[str, Any]] = {
     "qwen3_moe": QWEN | {"norm_topk_prob": True},
     "olmoe": {"hidden_size": 32, "num_experts": 8, "norm_topk_prob": False},
@@ -45,30 +61,22 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "qwen2_moe": QWEN
     | {"decoder_sparse_step": 2, "shared_expert_intermediate_size": 40, "norm_topk_prob": False},
     "qwen3_next": QWEN
-    | {
-        "mlp_only_layers": [0],
-        "shared_expert_intermediate_size": 16,
-        "norm_topk_prob": True,
-        "layer_types": ["linear_attention", "full_attention"],
-        "linear_key_head_dim": 4,
-        "linear_value_head_dim": 4,
-        "linear_num_key_heads": 1,
-        "linear_num_value_heads": 1,
-    },
+    | LINEAR_ATTENTION
+    | {"mlp_only_layers": [0], "shared_expert_intermediate_size": 16, "norm_topk_prob": True},
+    # It renormalises whatever `norm_topk_prob` says.
+    "qwen3_5_moe_text": QWEN
+    | LINEAR_ATTENTION
+    | {"hidden_size": 32, "shared_expert_intermediate_size": 24, "norm_topk_prob": False},
     "gpt_oss": {"head_dim": 8, "num_local_experts": 8, "swiglu_limit": 7.0},
-    "deepseek_v3": GROUPED
-    | {
-        "q_lora_rank": 4,
-        "kv_lora_rank": 4,
-        "qk_rope_head_dim": 4,
-        "qk_nope_head_dim": 4,
-        "v_head_dim": 4,
-    },
-    # As in GLM-4.5, one group holds every expert.
+    "deepseek_v3": GROUPED | LATENT_ATTENTION,
+    "deepseek_v32": GROUPED
+    | LATENT_ATTENTION
+    | {"hidden_size": 32, "index_head_dim": 8, "index_n_heads": 1},
     "glm4_moe": GROUPED
     | NARROW
-    | {"hidden_size": 32, "n_routed_experts": 12}
-    | {"n_group": 1, "topk_group": 1, "n_shared_experts": 1, "routed_scaling_factor": 1.5},
+    | ONE_GROUP
+    | {"n_shared_experts": 1, "routed_scaling_factor": 1.5},
+    "glm4_moe_lite": GROUPED | LATENT_ATTENTION | ONE_GROUP | {"routed_scaling_factor": 1.8},
 }
 
 

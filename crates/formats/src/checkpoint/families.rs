@@ -45,20 +45,25 @@ pub(super) const FAMILIES: &[Family] = {
     const COMMON: &str = "intermediate_size";
     const DEEPSEEK: Extras = Grouped { groups: 8, kept: 4, scale: 2.5 };
     const GLM: Extras = Grouped { groups: 1, kept: 1, scale: 1.0 };
+    const GLM_LITE: Extras = Grouped { groups: 1, kept: 1, scale: 1.8 };
     const fn row(name: &'static str, width_key: &'static str, sizes: [usize; 5], renormalize: Renormalize, extras: Extras) -> Family {
         Family { name, width_key, sizes, renormalize, extras }
     }
     &[
-        row("deepseek_v3", OWN,    [61, 7168,  2048, 256,  8], ByKey(true),  DEEPSEEK),
-        row("glm4_moe",    OWN,    [46, 4096,  1408, 128,  8], ByKey(true),  GLM),
-        row("gpt_oss",     COMMON, [36, 2880,  2880, 128,  4], Always,       Clamped),
-        row("granitemoe",  COMMON, [32, 4096, 11008,   8,  2], Always,       None),
-        row("kimi_k2",     OWN,    [61, 7168,  2048, 256,  8], ByKey(true),  DEEPSEEK),
-        row("mixtral",     COMMON, [32, 4096, 14336,   8,  2], Always,       None),
-        row("olmoe",       COMMON, [16, 2048,  2048,  64,  8], ByKey(false), None),
-        row("qwen2_moe",   OWN,    [24, 2048,  1408,  60,  4], ByKey(false), GatedShared(5632)),
-        row("qwen3_moe",   OWN,    [24, 2048,   768, 128,  8], ByKey(false), None),
-        row("qwen3_next",  OWN,    [48, 2048,   512, 512, 10], ByKey(true),  GatedShared(512)),
+        row("deepseek_v3",      OWN,    [61, 7168,  2048, 256,  8], ByKey(true),  DEEPSEEK),
+        row("deepseek_v32",     OWN,    [61, 7168,  2048, 256,  8], ByKey(true),  DEEPSEEK),
+        row("glm4_moe",         OWN,    [46, 4096,  1408, 128,  8], ByKey(true),  GLM),
+        row("glm4_moe_lite",    OWN,    [47, 2048,  1536,  64,  4], ByKey(true),  GLM_LITE),
+        row("gpt_oss",          COMMON, [36, 2880,  2880, 128,  4], Always,       Clamped),
+        row("granitemoe",       COMMON, [32, 4096, 11008,   8,  2], Always,       None),
+        row("kimi_k2",          OWN,    [61, 7168,  2048, 256,  8], ByKey(true),  DEEPSEEK),
+        row("mixtral",          COMMON, [32, 4096, 14336,   8,  2], Always,       None),
+        row("olmoe",            COMMON, [16, 2048,  2048,  64,  8], ByKey(false), None),
+        row("qwen2_moe",        OWN,    [24, 2048,  1408,  60,  4], ByKey(false), GatedShared(5632)),
+        row("qwen3_5_moe",      OWN,    [40, 2048,   512, 256,  8], Always,       GatedShared(512)),
+        row("qwen3_5_moe_text", OWN,    [40, 2048,   512, 256,  8], Always,       GatedShared(512)),
+        row("qwen3_moe",        OWN,    [24, 2048,   768, 128,  8], ByKey(false), None),
+        row("qwen3_next",       OWN,    [48, 2048,   512, 512, 10], ByKey(true),  GatedShared(512)),
     ]
 };
 
@@ -95,6 +100,7 @@ pub(super) const ARCHITECTURES: &[Architecture] = {
         plain("llama", Rule::Renormalized),
         plain("olmoe", Rule::Raw),
         Architecture { has_gated_shared: true, ..plain("qwen2moe", Rule::Raw) },
+        Architecture { has_gated_shared: true, ..plain("qwen35moe", Rule::Renormalized) },
         plain("qwen3moe", Rule::Renormalized),
         Architecture { has_gated_shared: true, ..plain("qwen3next", Rule::Renormalized) },
     ]

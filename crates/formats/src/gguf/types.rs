@@ -13,18 +13,21 @@ const SUPPORTED: &[(u32, Kind)] = &[
     (6, Kind::Blocks(WeightFormat::Q5_0)),
     (7, Kind::Blocks(WeightFormat::Q5_1)),
     (8, Kind::Blocks(WeightFormat::Q8_0)),
+    (10, Kind::Blocks(WeightFormat::Q2K)),
+    (11, Kind::Blocks(WeightFormat::Q3K)),
     (12, Kind::Blocks(WeightFormat::Q4K)),
     (13, Kind::Blocks(WeightFormat::Q5K)),
     (14, Kind::Blocks(WeightFormat::Q6K)),
+    (20, Kind::Blocks(WeightFormat::Iq4Nl)),
+    (23, Kind::Blocks(WeightFormat::Iq4Xs)),
     (39, Kind::Blocks(WeightFormat::Mxfp4)),
 ];
 
 /// Known only so that an error can name them.
 #[rustfmt::skip]
 const OTHERS: &[(u32, &str)] = &[
-    (9, "Q8_1"), (10, "Q2_K"), (11, "Q3_K"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"),
-    (19, "IQ1_S"), (20, "IQ4_NL"), (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (29, "IQ1_M"), (34, "TQ1_0"),
-    (35, "TQ2_0"), (40, "NVFP4"), (41, "Q1_0"),
+    (9, "Q8_1"), (15, "Q8_K"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (21, "IQ3_S"),
+    (22, "IQ2_S"), (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (40, "NVFP4"), (41, "Q1_0"),
 ];
 
 pub(super) fn kind(code: u32) -> Kind {

@@ -7,6 +7,7 @@ use super::WeightFormat;
 /// The weights that share a scale in most formats, and that a thread decodes together.
 pub const SUB_BLOCK: usize = 32;
 const FP4_VALUES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 fn half_at(block: &[u8], at: usize) -> f64 {
     f16::from_le_bytes([block[at], block[at + 1]]).to_f64()
@@ -28,6 +29,23 @@ pub(super) fn scale_and_minimum(block: &[u8], sub_block: usize) -> [u8; 2] {
     }
     let low = packed[sub_block + 4];
     [nibble(low, 0) | (packed[sub_block - 4] >> 6) << 4, nibble(low, 1) | (packed[sub_block] >> 6) << 4]
+}
+
+/// The factor of a block of Q3_K, Q6_K or IQ4_XS, and the signed scale of each half of one of its sub-blocks.
+pub(super) fn signed_scales(format: WeightFormat, block: &[u8], sub_block: usize) -> (f16, [i8; 2]) {
+    let six_bits = |low: u8, high: u8| (low | (high & 3) << 4) as i8 - 32;
+    let halves = [2 * sub_block, 2 * sub_block + 1];
+    let (at, scales) = match format {
+        WeightFormat::Q3K => {
+            (108, halves.map(|i| six_bits(nibble(block[96 + i % 8], i / 8), block[104 + i % 4] >> (i / 4 * 2))))
+        }
+        WeightFormat::Iq4Xs => {
+            let low = nibble(block[4 + sub_block / 2], sub_block % 2);
+            (0, [six_bits(low, block[2 + sub_block / 4] >> (sub_block % 4 * 2)); 2])
+        }
+        _ => (208, halves.map(|i| block[192 + i] as i8)),
+    };
+    (f16::from_le_bytes([block[at], block[at + 1]]), scales)
 }
 
 pub(super) fn is_fp8_nan(code: u8) -> bool {
@@ -61,9 +79,13 @@ pub(super) fn codes(format: WeightFormat, block: &[u8], sub_block: usize) -> [u8
         from_fn(|i| low(i) | ((fifths >> i) as u8 & 1) << 4)
     };
     let bytes = |at: usize| &block[at..at + SUB_BLOCK];
+    let two_bits = |at: usize, i: usize| bytes(at + sub_block / 4 * SUB_BLOCK)[i] >> (sub_block % 4 * 2) & 3;
     match format {
         Plain => unreachable!("plain weights have no codes"),
-        Q4_0 => from_fn(nibbles(2)),
+        Q2K => from_fn(|i| two_bits(16, i)),
+        Q3K => from_fn(|i| two_bits(32, i) | (bytes(0)[i] >> sub_block & 1) << 2),
+        Iq4Xs => from_fn(nibbles(8 + 16 * sub_block)),
+        Q4_0 | Iq4Nl => from_fn(nibbles(2)),
         Q4_1 => from_fn(nibbles(4)),
         Mxfp4 => from_fn(nibbles(1)),
         Q5_0 => with_fifth_bits(2),
@@ -89,6 +111,11 @@ fn values(format: WeightFormat, block: &[u8], sub_block: usize) -> [f64; SUB_BLO
     let codes = codes(format, block, sub_block);
     let centred = |scale: f64, centre: f64| codes.map(|code| scale * (f64::from(code) - centre));
     let shifted = |scale: f64, offset: f64| codes.map(|code| scale * f64::from(code) + offset);
+    let by_signed_scales = |value: &dyn Fn(u8) -> f64| {
+        let (factor, scales) = signed_scales(format, block, sub_block);
+        std::array::from_fn(|i| factor.to_f64() * f64::from(scales[i / 16]) * value(codes[i]))
+    };
+    let iq4_value = |code: u8| f64::from(IQ4_VALUES[usize::from(code)]);
     match format {
         Plain => unreachable!("plain weights have no codes"),
         Q4_0 => centred(half_at(block, 0), 8.0),
@@ -99,11 +126,14 @@ fn values(format: WeightFormat, block: &[u8], sub_block: usize) -> [f64; SUB_BLO
             let [scale, minimum] = scale_and_minimum(block, sub_block).map(f64::from);
             shifted(half_at(block, 0) * scale, -half_at(block, 2) * minimum)
         }
-        Q6K => {
-            let scales =
-                [0, 1].map(|half| half_at(block, 208) * f64::from(block[192 + 2 * sub_block + half] as i8));
-            std::array::from_fn(|i| scales[i / 16] * (f64::from(codes[i]) - 32.0))
-        }
+        Q2K => std::array::from_fn(|i| {
+            let [scale, minimum] = [0, 1].map(|which| f64::from(nibble(block[2 * sub_block + i / 16], which)));
+            half_at(block, 80) * scale * f64::from(codes[i]) - half_at(block, 82) * minimum
+        }),
+        Q3K => by_signed_scales(&|code| f64::from(code) - 4.0),
+        Q6K => by_signed_scales(&|code| f64::from(code) - 32.0),
+        Iq4Xs => by_signed_scales(&iq4_value),
+        Iq4Nl => codes.map(|code| half_at(block, 0) * iq4_value(code)),
         Mxfp4 => {
             let scale = mxfp4_scale(block);
             codes.map(|code| FP4_VALUES[usize::from(code & 7)] * if code & 8 == 0 { scale } else { -scale })
@@ -131,7 +161,10 @@ pub(super) fn size_bound(
         Plain => unreachable!("plain weights have no codes"),
         Q4_0 => 8.0 * half(0),
         Q5_0 => 16.0 * half(0),
-        Q8_0 => 128.0 * half(0),
+        Q8_0 | Iq4Nl => 128.0 * half(0),
+        Iq4Xs => 128.0 * 32.0 * half(0),
+        Q2K => 15.0 * (3.0 * half(80) + half(82)),
+        Q3K => 4.0 * 32.0 * half(108),
         Q4_1 => 15.0 * half(0) + half(2),
         Q5_1 => 31.0 * half(0) + half(2),
         Q4K | Q5K => {

@@ -29,10 +29,19 @@ pub enum WeightFormat {
     Mxfp4,
     /// E4M3 floats, and a scale for every 128. Rows may have any length.
     Fp8,
+    /// 2 bits in blocks of 256, with a 4-bit scale and offset for every 16.
+    Q2K,
+    /// 3 bits in blocks of 256, with a 6-bit scale for every 16.
+    Q3K,
+    /// 4 bits that pick one of 16 unevenly spaced values, and a scale for every 32.
+    Iq4Nl,
+    /// The same codes in blocks of 256, with a 6-bit scale for every 32.
+    Iq4Xs,
 }
 named_choices!(WeightFormat, "weight format", {
     Plain => "plain", Q4_0 => "q4_0", Q4_1 => "q4_1", Q5_0 => "q5_0", Q5_1 => "q5_1", Q8_0 => "q8_0",
     Q4K => "q4_k", Q5K => "q5_k", Q6K => "q6_k", Mxfp4 => "mxfp4", Fp8 => "fp8",
+    Q2K => "q2_k", Q3K => "q3_k", Iq4Nl => "iq4_nl", Iq4Xs => "iq4_xs",
 });
 
 impl WeightFormat {
@@ -46,11 +55,14 @@ impl WeightFormat {
     pub fn block(self, plain: DType) -> (usize, usize) {
         match self {
             Self::Plain => (1, plain.size()),
-            Self::Q4_0 => (32, 18),
+            Self::Q4_0 | Self::Iq4Nl => (32, 18),
             Self::Q4_1 => (32, 20),
             Self::Q5_0 => (32, 22),
             Self::Q5_1 => (32, 24),
             Self::Q8_0 => (32, 34),
+            Self::Q2K => (256, 84),
+            Self::Q3K => (256, 110),
+            Self::Iq4Xs => (256, 136),
             Self::Q4K => (256, 144),
             Self::Q5K => (256, 176),
             Self::Q6K => (256, 210),

@@ -1,7 +1,7 @@
 //! How quantized rows lie on the GPU, where `shaders/lib/dequantize.wgsl` reads them.
 //!
-//! A row is three planes of words: each sub-block's low code bits, its high ones, and then the scales. Codes are placed
-//! so that a shift and a mask turn a word into two f16, the earlier weight in the low half.
+//! A row is planes of words: one for each power of two in a code's bits, the widest and lowest first, and then the
+//! scales. Codes are placed so that a shift and a mask turn a word into two f16, the earlier weight in the low half.
 //!
 //! Where the shape allows, the rows of a panel take turns in cells of 64 bytes. A tile reads a cell of each row at a
 //! time, and memory is slow to give such short pieces from far apart.
@@ -10,7 +10,7 @@ use serde::Serialize;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::blocks::{SUB_BLOCK, is_fp8_nan, scale_and_minimum, word_at};
+use super::blocks::{SUB_BLOCK, is_fp8_nan, scale_and_minimum, signed_scales, word_at};
 use super::{HostWeights, WeightFormat, blocks};
 use crate::{DType, Result};
 
@@ -24,6 +24,8 @@ const MOST_GROWTH: f64 = 1.125;
 #[serde(rename_all = "snake_case")]
 enum Codes {
     Integer,
+    /// They pick one of IQ4_NL's values.
+    Iq4,
     Fp4,
     Fp8,
 }
@@ -39,6 +41,10 @@ enum Scales {
     NestedPair,
     /// For eight sub-blocks: a word with an f16 factor, then a signed byte for each half of a sub-block.
     NestedSigned,
+    /// The same with a signed byte for each whole sub-block.
+    NestedByte,
+    /// For eight sub-blocks: a word of two f16 factors, then a 4-bit scale and minimum for each half of a sub-block.
+    NestedNibbles,
     /// An exponent byte for each sub-block.
     Power,
     /// An f32 for four sub-blocks.
@@ -52,6 +58,8 @@ pub struct Packing {
     /// The bits of a code, which are also the words of a sub-block.
     pub bits: usize,
     scales: Scales,
+    /// Whether each half of a sub-block has a scale of its own.
+    pub has_two_scales: bool,
     /// The code that stands for zero.
     centre: usize,
     /// The rows that share a row of the GPU's tensor: [`PANEL_ROWS`], or one.
@@ -71,13 +79,18 @@ impl WeightFormat {
             Self::Q8_0 => (Integer, 8, Half, 128),
             Self::Q4_1 => (Integer, 4, HalfPair, 0),
             Self::Q5_1 => (Integer, 5, HalfPair, 0),
+            Self::Q2K => (Integer, 2, NestedNibbles, 0),
+            Self::Q3K => (Integer, 3, NestedSigned, 4),
+            Self::Iq4Nl => (Codes::Iq4, 4, Half, 0),
+            Self::Iq4Xs => (Codes::Iq4, 4, NestedByte, 0),
             Self::Q4K => (Integer, 4, NestedPair, 0),
             Self::Q5K => (Integer, 5, NestedPair, 0),
             Self::Q6K => (Integer, 6, NestedSigned, 32),
             Self::Mxfp4 => (Codes::Fp4, 4, Power, 0),
             Self::Fp8 => (Codes::Fp8, 8, Float, 0),
         };
-        let interleaved = Packing { codes, bits, scales, centre, panel_rows: PANEL_ROWS };
+        let has_two_scales = matches!(scales, NestedSigned | NestedNibbles);
+        let interleaved = Packing { codes, bits, scales, has_two_scales, centre, panel_rows: PANEL_ROWS };
         let fits = |rows: usize, cols: usize| {
             let (elements, bytes) = if self == Self::Fp8 { (1, 1) } else { self.block(DType::F32) };
             let in_file = (cols / elements * bytes) as f64;
@@ -108,7 +121,8 @@ impl Packing {
         let scale_words = match self.scales {
             Scales::Half => sub_blocks.div_ceil(2),
             Scales::HalfPair => sub_blocks,
-            Scales::NestedPair | Scales::NestedSigned => sub_blocks / 8 * 5,
+            Scales::NestedPair | Scales::NestedSigned | Scales::NestedNibbles => sub_blocks / 8 * 5,
+            Scales::NestedByte => sub_blocks / 8 * 3,
             Scales::Power | Scales::Float => sub_blocks.div_ceil(4),
         };
         (sub_blocks * self.bits + scale_words).next_multiple_of(if self.panel_rows > 1 {
@@ -116,10 +130,6 @@ impl Packing {
         } else {
             4
         })
-    }
-
-    fn low_words(self) -> usize {
-        if self.bits == 8 { 8 } else { 4 }
     }
 
     /// Fills `packed` with some whole panels of `weights`, on all cores. Gives a bound on their finite sizes.
@@ -149,15 +159,20 @@ impl Packing {
 
     fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) -> f64 {
         let mut largest: f64 = 0.0;
-        let (sub_blocks, high_words) = (cols.div_ceil(SUB_BLOCK), self.bits - self.low_words());
-        let (low, rest) = words.split_at_mut(sub_blocks * self.low_words());
-        let (high, scales) = rest.split_at_mut(sub_blocks * high_words);
+        let sub_blocks = cols.div_ceil(SUB_BLOCK);
+        let (planes, scales) = words.split_at_mut(sub_blocks * self.bits);
         for (sub_block, (block, in_block)) in blocks::sub_blocks(format, row).take(sub_blocks).enumerate() {
             let mut codes = blocks::codes(format, block, in_block);
             codes[SUB_BLOCK.min(cols - sub_block * SUB_BLOCK)..].fill(0);
-            self.pack_low_bits(&codes, &mut low[sub_block * self.low_words()..]);
-            pack_high_bits(&codes, &mut high[sub_block * high_words..][..high_words]);
-            self.pack_scales(block, sub_block, scales);
+            for width in [8, 4, 2, 1].into_iter().filter(|width| self.bits & width != 0) {
+                let lower_bits = self.bits - self.bits % (2 * width);
+                let words = &mut planes[sub_blocks * lower_bits + sub_block * width..][..width];
+                match width {
+                    4.. => self.pack_wide_plane(&codes, words),
+                    _ => pack_narrow_plane(&codes, lower_bits, words),
+                }
+            }
+            self.pack_scales(format, block, sub_block, scales);
             let bound = blocks::size_bound(format, block, in_block, &codes);
             largest = if bound.is_finite() { largest.max(bound) } else { largest };
             // The decoder would read a number. A NaN scale spoils the same sums as that one weight does.
@@ -168,7 +183,7 @@ impl Packing {
         largest
     }
 
-    fn pack_low_bits(self, codes: &[u8; SUB_BLOCK], words: &mut [u32]) {
+    fn pack_wide_plane(self, codes: &[u8; SUB_BLOCK], words: &mut [u32]) {
         fn place<const PAIRS: usize>(
             codes: &[u8; SUB_BLOCK],
             words: &mut [u32],
@@ -181,7 +196,7 @@ impl Packing {
         }
         match (self.codes, self.bits) {
             (Codes::Integer, 8) => place::<2>(codes, words, |both, pair| both << (8 * pair)),
-            (Codes::Integer, _) => place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair)),
+            (Codes::Integer | Codes::Iq4, _) => place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair)),
             (Codes::Fp4, _) => place::<4>(codes, words, |both, pair| {
                 (both & 0x8_0008) << [12, 9, 11, 10][pair] | (both & 0x7_0007) << (9 - 3 * pair)
             }),
@@ -191,7 +206,7 @@ impl Packing {
         }
     }
 
-    fn pack_scales(self, block: &[u8], sub_block: usize, words: &mut [u32]) {
+    fn pack_scales(self, format: WeightFormat, block: &[u8], sub_block: usize, words: &mut [u32]) {
         let mut nested = |factors: u32, [first, second]: [u8; 2]| {
             words[sub_block / 8 * 5] = factors;
             words[sub_block / 8 * 5 + 1 + sub_block % 8 / 2] |=
@@ -199,8 +214,18 @@ impl Packing {
         };
         match self.scales {
             Scales::NestedPair => nested(word_at(block, 0), scale_and_minimum(block, sub_block % 8)),
+            Scales::NestedNibbles => {
+                nested(word_at(block, 80), [0, 1].map(|half| block[sub_block % 8 * 2 + half]))
+            }
             Scales::NestedSigned => {
-                nested(word_at(block, 206) >> 16, [0, 1].map(|half| block[192 + sub_block % 8 * 2 + half]))
+                let (factor, scales) = signed_scales(format, block, sub_block % 8);
+                nested(factor.to_bits().into(), scales.map(i8::cast_unsigned))
+            }
+            Scales::NestedByte => {
+                let (factor, [scale, _]) = signed_scales(format, block, sub_block % 8);
+                words[sub_block / 8 * 3] = factor.to_bits().into();
+                words[sub_block / 8 * 3 + 1 + sub_block % 8 / 4] |=
+                    u32::from(scale.cast_unsigned()) << (sub_block % 4 * 8);
             }
             Scales::Half => words[sub_block / 2] |= (word_at(block, 0) & 0xffff) << (sub_block % 2 * 16),
             Scales::HalfPair => words[sub_block] = word_at(block, 0),
@@ -212,10 +237,11 @@ impl Packing {
 }
 
 /// Each pair has four bits in each half of a word, which the chunks of that word share.
-fn pack_high_bits(codes: &[u8; SUB_BLOCK], words: &mut [u32]) {
+fn pack_narrow_plane(codes: &[u8; SUB_BLOCK], lower_bits: usize, words: &mut [u32]) {
     let width = words.len();
-    for (index, &code) in codes.iter().enumerate().filter(|_| width > 0) {
+    for (index, &code) in codes.iter().enumerate() {
         let (first_bit, pair, half) = (index / 8 * width, index % 8 / 2, index % 2);
-        words[first_bit / 4] |= u32::from(code >> 4) << (16 * half + 4 * pair + first_bit % 4);
+        let bits = u32::from(code >> lower_bits) % (1 << width);
+        words[first_bit / 4] |= bits << (16 * half + 4 * pair + first_bit % 4);
     }
 }

@@ -20,12 +20,16 @@ pub enum Family {
     DeepseekV3,
     KimiK2,
     Glm4Moe,
+    DeepseekV32,
+    Glm4MoeLite,
+    Qwen35Moe,
     Given,
 }
 named_choices!(Family, "family", {
     Olmoe => "olmoe", Qwen3Moe => "qwen3_moe", Mixtral => "mixtral", GraniteMoe => "granitemoe",
     Qwen2Moe => "qwen2_moe", Qwen3Next => "qwen3_next", GptOss => "gpt_oss", DeepseekV3 => "deepseek_v3",
-    KimiK2 => "kimi_k2", Glm4Moe => "glm4_moe", Given => "given",
+    KimiK2 => "kimi_k2", Glm4Moe => "glm4_moe", DeepseekV32 => "deepseek_v32",
+    Glm4MoeLite => "glm4_moe_lite", Qwen35Moe => "qwen3_5_moe", Given => "given",
 });
 
 impl Family {
@@ -47,15 +51,15 @@ impl Family {
             Self::Olmoe => plain,
             Self::Qwen3Moe | Self::Mixtral | Self::GraniteMoe => renormalized,
             Self::Qwen2Moe => with!(plain, shared = shared(4, true)),
-            Self::Qwen3Next => with!(renormalized, shared = shared(1, true)),
+            Self::Qwen3Next | Self::Qwen35Moe => with!(renormalized, shared = shared(1, true)),
             Self::GptOss => with!(
                 renormalized,
                 has_router_bias = true,
                 has_expert_biases = true,
                 activation = Activation::Clamped { limit: 7.0 }
             ),
-            Self::DeepseekV3 => with!(sigmoid, group_limit = Some(GroupLimit { groups: 8, kept: 4 })),
-            Self::KimiK2 | Self::Glm4Moe => sigmoid,
+            Self::DeepseekV3 | Self::DeepseekV32 => with!(sigmoid, group_limit = Some(GroupLimit { groups: 8, kept: 4 })),
+            Self::KimiK2 | Self::Glm4Moe | Self::Glm4MoeLite => sigmoid,
             Self::Given => with!(plain, routing = Routing::Given),
         }
     }

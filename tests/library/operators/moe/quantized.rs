@@ -86,7 +86,7 @@ fn the_gpu_holds_little_more_than_the_file() {
         if cols % elements == 0 {
             let weights = HostWeights::random(format, DType::F16, &[2, 16, cols], 0, 1.0).unwrap();
             let held = context.upload_weights(&weights, DType::F16).unwrap().bytes() as f64;
-            assert!(held <= 1.15 * (32 * cols / elements * bytes) as f64, "{format} {cols}: {held}");
+            assert!(held <= 1.17 * (32 * cols / elements * bytes) as f64, "{format} {cols}: {held}");
         }
     }
 }

@@ -97,7 +97,7 @@ fn no_router_is_guessed() {
 
 #[test]
 fn only_the_layers_tensors_matter() {
-    for (code, name) in [(10, "Q2_K"), (23, "IQ4_XS"), (200, "number 200")] {
+    for (code, name) in [(16, "IQ2_XXS"), (21, "IQ3_S"), (200, "number 200")] {
         assert_refused(patched(FILE, GATE, TO_TYPE, &[code]), &[GATE, name, "q4_k", "mxfp4"]);
         let elsewhere = patched(PARTS[0], "blk.0.ffn_up.weight", TO_TYPE - 8, &[code]);
         assert_eq!(elsewhere.unwrap(), load(fixture(PARTS[0])).unwrap().0);
