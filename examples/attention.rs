@@ -38,8 +38,8 @@ fn train(context: &Context, tokens: &Tokens) -> Result<([PreparedCall; 2], usize
     let (o, dq, dk, dv) = (&like(q)?, &like(q)?, &like(k)?, &like(v)?);
     let lse = &context.zeros(DType::F32, &q.shape()[..3])?;
 
-    let forward = AttentionTensors { q, k, v, lengths: None, o, lse };
-    let gradients = AttentionGradients { forward, d_o, dq, dk, dv };
+    let forward = AttentionTensors { q, k, v, lengths: None, mask: None, sinks: None, o, lse: Some(lse) };
+    let gradients = AttentionGradients { forward, d_o, dq, dk, dv, dsinks: None };
     let calls = [attention.prepare(&forward)?, attention.prepare_backward(&gradients)?];
     submit(context, &calls)?;
 
@@ -72,7 +72,8 @@ fn decode(context: &Context, tokens: &Tokens) -> Result<f64> {
         let q = &context.upload(&tokens.part(Q, new.clone())?)?;
 
         let (o, lse) = (&context.zeros(DTYPE, q.shape())?, &context.zeros(DType::F32, &q.shape()[..3])?);
-        let tensors = AttentionTensors { q, k, v, lengths: Some(lengths), o, lse };
+        let tensors =
+            AttentionTensors { q, k, v, lengths: Some(lengths), mask: None, sinks: None, o, lse: Some(lse) };
         context.submit(|encoder| attention.record(encoder, &tensors))?;
         got.extend(&context.download(o)?.to_f32()[(new.len() - 1) * HEAD_SIZE..][..HEAD_SIZE]);
         wanted.extend(tokens.outputs(new.end - 1)[0]);

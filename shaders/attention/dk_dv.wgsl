@@ -59,7 +59,7 @@ fn add_step(state: ptr<function, State>, unguarded: Loaded, rows: RowOperands, t
     state.acc[DV] = add_weighted(DO_OR_V, state.acc[DV], weights, loaded, tile, step);
     #endif
     #if HAS_DK
-    state.acc[DK] = add_weighted(Q_OR_K, state.acc[DK], ds, loaded, tile, step);
+    state.acc[DK] = add_weighted(Q_OR_K, state.acc[DK], through_cap(ds), loaded, tile, step);
     #endif
 }
 

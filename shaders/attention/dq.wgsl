@@ -66,7 +66,7 @@ fn finish(tile: Tile, state: State) {
     @unroll for (var i = 0u; i < THREAD_ROWS; i++) {
         let row = thread_row(i);
         if leads_rows() && has_row(tile.rows, row) {
-            let address = select(partial_address(tile.slot, row) + PARTIAL_CHUNKS - 1u, params.first_measure + result_row(tile.rows, row), tile.slot == NO_SLOT);
+            let address = select(partial_address(tile.slot, row) + PARTIAL_CHUNKS - 1u, params.first_measure + row_number(tile.rows, row), tile.slot == NO_SLOT);
             store_partials(address, vec4(state.statistics[i].z, sums[0][i], sums[1][i], sums[2][i]));
         }
     }
@@ -112,6 +112,7 @@ fn add_step(state: ptr<function, State>, unguarded: Loaded, rows: RowOperands, t
     #else
     if mode.is_masked { loaded = guarded(loaded); }
     #endif
+    ds = through_cap(ds);
     state.acc = add_weighted(Q_OR_K, state.acc, ds, loaded, tile, step);
     #if IS_CAREFUL and USES_MATRICES
     // Keys with a mean would magnify the rounding of ds, so what that drops is added too.

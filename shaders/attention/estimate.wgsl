@@ -5,11 +5,12 @@
 #include "lib/team.wgsl"
 #include "attention/weights.wgsl"
 #include "attention/statistics.wgsl"
+#include "attention/query_rows.wgsl"
 
 // One f32 holds an offset up to this to 1e-5. Beyond it, a row's max is found again and kept apart.
 const LARGEST_PLAIN_LSE = 256.0;
 
-struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, first_offset: u32, first_max: u32, first_error: u32 }
+struct Params { heads: u32, key_heads: u32, sharing: u32, queries: u32, has_lengths: u32, first_offset: u32, first_max: u32, first_error: u32 }
 #include "lib/params.wgsl"
 {{ input("o") }}
 {{ input("d_o") }}
@@ -20,8 +21,9 @@ struct Params { heads: u32, key_heads: u32, queries: u32, has_lengths: u32, firs
 {{ team_reduction("team_squares", "vec4<f32>", once=true) }}
 
 // Of do·o, ‖do‖² and ‖o‖².
-fn shares_of(row: u32, col: u32) -> vec3<f32> {
+fn shares_of(head: u32, position: u32, col: u32) -> vec3<f32> {
     if col >= HEAD_SIZE { return vec3(0.0); }
+    let row = query_row(head, position);
     let o = read_o(o_row(row), col, HEAD_SIZE);
     let d_o = read_d_o(d_o_row(row), col, HEAD_SIZE);
     return vec3(dot_values(o, d_o), dot_values(d_o, d_o), dot_values(o, o));
@@ -44,8 +46,8 @@ fn compute(pair: u32, lane: u32) {
     let head = min(pair / head_pairs, params.heads - 1u);
     let positions = min(pair % head_pairs * 2u + vec2(0u, 1u), vec2(params.queries - 1u));
     let col = lane * 8u;
-    let first = shares_of(head * params.queries + positions.x, col);
-    let second = shares_of(head * params.queries + positions.y, col);
+    let first = shares_of(head, positions.x, col);
+    let second = shares_of(head, positions.y, col);
     let means = team_means(vec2(first.x, second.x));
     var squares = vec4(0.0);
     if HAS_F16_WEIGHTS { squares = team_squares(vec4(first.yz, second.yz)); }

@@ -1,5 +1,6 @@
 // o = softmax(scale · q·kᵀ) · v and its lse, with a running softmax.
-// q and o are [B, H, M, d], k and v are [B, Hkv, N, d], and lse is [B, H, M]. A workgroup owns one tile of query rows.
+// q and o are [B, H, M, d], k and v are [B, Hkv, N, d], unless order.wgsl says otherwise, and lse is [B, H, M].
+// A workgroup owns one tile of query rows.
 //
 // The first pass over the keys takes short cuts. Matrix units leave hidden values unguarded. As bf16 has the range of f32,
 // there the row max is frozen once every row has one. Only if a sum is then not finite, or a row's weights have grown too
@@ -7,10 +8,15 @@
 
 #include "attention/loop.wgsl"
 {{ input("lengths", "i32") }}
-{{ output("lse", "u32") }}
+#if ALWAYS_REDUCES
+fn finish_row(rows: Rows, row: u32, row_max: f32, row_sum: f32, stores: bool) -> f32 { return 1.0; }
+#else
+#include "attention/lse.wgsl"
+#endif
 
 const O = 0u;
-const FREEZES_MAX = HAS_UNMASKED_LOOP && IS_BF16;
+#set freezes_max = HAS_UNMASKED_LOOP and IS_BF16 and not HAS_MASK and SUBGROUP_SPLITS == 1
+const FREEZES_MAX = {{ freezes_max | lower }};
 const CAN_OVERFLOW = !IS_F16;
 // A row keeps its max until a score would weigh more than 2 to this power, so most steps rescale nothing.
 // f16 has little range to spare for it, and its unmasked loop rescales every time.
@@ -64,7 +70,7 @@ fn add_step(state: ptr<function, State>, unguarded: Loaded, rows: RowOperands, t
     var loaded = unguarded;
     if mode.entry == NEVER && mode.is_masked { loaded = guarded(loaded); }
     var scores = masked_scores(rows, loaded, tile, step, mode.is_masked);
-    #if HAS_UNMASKED_LOOP and IS_BF16
+    #if freezes_max
     if !mode.in_unmasked_loop {
         if any_lane(lacks_a_max(state.row_max) | (mode.entry == NEVER)) { update_max(state, scores); }
     }
@@ -88,12 +94,11 @@ fn finish(tile: Tile, state: State) {
         let sum = select(sums[i], final_sum(state.row_max[i], sums[i]), tile.slot == NO_SLOT);
         let row_sum = sum * exp2(-LOG2_LIFT - state.gain);
         factors[i] = exp2(LOG2_LIFT) * inverse_or_zero(sum);
-        if leads_rows() && has_row(tile.rows, row) {
-            if tile.slot == NO_SLOT {
-                store_lse(lse_row(head_of(tile.rows, row)) + position_of(tile.rows, row), lse_bits(state.row_max[i], row_sum, params.magnitude));
-            } else {
-                store_partials(partial_address(tile.slot, row) + PARTIAL_CHUNKS - 1u, vec4(state.row_max[i], row_sum, 0.0, 0.0));
-            }
+        let stores = leads_rows() && has_row(tile.rows, row);
+        if tile.slot == NO_SLOT {
+            factors[i] *= finish_row(tile.rows, row, state.row_max[i], row_sum, stores);
+        } else if stores {
+            put_partial(partial_address(tile.slot, row) + PARTIAL_CHUNKS - 1u, vec4(state.row_max[i], row_sum, 0.0, 0.0));
         }
     }
     store_rows(O, tile, state.acc, factors);

@@ -18,7 +18,8 @@ fn finite_chunk(chunk: vec4<u32>) -> vec4<u32> {
 // The tensor whose columns are summed into a result: v for o, do for dv, k for dq and q for dk.
 fn source_of(result: u32) -> u32 { return select(Q_OR_K, DO_OR_V, (IS_FORWARD || HAS_DV) && result == 0u); }
 
-// The sum of those that a row sees, for eight elements from `first` on. Masked steps lie at the two ends of the loop.
+// The sum of those that a row sees, for eight elements from `first` on. Masked steps lie at the two ends of the loop,
+// or else are all of it. Those are then taken twice, which changes no infinity.
 fn replaced_in(tensor: u32, tile: Tile, row: u32, first: u32) -> Values {
     let seen = seen_from(position_of(tile.rows, row), tile.length);
     let steps = div_ceil(tile.segments.end - tile.segments.first, STEP_SEGMENTS);
@@ -28,7 +29,7 @@ fn replaced_in(tensor: u32, tile: Tile, row: u32, first: u32) -> Values {
         let taken = index / BLOCK_N;
         let step = step_from(tile, tile.segments.first + select(2u * steps - 1u - taken, taken, taken < steps) * STEP_SEGMENTS);
         let col = index % BLOCK_N;
-        if has_col(tile, step, col) && col_position(step, col) - seen.first < seen.end - seen.first {
+        if has_col(tile, step, col) && col_position(step, col) - seen.first < seen.end - seen.first && are_shown(vec4(mask_at(tile, row, step, col))).x {
             sum += non_finite_part(read_col_tensor(tensor, col_in_tensor(tile, step, col), first / PER_CHUNK));
         }
         index = select(index + 1u, select(2u * steps * BLOCK_N, steps * BLOCK_N, taken < steps), is_unmasked(tile, step));
@@ -48,7 +49,7 @@ fn restore_replaced(tile: Tile) {
                 stored = read_result(result, result_row(tile.rows, place.x), place.y / PER_CHUNK);
             } else {
                 let address = partial_at(result, tile, place.x, place.y);
-                stored = Values(load_partials(address), load_partials(address + 1u));
+                stored = Values(get_partial(address), get_partial(address + 1u));
             }
             store_values(result, tile, place.x, place.y, stored + replaced_in(source_of(result), tile, place.x, place.y));
         }

@@ -21,10 +21,22 @@
 #include "attention/rows.wgsl"
 #include "attention/steps.wgsl"
 #include "attention/weights.wgsl"
+#include "attention/mask.wgsl"
 {{ tensor_list("row_tensor", ROW_TENSORS) }}
 {{ tensor_list("col_tensor", COL_TENSORS) }}
-{{ tensor_list("result", RESULTS, are_outputs=true) }}
 {{ output("partials", "vec4<f32>") }}
+#if ALWAYS_REDUCES
+// The device has no bindings left for the results, so every tile has a slot, and reduce.wgsl stores them.
+fn write_result(result: u32, row: u32, col: u32, cols: u32, values: Values) {}
+#else
+{{ tensor_list("result", RESULTS, are_outputs=true) }}
+#endif
+#if SUBGROUP_SPLITS > 1
+#include "attention/merge.wgsl"
+#else
+fn put_partial(address: u32, four: vec4<f32>) { store_partials(address, four); }
+fn get_partial(address: u32) -> vec4<f32> { return load_partials(address); }
+#endif
 #if MAIN_LOOP == "fma"
 #include "attention/mma/fma.wgsl"
 #else
@@ -35,7 +47,7 @@
 const Q_OR_K = 0u;
 const DO_OR_V = 1u;
 const HEAD_CHUNKS = HEAD_SIZE / PER_CHUNK;
-const_assert HEAD_SIZE % 8u == 0u && THREAD_ROWS <= 4u;
+const_assert HEAD_SIZE % 8u == 0u && THREAD_ROWS <= 4u && (HAS_FACTOR || !(HAS_MASK || HAS_SOFTCAP));
 
 alias PerRow = array<f32, THREAD_ROWS>;
 alias Scores = array<array<vec4<f32>, THREAD_VECTORS>, THREAD_ROWS>;
@@ -73,28 +85,59 @@ fn own_maxes(scores: Scores) -> PerRow {
 fn sees(i: u32, col: u32, tile: Tile, step: Step) -> vec4<bool> {
     let seen = seen_from(position_of(tile.rows, thread_row(i)), tile.length);
     let positions = select(0x80000000u, col_position(step, col), has_col(tile, step, col)) + VECTOR_COLS;
-    return positions - seen.first < vec4(seen.end - seen.first);
+    return (positions - seen.first < vec4(seen.end - seen.first)) & are_shown(mask_vector(tile, thread_row(i), step, col));
 }
+#if HAS_SOFTCAP
 
-// q·k times the scale's factor, with HIDDEN in place of the scores that the rules hide.
+#include "attention/softcap.wgsl"
+#endif
+
+// With a soft cap, its slope at each of the step's scores, or zero at a hidden one.
+var<private> slopes: Scores;
+
+// q·k times the scale's factor, capped, plus the mask, and with HIDDEN in place of the scores that are hidden.
 fn masked_scores(rows: RowOperands, loaded: Loaded, tile: Tile, step: Step, is_masked: bool) -> Scores {
     var scores = score(Q_OR_K, rows[Q_OR_K], loaded, tile, step);
     @unroll for (var i = 0u; i < select(0u, THREAD_ROWS, HAS_FACTOR); i++) {
-        @unroll for (var v = 0u; v < THREAD_VECTORS; v++) { scores[i][v] *= params.factor; }
+        @unroll for (var v = 0u; v < THREAD_VECTORS; v++) {
+            scores[i][v] *= params.factor;
+            #if HAS_SOFTCAP
+            let with_cap = capped(scores[i][v]);
+            scores[i][v] = with_cap.scores;
+            slopes[i][v] = with_cap.slopes;
+            #endif
+            // Every kernel must round a score alike, so none may fuse the factor with this sum.
+            if HAS_MASK { scores[i][v] = plus_mask(opaque(scores[i][v]), mask_vector(tile, thread_row(i), step, vector_col(v))); }
+        }
     }
     if is_masked {
         @unroll for (var v = 0u; v < THREAD_VECTORS; v++) {
-            @unroll for (var i = 0u; i < THREAD_ROWS; i++) { scores[i][v] = select(vec4(HIDDEN), scores[i][v], sees(i, vector_col(v), tile, step)); }
+            @unroll for (var i = 0u; i < THREAD_ROWS; i++) {
+                let is_seen = sees(i, vector_col(v), tile, step);
+                scores[i][v] = select(vec4(HIDDEN), scores[i][v], is_seen);
+                if HAS_SOFTCAP { slopes[i][v] = select(vec4(0.0), slopes[i][v], is_seen); }
+            }
         }
     }
     return scores;
 }
 
+// From the gradients of the capped scores to those of the scores before.
+fn through_cap(capped_ds: Scores) -> Scores {
+    var ds = capped_ds;
+    @unroll for (var i = 0u; i < select(0u, THREAD_ROWS, HAS_SOFTCAP); i++) {
+        @unroll for (var v = 0u; v < THREAD_VECTORS; v++) { ds[i][v] *= slopes[i][v]; }
+    }
+    return ds;
+}
+
 fn partial_at(result: u32, tile: Tile, row: u32, col: u32) -> u32 { return partial_address(tile.slot, row) + (result * HEAD_SIZE + col) / 4u; }
 
 fn store_partial(result: u32, tile: Tile, row: u32, col: u32, values: Values) {
-    store_partials(partial_at(result, tile, row, col), values[0]);
-    store_partials(partial_at(result, tile, row, col) + 1u, values[1]);
+    // This folds away the work on rows that a fragment has and no tile does.
+    if TILE_ROWS < BLOCK_M && row >= TILE_ROWS { return; }
+    put_partial(partial_at(result, tile, row, col), values[0]);
+    put_partial(partial_at(result, tile, row, col) + 1u, values[1]);
 }
 
 // Eight columns of a result's row, or of its partial sums.
@@ -130,9 +173,20 @@ fn take_steps(state: ptr<function, State>, tile: Tile, entry: u32) {
     var rows: RowOperands;
     @unroll for (var tensor = 0u; tensor < ROW_TENSOR_COUNT; tensor++) { rows[tensor] = load_rows(tensor, tile); }
     before_loop(loaded);
+    #if SUBGROUP_SPLITS > 1
+    // A split of few steps would spend most of its time on those copies. So its first pass masks every step alike.
+    if entry != NEVER {
+        loop {
+            let next = step_from(tile, step.first_segment + STEP_SEGMENTS);
+            add_step(state, before_step(tile, step, next), rows, tile, step, Mode(AT_ONCE, false, true));
+            step = next;
+            if step.first_segment >= tile.segments.end { return; }
+        }
+    }
+    #endif
     var may_enter = entry == AT_ONCE;
     loop {
-        #if HAS_UNMASKED_LOOP
+        #if HAS_UNMASKED_LOOP and SUBGROUP_SPLITS == 1
         if entry != NEVER && may_enter && is_unmasked(tile, step) {
             loop {
                 step = take_step(state, rows, tile, step, entry, true);
@@ -161,5 +215,10 @@ fn compute_tile(workgroup: vec3<u32>) {
     #else
     let item = index / together;
     #endif
-    attend(tile_of(first_matrix + index % together, item));
+    let tile = tile_of(first_matrix + index % together, item);
+    #if SUBGROUP_SPLITS > 1
+    attend_together(tile);
+    #else
+    attend(tile);
+    #endif
 }

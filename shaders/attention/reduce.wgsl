@@ -11,7 +11,7 @@
 {{ tensor_list("result", RESULTS, are_outputs=true) }}
 
 #if IS_FORWARD
-{{ output("lse", "u32") }}
+#include "attention/lse.wgsl"
 
 // `values` are a weighted mean, which cannot overflow.
 struct Part { values: Values, row_max: f32, row_sum: f32 }
@@ -27,9 +27,8 @@ fn add_parts(one: Part, other: Part) -> Part {
 
 fn finish(part: Part, rows: Rows, row: u32, col: u32) -> Values {
     let row_sum = final_sum(part.row_max, part.row_sum);
-    if col == 0u { store_lse(lse_row(head_of(rows, row)) + position_of(rows, row), lse_bits(part.row_max, row_sum, params.magnitude)); }
-    if is_nan(row_sum) { return part.values * row_sum; }
-    return part.values;
+    let share = finish_row(rows, row, part.row_max, row_sum, col == 0u);
+    return part.values * select(share, row_sum, is_nan(row_sum));
 }
 #elif MEASURES
 // `sums` are those of the weights, of ds and of its squares.
@@ -45,7 +44,7 @@ fn add_parts(one: Part, other: Part) -> Part {
 }
 
 fn finish(part: Part, rows: Rows, row: u32, col: u32) -> Values {
-    if col == 0u { store_partials(params.first_measure + result_row(rows, row), vec4(part.row_max, part.sums)); }
+    if col == 0u { store_partials(params.first_measure + row_number(rows, row), vec4(part.row_max, part.sums)); }
     return part.values;
 }
 #else

@@ -28,6 +28,7 @@ struct Params {
     split_tiles: u32,
     slots: u32,
     splits: u32,
+    fold: u32,
     has_lengths: u32,
     // How far a row sees below and above its position.
     below: u32,
@@ -37,7 +38,13 @@ struct Params {
     factor: f32,
     magnitude: f32,
     rate: f32,
-    #if not IS_FORWARD
+    #if HAS_SOFTCAP
+    cap: f32,
+    inverse_cap: f32,
+    #endif
+    #if IS_FORWARD
+    has_lse: u32,
+    #else
     // Where the parts of `statistics` start, and the rows' measures in `partials`.
     queries: u32,
     first_offset: u32,
@@ -47,6 +54,7 @@ struct Params {
     #endif
 }
 #include "lib/params.wgsl"
+#include "attention/order.wgsl"
 #if LAYOUT_BLOCK
 {{ input("table", "u32") }}
 
@@ -92,6 +100,12 @@ fn has_row(rows: Rows, row: u32) -> bool { return all(head_and_position(rows, ro
 // A row that the tile lacks repeats one that it has.
 fn head_of(rows: Rows, row: u32) -> u32 { return rows.first_head + min(head_and_position(rows, row).x, rows.heads - 1u); }
 fn position_of(rows: Rows, row: u32) -> u32 { return rows.first_position + min(head_and_position(rows, row).y, rows.positions - 1u); }
-fn result_row(rows: Rows, row: u32) -> u32 { return head_of(rows, row) * params.row_count + position_of(rows, row); }
+// The row's number over all heads, and its place in a result.
+fn row_number(rows: Rows, row: u32) -> u32 { return head_of(rows, row) * params.row_count + position_of(rows, row); }
+
+fn result_row(rows: Rows, row: u32) -> u32 {
+    if !BY_TOKENS { return row_number(rows, row); }
+    return tensor_row(rows.key_head, params.row_heads, head_of(rows, row) - rows.key_head * params.row_heads, params.row_count, position_of(rows, row));
+}
 
 fn partial_address(slot: u32, row: u32) -> u32 { return (slot * params.pack_heads * params.span + row) * PARTIAL_CHUNKS; }

@@ -4,7 +4,7 @@
 //   for each key head      its length, whether dk needs its rows' maxes and extras, a bound on |ds|, and one on scale·‖k‖
 //   for each two rows      (offset, mean) of both
 //   for each two rows      (row max, extra) of both. Most have their max in their offset, and zero here.
-//   for each ROW_BLOCK     the relative error of those rows' dq, for each unit of scale·‖k‖
+//   for each ROW_BLOCK     the relative error of those rows' dq, for each unit of scale·‖k‖, and their part of dsinks
 //
 // estimate.wgsl estimates them from `o` and `lse`, and `extra` is then log2 of a factor that brings ds into the range
 // of f16. correction.wgsl makes them exact. `offset` then includes LOG2_LIFT and LOG2_TOP, and `extra` is what `mean`

@@ -65,10 +65,12 @@ fn entries_of(index: u32, seen: Range) -> Range {
 #else
 fn entry_at(index: u32) -> u32 { return index; }
 
-// Under the causal rule the longest come first.
+// Under the causal rule the longest come first. From `params.fold` on the shortest do, to join those on their cores.
 fn item_at(index: u32) -> Item {
-    let tile = select(params.head_tiles - 1u - index / params.splits, index / params.splits, BY_KEYS);
-    return Item(tile, select(NO_SLOT, tile * params.splits + index % params.splits, params.splits > 1u));
+    let turn = index / params.splits;
+    let rank = select(turn, params.head_tiles - 1u - (turn - params.fold), turn >= params.fold);
+    let tile = select(params.head_tiles - 1u - rank, rank, BY_KEYS);
+    return Item(tile, select(NO_SLOT, tile * params.splits + index % params.splits, params.slots > 0u));
 }
 
 fn entries_of(index: u32, seen: Range) -> Range {
@@ -100,7 +102,7 @@ fn tile_of(matrix: u32, index: u32) -> Tile {
 
 // Where a row is in its tensors. Keys from the sequence's length on are never read.
 fn row_in_tensor(tile: Tile, row: u32) -> u32 {
-    if BY_KEYS { return tile.rows.first_head * params.row_count + min(position_of(tile.rows, row), tile.length - 1u); }
+    if BY_KEYS { return tensor_row(tile.rows.key_head, 1u, 0u, params.row_count, min(position_of(tile.rows, row), tile.length - 1u)); }
     return result_row(tile.rows, row);
 }
 
@@ -131,12 +133,15 @@ fn loaded_position(tile: Tile, step: Step, col: u32) -> u32 {
     return min(col_position(step, col), select(tile.length, params.col_count, BY_KEYS) - 1u);
 }
 
-fn col_in_tensor(tile: Tile, step: Step, col: u32) -> u32 { return col_head(tile, step, col) * params.col_count + loaded_position(tile, step, col); }
+fn col_in_tensor(tile: Tile, step: Step, col: u32) -> u32 {
+    return tensor_row(tile.rows.key_head, COL_HEADS, entry_of(step, col) % COL_HEADS, params.col_count, loaded_position(tile, step, col));
+}
 
 fn has_col(tile: Tile, step: Step, col: u32) -> bool { return step.first_segment + col / SEGMENT < tile.segments.end; }
 
-// Whether every row sees every column of the step. Positions rise along the list.
+// Whether every row sees every column of the step. Positions rise along the list. A mask may hide any.
 fn is_unmasked(tile: Tile, step: Step) -> bool {
+    if HAS_MASK { return false; }
     return has_col(tile, step, BLOCK_N - 1u)
         & (col_position(step, 0u) >= tile.seen_by_all.first)
         & (col_position(step, BLOCK_N - 1u) < tile.seen_by_all.end);

@@ -23,10 +23,6 @@ fn is_empty(row_sum: f32) -> bool { return bitcast<u32>(row_sum) == 0u; }
 // NaN, so that it does not pass for one that sees nothing.
 fn final_sum(row_max: f32, row_sum: f32) -> f32 { return select(row_sum, bitcast<f32>(0x7fc00000u | hidden_zero()), is_empty(row_sum) && row_max != NO_MAX); }
 
-fn lse_bits(row_max: f32, row_sum: f32, magnitude: f32) -> u32 {
-    return select(bitcast<u32>(row_max * magnitude + log(row_sum)), MINUS_INFINITY_BITS, is_empty(row_sum));
-}
-
 fn finite_part(values: Values) -> Values {
     return Values(select(vec4(0.0), values[0], are_finite(values[0])), select(vec4(0.0), values[1], are_finite(values[1])));
 }

@@ -1,7 +1,7 @@
 use serde_json::Value;
 use wgsparse::{DType, HostTensor};
 
-use crate::support::{Sandbox, Tensors, indices, model_path, random};
+use crate::support::{Sandbox, Tensors, indices, model_path, random, relative_error};
 
 /// Writes q, k and v to `in`, and do to `gradient`.
 fn sandbox_with(dtype: DType, q_shape: [usize; 4], [key_heads, keys]: [usize; 2]) -> Sandbox {
@@ -27,12 +27,34 @@ fn each_mask_and_the_gradients_match_the_reference() {
 }
 
 #[test]
+fn the_options_and_their_gradients_are_those_of_pytorch() {
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("in"), include_bytes!("../data/attention/options.safetensors")).unwrap();
+    let expected = sandbox.read("in");
+    for how in ["--reference", "", "--tier portable"] {
+        let outputs =
+            sandbox.run(&format!("attention --order tokens --softcap 1.5 --causal --input in {how}"));
+        assert!(outputs.keys().eq(["dk", "dq", "dsinks", "dv", "lse", "o"]));
+        for (name, output) in outputs {
+            let wanted = &expected[&format!("torch.{name}")];
+            assert!(
+                output.shape() == wanted.shape() && relative_error(&output, wanted) < 5e-6,
+                "{how}: {name}"
+            );
+        }
+    }
+}
+
+#[test]
 fn the_flags_and_the_mask_tensors_decide_which_keys_a_row_sees() {
     // With a scale of zero each key weighs 1, so exp(lse) counts the keys.
     let sandbox = sandbox_with(DType::F32, [1, 1, 3, 8], [1, 40]);
     sandbox.write("lengths", &[("lengths", &indices(&[2]))]);
     sandbox.write("layout", &[("layout", &HostTensor::from_i32(&[1, 3], &[1, 0, 1]).unwrap())]);
+    let shown = Vec::from_iter((0..3 * 40).map(|at| i32::from(at % 40 < 5 * (at / 40))));
+    sandbox.write("mask", &[("mask", &HostTensor::from_i32(&[1, 1, 3, 40], &shown).unwrap())]);
     for (arguments, counts) in [
+        ("mask", [0.0, 5.0, 10.0]),
         ("", [40.0; 3]),
         ("--causal", [38.0, 39.0, 40.0]),
         ("--window 5", [7.0, 6.0, 5.0]),
@@ -86,6 +108,8 @@ fn bad_input_is_named_with_what_is_allowed() {
             ("square", &HostTensor::from_i32(&[1, 2, 2], &[1; 4]).unwrap()),
             ("flat", &floats(&[21, 24])),
             ("three_heads", &floats(&[2, 3, 37, 24])),
+            ("counts", &HostTensor::from_i32(&[1, 1, 21, 37], &[2; 21 * 37]).unwrap()),
+            ("short", &floats(&[1, 1, 21, 36])),
             ("narrow", &floats(&[2, 2, 37, 20])),
         ],
     );
@@ -97,6 +121,13 @@ fn bad_input_is_named_with_what_is_allowed() {
         ("layout=bad:square --block 24", &["16, 32, 64 or 128"]),
         ("layout=bad:square", &["`layout`", "--block"]),
         ("--block 16", &["`layout`", "missing"]),
+        ("mask=bad:flat", &["`mask`", "[Z or 1, H or 1, M, N]"]),
+        ("mask=bad:three_heads", &["`mask`", "[2, 3]", "H is 4"]),
+        ("mask=bad:short", &["`mask`", "[1, 1, 21, 37]"]),
+        ("mask=bad:counts", &["`mask`", "holds 2", "0 and 1"]),
+        ("sinks=bad:flat", &["`sinks`", "[4]"]),
+        ("--softcap -1", &["soft cap"]),
+        ("q=bad:flat --order tokens", &["`q`", "[Z, M, H, d]"]),
         ("--window 0", &["at least 1"]),
         ("--scale inf", &["finite"]),
         ("q=bad:flat", &["`q`", "[Z, H, M, d]"]),
@@ -123,10 +154,10 @@ fn a_mask_keeps_its_own_cases_and_dimensions() {
     let list =
         |flags: &str| sandbox.exits(0, &format!("bench attention --preset full --list {flags}")).stdout;
     for (flags, cases, windows, blocks) in [
-        ("--mask causal", 2, 0, 0),
+        ("--mask causal", 6, 0, 0),
         ("--mask none,window", 3, 2, 0),
         ("--mask random --block 128", 4, 0, 4),
-        ("--window 512,256", 15, 4, 8),
+        ("--window 512,256", 19, 4, 8),
         ("--variant unfused", 6, 1, 4),
     ] {
         let listed = list(flags);

@@ -107,6 +107,9 @@ fn bad_configurations_say_what_is_allowed() {
     refused(|config| config.key_heads = 0, &["must divide", "G is 0"]);
     refused(|config| config.window = Some(0), &["window must be at least 1"]);
     refused(|config| config.scale = Some(f32::NAN), &["scale must be finite"]);
+    refused(|config| config.softcap = Some(0.0), &["soft cap", "not 0"]);
+    refused(|config| config.softcap = Some(f32::INFINITY), &["soft cap", "not inf"]);
+    refused(|config| config.mask = Some([1, 2]), &["`mask`", "[1, 2]", "H is 4"]);
     refused(|config| config.max_keys = usize::MAX, &["up to 536870912"]);
     refused(|config| config.dtype = DType::I32, &["i32"]);
     refused(|config| config.layout = Layout::diagonal(16, 2).ok(), &["[1, 2, 2]", "need [4 or 1, 3, 3]"]);

@@ -16,6 +16,8 @@ pub struct Case {
     pub v: HostTensor,
     pub d_o: HostTensor,
     pub lengths: Option<Vec<i32>>,
+    pub mask: Option<HostTensor>,
+    pub sinks: Option<HostTensor>,
 }
 
 impl Case {
@@ -25,7 +27,7 @@ impl Case {
         let [q, k, v, d_o] = [(q_shape, 0), (k_shape, 1), (k_shape, 2), (q_shape, 3)]
             .map(|(shape, seed)| random(dtype, &shape, seed));
         let config = with!(AttentionConfig::new(dtype, q_shape, [key_heads, keys]), backward = true);
-        Self { config, q, k, v, d_o, lengths: None }
+        Self { config, q, k, v, d_o, lengths: None, mask: None, sinks: None }
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
@@ -36,7 +38,7 @@ impl Case {
 
     /// With the blocks whose head, row and column `is_stored` accepts.
     pub fn with_layout(&self, block: usize, heads: usize, is_stored: impl Fn([usize; 3]) -> bool) -> Self {
-        let [rows, cols] = self.inputs().sizes().map(|size| size.div_ceil(block));
+        let [rows, cols] = self.inputs().sizes(self.config.order).map(|size| size.div_ceil(block));
         let places =
             (0..heads * rows * cols).map(|place| [place / cols / rows, place / cols % rows, place % cols]);
         let layout =
@@ -61,14 +63,15 @@ impl Case {
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
-        Inputs { q: &self.q, k: &self.k, v: &self.v, lengths: self.lengths.as_deref() }
+        let Self { q, k, v, lengths, mask, sinks, .. } = self;
+        Inputs { q, k, v, lengths: lengths.as_deref(), mask: mask.as_ref(), sinks: sinks.as_ref() }
     }
 
     pub fn d_o(&self) -> Option<&HostTensor> {
         self.config.backward.then_some(&self.d_o)
     }
 
-    /// o, lse, and with the backward pass dq, dk and dv.
+    /// o, lse, and with the backward pass the gradients.
     pub fn expected(&self) -> Vec<Expected> {
         all_outputs(&self.config, &self.inputs(), self.d_o())
     }

@@ -32,7 +32,8 @@ impl Outcome {
         let (context, specs) =
             (operator.context().clone(), sources.signature::<O>(operator.config()).unwrap());
         let placed = Placed::new(allocator, &specs, sources).unwrap();
-        placed.outputs().for_each(|(_, output)| context.poison(output).unwrap());
+        let overwritten = placed.outputs().filter(|(spec, _)| !spec.is_input);
+        overwritten.for_each(|(_, output)| context.poison(output).unwrap());
         context.submit(|encoder| operator.record_named(encoder, &placed.named())).unwrap();
         Self { context, plan: operator.plan().clone(), placed }
     }

@@ -182,6 +182,15 @@ impl Inputs {
         self.required(name, self.find(name)?)?.to_mask(name)
     }
 
+    /// What a mask adds to scores of this type: a float mask itself, and else 0, or −∞ where it is false.
+    pub fn optional_additive_mask(&self, name: &str, dtype: DType) -> Result<Option<HostTensor>> {
+        let element = self.locate(name)?.and_then(|(file, key)| file.element(key));
+        if !matches!(element, Some(Element::Bool | Element::Integer { .. })) {
+            return self.optional_float(name);
+        }
+        self.find(name)?.map(|array| array.to_additive_mask(name, dtype)).transpose()
+    }
+
     fn optional_as(&self, name: &str, convert_to: Option<DType>) -> Result<Option<HostTensor>> {
         let Some(array) = self.find(name)? else {
             return Ok(None);

@@ -171,6 +171,25 @@ impl Array {
         HostTensor::from_i32(&self.shape, &values)
     }
 
+    /// Zero where an element is true or one, and −∞ where it is false or zero. Other integers may be meant to be added.
+    pub fn to_additive_mask(&self, name: &str, dtype: DType) -> Result<HostTensor> {
+        if let Element::Integer { signed, .. } = self.element
+            && let Some(value) =
+                self.elements().map(|element| integer(element, signed)).find(|value| !(0..=1).contains(value))
+        {
+            let problem = format!(
+                "it holds {value}, but an integer mask has only 0 and 1; values to add must be floats"
+            );
+            return Err(Error::tensor(name, problem));
+        }
+        let (cols, size) = (rows_and_cols(&self.shape).1, self.element.size());
+        HostTensor::from_rows(dtype, &self.shape, |row, values| {
+            for (value, element) in values.iter_mut().zip(self.bytes[row * cols * size..].chunks(size)) {
+                *value = if integer(element, false) == 0 { f64::NEG_INFINITY } else { 0.0 };
+            }
+        })
+    }
+
     fn wrong_type(&self, name: &str, expected: &str) -> Error {
         Error::tensor(name, format!("expected {expected}, got {}", self.element))
     }

@@ -21,6 +21,7 @@ pub(super) struct Backward {
     correction: Kernel,
     /// Those that take the corrected statistics.
     passes: Vec<Pass>,
+    dsinks: Option<(Kernel, Team)>,
     statistics: Scratch,
 }
 
@@ -51,7 +52,8 @@ impl Backward {
                 .param("heads", batch * heads)
                 .param("key_heads", key_heads)
                 .param("sharing", config.sharing())
-                .param("scale", config.score_scale() as f32);
+                .param("scale", config.score_scale() as f32)
+                .param("magnitude", config.factor_and_magnitude()[1] as f32);
             planner.kernel(spanning(shader, planner, config)?)
         };
         let team = Team::covering(head_size / 8, Team::MOST_LANES);
@@ -65,9 +67,17 @@ impl Backward {
             let tiling = Problem::new(config, family, role, max_queries).choose(planner)?;
             passes.push(Pass::plan(planner, config, role, tiling, max_queries)?);
         }
+        let dsinks = config.has_sinks.then(|| {
+            let blocks = batch * max_queries.div_ceil(ROW_BLOCK);
+            let team = Team::covering(blocks, Team::MOST_LANES);
+            let kernel = row_kernel(planner, "attention dsinks", "attention/dsinks.wgsl", team)?;
+            planner.check_loops(&kernel, &[blocks.div_ceil(team.lanes)], "the gradient of the sinks")?;
+            Result::<_>::Ok((kernel, team))
+        });
+        let dsinks = dsinks.transpose()?;
         let [.., chunks] = statistics_parts(config, max_queries);
         let statistics = planner.scratch("statistics", DType::I32, &[4 * chunks.max(1)])?;
-        Ok(Self { estimate: (estimate, team), dq, correction, passes, statistics })
+        Ok(Self { estimate: (estimate, team), dq, correction, passes, dsinks, statistics })
     }
 
     /// What it needs of `partials`. The first dq kernel leaves a chunk for each row there, after its partial sums.
@@ -101,6 +111,9 @@ impl Backward {
         if of_rows > 0 {
             let of_keys = config.batch * config.key_heads * keys.div_ceil(ROW_BLOCK);
             bind(call.launch(&self.correction, of_rows.max(of_keys))).param("keys", keys).add()?;
+        }
+        if let Some((kernel, team)) = &self.dsinks {
+            bind(call.launch(kernel, team.groups(config.heads))).add()?;
         }
         self.passes.iter().try_for_each(|pass| pass.launch(call, config, sizes, bind))
     }

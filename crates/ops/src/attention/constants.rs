@@ -1,11 +1,11 @@
 //! The constants of attention's kernels. Each field is there under its name in capitals.
 
 use serde::Serialize;
-use wgsparse_gpu::{Capabilities, DType};
+use wgsparse_gpu::{Capabilities, DType, QUAD_SIDE};
 
-use super::AttentionConfig;
 use super::role::Role;
 use super::tiling::{MainLoop, Tiling};
+use super::{AttentionConfig, Order};
 use crate::parts::team::Team;
 
 /// What every kernel knows.
@@ -14,6 +14,9 @@ pub(super) struct Shared {
     head_size: usize,
     /// The side of the layout's blocks, or zero without one.
     layout_block: usize,
+    by_tokens: bool,
+    has_softcap: bool,
+    has_sinks: bool,
     results: &'static [&'static str],
     result_count: usize,
     is_forward: bool,
@@ -33,6 +36,9 @@ impl Shared {
         Self {
             head_size: config.head_size,
             layout_block: config.layout.as_ref().map_or(0, |layout| layout.block()),
+            by_tokens: config.order == Order::Tokens,
+            has_softcap: config.softcap.is_some(),
+            has_sinks: config.has_sinks,
             results,
             result_count: results.len(),
             is_forward: role == Role::Forward,
@@ -80,14 +86,23 @@ pub(super) struct LoopConstants {
     col_heads: usize,
     /// Whether a part of the scale is applied to the scores, and not within the exponentials.
     has_factor: bool,
+    /// Whether there is a mask, and whether it differs between sequences and between heads.
+    has_mask: bool,
+    masks_by_sequence: bool,
+    masks_by_head: bool,
+    /// Whether every tile leaves partial sums, so that the kernel binds no result.
+    always_reduces: bool,
     most_passes: usize,
 
     main_loop: MainLoop,
+    /// The rows that are multiplied, and the most of them that a tile has.
     block_m: usize,
+    tile_rows: usize,
     block_n: usize,
     /// The subgroups that share a tile's rows. In the FMA loop they are threads.
     subgroups_m: usize,
     workgroup_tiles: usize,
+    subgroup_splits: usize,
     threads: usize,
     head_threads: usize,
     mma_size: Option<usize>,
@@ -104,7 +119,7 @@ impl LoopConstants {
         role: Role,
         tiling: Tiling,
         col_heads: usize,
-        has_factor: bool,
+        always_reduces: bool,
     ) -> Self {
         let (shared, head_size) = (Shared::new(config, role, tiling), config.head_size);
         let Tiling { main_loop, block_m, block_n, .. } = tiling;
@@ -116,13 +131,19 @@ impl LoopConstants {
             row_tensor_count: role.row_tensors().len(),
             col_tensors: role.col_tensors(),
             col_heads,
-            has_factor,
+            has_factor: config.needs_true_scores() || config.factor_and_magnitude()[0] != 1.0,
+            has_mask: config.mask.is_some(),
+            masks_by_sequence: config.mask.is_some_and(|[sequences, _]| sequences > 1),
+            masks_by_head: config.mask.is_some_and(|[_, heads]| heads > 1),
+            always_reduces,
             most_passes: tiling.most_passes(role, config.dtype),
             main_loop,
-            block_m,
+            block_m: if main_loop == MainLoop::Direct { QUAD_SIDE } else { block_m },
+            tile_rows: block_m,
             block_n,
             subgroups_m: if is_fma { block_m / 4 } else { tiling.tile_subgroups() },
             workgroup_tiles: tiling.workgroup_tiles(),
+            subgroup_splits: tiling.subgroup_splits(),
             threads: tiling.threads(capabilities),
             head_threads: shared.head_threads().min(block_n / 4),
             mma_size: capabilities.fragment.filter(|_| !is_fma),

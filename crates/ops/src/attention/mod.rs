@@ -1,4 +1,5 @@
-//! Fused attention with grouped query heads, a causal rule, a window, a block layout and lengths on the GPU.
+//! Fused attention with grouped query heads, a causal rule, a window, a block layout and lengths on the GPU, and
+//! with a mask, a soft cap and sinks.
 //!
 //! Sequence z has its first L = `lengths[z]` keys, and its row m stands at position L − M + m. Scores are never
 //! stored: the forward pass keeps a running softmax, and the backward pass computes them again.
@@ -21,7 +22,7 @@ use pass::Pass;
 use role::Role;
 use rules::{Problem, choose_family};
 
-pub use config::{AttentionConfig, AttentionGradients, AttentionTensors};
+pub use config::{AttentionConfig, AttentionGradients, AttentionTensors, Order};
 
 /// A plan for one query row, or for up to this many for each key head, needs no second kernel for decoding.
 const DECODING_ROWS: usize = 16;
@@ -46,7 +47,8 @@ const DECODING_ROWS: usize = 16;
 /// let cache = context.upload(&HostTensor::random(DType::F16, &[1, 2, 100, 64], 0, 1.0)?)?;
 /// let lengths = context.upload(&HostTensor::from_i32(&[1], &[10])?)?;
 /// let (o, lse) = (context.zeros(DType::F16, q.shape())?, context.zeros(DType::F32, &[1, 4, 1])?);
-/// let tensors = AttentionTensors { q: &q, k: &cache, v: &cache, lengths: Some(&lengths), o: &o, lse: &lse };
+/// let (k, v, lengths) = (&cache, &cache, Some(&lengths));
+/// let tensors = AttentionTensors { q: &q, k, v, lengths, mask: None, sinks: None, o: &o, lse: Some(&lse) };
 /// context.submit(|encoder| attention.record(encoder, &tensors))?;
 /// assert!((context.download(&lse)?.to_f32()[0] - 10f32.ln()).abs() < 1e-4);
 /// # Ok::<(), wgsparse::Error>(())
@@ -61,8 +63,9 @@ pub struct AttentionKernels {
     backward: Option<Backward>,
     /// The partial sums of one kernel.
     partials: Scratch,
-    /// Bound, and not read, where a call has no `lengths`.
+    /// Bound, and not touched, where a call has no `lengths` or no `lse`.
     no_lengths: Scratch,
+    no_lse: Scratch,
 }
 
 impl Operator for AttentionKernels {
@@ -100,12 +103,16 @@ impl Operator for AttentionKernels {
             decoding.iter().chain([&forward]).map(Pass::partial_chunks).fold(for_gradients, usize::max);
         let partials = planner.scratch("partial sums", DType::F32, &[4 * chunks.max(1)])?;
         let no_lengths = planner.scratch("no lengths", DType::I32, &[1])?;
-        Ok(Self { forward, decoding, backward, partials, no_lengths })
+        let no_lse = planner.scratch("no lse", DType::I32, &[1])?;
+        Ok(Self { forward, decoding, backward, partials, no_lengths, no_lse })
     }
 
     fn dispatch(&self, config: &AttentionConfig, call: &mut Call, tensors: &AttentionTensors) -> Result<()> {
-        let sizes @ [queries, _] = tensors.sizes();
-        let pass = self.decoding.as_ref().filter(|pass| config.sharing() * queries <= pass.tiling.block_m);
+        let sizes @ [queries, _] = tensors.sizes(config.order);
+        let pass = self
+            .decoding
+            .as_ref()
+            .filter(|_| config.sharing() * queries <= config.sharing().max(DECODING_ROWS));
         pass.unwrap_or(&self.forward).launch(call, config, sizes, &|launch| self.bind(launch, tensors))
     }
 }
@@ -125,7 +132,7 @@ impl Differentiable for AttentionKernels {
     ) -> Result<()> {
         let backward = self.backward.as_ref().expect("it was planned");
         // WGSL reserves the name `do`.
-        backward.launch(call, config, tensors.forward.sizes(), &|launch| {
+        backward.launch(call, config, tensors.forward.sizes(config.order), &|launch| {
             self.bind(launch, &tensors.forward).bind_all(tensors).bind("d_o", tensors.d_o)
         })
     }
@@ -134,8 +141,10 @@ impl Differentiable for AttentionKernels {
 impl AttentionKernels {
     fn bind<'c, 'a>(&'a self, launch: Launch<'c, 'a>, tensors: &AttentionTensors<'a>) -> Launch<'c, 'a> {
         let lengths = Some(tensors.lengths.unwrap_or(&self.no_lengths));
+        let lse = Some(tensors.lse.unwrap_or(&self.no_lse));
         launch
-            .bind_all(&AttentionTensors { lengths, ..*tensors })
+            .bind_all(&AttentionTensors { lengths, lse, ..*tensors })
+            .param("has_lse", tensors.lse.is_some())
             .bind("partials", &self.partials)
             .param("has_lengths", tensors.lengths.is_some())
     }

@@ -12,6 +12,12 @@ use crate::parts::long_sums::{CHAIN_ALLOWANCE, longest_matrix_sum};
 const TALLEST: usize = 128;
 /// From this many query rows, direct tiles still reach every core of a large GPU when they share workgroups.
 const MANY_ROWS: usize = 1 << 16;
+/// Up to this many query rows, the tallest tiles fill a large GPU at most twice.
+const FEW_ROWS: usize = 1 << 15;
+/// With half as many rows and up to this many keys, tiles of half the height are faster than splits of the keys.
+const FEW_KEYS: usize = 1024;
+/// From this many key heads in all, with this many keys in all, decoding is faster without merging.
+const MANY_CACHES: [usize; 2] = [64, 1 << 20];
 /// lavapipe's time to compile a kernel grows with the square of the head size, to half a minute at 128.
 const WIDEST_SOFTWARE_HEAD: usize = 32;
 
@@ -58,6 +64,8 @@ pub(super) struct Problem {
     /// The most rows that can share a tile, as a power of two.
     rows: usize,
     has_many_tiles: bool,
+    /// Whether the forward pass is so brief that a dispatch to reduce its splits would count.
+    is_short: bool,
 }
 
 impl Problem {
@@ -65,9 +73,19 @@ impl Problem {
         let AttentionConfig { dtype, batch, heads, head_size, max_keys, .. } = *config;
         let row_count = if role.by_keys() { max_keys } else { queries };
         let sharing: usize = sharing_rows(config, role.by_keys(), row_count).iter().product();
-        let rows = sharing.clamp(4, TALLEST).next_power_of_two();
-        let has_many = config.layout.is_some() && batch * heads * queries >= MANY_ROWS;
-        Self { family, role, dtype, head_size, rows, has_many_tiles: false }.with_many_tiles_if(has_many)
+        let (all_rows, caches) = (batch * heads * queries, batch * config.key_heads);
+        let has_little_work = match sharing <= QUAD_SIDE {
+            true => caches < MANY_CACHES[0] || caches.saturating_mul(max_keys) < MANY_CACHES[1],
+            false => all_rows <= FEW_ROWS,
+        };
+        let is_short = (family, role) == (Family::RegisterScores, Role::Forward)
+            && config.layout.is_none()
+            && has_little_work;
+        let is_halved = is_short && all_rows <= FEW_ROWS / 2 && max_keys <= FEW_KEYS;
+        let rows = sharing.clamp(4, if is_halved { TALLEST / 2 } else { TALLEST }).next_power_of_two();
+        let has_many = config.layout.is_some() && all_rows >= MANY_ROWS;
+        Self { family, role, dtype, head_size, rows, has_many_tiles: false, is_short }
+            .with_many_tiles_if(has_many)
     }
 
     /// Only tiles that are then direct can share a workgroup. A direct tile sums a score in an order of its own,
@@ -85,11 +103,24 @@ impl Problem {
         let default =
             best(self).ok_or_else(|| Error::unsupported("no attention tile fits this device's limits"))?;
         let kernel = format!("{} d<={}", self.role.name(), self.width());
-        let others = [4, 8, 16, 32, 64, TALLEST].map(|rows| Self { rows, ..self }.with_many_tiles_if(true));
-        let choices = others.into_iter().filter_map(best).collect();
+        let long = [4, 8, 16, 32, 64, TALLEST]
+            .map(|rows| Self { rows, is_short: false, ..self }.with_many_tiles_if(true));
+        let short = [8, 16].map(|rows| Self {
+            rows,
+            is_short: self.role == Role::Forward,
+            has_many_tiles: false,
+            ..self
+        });
+        let choices = long.into_iter().chain(short).filter_map(best).collect();
         let reachable = Reachable { family: format!("{kernel} {}", self.dtype), choices };
-        let class =
-            format!("{kernel} rows<={}{}", self.rows, if self.has_many_tiles { " many tiles" } else { "" });
+        let size = if self.has_many_tiles {
+            " many tiles"
+        } else if self.is_short {
+            " short"
+        } else {
+            ""
+        };
+        let class = format!("{kernel} rows<={}{size}", self.rows);
         // On some GPUs the matrix units are no faster. The gradients of keys follow the choice for dq.
         let on_fma = best(Self { family: Family::Fma, ..self }).filter(|_| !self.role.by_keys());
         let candidates = self.candidates(default).into_iter().filter(fits).chain(on_fma);
@@ -138,6 +169,7 @@ impl Problem {
         let is_joint = self.role == Role::DkAndDv;
         let [rows, subgroups, step] = match (self.rows, self.width()) {
             (..=16, width @ ..=128) if self.has_many_tiles => return Tiling::direct(1024 / width, 16),
+            (..=16, ..=128) if self.is_short => return Tiling::merging(self.rows.max(8), 4, 16),
             // Decoding: more splits only add to their reduction.
             (..=16, ..=128) if self.role == Role::Forward => {
                 return Tiling { waves: 1, ..Tiling::direct(1, 16) };
@@ -154,7 +186,8 @@ impl Problem {
             (_, 128) if !is_joint && self.role != Role::Dq => [128, 8, 64],
             _ => [128, 8, 32],
         };
-        Tiling::smem(rows, subgroups, step)
+        let tiling = Tiling::smem(rows, subgroups, step);
+        if self.is_short { Tiling { waves: 1, ..tiling } } else { tiling }
     }
 
     fn candidates(self, default: Tiling) -> Vec<Tiling> {
@@ -165,6 +198,13 @@ impl Problem {
         candidates.extend([step / 2, 2 * step].map(|step| Tiling { block_n: step.max(shortest), ..default }));
         match default.main_loop {
             MainLoop::Fma => candidates.extend([16, 32, 64].map(|rows| with_rows(rows.min(self.rows), 1))),
+            MainLoop::Direct if default.merges => {
+                candidates.extend([
+                    with_rows(rows, 2),
+                    with_rows(rows, 8),
+                    Tiling { waves: 1, ..Tiling::direct(1, step) },
+                ]);
+            }
             MainLoop::Direct => {
                 candidates.extend([1, 4, 8, 16].map(|workgroup_tiles| with_rows(rows, workgroup_tiles)));
                 candidates.push(Tiling::smem(rows, 1, step));

@@ -11,9 +11,25 @@ use super::config::{AttentionConfig, LONGEST};
 use crate::parts::sparsity::{Lines, Sparsity, checked_count};
 
 /// The fewest columns of a split, which must repay its partial sums.
-pub(super) const SHORTEST_SPLIT: usize = 256;
+const SHORTEST_SPLIT: usize = 256;
 const NO_SLOT: u32 = u32::MAX;
 const RECORD_WORDS: usize = 4;
+
+/// How finely a kernel's work is to be divided.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fill {
+    /// The items of work, at least.
+    pub items: usize,
+    /// The fewest columns of a split, and the most of a tile that is never split.
+    pub shortest_split: usize,
+    pub longest_unsplit: usize,
+}
+
+impl Fill {
+    pub fn of(items: usize) -> Self {
+        Self { items, shortest_split: SHORTEST_SPLIT, longest_unsplit: 2 * SHORTEST_SPLIT - 1 }
+    }
+}
 
 /// The tiles of one kernel in one call.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +49,8 @@ pub(super) struct Tiles {
     pub below: usize,
     pub above: usize,
     by_keys: bool,
+    /// Whether a tile that is not split has a slot too, as its one split.
+    always_reduces: bool,
 }
 
 /// The workgroups of each matrix.
@@ -46,6 +64,8 @@ pub(super) struct Schedule {
     pub splits: usize,
     /// The matrices that take turns, so that the last to start a long tile does not finish alone.
     pub swizzle: usize,
+    /// The tiles that start longest first. The others then start shortest first.
+    pub fold: usize,
     /// The columns of the longest tile, before splitting.
     pub longest: usize,
 }
@@ -69,7 +89,9 @@ impl Tiles {
             true => ([keys, queries], [1, sharing], [after, before]),
         };
         let [heads, positions] = sharing_rows(config, by_keys, row_count);
-        let span = positions.min(rows);
+        // A tile of several heads has fewer positions, and so less of it lies beyond a causal mask's diagonal.
+        let even_heads = if config.layout.is_some() { 1 } else { 1 << heads.trailing_zeros() };
+        let span = positions.min(rows.div_ceil(even_heads));
         let pack_heads = heads.min(rows / span);
         let packs = row_heads.div_ceil(pack_heads);
         let sequence_packs = if config.heads == 0 && !by_keys { 0 } else { config.key_heads * packs };
@@ -89,7 +111,12 @@ impl Tiles {
             below,
             above,
             by_keys,
+            always_reduces: false,
         }
+    }
+
+    pub fn always_reducing(self, always_reduces: bool) -> Self {
+        Self { always_reduces, ..self }
     }
 
     /// The rows of a full tile.
@@ -108,17 +135,22 @@ impl Tiles {
         (longest * fill).div_ceil(total.max(1)).clamp(1, self.matrices.max(1))
     }
 
-    /// Without a layout: for `fill` workgroups or more, as far as `room` rows of partial sums allow.
-    pub fn even_schedule(&self, fill: usize, room: usize) -> Schedule {
+    /// Without a layout: divided as `fill` asks, as far as `room` rows of partial sums allow.
+    pub fn even_schedule(&self, fill: Fill, room: usize) -> Schedule {
         let samples = [0, self.head_tiles / 2, self.head_tiles.saturating_sub(1)];
         let [first, middle, last] = samples.map(|tile| self.seen(tile).len() * self.col_heads);
         let (longest, total) = (first.max(middle).max(last), middle.saturating_mul(self.head_tiles));
-        let wanted = longest.saturating_mul(fill) / total.saturating_mul(self.matrices).max(longest).max(1);
+        let wanted =
+            longest.saturating_mul(fill.items) / total.saturating_mul(self.matrices).max(longest).max(1);
         let allowed = room / (self.matrices * self.head_tiles * self.rows()).max(1);
-        let splits = wanted.min(longest / SHORTEST_SPLIT).min(allowed).max(1);
-        let (items, split_tiles) = (self.head_tiles * splits, if splits > 1 { self.head_tiles } else { 0 });
-        let swizzle = self.swizzle(longest / splits, total, fill);
-        Schedule { items, split_tiles, slots: split_tiles * splits, splits, swizzle, longest }
+        let most = if longest > fill.longest_unsplit { longest / fill.shortest_split } else { 1 };
+        let splits = wanted.min(most).min(allowed).max(1);
+        let split_tiles = if splits > 1 || self.always_reduces { self.head_tiles } else { 0 };
+        let (items, swizzle) = (self.head_tiles * splits, self.swizzle(longest / splits, total, fill.items));
+        // Where a core holds two tiles and all start at once, a long one is best paired with a short one.
+        let is_one_wave = swizzle == self.matrices && items * self.matrices <= fill.items;
+        let fold = if is_one_wave { self.head_tiles.div_ceil(2) } else { self.head_tiles };
+        Schedule { items, split_tiles, slots: split_tiles * splits, splits, swizzle, fold, longest }
     }
 
     /// With a layout: the schedule and its table, which has a record for each item, one for each split tile, and the entries.
@@ -142,6 +174,7 @@ impl Tiles {
         let (mut items, mut split_tiles, mut slots) = (Vec::new(), Vec::new(), 0);
         for (number, (seen, all)) in ranges.iter().enumerate() {
             let splits = (seen.len() / even_share).max(1);
+            let has_slots = splits > 1 || self.always_reduces;
             // Shorter sequences see other entries, so the outer splits reach the line's ends.
             let cut = |split| match split {
                 0 => all.start,
@@ -149,10 +182,10 @@ impl Tiles {
                 _ => seen.start + seen.len() * split / splits,
             };
             for split in 0..splits {
-                let slot = if splits > 1 { (slots + split) as u32 } else { NO_SLOT };
+                let slot = if has_slots { (slots + split) as u32 } else { NO_SLOT };
                 items.push((seen.len() / splits, number, cut(split)..cut(split + 1), slot));
             }
-            if splits > 1 {
+            if has_slots {
                 split_tiles.push([number, slots, splits, 0].map(|word| word as u32));
                 slots += splits;
             }
@@ -182,6 +215,7 @@ impl Tiles {
                 slots,
                 splits: 1,
                 swizzle,
+                fold: 0,
                 longest,
             },
             table,
@@ -226,7 +260,8 @@ mod tests {
     fn a_window_bounds_the_columns_of_every_tile() {
         let config = AttentionConfig { window: Some(100), causal: true, ..one_head(1 << 16) };
         for by_keys in [false, true] {
-            let schedule = Tiles::new(&config, by_keys, 64, [1 << 16; 2]).even_schedule(512, usize::MAX);
+            let schedule =
+                Tiles::new(&config, by_keys, 64, [1 << 16; 2]).even_schedule(Fill::of(512), usize::MAX);
             assert_eq!((schedule.longest, schedule.items), (100 + 63, 1024));
         }
     }

@@ -5,10 +5,13 @@ use std::fmt;
 use wgsparse_gpu::{Capabilities, DType, QUAD_LANES, QUAD_SIDE};
 
 use super::role::Role;
+use super::schedule::Fill;
 
 /// The threads of these kernels that a large GPU holds at once.
 const BUSY_THREADS: usize = 1 << 15;
 const WAVES: usize = 2;
+/// Up to this many steps of merging subgroups take less time than the dispatch that would reduce their splits.
+const MOST_UNSPLIT_STEPS: usize = 4;
 const CHUNK_BYTES: usize = 16;
 /// The 16-bit elements of a chunk.
 const PER_CHUNK: usize = 8;
@@ -42,17 +45,19 @@ pub(super) struct Tiling {
     pub main_loop: MainLoop,
     /// The rows of a tile.
     pub block_m: usize,
-    /// Those that share the rows on matrix units. With [`MainLoop::Direct`] each has a tile of its own.
+    /// Those that share the rows on matrix units. With [`MainLoop::Direct`] each has a tile or a split of its own.
     pub subgroups: usize,
     /// The columns of one step.
     pub block_n: usize,
     /// How many times over the splits of the tiles are to fill the GPU.
     pub waves: usize,
+    /// Whether the subgroups of [`MainLoop::Direct`] split the columns of one tile, and merge their sums.
+    pub merges: bool,
 }
 
 impl Tiling {
     pub fn fma(block_m: usize, block_n: usize) -> Self {
-        Self { main_loop: MainLoop::Fma, block_m, subgroups: 1, block_n, waves: WAVES }
+        Self { main_loop: MainLoop::Fma, block_m, subgroups: 1, block_n, waves: WAVES, merges: false }
     }
 
     pub fn smem_scores(block_m: usize, subgroups: usize, block_n: usize) -> Self {
@@ -61,6 +66,11 @@ impl Tiling {
 
     pub fn direct(subgroups: usize, block_n: usize) -> Self {
         Self { main_loop: MainLoop::Direct, subgroups, ..Self::fma(QUAD_SIDE, block_n) }
+    }
+
+    /// A tile may have fewer rows than a fragment, so that the subgroups' sums fit shared memory.
+    pub fn merging(block_m: usize, subgroups: usize, block_n: usize) -> Self {
+        Self { block_m, waves: 1, merges: true, ..Self::direct(subgroups, block_n) }
     }
 
     pub fn smem(block_m: usize, subgroups: usize, block_n: usize) -> Self {
@@ -78,21 +88,33 @@ impl Tiling {
     fn tile_threads(self, capabilities: &Capabilities) -> usize {
         match self.main_loop {
             MainLoop::Fma => self.block_m / 4 * (self.block_n / 4),
-            _ => self.tile_subgroups() * capabilities.matrix_lanes().map_or(1, |lanes| *lanes.end()),
+            _ => {
+                self.tile_subgroups()
+                    * self.subgroup_splits()
+                    * capabilities.matrix_lanes().map_or(1, |lanes| *lanes.end())
+            }
         }
     }
 
     pub fn workgroup_tiles(self) -> usize {
-        self.subgroups / self.tile_subgroups()
+        self.subgroups / self.tile_subgroups() / self.subgroup_splits()
+    }
+
+    pub fn subgroup_splits(self) -> usize {
+        if self.merges { self.subgroups } else { 1 }
     }
 
     pub fn threads(self, capabilities: &Capabilities) -> usize {
         self.workgroup_tiles() * self.tile_threads(capabilities)
     }
 
-    /// The items that the work is to be divided into, at least.
-    pub fn fill(self, capabilities: &Capabilities) -> usize {
-        self.waves * BUSY_THREADS / self.tile_threads(capabilities).max(QUAD_LANES)
+    pub fn fill(self, capabilities: &Capabilities) -> Fill {
+        let items = self.waves * BUSY_THREADS / self.tile_threads(capabilities).max(QUAD_LANES);
+        let one_step = self.subgroups * self.block_n;
+        match self.merges {
+            true => Fill { items, shortest_split: one_step, longest_unsplit: MOST_UNSPLIT_STEPS * one_step },
+            false => Fill::of(items),
+        }
     }
 
     /// The elements of a result that are summed: the head size, rounded up.
@@ -131,8 +153,9 @@ impl Tiling {
     pub fn fits(self, capabilities: &Capabilities, head_size: usize) -> bool {
         let has_smem_scores = self.main_loop == MainLoop::SmemScores;
         let scores = if has_smem_scores { self.block_m * (self.block_n / 4 + 1) } else { 0 };
+        let merged = if self.merges { self.subgroups * self.block_m * (head_size / 4 + 1) } else { 0 };
         // The columns' statistics and a vote take the rest.
-        let chunks = self.smem_chunks(head_size) + scores + self.block_n / 2 + 2;
+        let chunks = self.smem_chunks(head_size) + scores + merged + self.block_n / 2 + 2;
         self.threads(capabilities) <= capabilities.workgroup_threads
             && chunks * CHUNK_BYTES <= capabilities.workgroup_bytes
     }
@@ -148,10 +171,13 @@ impl Tiling {
 /// Tuning files store this text.
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { main_loop, block_m, subgroups, block_n, waves } = *self;
+        let Self { main_loop, block_m, subgroups, block_n, waves, merges } = *self;
         write!(f, "{} {block_m}x{block_n}", <&str>::from(main_loop))?;
-        let options =
-            [(subgroups > 1, format!("{subgroups} subgroups")), (waves != WAVES, format!("fill {waves}"))];
+        let options = [
+            (subgroups > 1, format!("{subgroups} subgroups")),
+            (merges, "merging".into()),
+            (waves != WAVES, format!("fill {waves}")),
+        ];
         options.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, words)| write!(f, ", {words}"))
     }
 }

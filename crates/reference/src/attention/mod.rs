@@ -1,5 +1,6 @@
 //! Attention and its gradients, and the rows at which a large case is checked.
 
+mod order;
 mod rows;
 mod visibility;
 
@@ -7,11 +8,12 @@ use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use wgsparse_gpu::{DType, HostTensor, Result};
-use wgsparse_ops::attention::AttentionConfig;
+use wgsparse_ops::attention::{AttentionConfig, Order};
 
 use super::memo::Memo;
 use super::{Bound, Exact, Expected};
 use crate::Sources;
+use order::Rows;
 use rows::{Problem, Summary};
 
 pub use visibility::Visibility;
@@ -32,6 +34,8 @@ pub struct Inputs<'a> {
     pub v: &'a HostTensor,
     /// Each is clamped to 0..=N.
     pub lengths: Option<&'a [i32]>,
+    pub mask: Option<&'a HostTensor>,
+    pub sinks: Option<&'a HostTensor>,
 }
 
 impl Inputs<'_> {
@@ -40,12 +44,13 @@ impl Inputs<'_> {
         let lengths =
             self.lengths.map(|lengths| HostTensor::from_i32(&[lengths.len()], lengths)).transpose()?;
         let forward = Sources::new().with("q", self.q).with("k", self.k).with("v", self.v);
+        let forward = forward.with("mask", self.mask).with("sinks", self.sinks);
         Ok(forward.with("lengths", lengths.as_ref()).with("do", d_o))
     }
 
     /// M and N.
-    pub fn sizes(&self) -> [usize; 2] {
-        [self.q.shape()[2], self.k.shape()[2]]
+    pub fn sizes(&self, order: Order) -> [usize; 2] {
+        [self.q, self.k].map(|tensor| Rows::of(order, tensor).length)
     }
 }
 
@@ -61,15 +66,17 @@ pub fn forward(config: &AttentionConfig, inputs: &Inputs) -> [Expected; 2] {
     [outputs.by_query("o", Problem::o), outputs.lse()]
 }
 
-/// `dq`, `dk` and `dv`.
-pub fn backward(config: &AttentionConfig, inputs: &Inputs, d_o: &HostTensor) -> [Expected; 3] {
-    let (outputs, own_d_o) = (Outputs::new(config, inputs, false), d_o.clone());
-    let known = Arc::new(Memo::new(d_o.rows().div_ceil(BATCH_ROWS)));
-    [
+/// `dq`, `dk`, `dv`, and with sinks `dsinks`.
+pub fn backward(config: &AttentionConfig, inputs: &Inputs, d_o: &HostTensor) -> Vec<Expected> {
+    let outputs = Outputs::new(config, inputs, false);
+    let d_o = &outputs.queries.by_heads(d_o);
+    let (known, own_d_o) = (Arc::new(Memo::new(d_o.rows().div_ceil(BATCH_ROWS))), d_o.clone());
+    let gradients = [
         outputs.by_query("dq", move |problem, queries| problem.dq(queries, &own_d_o)),
         outputs.by_key("dk", d_o, &known, |problem, keys, d_o, summary| problem.dk(keys, d_o, summary)),
         outputs.by_key("dv", d_o, &known, |problem, keys, d_o, summary| problem.dv(keys, d_o, summary)),
-    ]
+    ];
+    gradients.into_iter().chain(config.has_sinks.then(|| outputs.dsinks(d_o))).collect()
 }
 
 /// `o` from a product, a softmax and a product, each of which rounds its result.
@@ -82,18 +89,23 @@ type KeyRows = fn(&Problem, &[usize], &HostTensor, &dyn Fn(usize) -> Summary) ->
 struct Outputs {
     problem: Arc<Problem>,
     visible_pairs: u64,
+    queries: Rows,
+    keys: Rows,
 }
 
 impl Outputs {
     fn new(
         config: &AttentionConfig,
-        inputs @ &Inputs { q, k, v, lengths }: &Inputs,
+        inputs @ &Inputs { q, k, v, lengths, mask, sinks }: &Inputs,
         stores_scores: bool,
     ) -> Self {
-        let visibility = Visibility::new(config, inputs.sizes(), lengths);
+        let visibility = Visibility::new(config, inputs.sizes(config.order), lengths).under(mask);
         let visible_pairs = visibility.visible_pairs();
-        let problem = Problem { visibility, q: q.clone(), k: k.clone(), v: v.clone(), stores_scores };
-        Self { problem: Arc::new(problem), visible_pairs }
+        let [queries, keys] = [q, k].map(|tensor| Rows::of(config.order, tensor));
+        let (q, k, v) = (queries.by_heads(q), keys.by_heads(k), keys.by_heads(v));
+        let sinks = sinks.map(HostTensor::to_f64).unwrap_or_default();
+        let problem = Problem { visibility, sinks, q, k, v, stores_scores };
+        Self { problem: Arc::new(problem), visible_pairs, queries, keys }
     }
 
     /// The visible pairs in a mean row of `tensor`.
@@ -111,9 +123,11 @@ impl Outputs {
         rows: impl Fn(&Problem, &[usize]) -> Vec<Vec<Exact>> + Send + Sync + 'static,
     ) -> Expected {
         let (problem, q) = (Arc::clone(&self.problem), &self.problem.q);
-        let block =
-            move |queries: &[usize], cols: &[usize]| in_batches(queries, cols, |batch| rows(&problem, batch));
-        Expected::new(name, q.dtype(), q.shape(), Bound::Chain, self.terms(q), block)
+        let order = self.queries;
+        let block = move |stored: &[usize], cols: &[usize]| {
+            in_batches(&order.numbers(stored), cols, |batch| rows(&problem, batch))
+        };
+        Expected::new(name, q.dtype(), &order.shape(q.cols()), Bound::Chain, self.terms(q), block)
             .sampling_rows(spread(q.rows(), SAMPLED_ROWS))
             .sampling_cols(0..q.cols())
     }
@@ -137,6 +151,22 @@ impl Outputs {
         .sampling_cols(spread(queries, SAMPLED_ROWS / heads.max(1)))
     }
 
+    fn dsinks(&self, d_o: &HostTensor) -> Expected {
+        let (problem, d_o) = (Arc::clone(&self.problem), d_o.clone());
+        let AttentionConfig { batch, heads, head_size, .. } = problem.visibility.config;
+        let length = self.queries.length;
+        let of_head = move |&head: &usize| {
+            let queries: Vec<_> =
+                (0..batch).flat_map(|sequence| ((sequence * heads + head) * length..).take(length)).collect();
+            let summaries =
+                queries.par_chunks(BATCH_ROWS).flat_map_iter(|batch| problem.summaries(batch, &d_o));
+            problem.dsinks(head, &summaries.collect::<Vec<_>>())
+        };
+        let block = move |_: &[usize], heads: &[usize]| heads.iter().map(&of_head).collect();
+        let terms = self.pairs_for_each(heads).saturating_mul(head_size);
+        Expected::new("dsinks", DType::F32, &[heads], Bound::Chain, terms, block)
+    }
+
     /// `known` holds the summaries of each batch of queries.
     fn by_key(
         &self,
@@ -146,8 +176,9 @@ impl Outputs {
         rows: KeyRows,
     ) -> Expected {
         let (problem, k) = (Arc::clone(&self.problem), &self.problem.k);
-        let (d_o, known) = (d_o.clone(), Arc::clone(known));
-        let block = move |keys: &[usize], cols: &[usize]| {
+        let (d_o, known, order) = (d_o.clone(), Arc::clone(known), self.keys);
+        let block = move |stored: &[usize], cols: &[usize]| {
+            let keys = &order.numbers(stored);
             let runs = keys.iter().flat_map(|&key| problem.visibility.queries_of(key));
             let mut batches: Vec<_> =
                 runs.flat_map(|run| run.start / BATCH_ROWS..run.end.div_ceil(BATCH_ROWS)).collect();
@@ -161,8 +192,8 @@ impl Outputs {
             let summary = |query: usize| summaries[&(query / BATCH_ROWS)][query % BATCH_ROWS];
             in_batches(keys, cols, |batch| rows(&problem, batch, &d_o, &summary))
         };
-        Expected::new(name, k.dtype(), k.shape(), Bound::Chain, self.terms(k), block)
-            .sampling_only_rows(self.sampled_keys())
+        Expected::new(name, k.dtype(), &order.shape(k.cols()), Bound::Chain, self.terms(k), block)
+            .sampling_only_rows(self.sampled_keys().into_iter().map(|key| order.stored_at(key)))
             .sampling_cols(0..k.cols())
     }
 

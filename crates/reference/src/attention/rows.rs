@@ -21,6 +21,9 @@ const F16_GAIN: f64 = 4096.0;
 
 pub(super) struct Problem {
     pub visibility: Visibility,
+    /// One for each head, or none.
+    pub sinks: Vec<f64>,
+    /// In the default order.
     pub q: HostTensor,
     pub k: HostTensor,
     pub v: HostTensor,
@@ -114,6 +117,19 @@ impl Problem {
         self.scores(queries, &self.keys_of(queries)).iter().map(|scores| vec![exact(scores)]).collect()
     }
 
+    /// A head's, from the summaries of all its rows.
+    pub fn dsinks(&self, head: usize, summaries: &[Summary]) -> Exact {
+        let mut sum = DriftingSum::default();
+        for (Summary { softmax, delta, .. }, sink) in
+            summaries.iter().filter_map(|row| Some((row, self.sink(head)?)))
+        {
+            let weight = softmax.weight(sink);
+            let noise = (weight.noise * delta.value).hypot(weight.value * delta.noise);
+            sum.add(Noisy { value: weight.value * delta.value, noise }, -1.0);
+        }
+        Exact::chain(DType::F32, sum.total(summaries.len()), sum.size())
+    }
+
     pub fn o(&self, queries: &[usize]) -> Vec<Vec<Exact>> {
         self.forward(queries).iter().map(|(_, o)| self.finished(o.totals(), o.terms)).collect()
     }
@@ -141,9 +157,9 @@ impl Problem {
         let [q, d_o] = [&self.q, d_o].map(|tensor| read_rows(tensor, queries));
         let mut dq = self.zero_gradients(queries.len());
         let rounding = self.operand_rounding();
-        each_pair(&self.keys_of(queries), [&self.k, &self.v], |place, _, [k, v]| {
+        each_pair(&self.keys_of(queries), [&self.k, &self.v], |place, key, [k, v]| {
             let (weight, Noisy { value, noise }) =
-                self.slope(&summaries[place], [&q[place], k, v, &d_o[place]]);
+                self.slope(&summaries[place], [queries[place], key], [&q[place], k, v, &d_o[place]]);
             dq[place].terms.add(Noisy { value, noise: noise.hypot(rounding.min(TWO_OPERANDS) * value) }, k);
             let noise = (weight * summaries[place].estimate_noise).hypot(rounding * value);
             dq[place].shared.add(Noisy { value: 0.0, noise }, k);
@@ -164,7 +180,7 @@ impl Problem {
         let mut dk = self.zero_gradients(keys.len());
         each_pair(&self.queries_of(keys), [&self.q, d_o], |place, query, [q, d_o]| {
             let row = summary(query);
-            let (weight, slope) = self.slope(&row, [q, &k[place], &v[place], d_o]);
+            let (weight, slope) = self.slope(&row, [query, keys[place]], [q, &k[place], &v[place], d_o]);
             dk[place].terms.add(self.as_operand(slope, 0.0), q);
             dk[place].shared.add(Noisy { value: 0.0, noise: weight * row.delta.noise }, q);
         });
@@ -183,7 +199,7 @@ impl Problem {
         let k = read_rows(&self.k, keys);
         let mut dv = vec![Mix::new(self.v.cols()); keys.len()];
         each_pair(&self.queries_of(keys), [&self.q, d_o], |place, query, [q, d_o]| {
-            let weight = summary(query).softmax.weight(self.score(q, &k[place]));
+            let weight = summary(query).softmax.weight(self.score([query, keys[place]], q, &k[place]).0);
             dv[place].add(self.as_operand(weight, F16_GAIN.recip()), d_o);
         });
         dv.iter().map(|dv| self.finished(dv.totals(), dv.terms)).collect()
@@ -197,7 +213,35 @@ impl Problem {
         keys.iter().map(|&key| self.visibility.queries_of(key)).collect()
     }
 
-    fn score(&self, q: &[f64], k: &[f64]) -> Noisy {
+    /// A sink of −∞ is none.
+    fn sink(&self, head: usize) -> Option<Noisy> {
+        let value = self.sinks.get(head).copied().filter(|&sink| sink != f64::NEG_INFINITY)?;
+        Some(Noisy { value, noise: EPSILON * value.abs() })
+    }
+
+    /// The score of a query and a key, and the slope of the soft cap there.
+    fn score(&self, [query, key]: [usize; 2], q: &[f64], k: &[f64]) -> (Noisy, Noisy) {
+        let (mut score, mut slope) = (self.scaled_product(q, k), Noisy { value: 1.0, noise: 0.0 });
+        if let Some(cap) = self.visibility.config.softcap.map(f64::from) {
+            let ratio = score.value / cap;
+            let value = ratio.cosh().powi(-2);
+            let of_ratio = if value == 0.0 { 0.0 } else { 2.0 * (score.noise / cap).hypot(EPSILON * ratio) };
+            slope = Noisy { value, noise: value * FORMULA_ERROR.hypot(of_ratio) };
+            let passed_on = if value == 0.0 { 0.0 } else { value * score.noise };
+            score = Noisy {
+                value: cap * ratio.tanh(),
+                noise: passed_on.hypot(4.0 * EPSILON * cap * ratio.tanh()),
+            };
+        }
+        if self.visibility.config.mask.is_some() {
+            let value = score.value + self.visibility.masked_by(query, key);
+            // Rounding the sum takes no more from a score than all of it.
+            score = Noisy { value, noise: score.noise.hypot((EPSILON * value.abs()).min(score.value.abs())) };
+        }
+        (score, slope)
+    }
+
+    fn scaled_product(&self, q: &[f64], k: &[f64]) -> Noisy {
         let (product, scale) = (Noisy::dot(q, k), self.visibility.config.score_scale());
         let Noisy { value, noise } =
             if self.stores_scores { product.stored(self.q.dtype()) } else { product };
@@ -207,9 +251,15 @@ impl Problem {
         }
     }
 
+    /// Those of the keys that each row sees, and then its sink.
     fn scores(&self, queries: &[usize], seen: &[Runs]) -> Vec<Vec<Noisy>> {
         let (q, mut scores) = (read_rows(&self.q, queries), vec![Vec::new(); queries.len()]);
-        each_pair(seen, [&self.k], |place, _, [k]| scores[place].push(self.score(&q[place], k)));
+        each_pair(seen, [&self.k], |place, key, [k]| {
+            scores[place].push(self.score([queries[place], key], &q[place], k).0)
+        });
+        for (scores, query) in scores.iter_mut().zip(queries) {
+            scores.extend(self.sink(query / self.visibility.queries % self.visibility.config.heads));
+        }
         scores
     }
 
@@ -250,9 +300,13 @@ impl Problem {
         vec![Gradient { terms: zero.clone(), shared: zero }; count]
     }
 
-    /// The weight P of one score, and its gradient P·(do·v − delta) without the noise of delta.
-    fn slope(&self, row: &Summary, [q, k, v, d_o]: [&[f64]; 4]) -> (f64, Noisy) {
-        let (weight, d_weight) = (row.softmax.weight(self.score(q, k)), Noisy::dot(d_o, v));
+    /// The weight P of one score, and its gradient P·(do·v − delta) without the noise of delta. Both are times the
+    /// slope of the soft cap.
+    fn slope(&self, row: &Summary, pair: [usize; 2], [q, k, v, d_o]: [&[f64]; 4]) -> (f64, Noisy) {
+        let ((score, of_cap), d_weight) = (self.score(pair, q, k), Noisy::dot(d_o, v));
+        let Noisy { value, noise } = row.softmax.weight(score);
+        let weight =
+            Noisy { value: value * of_cap.value, noise: (noise * of_cap.value).hypot(value * of_cap.noise) };
         let excess = d_weight.value - row.delta.value;
         let noise = (weight.noise * excess).hypot(weight.value * d_weight.noise);
         (weight.value, Noisy { value: weight.value * excess, noise })

@@ -1,7 +1,8 @@
-//! Which queries see which keys. Both are numbered as the rows of their tensors, over batch and heads.
+//! Which queries see which keys. Both are numbered over batch and heads, as the rows of tensors in the default order.
 
 use rayon::prelude::*;
 use std::ops::Range;
+use wgsparse_gpu::HostTensor;
 use wgsparse_ops::attention::AttentionConfig;
 
 /// Ascending runs of rows.
@@ -13,11 +14,34 @@ pub struct Visibility {
     pub(super) queries: usize,
     pub(super) keys: usize,
     lengths: Option<Vec<i32>>,
+    mask: Option<HostTensor>,
 }
 
 impl Visibility {
     pub fn new(config: &AttentionConfig, [queries, keys]: [usize; 2], lengths: Option<&[i32]>) -> Self {
-        Self { config: config.clone(), queries, keys, lengths: lengths.map(<[i32]>::to_vec) }
+        Self { config: config.clone(), queries, keys, lengths: lengths.map(<[i32]>::to_vec), mask: None }
+    }
+
+    /// The same, where the −∞ of a `mask` hides keys too.
+    pub fn under(self, mask: Option<&HostTensor>) -> Self {
+        Self { mask: mask.cloned(), ..self }
+    }
+
+    /// What the mask adds to a score.
+    pub(super) fn masked_by(&self, query: usize, key: usize) -> f64 {
+        let Some(mask) = &self.mask else { return 0.0 };
+        let (matrix, shape) = (query / self.queries, mask.shape());
+        let own = matrix / self.config.heads % shape[0] * shape[1] + matrix % shape[1];
+        mask.at(own * self.queries + query % self.queries, key % self.keys)
+    }
+
+    /// The rows of `runs` at which the mask, as `added` gives it, is not −∞.
+    fn shown(&self, runs: Runs, added: impl Fn(usize) -> f64) -> Runs {
+        if self.mask.is_none() {
+            return runs;
+        }
+        let rows = runs.into_iter().flatten().filter(|&row| added(row) != f64::NEG_INFINITY);
+        rows.map(|row| row..row + 1).collect()
     }
 
     /// The pairs of a query and a key that it sees.
@@ -43,7 +67,8 @@ impl Visibility {
         let past_position = (length + m + 1).saturating_sub(self.queries);
         let start = window.map_or(0, |window| past_position.saturating_sub(window));
         let end = if causal { past_position } else { length };
-        self.in_layout(false, matrix, m, start..end, matrix / self.config.sharing() * self.keys)
+        let runs = self.in_layout(false, matrix, m, start..end, matrix / self.config.sharing() * self.keys);
+        self.shown(runs, |key| self.masked_by(query, key))
     }
 
     pub fn queries_of(&self, key: usize) -> Runs {
@@ -57,9 +82,9 @@ impl Visibility {
             |position: usize| position.min(length).saturating_add(self.queries).saturating_sub(length);
         let start = if causal { row_at(n) } else { 0 };
         let end = window.map_or(self.queries, |window| row_at(n.saturating_add(window)));
-        (key_matrix * sharing..(key_matrix + 1) * sharing)
-            .flat_map(|matrix| self.in_layout(true, matrix, n, start..end, matrix * self.queries))
-            .collect()
+        let runs = (key_matrix * sharing..(key_matrix + 1) * sharing)
+            .flat_map(|matrix| self.in_layout(true, matrix, n, start..end, matrix * self.queries));
+        self.shown(runs.collect(), |query| self.masked_by(query, key))
     }
 
     /// What the layout leaves of `span` in one row of a query head's scores, or with `transposed` in one column,

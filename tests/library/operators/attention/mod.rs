@@ -1,6 +1,7 @@
 //! The same scenarios on each kind of unit. They share their head size and grouping, and so most kernels.
 
 mod extremes;
+mod options;
 
 use wgsparse::attention::{
     Attention, AttentionConfig, AttentionGradients, AttentionKernels, AttentionTensors,
@@ -15,6 +16,7 @@ use crate::support::{
     self, Outcome, assert_error, context, default_limits_context, mapped, quad_layout_context, unguarded,
 };
 use extremes::*;
+use options::*;
 
 type Both = WithGradients<AttentionKernels>;
 
@@ -226,7 +228,12 @@ on_every_unit!(
     a_lone_key_has_the_weight_one_at_any_score,
     large_scores_have_the_same_weights_in_every_kernel,
     gradients_do_not_pass_through_the_range_of_f16,
-    scores_and_values_may_fill_the_range_of_their_type
+    scores_and_values_may_fill_the_range_of_their_type,
+    the_options_combine_with_the_other_rules,
+    the_options_hold_for_one_row_over_a_short_and_a_long_cache,
+    a_mask_hides_nan_and_may_hold_the_lowest_number,
+    a_sink_may_take_all_of_the_weight_or_none,
+    a_soft_cap_may_be_far_above_or_below_the_scores
 );
 
 #[test]
@@ -264,13 +271,37 @@ fn a_cache_may_span_bindings() {
 }
 
 #[test]
+fn only_the_gradients_need_lse() {
+    let (context, case) =
+        (default_limits_context(), Case::random(DType::F32, [1, 4, 70, HEAD_SIZE], [2, 131]));
+    let attention = Attention::new(&context, &case.config).unwrap();
+    let [q, k, v, d_o] = [&case.q, &case.k, &case.v, &case.d_o].map(|tensor| context.upload(tensor).unwrap());
+    let [o, dq, dk, dv] = [&q, &q, &k, &k].map(|like| context.zeros(DType::F32, like.shape()).unwrap());
+    let forward =
+        AttentionTensors { q: &q, k: &k, v: &v, lengths: None, mask: None, sinks: None, o: &o, lse: None };
+    context.submit(|encoder| attention.record(encoder, &forward)).unwrap();
+    support::assert_matches(&context, &o, &case.expected()[0]);
+    let gradients = AttentionGradients { forward, d_o: &d_o, dq: &dq, dk: &dk, dv: &dv, dsinks: None };
+    assert_error(attention.prepare_backward(&gradients), &["`lse`"]);
+}
+
+#[test]
 fn a_call_must_fit_its_plan() {
     let context = default_limits_context();
     let zeros = |shape: &[usize]| context.zeros(DType::F32, shape).unwrap();
     let config = AttentionConfig::new(DType::F32, [1, 4, 20, 24], [2, 40]);
     let attention = Attention::new(&context, &config).unwrap();
     let [q, o, k, lse] = [&[1, 4, 20, 24][..], &[1, 4, 20, 24], &[1, 2, 40, 24], &[1, 4, 20]].map(zeros);
-    let valid = AttentionTensors { q: &q, k: &k, v: &k, lengths: None, o: &o, lse: &lse };
+    let valid = AttentionTensors {
+        q: &q,
+        k: &k,
+        v: &k,
+        lengths: None,
+        mask: None,
+        sinks: None,
+        o: &o,
+        lse: Some(&lse),
+    };
     attention.prepare(&valid).unwrap();
 
     let (longer, shorter) = (zeros(&[1, 2, 41, 24]), zeros(&[1, 2, 39, 24]));
@@ -281,8 +312,9 @@ fn a_call_must_fit_its_plan() {
     assert_error(attention.prepare(&AttentionTensors { v: &shorter, ..valid }), &["`v`", "[1, 2, 40, 24]"]);
     assert_error(attention.prepare(&AttentionTensors { q: &lse, ..valid }), &["`q`", "[Z, H, M, d]"]);
     assert_error(attention.prepare(&AttentionTensors { lengths: Some(&lse), ..valid }), &["`lengths`"]);
+    assert_error(attention.prepare(&AttentionTensors { mask: Some(&q), ..valid }), &["`mask`"]);
     assert_error(attention.prepare(&AttentionTensors { o: &q, ..valid }), &["`o`", "`q`"]);
-    let gradients = AttentionGradients { forward: valid, d_o: &q, dq: &o, dk: &k, dv: &k };
+    let gradients = AttentionGradients { forward: valid, d_o: &q, dq: &o, dk: &k, dv: &k, dsinks: None };
     assert_error(attention.prepare_backward(&gradients), &["backward"]);
 
     let layout = Layout::from_mask(16, [1, 2, 3], &[true; 6]).ok();

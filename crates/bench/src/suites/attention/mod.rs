@@ -8,7 +8,7 @@ mod unfused;
 use std::sync::OnceLock;
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, DType, Error, HostTensor, Op, Plan, Result, named_choices, with};
-use wgsparse_ops::attention::{Attention, AttentionConfig, AttentionKernels};
+use wgsparse_ops::attention::{Attention, AttentionConfig, AttentionKernels, Order};
 use wgsparse_ops::blocksparse::Layout;
 use wgsparse_reference::attention::{BATCH_ROWS, Inputs, Visibility};
 use wgsparse_reference::{Placed, WithGradients, attention as reference};
@@ -50,6 +50,16 @@ enum Mask {
 }
 named_choices!(Mask, "mask", { None => "none", Causal => "causal", Window => "window", Random => "random" });
 
+/// What has a matrix of its own in a `mask` tensor.
+#[derive(Clone, Copy, PartialEq)]
+enum MaskTensor {
+    Shared,
+    Sequences,
+    Heads,
+    Both,
+}
+named_choices!(MaskTensor, "mask tensor", { Shared => "shared", Sequences => "sequences", Heads => "heads", Both => "both" });
+
 #[derive(Clone, Copy)]
 struct RandomBlocks {
     block: usize,
@@ -76,17 +86,30 @@ struct Workload {
     config: OnceLock<Result<AttentionConfig>>,
     /// q, k, v and do.
     tensors: [HostTensor; 4],
+    sinks: Option<HostTensor>,
+    /// It takes host memory, so it is made only when it is needed.
+    mask: OnceLock<Result<HostTensor>>,
+    mask_seed: u32,
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (dtype, mask): (DType, Mask) = (dimensions.get("dtype")?, dimensions.get("mask")?);
     let size = |name| dimensions.size(name);
-    let q_shape @ [batch, .., d] = [size("batch")?, size("heads")?, size("queries")?, size("d")?];
+    let q_shape @ [batch, heads, _, d] = [size("batch")?, size("heads")?, size("queries")?, size("d")?];
     let (key_heads, keys) = (size("key-heads")?, size("keys")?);
     let outline = with!(
         AttentionConfig::new(dtype, q_shape, [key_heads, keys]),
         causal = matches!(mask, Mask::Causal | Mask::Window),
         window = (mask == Mask::Window).then(|| size("window")).transpose()?,
+        order = dimensions.optional("order")?.unwrap_or_default(),
+        softcap = dimensions.optional("softcap")?,
+        mask = dimensions.optional("mask-tensor")?.map(|kind| match kind {
+            MaskTensor::Shared => [1, 1],
+            MaskTensor::Sequences => [batch, 1],
+            MaskTensor::Heads => [1, heads],
+            MaskTensor::Both => [batch, heads],
+        }),
+        has_sinks = dimensions.optional("sinks")?.unwrap_or(false),
         backward = dimensions.get::<Pass>("pass")? == Pass::Both
     );
     outline.validate()?;
@@ -96,26 +119,48 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     // One block is enough to validate the block's side and the density.
     random.map(|random| random.layout([1, 1])).transpose()?;
 
-    let (k_shape, seeds) = ([batch, key_heads, keys, d], super::seeds::<4>(seed));
+    let (k_shape, seeds) = ([batch, key_heads, keys, d], super::seeds::<6>(seed));
     let values = Values::of(dimensions)?;
+    values.but_not(if outline.order == Order::Tokens { &[Values::Nan] } else { &[] })?;
     // Keys and values have the mean, as a model's do.
     let input = |shape: [usize; 4], tensor: usize, mean| {
-        values.tensor(Role { mean, power: 0.5 }, dtype, &shape, seeds[tensor], 1.0)
+        values.tensor(Role { mean, power: 0.5 }, dtype, &outline.order.arrange(shape), seeds[tensor], 1.0)
     };
     let tensors =
         [input(q_shape, 0, 0)?, input(k_shape, 1, 8)?, input(k_shape, 2, 8)?, input(q_shape, 3, 0)?];
-    let mut workload = Workload { outline, random, values, config: OnceLock::new(), tensors };
+    // Large enough to take a good share of the weight from a few hundred keys.
+    let sinks =
+        outline.has_sinks.then(|| HostTensor::random(DType::F32, &[heads], seeds[4], 4.0)).transpose()?;
+    let (config, mask) = Default::default();
+    let mut workload =
+        Workload { outline, random, values, config, tensors, sinks, mask, mask_seed: seeds[5] };
     if values == Values::Nan {
         workload.tensors = workload.with_nan_where_unread()?;
     }
     Ok(Box::new(workload))
 }
 
-fn inputs([q, k, v, _]: &[HostTensor; 4]) -> Inputs<'_> {
-    Inputs { q, k, v, lengths: None }
+/// Normal values, of which the lowest third become −∞.
+fn random_mask(dtype: DType, shape: &[usize], seed: u32) -> Result<HostTensor> {
+    let normal = HostTensor::random(dtype, shape, seed, 1.0)?;
+    HostTensor::from_rows(dtype, shape, |row, values| {
+        normal.read(row, 0, values);
+        values.iter_mut().filter(|value| **value < -0.43).for_each(|value| *value = f64::NEG_INFINITY);
+    })
 }
 
 impl Workload {
+    fn mask(&self) -> Result<Option<&HostTensor>> {
+        let Some(leading) = self.outline.mask else { return Ok(None) };
+        let make = || random_mask(self.outline.dtype, &[leading, self.sizes()].concat(), self.mask_seed);
+        self.mask.get_or_init(make).as_ref().map(Some).map_err(Error::clone)
+    }
+
+    fn inputs(&self) -> Result<Inputs<'_>> {
+        let [q, k, v, _] = &self.tensors;
+        Ok(Inputs { q, k, v, lengths: None, mask: self.mask()?, sinks: self.sinks.as_ref() })
+    }
+
     fn sizes(&self) -> [usize; 2] {
         [self.outline.max_queries, self.outline.max_keys]
     }
@@ -135,7 +180,7 @@ impl Workload {
     /// In the query rows that see nothing, and in the keys that no row sees.
     fn with_nan_where_unread(&self) -> Result<[HostTensor; 4]> {
         let (visibility, [q, k, v, d_o]) =
-            (Visibility::new(self.config()?, self.sizes(), None), self.tensors.clone());
+            (Visibility::new(self.config()?, self.sizes(), None).under(self.mask()?), self.tensors.clone());
         let by_query = |tensor| self.values.spoil(tensor, |query, _| visibility.keys_of(query).is_empty());
         let by_key = |tensor| self.values.spoil(tensor, |key, _| visibility.queries_of(key).is_empty());
         Ok([by_query(q)?, by_key(k)?, by_key(v)?, by_query(d_o)?])
@@ -177,6 +222,9 @@ impl Case for Workload {
             .tensors(gradients.iter().filter(|spec| spec.is_output || spec.name == "do"))
             .checking(&[rows.min(BATCH_ROWS * rayon::current_num_threads()), keys, REFERENCE_BYTES])
             .checking(&[usize::from(backward), rows, REFERENCE_BYTES]);
+        if let Some([sequences, heads]) = self.outline.mask {
+            footprint = footprint.checking(&[sequences, heads, queries, keys, dtype.size()]);
+        }
         if let Some(RandomBlocks { block, .. }) = self.random {
             footprint = footprint.planning(&[queries.div_ceil(block), keys.div_ceil(block), 16]);
         }
@@ -205,7 +253,7 @@ impl Case for Workload {
     }
 
     fn run_reference(&self) -> Result<()> {
-        let outputs = reference::all_outputs(self.config()?, &inputs(&self.tensors), self.d_o());
+        let outputs = reference::all_outputs(self.config()?, &self.inputs()?, self.d_o());
         outputs.iter().try_for_each(|output| output.evaluate().map(drop))
     }
 
@@ -218,15 +266,17 @@ impl Case for Workload {
 
     fn load(&self, context: &Context) -> Result<Prepare> {
         let (config, tensors) = (self.config()?.clone(), self.tensors.clone());
-        let sources = inputs(&tensors).sources(self.d_o())?;
+        let sources = self.inputs()?.sources(self.d_o())?;
         let placed = Placed::new(context, &sources.signature::<Kernels>(&config)?, &sources)?;
-        let expected = reference::all_outputs(&config, &inputs(&tensors), self.d_o());
+        let expected = reference::all_outputs(&config, &self.inputs()?, self.d_o());
 
         // The scores are large, so they are allocated only if that variant runs.
         let (unfused_config, unfused, base) = (self.config_of(UNFUSED)?, OnceLock::new(), context.clone());
         Ok(Box::new(move |context, variant| {
             if variant == UNFUSED {
-                let load = || Unfused::load(&base, &unfused_config, &inputs(&tensors), &placed);
+                let [q, k, v, _] = &tensors;
+                let inputs = Inputs { q, k, v, lengths: None, mask: None, sinks: None };
+                let load = || Unfused::load(&base, &unfused_config, &inputs, &placed);
                 return unfused.get_or_init(load).as_ref().map_err(Error::clone)?.trial(context);
             }
             Ok(Trial::new(Op::<Kernels>::new(context, &config)?, &placed, expected.clone()))

@@ -1,8 +1,9 @@
 //! The cases of the attention suite: causal ones, and a grid for each other mask.
 
 use wgsparse_gpu::DType;
+use wgsparse_ops::attention::Order;
 
-use super::Mask;
+use super::{Mask, MaskTensor};
 use crate::measure::suite::{Dimension, Preset};
 use crate::suites::pass::Pass;
 use crate::suites::values::{VALUES, Values};
@@ -45,6 +46,10 @@ pub fn dimensions(preset: Preset) -> Vec<Dimension> {
             Dimension::new("pass", if checking { &[Pass::Both] } else { Pass::ALL }),
             Dimension::new("dtype", if checking { &DType::FLOATS } else { &[DType::Bf16] }),
             Dimension::optional(VALUES),
+            Dimension::optional("order"),
+            Dimension::optional("softcap"),
+            Dimension::optional("mask-tensor"),
+            Dimension::optional("sinks"),
         ],
     )
 }
@@ -52,8 +57,8 @@ pub fn dimensions(preset: Preset) -> Vec<Dimension> {
 pub fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
     match preset {
         Preset::Check => checked_grids(),
-        Preset::Quick => timed_grids(2, 256, [2, 8, 2, 1, 1024]),
-        Preset::Full => timed_grids(16, 8192, [8, 32, 8, 1, 32768]),
+        Preset::Quick => timed_grids(2, 256, [2, 8, 2, 1, 1024], [8, 1, 64]),
+        Preset::Full => timed_grids(16, 8192, [8, 32, 8, 1, 32768], [32, 4, 512]),
     }
 }
 
@@ -61,13 +66,22 @@ fn forward() -> Dimension {
     Dimension::new("pass", &[Pass::Forward])
 }
 
-fn timed_grids(heads: usize, length: usize, decoding: [usize; 5]) -> Vec<Vec<Dimension>> {
+/// `model` has H, G and the prompt of one sequence of a real model.
+fn timed_grids(heads: usize, length: usize, decoding: [usize; 5], model: [usize; 3]) -> Vec<Vec<Dimension>> {
     let prefill = |mask, length, d| sized(mask, [1, heads, heads, length, length], &[d]);
+    let [model_heads, key_heads, prompt] = model;
+    let of_model = |queries, keys| {
+        with(sized(Mask::Causal, [1, model_heads, key_heads, queries, keys], &[128]), [forward()])
+    };
     vec![
         prefill(Mask::Window, 2 * length, 64),
         with(prefill(Mask::Random, length, 64), [Dimension::new("block", &[16, 32, 64])]),
         prefill(Mask::Random, length, 128),
         with(sized(Mask::None, decoding, &[128]), [forward()]),
+        of_model(prompt, prompt),
+        of_model(1, prompt / 4),
+        of_model(1, 2 * prompt),
+        of_model(1, 16 * prompt),
     ]
 }
 
@@ -78,7 +92,17 @@ fn checked_grids() -> Vec<Vec<Dimension>> {
     let half = || Dimension::new("dtype", &[DType::F16]);
     // Whole blocks and no grouped heads, which the unfused variant needs.
     let plain = |mask| with(sized(mask, [1, 2, 2, 96, 96], &[small]), [forward(), half()]);
+    let options = |grid, order: Order, mask: MaskTensor| {
+        let capped = [Dimension::new("order", &[order]), Dimension::new("softcap", &[2])];
+        with(with(grid, capped), [Dimension::new("mask-tensor", &[mask]), Dimension::new("sinks", &[true])])
+    };
+    let decoding = |keys| with(sized(Mask::Causal, [2, 8, 2, 1, keys], &[small]), [forward(), half()]);
     vec![
+        options(sized(Mask::Causal, [2, 4, 2, 139, 171], &[small]), Order::Tokens, MaskTensor::Both),
+        options(with(random(16, small), [half()]), Order::Heads, MaskTensor::Shared),
+        options(decoding(1101), Order::Tokens, MaskTensor::Sequences),
+        // A short cache, which takes one dispatch.
+        decoding(139),
         Values::grid(&Values::EXTREMES, sized(Mask::Causal, [2, 4, 2, 139, 171], &[small])),
         // The first rows see nothing, and in the second the first keys are stale.
         Values::grid(&[Values::Nan], sized(Mask::Window, [1, 3, 1, 171, 139], &[small])),

@@ -3,7 +3,7 @@
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
 use wgsparse_gpu::{Context, Error, HostTensor, Result, with};
-use wgsparse_ops::attention::AttentionConfig;
+use wgsparse_ops::attention::{AttentionConfig, Order};
 use wgsparse_ops::blocksparse::Layout;
 use wgsparse_reference::attention as reference;
 
@@ -13,7 +13,7 @@ use crate::suites::blocksparse::run::read_layout;
 
 pub const COMMANDS: &[Command] = &[Command::of::<Flags>("attention")];
 
-/// Fused attention under a mask: q, k, v, layout?, lengths?, do? to o, lse, dq, dk, dv
+/// Fused attention under a mask: q, k, v, layout?, lengths?, mask?, sinks?, do? to o, lse and the gradients
 #[derive(clap::Args)]
 struct Flags {
     /// Hide the keys after a row's position
@@ -28,6 +28,12 @@ struct Flags {
     /// The factor of q·k [default: 1/√d]
     #[arg(long, allow_negative_numbers = true)]
     scale: Option<f32>,
+    /// The order of q, k, v, o and their gradients: [Z, H, M, d] by heads, or [Z, M, H, d] by tokens
+    #[arg(long, default_value = "heads", value_name = "heads|tokens")]
+    order: Order,
+    /// Turn each score s into C·tanh(s / C), before any mask
+    #[arg(long, value_name = "C", allow_negative_numbers = true)]
+    softcap: Option<f32>,
 }
 
 impl Flags {
@@ -50,7 +56,7 @@ fn check_lengths(lengths: &[i32], keys: usize) -> Result<()> {
 
 impl Operation for Flags {
     fn input_names(&self) -> &'static [&'static str] {
-        &["q", "k", "v", "layout", "lengths", "do"]
+        &["q", "k", "v", "layout", "lengths", "mask", "sinks", "do"]
     }
 
     fn lookalikes(&self) -> &'static [Lookalike] {
@@ -72,26 +78,22 @@ impl Operation for Flags {
                 ],
             ),
             Lookalike::Optional("layout", &["block_mask", "block_layout"]),
-            Lookalike::Unsupported(
-                &[
-                    "mask",
-                    "attn_mask",
-                    "attention_mask",
-                    "causal_mask",
-                    "padding_mask",
-                    "key_padding_mask",
-                    "bias",
-                    "attn_bias",
-                    "attention_bias",
-                    "alibi_slopes",
-                    "cu_seqlens",
-                    "cu_seqlens_q",
-                    "cu_seqlens_k",
-                ],
-                "attention hides keys only by --causal, --window, `lengths` and a `layout` of blocks, and adds nothing to its scores",
+            Lookalike::Optional(
+                "mask",
+                &["attn_mask", "attention_mask", "causal_mask", "bias", "attn_bias", "attention_bias"],
             ),
-            Lookalike::Unsupported(&["sinks", "attention_sinks"], "attention has no sinks"),
+            Lookalike::Optional("sinks", &["attn_sinks", "attention_sinks", "s_aux"]),
+            Lookalike::Unsupported(
+                &["padding_mask", "key_padding_mask", "cu_seqlens", "cu_seqlens_q", "cu_seqlens_k"],
+                "attention takes padding as `lengths`, or as a `mask` of [Z or 1, H or 1, M, N]",
+            ),
+            Lookalike::Unsupported(&["alibi_slopes"], "attention takes ALiBi's biases as a float `mask`"),
+            Lookalike::Unsupported(&["softcap", "logit_softcap"], "a soft cap is the flag --softcap"),
         ]
+    }
+
+    fn f32_input_names(&self) -> &'static [&'static str] {
+        &["sinks"]
     }
 
     fn logarithm_names(&self) -> &'static [&'static str] {
@@ -101,17 +103,34 @@ impl Operation for Flags {
     fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
         let (q, k, v) = (inputs.float("q")?, inputs.float("k")?, inputs.float("v")?);
         let (d_o, lengths) = (inputs.optional_float("do")?, inputs.optional_index("lengths")?);
-        let (q_shape, [_, key_heads, keys, _]) = (q.dims("q", "[Z, H, M, d]")?, k.dims("k", "[Z, G, N, d]")?);
+        let (mask, sinks) =
+            (inputs.optional_additive_mask("mask", q.dtype())?, inputs.optional_f32("sinks")?);
+        let mask_shape =
+            mask.as_ref().map(|mask| mask.dims::<4>("mask", "[Z or 1, H or 1, M, N]")).transpose()?;
+        let (order, [of_q, of_k]) = (self.order, self.order.forms());
+        let [q_shape, [_, key_heads, keys, _]] =
+            [q.dims("q", of_q)?, k.dims("k", of_k)?].map(|shape| order.arrange(shape));
         let config = with!(
             AttentionConfig::new(q.dtype(), q_shape, [key_heads, keys]),
             scale = self.scale,
             causal = self.causal,
             window = self.window,
             layout = self.layout(inputs)?,
+            order,
+            softcap = self.softcap,
+            mask = mask_shape.map(|[sequences, heads, ..]| [sequences, heads]),
+            has_sinks = sinks.is_some(),
             backward = d_o.is_some()
         );
         let entries = lengths.as_ref().map(HostTensor::to_i32);
-        let tensors = reference::Inputs { q: &q, k: &k, v: &v, lengths: None };
+        let tensors = reference::Inputs {
+            q: &q,
+            k: &k,
+            v: &v,
+            lengths: None,
+            mask: mask.as_ref(),
+            sinks: sinks.as_ref(),
+        };
         let job =
             Job::<Kernels>::new(&config, tensors.sources(d_o.as_ref())?.with("lengths", lengths.as_ref()))?;
         entries.iter().try_for_each(|entries| check_lengths(entries, keys))?;

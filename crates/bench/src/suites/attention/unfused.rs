@@ -2,7 +2,7 @@
 
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, Error, Named, Plan, Result, Sequence, Tensor, distinct, with};
-use wgsparse_ops::attention::AttentionConfig;
+use wgsparse_ops::attention::{AttentionConfig, Order};
 use wgsparse_ops::blocksparse::{Layout, Matmul, MatmulConfig, Mode, Softmax, SoftmaxConfig};
 use wgsparse_reference::attention::Inputs;
 use wgsparse_reference::{Expected, Placed, attention as reference};
@@ -12,11 +12,14 @@ use crate::measure::suite::{Trial, float_scratch};
 /// The largest first, as those reuse the most of what they load.
 const BLOCKS: [usize; 4] = [128, 64, 32, 16];
 
-/// The side of the blocks, if those operators can run this attention: they have no grouped heads, and take only
-/// whole blocks. Only the forward pass is timed.
+/// The side of the blocks, if those operators can run this attention: they have no grouped heads and none of its
+/// options, and take only whole blocks. Only the forward pass is timed.
 pub fn block_for(config: &AttentionConfig, of_layout: Option<usize>) -> Option<usize> {
     let &AttentionConfig { heads, key_heads, max_queries, max_keys, window, backward, .. } = config;
-    let is_possible = !backward && heads == key_heads && max_queries == max_keys && max_keys > 0;
+    let has_options =
+        config.order != Order::Heads || config.softcap.is_some() || config.mask.is_some() || config.has_sinks;
+    let is_possible =
+        !backward && !has_options && heads == key_heads && max_queries == max_keys && max_keys > 0;
     let fits = |&block: &usize| {
         of_layout.is_none_or(|given| given == block)
             && max_keys.is_multiple_of(block)

@@ -32,8 +32,11 @@ fn expected() -> Vec<(&'static str, &'static str, Config)> {
     let fused = with!(normed(8, 96, 32, 3), formats = mixed(Q8_0, Q8_0, Q5_1), shared = gated(32, q8));
     let k_types = with!(normed(3, 256, 256, 2), formats = mixed(Q4K, Q4K, Q6K));
     let qwen3_5 = with!(normed(8, 32, 16, 3), shared = gated(24, plain));
-    let few_bits =
-        with!(normed(4, 256, 32, 3), formats = mixed(Q2K, Q3K, Iq4Nl), shared = gated(32, mixed(Iq4Xs, Iq4Xs, Iq4Nl)));
+    let few_bits = with!(
+        normed(4, 256, 32, 3),
+        formats = mixed(Q2K, Q3K, Iq4Nl),
+        shared = gated(32, mixed(Iq4Xs, Iq4Xs, Iq4Nl))
+    );
     vec![
         ("deepseek_v32", "deepseek_v32", sigmoid(grouped(32, 16), 2.5, plain, shared(32, plain))),
         ("glm4_moe_lite", "glm4_moe_lite", sigmoid(normed(12, 32, 16, 4), 1.8, plain, shared(32, plain))),

@@ -11,7 +11,8 @@ fn blocks_decode_to_the_values_of_gguf() {
     let expected = read_contents(&fixture("blocks.expected.safetensors"));
     assert_eq!((checkpoint.tensor_names().count(), expected.len()), (26, 26));
     for (name, (_, shape, bytes)) in expected {
-        let (weights, format) = (checkpoint.tensor(&name).unwrap(), name.trim_end_matches(".random").parse().unwrap());
+        let (weights, format) =
+            (checkpoint.tensor(&name).unwrap(), name.trim_end_matches(".random").parse().unwrap());
         assert_eq!((weights.format(), weights.shape()), (format, &shape[..]));
         let blocks = weights.read(0..weights.rows()).unwrap();
         let decoded = HostWeights::from_blocks(format, &shape, blocks).unwrap().decode(DType::F32).unwrap();
