@@ -3,6 +3,7 @@
 //! | module | operators |
 //! |---|---|
 //! | [`grouped_gemm`], [`moe`] | one product for each expert, and a whole mixture-of-experts layer |
+//! | [`linear`] | a linear layer with plain or quantized weights |
 //! | [`blocksparse`], [`csr`], [`dense`] | products and softmax, the sparse ones with gradients |
 //! | [`attention`] | fused attention under a mask, from training to decoding |
 //! | [`ffn`] | a group-sparse SwiGLU block and a dense one, with gradients |

@@ -4,7 +4,7 @@
 #set fours, twos, ones = packing.bits % 8 // 4 * 4, packing.bits % 4 // 2 * 2, packing.bits % 2
 
 // The address of the `index`th 16 bytes of the row at `row`.
-fn {{ name }}_within(row: u32, index: u32) -> u32 { return row + index + index / CELL_CHUNKS * CELL_CHUNKS * {{ panel_rows - 1 }}u; }
+fn {{ name }}_within(row: u32, index: u32) -> u32 { return row + (index + index / CELL_CHUNKS * CELL_CHUNKS * {{ panel_rows - 1 }}u); }
 
 // Word `index` of that row.
 fn {{ name }}_word(piece: u32, row: u32, index: u32) -> u32 {
@@ -57,7 +57,7 @@ fn fetch_packed_{{ name }}(piece: u32, row: u32, cols: u32, within: u32, count: 
     raw.scales = vec2({{ name }}_word(piece, row, factor + 1u + sub_block % 8u / 4u), {{ name }}_word(piece, row, factor));
     #elif packing.scales in ["nested_pair", "nested_signed", "nested_nibbles"]
     let factors = scales + sub_block / 8u * 5u;
-    raw.scales = vec2({{ name }}_word(piece, row, factors + 1u + sub_block % 8u / 2u), {{ name }}_word(piece, row, factors));
+    raw.scales = vec2({{ name }}_word(piece, row, factors + 1u + sub_block % 4u), {{ name }}_word(piece, row, factors));
     #else
     raw.scales.x = {{ name }}_word(piece, row, scales + sub_block / {{ {"half": 2, "half_pair": 1, "power": 4, "float": 4}[packing.scales] }}u);
     #endif
@@ -112,24 +112,23 @@ fn {{ name }}_wide_gain() -> i32 { return select(0, -16 * sign({{ name }}_expone
 // Times 2 to the power of `gain`.
 fn {{ name }}_scale(raw: Packed, index: u32, gain: i32) -> vec2<f32> {
     let unit = two_to(gain);
-    // Where a sub-block has two scales, this chunk's is this byte of its word.
-    let byte = (raw.chunk + index) % 8u / 2u;
+    // A word of nested scales has two bytes for each of two sub-blocks, four apart. This chunk's half has the second of these.
+    let bytes = raw.scales.x >> (raw.chunk & 16u);
+    let byte = (raw.chunk + index) % 4u / 2u;
     #if packing.scales == "half" and packing.codes == "iq4"
     return vec2(unpack2x16float(own_half(raw, raw.scales.x)).x * unit, 0.0);
     #elif packing.scales == "nested_byte"
     return vec2(unpack2x16float(raw.scales.y).x * signed_byte(raw.scales.x, raw.chunk % 16u / 4u) * unit, 0.0);
     #elif packing.scales == "nested_nibbles"
-    let nibbles = raw.scales.x >> (8u * byte);
-    return unpack2x16float(raw.scales.y) * vec2(f32(nibbles & 15u) * (INTEGER_UNIT * unit), f32((nibbles >> 4u) & 15u) * -unit);
+    return unpack2x16float(raw.scales.y) * (vec2(INTEGER_UNIT, -1.0) * unit) * vec2<f32>((vec2(bytes, bytes >> 4u) >> vec2(8u * byte)) & vec2(15u));
     #elif packing.scales == "half"
     return unpack2x16float(own_half(raw, raw.scales.x)).x * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "half_pair"
     return unpack2x16float(raw.scales.x) * (vec2(INTEGER_UNIT, 1.0) * unit);
     #elif packing.scales == "nested_pair"
-    let bytes = own_half(raw, raw.scales.x);
-    return unpack2x16float(raw.scales.y) * vec2(f32(bytes & 0xffu) * (INTEGER_UNIT * unit), f32((bytes >> 8u) & 0xffu) * -unit);
+    return unpack2x16float(raw.scales.y) * (vec2(INTEGER_UNIT, -1.0) * unit) * vec2<f32>(vec2(bytes, bytes >> 8u) & vec2(0xffu));
     #elif packing.scales == "nested_signed"
-    return unpack2x16float(raw.scales.y).x * signed_byte(raw.scales.x, byte) * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
+    return unpack2x16float(raw.scales.y).x * signed_byte(bytes, byte) * (vec2(INTEGER_UNIT, -{{ packing.centre }}.0) * unit);
     #elif packing.scales == "power"
     let exponent = (raw.scales.x >> ((raw.chunk & 12u) * 2u)) & 0xffu;
     return vec2(bitcast<f32>(max(i32(exponent) + (14 + gain), 0) << 23u), 0.0);

@@ -58,7 +58,7 @@ fn within_sum(tile: Tile, k: u32, is_mn_major: bool) -> vec2<u32> {
 #include "lib/entry.wgsl"
 #include "lib/mma.wgsl"
 #include "lib/load.wgsl"
-#if MAIN_LOOP != "stationary"
+#if MAIN_LOOP not in ["stationary", "skinny"]
 #include "lib/load/smem.wgsl"
 #endif
 #if MAIN_LOOP != "smem"
@@ -66,6 +66,9 @@ fn within_sum(tile: Tile, k: u32, is_mn_major: bool) -> vec2<u32> {
 #endif
 #if PACKED
 #include "lib/load/packed.wgsl"
+#endif
+#if MAIN_LOOP == "skinny"
+#include "lib/load/codes.wgsl"
 #endif
 #include "lib/epilogue.wgsl"
 #include "lib/swizzle.wgsl"
@@ -80,13 +83,15 @@ fn within_sum(tile: Tile, k: u32, is_mn_major: bool) -> vec2<u32> {
 const BLOCK_M = {{ shape.m }}u;
 const BLOCK_K = {{ shape.k }}u;
 #endif
+#if MAIN_LOOP != "skinny"
 #include "lib/tile.wgsl"
+#endif
 #include "lib/loops/" ~ MAIN_LOOP ~ ".wgsl"
 #endfilter
 #endfor
 
 fn multiply(tile: Tile) {
-    #if PACKED and USES_MATRICES and IS_F16
+    #if ROUNDS_WEIGHTS and IS_F16
     if has_too_large_weights() {
         multiply_exactly(tile);
         return;

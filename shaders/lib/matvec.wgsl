@@ -41,10 +41,16 @@ fn {{ name }}_dot_eight(vector: Values, piece: u32, row: u32, cols: u32, col: u3
 }
 #if matrix.packing
 
-// The codes are summed before they are scaled, so an offset needs only the sums of the vector's two `halves`.
+// In a chain the codes are summed before they are scaled, so an offset needs only the sums of the vector's two `halves`.
+// That would break a single product's bound where a large element of the vector meets a weight near zero.
 fn {{ name }}_dot_sub_block(vector: array<Values, 4>, halves: vec2<f32>, raw: Packed, zero: f32) -> f32 {
-    const HAS_TWO_SCALES = {{ (matrix.packing.scales == "nested_signed") | lower }};
+    const HAS_TWO_SCALES = {{ matrix.packing.has_two_scales | lower }};
     const HAS_OFFSET = {{ (matrix.packing.codes == "integer") | lower }};
+    if HAS_OFFSET && !IS_IN_CHAIN {
+        var sums = vec2(zero);
+        @unroll for (var i = 0u; i < 4u; i++) { sums = add_eight(sums, {{ name }}_values(raw, i, 0), vector[i]); }
+        return sums.x + sums.y;
+    }
     let low = add_eight(add_eight(vec2(zero), {{ name }}_codes(raw, 0u), vector[0]), {{ name }}_codes(raw, 1u), vector[1]);
     let start = select(low, vec2(zero), HAS_TWO_SCALES);
     let high = add_eight(add_eight(start, {{ name }}_codes(raw, 2u), vector[2]), {{ name }}_codes(raw, 3u), vector[3]);
@@ -123,7 +129,7 @@ fn {{ product.name }}_sums_in(piece: u32, range: RowRange, lane: u32) -> RowSums
     var sums = RowSums();
     var totals = RowSums();
     var col = range.start + lane * PART;
-    #set float_coded = product.matrices | selectattr("packing") | rejectattr("packing.codes", "eq", "integer") | list
+    #set float_coded = product.matrices | selectattr("packing") | selectattr("packing.codes", "in", ["fp4", "fp8"]) | list
     #if float_coded
     // Near the ends of f32, the codes cannot be summed before they are scaled.
     let gains = 0{% for matrix in float_coded %} | {{ matrix.name }}_wide_gain(){% endfor %};

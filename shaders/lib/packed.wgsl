@@ -39,7 +39,7 @@ fn scaled(codes: Values, scale: vec2<f32>, odd_unit: f32) -> Values {
 fn pair_bits(word: u32, width: u32, at: u32) -> vec4<u32> {
     let places = vec4(0u, 4u, 8u, 12u);
     let lower = min(places, vec4(at));
-    return (vec4(word) >> (places - lower) << (at - lower)) & vec4(((1u << width) - 1u) * 0x10001u << at);
+    return ((vec4(word) >> (places - lower)) << (at - lower)) & vec4((((1u << width) - 1u) * 0x10001u) << at);
 }
 
 // The two words of a chunk of 8-bit codes.

@@ -1,6 +1,7 @@
 // A pair is one choice of one token: pair = token * k + slot in indices [tokens, k]. The sort works on blocks of BLOCK pairs.
 
-struct Params { pairs: u32, groups: u32, k: u32 }
+// The last two are for the tiles that sort_few.wgsl lists.
+struct Params { pairs: u32, groups: u32, k: u32, tile_rows: u32, slots: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("indices", "i32") }}
 

@@ -16,7 +16,18 @@ fn needs_time_check_passes_for_every_suite() {
     suites.dedup();
     assert_eq!(
         suites,
-        ["grouped-gemm", "gelu-sparse", "dense", "ffn", "sigma", "moe", "attention", "csr", "blocksparse"]
+        [
+            "grouped-gemm",
+            "gelu-sparse",
+            "dense",
+            "ffn",
+            "sigma",
+            "linear",
+            "moe",
+            "attention",
+            "csr",
+            "blocksparse"
+        ]
     );
     assert!(column(&results, "status").iter().all(|status| *status == "ok"));
     assert!(column(&results, "timing").iter().all(|timing| timing.is_null()));
@@ -60,7 +71,8 @@ fn the_full_preset_lists_the_defined_workloads() {
         ("ffn", 4),
         ("sigma", 8),
         ("moe", 25),
-        ("attention", 13),
+        ("linear", 36),
+        ("attention", 17),
         ("csr", 40),
     ] {
         let listed = sandbox.exits(0, &format!("bench {suite} --preset full --list")).stdout;

@@ -47,7 +47,7 @@ fn every_family_and_file_form_gives_what_transformers_gave() {
         Path::new(DATA).read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let names: Vec<_> =
         files.filter_map(|file| Some(file.strip_suffix(".expected.safetensors")?.to_owned())).collect();
-    assert_eq!(names.len(), 19);
+    assert_eq!(names.len(), 24);
     for name in names.iter().filter(|name| *name != "blocks") {
         let forms = ["", ".gguf", "-00001-of-00002.gguf"].map(|suffix| format!("{name}{suffix}"));
         let model = forms.iter().find(|form| sandbox.path(form).exists()).unwrap();
@@ -67,18 +67,26 @@ fn every_family_and_file_form_gives_what_transformers_gave() {
 #[test]
 fn the_kernels_decode_every_gguf_format_as_gguf_does() {
     let sandbox = sandbox();
-    let identity: Vec<f32> = (0..2 * 512 * 512).map(|at| f32::from(at / 512 % 512 == at % 512)).collect();
-    let a = HostTensor::from_f32(DType::F32, &[1024, 512], &identity).unwrap();
+    let identity: Vec<f32> = (0..512 * 512).map(|at| f32::from(at / 512 == at % 512)).collect();
+    let x = HostTensor::from_f32(DType::F32, &[512, 512], &identity).unwrap();
+    let a = HostTensor::from_f32(DType::F32, &[1024, 512], &identity.repeat(2)).unwrap();
     sandbox.write("in", &[("a", &a), ("sizes", &indices(&[512, 512]))]);
+    sandbox.write("tokens", &[("x", &x)]);
     let decoded = sandbox.read("blocks.expected.safetensors");
-    assert_eq!(decoded.len(), 9);
-    for (format, weights) in decoded {
-        let weights = weights.to_f32();
-        let transposed: Vec<f32> =
-            (0..1024 * 3).map(|at| weights[(at / 1536 * 3 + at % 3) * 512 + at / 3 % 512]).collect();
-        let c = &sandbox.run(&format!("grouped-gemm --input in b=blocks.gguf:{format}"))["c"];
-        let error = relative_error(c, &HostTensor::from_f32(DType::F32, &[1024, 3], &transposed).unwrap());
-        assert!(error <= 2e-7, "{format} is off by {error:e}");
+    assert_eq!(decoded.len(), 26);
+    for (key, weights) in decoded {
+        // What libggml quantized is two matrices, and the random bytes are one.
+        let result = match weights.shape().len() {
+            3 => sandbox.run(&format!("grouped-gemm --input in b=blocks.gguf:{key}"))["c"].clone(),
+            _ => sandbox.run(&format!("linear --input tokens w=blocks.gguf:{key}"))["y"].clone(),
+        };
+        let (weights, n) = (weights.to_f32(), result.cols());
+        let transposed: Vec<f32> = (0..weights.len())
+            .map(|at| weights[(at / (512 * n) * n + at % n) * 512 + at / n % 512])
+            .collect();
+        let error =
+            relative_error(&result, &HostTensor::from_f32(DType::F32, result.shape(), &transposed).unwrap());
+        assert!(error <= 2e-7, "{key} is off by {error:e}");
     }
     sandbox.fails(
         1,

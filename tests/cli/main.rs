@@ -11,6 +11,7 @@ mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
 mod idle_flags;
+mod linear;
 mod matrices;
 mod moe;
 mod near_misses;

@@ -11,6 +11,7 @@ pub mod dense;
 pub mod ffn;
 pub mod gelu_sparse;
 pub mod grouped_gemm;
+pub mod linear;
 pub mod moe;
 #[doc(hidden)]
 pub mod parts;

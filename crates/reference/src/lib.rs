@@ -11,6 +11,7 @@ pub mod ffn;
 pub mod gelu_sparse;
 pub mod grouped_gemm;
 mod harness;
+pub mod linear;
 mod memo;
 pub mod moe;
 mod noise;

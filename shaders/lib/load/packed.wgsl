@@ -1,7 +1,7 @@
 // Quantized right operands. They are the kernel's WEIGHTS, in order. A column's offset is the address of a row of
 // weights, and `tile.k` is that row's length.
-#set is_f16_matrix = USES_MATRICES and IS_F16
-#if USES_MATRICES
+#set is_f16_matrix = ROUNDS_WEIGHTS and IS_F16
+#if ROUNDS_WEIGHTS
 
 // For bf16, truncating is several instructions shorter than rounding. This factor cancels its mean error, and leaves a
 // value that bf16 holds as it is.
@@ -41,7 +41,7 @@ fn {{ source }}_gain() -> i32 {
 
 fn exact_{{ source }}(raw: Packed, index: u32) -> Values { return {{ name }}_values(raw, index, {{ source }}_gain()); }
 
-#if USES_MATRICES
+#if ROUNDS_WEIGHTS
 // The scale is hidden, or NVIDIA's compiler would apply its constant factors to each weight instead.
 fn unrounded_{{ source }}(raw: Packed, index: u32) -> Values {
     let scale = bitcast<vec2<u32>>({{ name }}_scale(raw, index, {{ source }}_gain()) * BEFORE_PACKING) ^ vec2(hidden_zero(), 0u);
@@ -73,7 +73,7 @@ fn dequantized_{{ source }}(upper: Packed, lower: Packed, k: u32) -> RightFragme
 #else
 fn put_packed_{{ source }}(operand: SmemOperand, start: u32, slot: Slot, raw: Packed) { put_chunk(operand, start, slot, decode_{{ source }}(raw, 0u)); }
 #endif
-#else
+#elif not USES_MATRICES
 // The FMA loop does not round the weights. A chunk of f32 is half of the decoded eight.
 fn put_packed_{{ source }}(operand: SmemOperand, start: u32, slot: Slot, raw: Packed) {
     let eight = exact_{{ source }}(raw, 0u);

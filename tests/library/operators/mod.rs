@@ -8,6 +8,7 @@ mod dense;
 mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
+mod linear;
 mod long_sums;
 mod loop_budget;
 mod moe;

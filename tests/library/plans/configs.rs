@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use wgsparse::ffn::{DenseFfnConfig, SparseFfnConfig};
 use wgsparse::{
-    DType, WeightFormat, attention, blocksparse, copy, csr, dense, gelu_sparse, grouped_gemm, moe,
+    DType, WeightFormat, attention, blocksparse, copy, csr, dense, gelu_sparse, grouped_gemm, linear, moe,
     sigma_schedule,
 };
 use wgsparse_gpu::with;
@@ -38,6 +38,7 @@ fn each_comes_back_equal_and_refuses_an_unknown_field() {
     assert_round_trip(with!(grouped_gemm::Config::new(dtype, 1, 2, 3, 256), format = WeightFormat::Q4K));
     assert_round_trip(Family::DeepseekV3.configure(moe::Config::new(dtype, 1, 16, 32, 64)));
     assert_round_trip(Family::GptOss.configure(moe::Config::new(dtype, 1, 16, 32, 64)));
+    assert_round_trip(with!(linear::Config::new(dtype, 1, 2, 3), residual = linear::Residual::InPlace));
     assert_round_trip(SparseFfnConfig::new(dtype, 8, 64, 512));
     assert_round_trip(DenseFfnConfig::new(dtype, 8, 64, 512));
     assert_round_trip(blocksparse::MatmulConfig::new(dtype, blocksparse::Mode::Dsd, &layout, 8));
@@ -46,7 +47,12 @@ fn each_comes_back_equal_and_refuses_an_unknown_field() {
     assert_round_trip(csr::SddmmConfig::new(dtype, &pattern, 8));
     assert_round_trip(csr::SoftmaxConfig::new(dtype, &pattern));
     let attention = attention::AttentionConfig::new(dtype, [1, 1, 64, 16], [1, 64]);
-    assert_round_trip(with!(attention, layout = Some(layout)));
+    assert_round_trip(with!(
+        attention,
+        layout = Some(layout),
+        order = attention::Order::Tokens,
+        mask = Some([1, 1])
+    ));
 }
 
 #[test]

@@ -3,11 +3,11 @@
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use serde_json::json;
 use std::collections::BTreeSet;
-use wgsparse::WeightFormat::{Fp8, Mxfp4, Q4K, Q5_1, Q6K, Q8_0};
+use wgsparse::WeightFormat::{Fp8, Iq4Xs, Mxfp4, Plain, Q2K, Q3K, Q4K, Q5_1, Q6K, Q8_0};
 use wgsparse::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use wgsparse::{
     Context, DType, KernelPlan, Result, Tier, attention, blocksparse, copy, csr, dense, gelu_sparse,
-    grouped_gemm, moe, sigma_schedule,
+    grouped_gemm, linear, moe, sigma_schedule,
 };
 use wgsparse_gpu::{Filler, Planner, Shader, layout_shader, trial_shader, with};
 use wgsparse_reference::moe::Family;
@@ -53,6 +53,10 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     let quantized = grouped_gemm::Config::new(dtype, 4096, spanning_experts(4096 * 7168 / 2), 4096, 7168);
     let quantized = with!(quantized, format = Q4K);
     GroupedGemm::inspect(context, &quantized)?;
+    for (format, tokens) in [(Plain, 40), (Q2K, 1), (Q3K, 9), (Iq4Xs, 1)] {
+        let config = with!(linear::Config::new(dtype, tokens, 512, 512), format, has_bias = true);
+        linear::Linear::inspect(context, &with!(config, residual = linear::Residual::InPlace))?;
+    }
     SparseFfn::inspect(context, &SparseFfnConfig::new(dtype, 8, 64, 512))?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
     // Only f16 scales its hidden values.
@@ -76,6 +80,8 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
     attention::Attention::inspect(context, &config)?;
     config.layout = Some(blocksparse::Layout::diagonal(16, 64)?);
     attention::Attention::inspect(context, &config)?;
+    (config.order, config.softcap, config.mask) = (attention::Order::Tokens, Some(50.0), Some([1, 4]));
+    attention::Attention::inspect(context, &with!(config, has_sinks = true))?;
 
     // One long row, so that its segments are reduced.
     let pattern = csr::Pattern::new(9000, &[0, 9000], &(0..9000).collect::<Vec<_>>())?;

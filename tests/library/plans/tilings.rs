@@ -35,7 +35,7 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
         assert!(tile_of(&plan.unwrap(), "product").contains("direct down to 16 rows"));
     }
     for (tokens, fastest) in
-        [(32, "32x64x64 by 1x4"), (512, "64x128x128 by 1x8"), (4096, "128x128x64 by 1x8")]
+        [(32, "4x64x128 by 1x4 subgroups skinny"), (512, "64x128x128 by 1x8"), (4096, "128x128x64 by 1x8")]
     {
         let formats = moe::Formats::all(wgsparse_gpu::WeightFormat::Q4K);
         let config = with!(moe::Config::new(DType::Bf16, tokens, 128, 2048, 768), formats);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex};
-use wgsparse::{Context, ContextOptions, Tier};
+use wgsparse::{Context, ContextOptions, Plan, Tier};
 use wgsparse_gpu::{list_adapters, lock, open_default_device};
 
 use super::emulation::with_emulated_matrices;
@@ -68,6 +68,20 @@ pub fn private_context() -> Context {
 pub fn quad_layout_context() -> Context {
     let context = as_a_gpu(&context());
     if context.capabilities().has_quad_layout { context } else { with_emulated_matrices(&context) }
+}
+
+/// The same device, taking the first candidate that has these words in each of the plan's decisions that has one.
+pub fn preferring(context: &Context, plan: &Plan, words: &str) -> Context {
+    let choices = plan.decisions.iter().filter_map(|decision| {
+        decision
+            .candidates
+            .iter()
+            .find(|candidate| candidate.contains(words))
+            .map(|choice| (&decision.class, choice))
+    });
+    let choices: Vec<_> = choices.collect();
+    assert!(!choices.is_empty(), "no candidate has {words:?}: {plan}");
+    choices.into_iter().fold(context.clone(), |context, (class, choice)| context.with_choice(class, choice))
 }
 
 /// The same device, with the tiles of a real GPU.

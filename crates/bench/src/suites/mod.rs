@@ -7,8 +7,10 @@ mod dense;
 mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
+mod linear;
 mod moe;
 mod pass;
+mod rotation;
 mod routed;
 mod sigma;
 #[cfg(feature = "run")]
@@ -30,6 +32,7 @@ pub const SUITES: &[Suite] = &[
     dense::SUITE,
     ffn::SUITE,
     sigma::SUITE,
+    linear::SUITE,
     moe::SUITE,
     attention::SUITE,
     csr::SUITE,

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-const DECLARATIONS: [&str; 4] = ["fn ", "const ", "struct ", "alias "];
+const DECLARATIONS: [&str; 6] = ["fn ", "const ", "struct ", "alias ", "var<private> ", "var<workgroup> "];
 
 fn is_in_name(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'

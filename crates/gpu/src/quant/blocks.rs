@@ -36,9 +36,10 @@ pub(super) fn signed_scales(format: WeightFormat, block: &[u8], sub_block: usize
     let six_bits = |low: u8, high: u8| (low | (high & 3) << 4) as i8 - 32;
     let halves = [2 * sub_block, 2 * sub_block + 1];
     let (at, scales) = match format {
-        WeightFormat::Q3K => {
-            (108, halves.map(|i| six_bits(nibble(block[96 + i % 8], i / 8), block[104 + i % 4] >> (i / 4 * 2))))
-        }
+        WeightFormat::Q3K => (
+            108,
+            halves.map(|i| six_bits(nibble(block[96 + i % 8], i / 8), block[104 + i % 4] >> (i / 4 * 2))),
+        ),
         WeightFormat::Iq4Xs => {
             let low = nibble(block[4 + sub_block / 2], sub_block % 2);
             (0, [six_bits(low, block[2 + sub_block / 4] >> (sub_block % 4 * 2)); 2])
@@ -127,7 +128,8 @@ fn values(format: WeightFormat, block: &[u8], sub_block: usize) -> [f64; SUB_BLO
             shifted(half_at(block, 0) * scale, -half_at(block, 2) * minimum)
         }
         Q2K => std::array::from_fn(|i| {
-            let [scale, minimum] = [0, 1].map(|which| f64::from(nibble(block[2 * sub_block + i / 16], which)));
+            let [scale, minimum] =
+                [0, 1].map(|which| f64::from(nibble(block[2 * sub_block + i / 16], which)));
             half_at(block, 80) * scale * f64::from(codes[i]) - half_at(block, 82) * minimum
         }),
         Q3K => by_signed_scales(&|code| f64::from(code) - 4.0),

@@ -196,7 +196,9 @@ impl Packing {
         }
         match (self.codes, self.bits) {
             (Codes::Integer, 8) => place::<2>(codes, words, |both, pair| both << (8 * pair)),
-            (Codes::Integer | Codes::Iq4, _) => place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair)),
+            (Codes::Integer | Codes::Iq4, _) => {
+                place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair))
+            }
             (Codes::Fp4, _) => place::<4>(codes, words, |both, pair| {
                 (both & 0x8_0008) << [12, 9, 11, 10][pair] | (both & 0x7_0007) << (9 - 3 * pair)
             }),
@@ -207,10 +209,11 @@ impl Packing {
     }
 
     fn pack_scales(self, format: WeightFormat, block: &[u8], sub_block: usize, words: &mut [u32]) {
+        // Sub-blocks that are four apart share a word, since one lane of a quad takes both.
         let mut nested = |factors: u32, [first, second]: [u8; 2]| {
             words[sub_block / 8 * 5] = factors;
-            words[sub_block / 8 * 5 + 1 + sub_block % 8 / 2] |=
-                u32::from(u16::from_le_bytes([first, second])) << (sub_block % 2 * 16);
+            words[sub_block / 8 * 5 + 1 + sub_block % 4] |=
+                u32::from(u16::from_le_bytes([first, second])) << (sub_block % 8 / 4 * 16);
         };
         match self.scales {
             Scales::NestedPair => nested(word_at(block, 0), scale_and_minimum(block, sub_block % 8)),

@@ -1,7 +1,7 @@
 //! The layouts `nt` and `nn`, in the three schedules.
 
 use serde::Serialize;
-use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, WeightFormat};
+use wgsparse_gpu::{Call, Kernel, Planner, Result, Scratch, Shader};
 
 use super::{Config, Layout, Offsets, SLAB_ROWS, Schedule, Tensors};
 use crate::parts::gemm::{Operands, Problem, Product, suits_matrices};
@@ -9,8 +9,6 @@ use crate::parts::groups::{Matrix, Spans, TileMap, WeightBindings};
 
 /// Workgroups that find no tile left just exit, so too many cost little and too few cost much.
 const PERSISTENT_WORKGROUPS: usize = 1056;
-/// A weight and its remainder are good to 16 bits in bf16, which a product's bound allows from this K on.
-const LEAST_TERMS_WITH_REMAINDER: usize = 256;
 
 pub(super) struct RowProducts {
     spans: Spans,
@@ -60,19 +58,8 @@ impl RowProducts {
             &[config.format],
             other_bindings,
         )?;
-        let on_matrices = suits_matrices(planner, k, 1);
-        // One product's bound leaves no room to round the weights, as matrix units need them.
-        let would_round = config.format.is_quantized()
-            && on_matrices
-            && (config.format, config.dtype) != (WeightFormat::Mxfp4, DType::Bf16);
-        let has_remainder = would_round && k >= LEAST_TERMS_WITH_REMAINDER;
-        let avoids_matrices = would_round && !has_remainder;
-        if avoids_matrices {
-            planner.note(format!(
-                "quantized sums of under {LEAST_TERMS_WITH_REMAINDER} terms take the FMA loop, to keep their bound"
-            ));
-        }
-        if avoids_matrices || !on_matrices {
+        let exact = bindings.operands().keeping_weights_exact(planner, config.format, k);
+        if exact.avoids_matrices || !suits_matrices(planner, k, 1) {
             bindings = bindings.without_arrays();
         }
 
@@ -86,16 +73,12 @@ impl RowProducts {
             is_persistent: schedule == Schedule::Persistent,
         };
         let shader = (Matrix::declare(&constants.weights, shader), constants);
-        let packing = config.format.packing(&b_shape);
         let operands = Operands {
             right_mn_major: config.layout == Layout::Nn,
             // The persistent kernel keeps the tile it drew in shared memory.
             reserved_bytes: if schedule == Schedule::Persistent { 16 } else { 0 },
-            two_rights: has_remainder,
-            packings: [packing, packing.filter(|_| has_remainder)],
-            has_remainder,
-            avoids_matrices,
-            ..bindings.operands()
+            indexes_pieces: bindings.operands().indexes_pieces,
+            ..exact
         };
         let problem = Problem { m: problem.m.max(slab), ..problem }.ragged_to(slab);
         let product =

@@ -141,7 +141,8 @@ fn plan_products(
         let bindings =
             WeightBindings::plan_formats(planner, names[0], shape, groups, &formats, other_bindings)?
                 .without_arrays();
-        let (product, count) = (Product::new(name, &bindings, &names, cols), bindings.pieces * names.len());
+        let (product, count) =
+            (Product::new(name, bindings.matrices(&names), cols), bindings.pieces * names.len());
         Result::<_>::Ok((bindings, product, count))
     };
     let shared = config

@@ -42,7 +42,7 @@ impl Logits {
             has_bf16_tokens: config.dtype == DType::Bf16,
         };
         let bindings = WeightBindings::plan(planner, "w_router", &[experts, d], [1, 0], [1, 2])?;
-        let products = [matvec::Product::new("router", &bindings, &["w_router"], d)];
+        let products = [matvec::Product::new("router", bindings.matrices(&["w_router"]), d)];
         let class = format!("logits of few {}", size_class([tokens, experts, d]));
         let tiling = TILINGS.choose(planner, (tokens <= MOST_BY_ROWS).then_some(class), &products[0], false);
         let shader = Shader::new("logits of few", "moe/few_logits.wgsl");

@@ -7,6 +7,7 @@ use crate::parts::swiglu;
 use crate::parts::swiglu::{Extras, Forward, Options, Shape, Weights, partial_dtype};
 
 pub(super) struct ManyTokens {
+    pub most_tokens: usize,
     experts: Forward,
     /// The shared expert, as a dense block, and its result.
     shared: Option<(Forward, Scratch)>,
@@ -57,7 +58,11 @@ impl ManyTokens {
             Result::<_>::Ok((forward, planner.scratch("shared result", partial_dtype(config.dtype), &shape)?))
         });
         let shared = shared.transpose()?;
-        Ok(Self { shared, experts: Forward::plan(planner, config.routed_shape(), config.options(), tokens)? })
+        Ok(Self {
+            most_tokens: tokens,
+            shared,
+            experts: Forward::plan(planner, config.routed_shape(), config.options(), tokens)?,
+        })
     }
 
     pub fn add(&self, call: &mut Call, microbatch: &Microbatch, choice_weights: &Tensor) -> Result<()> {

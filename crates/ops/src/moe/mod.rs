@@ -48,6 +48,7 @@ use wgsparse_gpu::{
     Result, Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
 };
 
+use crate::parts::gemm::has_skinny_loop;
 use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::ManyTokens;
 use parameters::required;
@@ -153,9 +154,16 @@ impl Config {
     }
 
     /// Up to this many tokens, each reads its experts by itself. Beyond, so many share an expert that a sort pays.
+    /// It pays sooner where the sorted pairs take the skinny loop.
     #[doc(hidden)]
-    pub fn few_tokens(&self) -> usize {
-        (5 * self.experts / (4 * self.top_k.max(1))).clamp(8, 32)
+    pub fn few_tokens(&self, has_skinny_loop: bool) -> usize {
+        let eighths = if has_skinny_loop && self.has_quantized_experts() { 5 } else { 10 };
+        (eighths * self.experts / (8 * self.top_k.max(1))).clamp(8, 32)
+    }
+
+    fn has_quantized_experts(&self) -> bool {
+        let Formats { gate, up, down } = self.formats;
+        [gate, up, down].iter().all(|format| format.is_quantized())
     }
 }
 
@@ -173,9 +181,9 @@ enum Kernels {
 
 struct Paths {
     router: Option<Router>,
-    /// By ascending tokens.
+    /// Both by ascending tokens.
     few: Vec<FewTokens>,
-    many: Option<ManyTokens>,
+    many: Vec<ManyTokens>,
     microbatch_tokens: usize,
 }
 
@@ -192,7 +200,10 @@ impl Paths {
         let weights = routed.or(microbatch.weights.as_ref()).expect("only given routing has no router");
         match few {
             Some(few) => few.add(call, config, microbatch, self.router.as_ref(), weights),
-            None => self.many.as_ref().expect("every microbatch has a path").add(call, microbatch, weights),
+            None => {
+                let many = self.many.iter().find(|many| microbatch.x.rows() <= many.most_tokens);
+                many.expect("every microbatch has a path").add(call, microbatch, weights)
+            }
         }
     }
 }
@@ -220,15 +231,25 @@ impl Operator for MoeKernels {
         let kernels = if config.top_k.min(config.experts) == 0 {
             Kernels::Idle(Filler::constant(planner)?)
         } else {
-            let few_tokens = config.few_tokens().min(microbatch_tokens);
+            let few_tokens = config.few_tokens(has_skinny_loop(planner)).min(microbatch_tokens);
             if microbatch_tokens <= few_tokens {
                 planner.note("so few tokens take the FMA loop: reading the weights is all of their time");
             }
             let router = Router::plan(planner, config, microbatch_tokens)?;
+            let mut many = Vec::new();
+            // The skinny loop is for about two tokens an expert.
+            let skinny_tokens = 2 * config.experts / config.top_k;
+            let is_between = few_tokens < skinny_tokens && skinny_tokens < microbatch_tokens;
+            if is_between && has_skinny_loop(planner) && config.has_quantized_experts() {
+                many.push(
+                    planner.for_other_calls(|planner| ManyTokens::plan(planner, config, skinny_tokens))?,
+                );
+            }
+            if microbatch_tokens > few_tokens {
+                many.push(ManyTokens::plan(planner, config, microbatch_tokens)?);
+            }
             Kernels::Active(Box::new(Paths {
-                many: (microbatch_tokens > few_tokens)
-                    .then(|| ManyTokens::plan(planner, config, microbatch_tokens))
-                    .transpose()?,
+                many,
                 few: distinct([FEWEST_TOKENS.min(few_tokens), few_tokens])
                     .into_iter()
                     .map(|tokens| FewTokens::plan(planner, config, tokens, router.as_ref()))

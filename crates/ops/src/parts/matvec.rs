@@ -5,7 +5,7 @@ use std::fmt;
 use wgsparse_gpu::quant::SUB_BLOCK;
 use wgsparse_gpu::{Kernel, Planner, Result, Shader};
 
-use crate::parts::groups::{Matrix, WeightBindings};
+use crate::parts::groups::Matrix;
 use crate::parts::long_sums::Promotion;
 
 /// How a workgroup shares out its rows.
@@ -49,8 +49,7 @@ pub(crate) struct Product {
 }
 
 impl Product {
-    pub fn new(name: &'static str, bindings: &WeightBindings, names: &[&'static str], cols: usize) -> Self {
-        let matrices = bindings.matrices(names);
+    pub fn new(name: &'static str, matrices: Vec<Matrix>, cols: usize) -> Self {
         let is_packed = matrices.iter().any(|matrix| matrix.packing.is_some());
         let part = if is_packed { SUB_BLOCK } else { 8 };
         Self { name, matrices, part, is_packed, is_ragged: !cols.is_multiple_of(part) }
@@ -104,11 +103,20 @@ pub(crate) struct ThreadWork {
     pub stays_rolled: bool,
     /// The trips of the kernel's other loops, for [`Planner::check_loops`].
     pub other_trips: [usize; 2],
+    /// Whether its result has the bound of a chain, and not that of one product.
+    pub is_in_chain: bool,
 }
 
 impl ThreadWork {
     pub fn whole_rows(cols: usize) -> Self {
-        Self { teams_per_row: 1, ranges: 1, cols, stays_rolled: false, other_trips: [0; 2] }
+        Self {
+            teams_per_row: 1,
+            ranges: 1,
+            cols,
+            stays_rolled: false,
+            other_trips: [0; 2],
+            is_in_chain: true,
+        }
     }
 }
 
@@ -120,6 +128,7 @@ struct Constants<'a, Own> {
     weights: &'a [Matrix],
     teams_per_row: usize,
     stays_rolled: bool,
+    is_in_chain: bool,
     #[serde(flatten)]
     tiling: Tiling,
     #[serde(flatten)]
@@ -135,15 +144,24 @@ pub(crate) fn plan(
     own: impl Serialize,
     products: &[Product],
     tiling: Tiling,
-    ThreadWork { teams_per_row, ranges, cols, stays_rolled, other_trips }: ThreadWork,
+    ThreadWork { teams_per_row, ranges, cols, stays_rolled, other_trips, is_in_chain }: ThreadWork,
 ) -> Result<Kernel> {
     let part = products.iter().map(|product| product.part).fold(SUB_BLOCK, usize::min);
     let trips = cols.div_ceil(part * tiling.team_size * tiling.unroll);
     let weights: &Vec<_> = &products.iter().flat_map(|product| product.matrices.clone()).collect();
     let (matrices, promotion) =
         (products[0].matrices.len(), Promotion::of(planner.dtype(), trips, tiling.unroll));
-    let constants =
-        Constants { products, matrices, weights, teams_per_row, stays_rolled, tiling, promotion, own };
+    let constants = Constants {
+        products,
+        matrices,
+        weights,
+        teams_per_row,
+        stays_rolled,
+        is_in_chain,
+        tiling,
+        promotion,
+        own,
+    };
     let kernel = planner.kernel(Matrix::declare(weights, shader.constants(constants).detail(tiling)))?;
     // A second loop takes what is left of a range, a part at a time.
     let trips = [other_trips[0].max(ranges * trips.max(tiling.unroll)), other_trips[1]];

@@ -58,7 +58,9 @@ impl Family {
                 has_expert_biases = true,
                 activation = Activation::Clamped { limit: 7.0 }
             ),
-            Self::DeepseekV3 | Self::DeepseekV32 => with!(sigmoid, group_limit = Some(GroupLimit { groups: 8, kept: 4 })),
+            Self::DeepseekV3 | Self::DeepseekV32 => {
+                with!(sigmoid, group_limit = Some(GroupLimit { groups: 8, kept: 4 }))
+            }
             Self::KimiK2 | Self::Glm4Moe | Self::Glm4MoeLite => sigmoid,
             Self::Given => with!(plain, routing = Routing::Given),
         }

@@ -79,7 +79,7 @@ impl Layer {
         let weights = &parameters[&matrix];
         // Matrix units take decoded weights in the layer's type. A few tokens never reach those.
         let may_round =
-            weights.format().is_quantized() && self.inputs.x.rows() > self.inputs.config.few_tokens();
+            weights.format().is_quantized() && self.inputs.x.rows() > self.inputs.config.few_tokens(true);
         let biases = expert
             .and(parameters.get(&bias))
             .map(|bias| self.reads.values(bias, DType::F32, first..first + 1));

@@ -58,13 +58,19 @@ fn every_format_keeps_the_bound_of_a_plain_product() {
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
-fn needs_emulation_direct_loaders_keep_it_too() {
+fn needs_emulation_the_direct_and_the_skinny_loop_keep_it_too() {
     for (format, k) in [(WeightFormat::Q5K, 512), (WeightFormat::Fp8, 267), (WeightFormat::Mxfp4, 288)] {
-        let (context, config) = (support::quad_layout_context(), config(DType::Bf16, format, k));
-        let plan = GroupedGemm::inspect(&context, &config).unwrap();
-        assert!(plan.kernels.iter().any(|kernel| kernel.tile.contains("direct")), "{plan}");
-        check(&context, &config);
+        let config = config(DType::Bf16, format, k);
+        LOOPS.into_iter().for_each(|main_loop| check(&in_loop(&config, main_loop), &config));
     }
+}
+
+/// Those of a GPU that has the quad layout.
+const LOOPS: [&str; 2] = ["direct", "skinny"];
+
+fn in_loop(config: &Config, main_loop: &str) -> Context {
+    let context = support::quad_layout_context();
+    support::preferring(&context, &GroupedGemm::inspect(&context, config).unwrap(), main_loop)
 }
 
 /// MXFP4 weights with an exponent byte from each block's number in its row.
@@ -111,8 +117,11 @@ fn weights_may_lie_outside_the_range_of_the_type() {
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
-fn needs_emulation_direct_loaders_take_weights_outside_the_range_of_the_type() {
-    weights_outside_the_range_of_the_type_keep_the_bound(&support::quad_layout_context(), &[DType::Bf16]);
+fn needs_emulation_those_loops_take_weights_outside_the_range_of_the_type() {
+    for main_loop in LOOPS {
+        let context = in_loop(&config(DType::Bf16, WeightFormat::Mxfp4, 288), main_loop);
+        weights_outside_the_range_of_the_type_keep_the_bound(&context, &[DType::Bf16]);
+    }
 }
 
 #[test]

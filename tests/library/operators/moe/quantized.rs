@@ -60,6 +60,28 @@ fn needs_emulation_direct_loaders_decode_into_fragments() {
 }
 
 #[test]
+#[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
+fn needs_emulation_two_tokens_an_expert_take_the_skinny_loop() {
+    let context = support::quad_layout_context();
+    for (dtype, sizes, formats) in
+        [(DType::Bf16, [16, 256, 64], [Q4K, Q6K, Q5_0]), (DType::F16, [16, 160, 96], [Mxfp4, Q8_0, Fp8])]
+    {
+        let config = with!(in_formats(dtype, sizes, formats), max_tokens = 10);
+        let forced =
+            support::preferring(&context, &Moe::inspect(&context, &config).unwrap(), "down to 2 rows");
+        // A plan for many tokens has these kernels too.
+        let config = with!(config, max_tokens = 400);
+        let plan = Moe::inspect(&forced, &config).unwrap();
+        assert_eq!(
+            plan.kernels.iter().filter(|kernel| kernel.tile.contains("down to 2 rows")).count(),
+            2,
+            "{plan}"
+        );
+        check(&forced, &config, 10);
+    }
+}
+
+#[test]
 fn quantized_weights_span_bindings_and_dispatches() {
     // An expert takes 3,072 bytes in Q4_0 and 5,120 in Q8_0, so the tensors split at different experts.
     let context = support::with_binding_limit(&support::context(), 13_000)

@@ -14,6 +14,7 @@ use wgsparse_reference::{Accuracy, Placed};
 use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Trial, Work};
+use crate::suites::rotation::{TURNS_FACT, copies_for_a_round};
 use crate::suites::routed::{self, LastChoice, SUM_BYTES};
 use crate::suites::values::{VALUES, Values};
 
@@ -31,8 +32,6 @@ pub const SUITE: Suite = Suite {
 
 /// The dimension that names a checkpoint.
 pub const MODEL: &str = "model";
-/// Copies of the layer run in turn, until a round reads this much and so finds nothing in the GPU's cache.
-const ROUND_BYTES: f64 = 256e6;
 const MOST_COPIES: usize = 16;
 /// The copies of a layer this small would stay in the cache all the same.
 const LEAST_COPIED_BYTES: f64 = 16e6;
@@ -190,7 +189,7 @@ impl Workload {
             return 1;
         }
         let used = experts * (1.0 - (1.0 - (k / experts).min(1.0)).powf(tokens));
-        ((ROUND_BYTES / self.parameter_bytes(used)).ceil() as usize).clamp(1, MOST_COPIES)
+        copies_for_a_round(self.parameter_bytes(used)).min(MOST_COPIES)
     }
 }
 
@@ -222,7 +221,7 @@ impl Case for Workload {
     fn facts(&self) -> Vec<(&'static str, String)> {
         let Config { experts, top_k, d, intermediate, formats: Formats { gate, up, down }, .. } = self.config;
         let mut facts = vec![("experts used", self.experts_used().to_string())];
-        facts.extend((self.copies() > 1).then(|| ("layers in turn", self.copies().to_string())));
+        facts.extend((self.copies() > 1).then(|| (TURNS_FACT, self.copies().to_string())));
         let sizes = || format!("{top_k} of {experts} experts, D {d}, I {intermediate}, {gate} {up} {down}");
         facts.extend(self.stored.is_some().then(|| ("layer", sizes())));
         facts

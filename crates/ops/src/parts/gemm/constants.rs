@@ -4,6 +4,7 @@ use serde::Serialize;
 use wgsparse_gpu::Capabilities;
 
 use super::geometry::{Geometry, Shape, Subtile, TALL};
+use super::skinny::Skinny;
 use super::{MainLoop, Operands, SWIZZLE, Tiling};
 use crate::parts::long_sums::Promotion;
 
@@ -29,6 +30,8 @@ pub(super) struct Constants<'a, Own> {
     /// The right operands that are quantized, and whether there is one.
     packed: Vec<&'static str>,
     is_packed: bool,
+    /// Whether decoded weights take the element type, to become an operand.
+    rounds_weights: bool,
     /// The values of `tile.piece` that a right operand's loads branch on.
     right_branches: usize,
     /// Whether the whole tile has a copy of the direct loop for each piece of the right operand.
@@ -36,6 +39,8 @@ pub(super) struct Constants<'a, Own> {
     /// Whether the driver has a loop budget, which a loop over the masks would use up.
     unrolls_masks: bool,
     swizzle: usize,
+    #[serde(flatten)]
+    skinny: Option<Skinny>,
     #[serde(flatten)]
     subtile: Subtile,
     #[serde(flatten)]
@@ -68,10 +73,12 @@ impl<'a, Own> Constants<'a, Own> {
             smem_chunks: geometry.smem_chunks(),
             packed: rights.filter_map(|(name, packing)| packing.map(|_| name)).collect(),
             is_packed: operands.is_packed(),
+            rounds_weights: operands.is_packed() && mma_size.is_some() && main_loop != MainLoop::Skinny,
             right_branches: operands.right_branches(),
             copies_for_pieces: main_loop == MainLoop::Direct && block_m >= TALL && operands.right_pieces > 1,
             unrolls_masks: capabilities.loop_budget.is_some(),
             swizzle: SWIZZLE,
+            skinny: (main_loop == MainLoop::Skinny).then(|| Skinny::new(tiling, operands, terms)),
             subtile,
             promotion: Promotion::of(dtype, fma_trips, block_k),
             operands,

@@ -63,7 +63,7 @@ fn even_cycles(geometry: &Geometry, problem: Problem, resident: usize) -> f64 {
     let unhidden = match tiling.main_loop {
         MainLoop::Smem => 1.0,
         MainLoop::Direct | MainLoop::DirectLeft => UNHIDDEN,
-        MainLoop::Stationary => 0.0,
+        MainLoop::Stationary | MainLoop::Skinny => 0.0,
     };
     let waiting = steps * STEP_WAIT * unhidden + TILE_WAIT;
 
@@ -85,7 +85,7 @@ fn step_cycles(geometry: &Geometry, Shape { m, k, .. }: Shape) -> f64 {
         MainLoop::Smem => [m, width],
         MainLoop::Direct => [m, 0],
         MainLoop::DirectLeft => [0, width],
-        MainLoop::Stationary => [0, 0],
+        MainLoop::Stationary | MainLoop::Skinny => [0, 0],
     };
     let (written, read) = (smem_m + smem_n, smem_m * across + smem_n * down);
     let (rate, smem_bytes) = match tiling.mma_size {

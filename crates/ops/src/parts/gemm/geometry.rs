@@ -4,7 +4,7 @@ use serde::Serialize;
 use wgsparse_gpu::quant::Packing;
 use wgsparse_gpu::{Capabilities, DType};
 
-use super::{MainLoop, Operands, Tiling};
+use super::{MainLoop, Operands, Tiling, skinny};
 
 /// A thread keeps its accumulators and its prefetched chunks in registers. Past these counts they would spill.
 const MOST_ACCUMULATORS: usize = 128;
@@ -60,6 +60,7 @@ impl Geometry {
         dtype: DType,
         operands: Operands,
     ) -> Option<Self> {
+        let operands = operands.in_loop(tiling.main_loop);
         let lanes = if tiling.mma_size.is_some() { *capabilities.matrix_lanes()?.end() } else { 1 };
         let threads = tiling.subgroups[0] * tiling.subgroups[1] * lanes;
         let mut geometry =
@@ -71,6 +72,12 @@ impl Geometry {
             return None;
         }
 
+        if tiling.main_loop == MainLoop::Skinny {
+            let (k, smem_chunks) = (tiling.block_k, skinny::smem_chunks(tiling, operands));
+            let shape = |m| Shape { m, k, prefetches_twice: false, prefetched_words: 0, smem_chunks };
+            geometry.shapes.extend(tiling.row_counts().map(shape));
+            return (geometry.workgroup_bytes() <= capabilities.workgroup_bytes).then_some(geometry);
+        }
         let room = (capabilities.workgroup_bytes - operands.reserved_bytes) / 16;
         let is_direct = tiling.main_loop == MainLoop::Direct;
         let most_words =
@@ -129,6 +136,9 @@ impl Geometry {
             && (block_k.is_power_of_two() || !self.operands.is_packed());
         let suits = match main_loop {
             MainLoop::Smem => true,
+            MainLoop::Skinny => {
+                return capabilities.has_quad_layout && skinny::suits(self.tiling, self.operands);
+            }
             MainLoop::Direct => can_stream && down == 1,
             MainLoop::DirectLeft => can_stream && across == 1,
             MainLoop::Stationary => {

@@ -10,6 +10,7 @@ mod operands;
 mod problem;
 mod registers;
 mod rules;
+mod skinny;
 mod tiling;
 
 pub use operands::Operands;
@@ -34,6 +35,12 @@ pub(crate) fn note_missing_matrices(planner: &mut Planner) {
     if let Err(reason) = planner.capabilities().fragment_for(dtype) {
         planner.note(format!("{dtype} products take the FMA loop: {reason}"));
     }
+}
+
+/// Whether the device has [`MainLoop::Skinny`] for the plan's type.
+pub(crate) fn has_skinny_loop(planner: &Planner) -> bool {
+    let capabilities = planner.capabilities();
+    capabilities.has_quad_layout && capabilities.fragment_for(planner.dtype()).is_ok()
 }
 
 /// The most terms that matrix units, or else the FMA loop without compensation, sum within a product's bound.
@@ -104,6 +111,8 @@ impl Product {
     pub fn trips(&self, terms: usize) -> usize {
         match self.tiling.main_loop {
             MainLoop::Stationary => self.tiling.block_m,
+            // Its careful path takes a chunk at a time.
+            MainLoop::Skinny => terms.div_ceil(8),
             _ => terms.div_ceil(self.tiling.block_k),
         }
     }

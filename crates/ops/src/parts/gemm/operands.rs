@@ -2,8 +2,12 @@
 
 use serde::Serialize;
 use wgsparse_gpu::quant::Packing;
+use wgsparse_gpu::{DType, Planner, WeightFormat};
 
-use super::MainLoop;
+use super::{MainLoop, suits_matrices};
+
+/// A weight and its remainder are good to 16 bits in bf16, which a product's bound allows from this K on.
+const LEAST_TERMS_WITH_REMAINDER: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Operands {
@@ -38,8 +42,10 @@ pub struct Operands {
     /// `load_left` gives raw words, which the kernel's `widen_left` makes a chunk of on their way to shared memory.
     pub widens_left: bool,
     /// The product has the bound of a chain, and so may take longer sums on matrix units.
-    #[serde(skip)]
     pub is_in_chain: bool,
+    /// The right operand is a layer's weights, and the left one may have very few rows. Packed weights imply it.
+    #[serde(skip)]
+    pub may_be_skinny: bool,
     /// The product takes the FMA loop, whatever the device has.
     #[serde(skip)]
     pub avoids_matrices: bool,
@@ -52,6 +58,33 @@ pub struct Operands {
 }
 
 impl Operands {
+    /// For a single product with the weights of `packings[0]` and sums of `k` terms. Its bound leaves no room to round
+    /// quantized weights, as matrix units need them. So they get a remainder, or else the FMA loop.
+    pub(crate) fn keeping_weights_exact(self, planner: &mut Planner, format: WeightFormat, k: usize) -> Self {
+        let is_exact =
+            !format.is_quantized() || (format, planner.dtype()) == (WeightFormat::Mxfp4, DType::Bf16);
+        if !suits_matrices(planner, k, 1) || is_exact {
+            return self;
+        }
+        if k < LEAST_TERMS_WITH_REMAINDER {
+            planner.note(format!(
+                "quantized sums of under {LEAST_TERMS_WITH_REMAINDER} terms take the FMA loop, to keep their bound"
+            ));
+            return Self { avoids_matrices: true, ..self };
+        }
+        Self { two_rights: true, has_remainder: true, packings: [self.packings[0]; 2], ..self }
+    }
+
+    /// As a loop takes them. The skinny one rounds no weight, and so has no remainder.
+    pub(super) fn in_loop(self, main_loop: MainLoop) -> Self {
+        match main_loop == MainLoop::Skinny && self.has_remainder {
+            true => {
+                Self { two_rights: false, has_remainder: false, packings: [self.packings[0], None], ..self }
+            }
+            false => self,
+        }
+    }
+
     /// The left and the right orientation, as BLAS would name a row-major product.
     pub fn orientation(&self) -> &'static str {
         match (self.left_mn_major, self.right_mn_major) {
@@ -72,6 +105,7 @@ impl Operands {
             MainLoop::Smem => true,
             MainLoop::Direct => can_stream,
             MainLoop::DirectLeft => can_stream && !self.is_packed() && self.right_pieces <= 1,
+            MainLoop::Skinny => can_stream && !self.two_parts && (self.may_be_skinny || self.is_packed()),
             MainLoop::Stationary => is_simple && !(self.two_rights || self.result_inputs || self.is_packed()),
         }
     }

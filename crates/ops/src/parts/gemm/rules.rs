@@ -6,7 +6,7 @@ use std::fmt::Display;
 use wgsparse_gpu::{Capabilities, DType, Error, Planner, Reachable, Result};
 
 use super::geometry::Geometry;
-use super::{MainLoop, Operands, Problem, Tiling, cost, suits_matrices};
+use super::{MainLoop, Operands, Problem, Tiling, cost, skinny, suits_matrices};
 use crate::parts::long_sums::CHAIN_ALLOWANCE;
 
 /// A tile, whose width counts both results, its subgroups down and across, and its loop.
@@ -54,11 +54,15 @@ impl Tiling {
         let problem = problem.coarse();
         let problem = Problem { ragged_to: shrinking_to.filter(|_| problem.m < MANY_ROWS), ..problem };
         let rules = Rules { capabilities: &capabilities, dtype: planner.dtype(), operands, problem };
+        let skinny_menu = rules.fitting(skinny::menu(operands, shrinking_to));
+        let skinny_candidates = rules.fitting(skinny::candidates(&skinny_menu, problem.m));
         let (built_in, mut reachable) = if rules.capabilities.software {
             (rules.for_software(32), Vec::new())
         } else {
             let menu_for = |ragged_to| Rules { problem: Problem { ragged_to, ..problem }, ..rules }.menu();
-            (rules.cheapest()?, [menu_for(None), menu_for(shrinking_to)].concat())
+            let skinny = skinny::choose(operands, problem).filter(|tiling| skinny_menu.contains(tiling));
+            let built_in = skinny.map_or_else(|| rules.cheapest(), Ok)?;
+            (built_in, [menu_for(None), menu_for(shrinking_to), skinny_menu].concat())
         };
         reachable.push(built_in);
         let class = format!("{class} {} {problem}", operands.orientation());
@@ -71,7 +75,7 @@ impl Tiling {
             planner,
             class,
             reachable,
-            rules.candidates(built_in).into_iter().chain(on_fma),
+            rules.candidates(built_in).into_iter().chain(skinny_candidates).chain(on_fma),
         ))
     }
 
@@ -135,6 +139,12 @@ impl Rules<'_> {
 
     fn geometry(&self, tiling: Tiling) -> Option<Geometry> {
         Geometry::new(tiling, self.capabilities, self.dtype, self.operands)
+    }
+
+    /// Those of these tilings on matrix units that fit.
+    fn fitting(&self, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
+        tilings.retain(|&tiling| self.fragment().is_some() && self.geometry(tiling).is_some());
+        tilings
     }
 
     /// The tiling with the short tiles that the problem needs, if it fits.
@@ -245,6 +255,9 @@ impl Rules<'_> {
         if self.capabilities.software {
             return vec![self.for_software(16)];
         }
+        if centre.main_loop == MainLoop::Skinny {
+            return self.cheapest().into_iter().collect();
+        }
         let Problem { m, n, k, ragged_to, .. } = self.problem;
         let near = |size: usize, least: usize, most: usize| {
             [size / 2, size, 2 * size]
@@ -261,7 +274,7 @@ impl Rules<'_> {
                     let [down, across] = centre.subgroups;
                     // Where a subgroup's share is fixed by its registers, a larger tile has more subgroups.
                     let subgroups = match centre.main_loop {
-                        MainLoop::Smem => continue,
+                        MainLoop::Smem | MainLoop::Skinny => continue,
                         MainLoop::Direct => [down, across],
                         MainLoop::DirectLeft => [down * block_m / centre.block_m, across],
                         MainLoop::Stationary => [down, across * block_n / centre.block_n],

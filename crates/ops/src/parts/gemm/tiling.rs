@@ -16,6 +16,8 @@ pub struct Tiling {
     pub main_loop: MainLoop,
     /// The fewest rows that a short tile is multiplied as. Each halving adds a copy of the loop.
     pub least_m: usize,
+    /// In the skinny loop, the chunks of weights that a lane takes with one load.
+    pub fetch_chunks: usize,
 }
 
 /// How operands reach their fragments. The loops are in `shaders/lib/loops`.
@@ -31,13 +33,15 @@ pub enum MainLoop {
     DirectLeft,
     /// Both go straight from global memory, and the sum is one step. The right one stays in registers.
     Stationary,
+    /// A few rows times weights whose codes enter the matrix units unscaled. The subgroups down the tile split k.
+    Skinny,
 }
 
 impl Tiling {
     /// A tiling on matrix units, whose operands pass through shared memory.
     pub fn matrix(mma_size: usize, [block_m, block_n, block_k]: [usize; 3], subgroups: [usize; 2]) -> Self {
         let (mma_size, main_loop) = (Some(mma_size), MainLoop::Smem);
-        Self { block_m, block_n, block_k, subgroups, mma_size, main_loop, least_m: block_m }
+        Self { block_m, block_n, block_k, subgroups, mma_size, main_loop, least_m: block_m, fetch_chunks: 0 }
     }
 
     /// A tiling of the FMA loop, in which a thread owns `thread_rows` rows by eight columns.
@@ -56,7 +60,7 @@ impl Tiling {
         let most_shrinking = match self.main_loop {
             MainLoop::Smem => 4,
             MainLoop::Direct => 8,
-            MainLoop::DirectLeft | MainLoop::Stationary => 1,
+            MainLoop::DirectLeft | MainLoop::Stationary | MainLoop::Skinny => 1,
         };
         while self.least_m.is_multiple_of(2 * smallest) && self.least_m > self.block_m / most_shrinking {
             self.least_m /= 2;
@@ -81,6 +85,7 @@ impl fmt::Display for Tiling {
             MainLoop::Direct => " direct",
             MainLoop::DirectLeft => " direct left",
             MainLoop::Stationary => " stationary",
+            MainLoop::Skinny => &format!(" skinny, {} weights a load", 8 * self.fetch_chunks),
         };
         write!(f, "{block_m}x{block_n}x{block_k} by {down}x{across} {unit}{main_loop}")?;
         if least_m < block_m { write!(f, " down to {least_m} rows") } else { Ok(()) }

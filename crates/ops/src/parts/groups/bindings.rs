@@ -36,6 +36,11 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
+    /// One that is no group's, and whose loads branch among its `pieces`.
+    pub fn alone(name: &'static str, packing: Option<Packing>, pieces: usize) -> Self {
+        Self { name, packing, pieces, picks_piece: false, is_array: false }
+    }
+
     /// Gives `matrices` their bindings in a kernel that has them as its constant `weights`.
     pub fn declare(matrices: &[Self], shader: Shader) -> Shader {
         matrices.iter().fold(shader, |shader, matrix| match matrix.is_array {

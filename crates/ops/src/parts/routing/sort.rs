@@ -3,22 +3,22 @@
 use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
-use crate::parts::groups::Spans;
+use crate::parts::gemm::SWIZZLE;
+use crate::parts::groups::{Spans, TileMap};
 
 /// The pairs that one workgroup counts.
 const BLOCK: usize = 256;
 /// Up to this many pairs and groups, comparing all pairs costs less than three more dispatches.
 const FEW: usize = 512;
-const FEW_THREADS: usize = 64;
 
 /// The constants of the kernels that include `shaders/routing/pairs.wgsl`.
 #[derive(Serialize)]
 struct Constants {
     allows_absent: bool,
     block: usize,
-    /// These two are for the sort of few pairs.
+    /// These are for the sort of few pairs.
     most_pairs: usize,
-    threads: usize,
+    swizzle: usize,
 }
 
 pub(crate) struct Sort {
@@ -54,7 +54,7 @@ impl Sort {
         counts_loads: bool,
     ) -> Result<Self> {
         let shader = |name, path| Shader::new(name, path).dtype(DType::F32);
-        let constants = Constants { allows_absent, block: BLOCK, most_pairs: FEW, threads: FEW_THREADS };
+        let constants = Constants { allows_absent, block: BLOCK, most_pairs: FEW, swizzle: SWIZZLE };
         let over_pairs = |name, path| shader(name, path).constants(&constants);
         let few = over_pairs("sort few pairs", "routing/sort_few.wgsl");
         let count = planner.kernel(over_pairs("count pairs", "routing/count.wgsl"))?;
@@ -74,7 +74,14 @@ impl Sort {
     }
 
     /// Sorts the pairs of `indices` `[tokens, k]`. `load` gets each group's count, added to it if the flag is set.
-    pub fn add(&self, call: &mut Call, indices: &Tensor, load: Option<(&Tensor, bool)>) -> Result<()> {
+    /// Each of `maps`, of which there is at least one, then lists the groups' tiles.
+    pub fn add(
+        &self,
+        call: &mut Call,
+        indices: &Tensor,
+        load: Option<(&Tensor, bool)>,
+        maps: &[&TileMap],
+    ) -> Result<()> {
         let (pairs, groups) = (indices.rows() * indices.cols(), self.spans.groups);
         let blocks = pairs.div_ceil(BLOCK);
         let over_pairs = |call: &mut Call, kernel: &Kernel, workgroups| {
@@ -84,13 +91,20 @@ impl Sort {
                 .bind("ranks", &self.ranks)
                 .bind("spans", &self.spans.table)
                 .bind("order", &self.order)
+                .bind("tiles", &maps[0].tiles)
+                .param("tile_rows", maps[0].tile_rows)
+                .param("slots", maps[0].slots(pairs))
                 .param("pairs", pairs)
                 .param("groups", groups)
                 .param("k", indices.cols())
                 .add()
         };
+        let list = |call: &mut Call, maps: &[&TileMap]| {
+            maps.iter().try_for_each(|map| map.add(call, &self.spans, pairs))
+        };
         if let Some(few) = self.few.as_ref().filter(|_| pairs <= FEW) {
-            return over_pairs(call, few, (pairs + groups + 1).div_ceil(FEW_THREADS));
+            over_pairs(call, few, pairs.div_ceil(BLOCK) + 1)?;
+            return list(call, &maps[1..]);
         }
         over_pairs(call, &self.count, blocks)?;
         let (tally, continues) = load.unwrap_or((&self.spare_tally, false));
@@ -101,6 +115,7 @@ impl Sort {
             .bind("tally", tally);
         launch.param("blocks", blocks).param("continues", continues).add()?;
         self.spans.add(call, &self.sizes, None, pairs, 0)?;
-        over_pairs(call, &self.place, blocks)
+        over_pairs(call, &self.place, blocks)?;
+        list(call, maps)
     }
 }

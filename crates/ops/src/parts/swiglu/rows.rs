@@ -120,12 +120,11 @@ impl Rows {
         let (Some(sort), Some(indices)) = (&self.sort, indices) else {
             return Ok(());
         };
-        sort.add(call, indices, load)?;
-        let mut used = self
+        let used = self
             .tile_maps
             .iter()
             .filter(|map| products.iter().any(|product| product.tiling.block_m == map.tile_rows));
-        used.try_for_each(|map| map.add(call, &sort.spans, indices.rows() * indices.cols()))
+        sort.add(call, indices, load, &used.collect::<Vec<_>>())
     }
 
     /// Starts a dispatch of a product from `plan_product`, over the rows of `tokens` tokens in `groups`.
