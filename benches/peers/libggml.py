@@ -21,11 +21,17 @@ FORMATS = {
     "q5_0": 6,
     "q5_1": 7,
     "q8_0": 8,
+    "q2_k": 10,
+    "q3_k": 11,
     "q4_k": 12,
     "q5_k": 13,
     "q6_k": 14,
+    "iq4_nl": 20,
+    "iq4_xs": 23,
     "mxfp4": 39,
 }
+# Quantizing every weight would take minutes, so a matrix draws its rows from a pool.
+POOL_ROWS = 4096
 
 # Set by `--ggml`.
 directory: Path | None = None
@@ -126,17 +132,25 @@ class Context:
         """Appends to the graph whatever `tensor` still needs."""
         call("build_forward_expand", self.graph, tensor, result=None)
 
-    def allocate(self) -> None:
-        # Computing an unsupported node would abort the process.
+    def require_support(self) -> None:
+        """Computing an unsupported node would abort the process."""
         for index in range(call("graph_n_nodes", self.graph, result=c_int)):
             node = call("graph_node", self.graph, index)
             if not call("backend_supports_op", backend(), node, result=c_bool):
                 name = call("op_desc", node, result=c_char_p).decode()
                 raise Skipped(f"ggml's Vulkan back end has no {name} of this size")
-        buffer = call("backend_alloc_ctx_tensors", self.handle, backend())
-        if not buffer:
+
+    def allocate(self) -> None:
+        self.require_support()
+        self.buffer = call("backend_alloc_ctx_tensors", self.handle, backend())
+        if not self.buffer:
             raise Skipped("ggml is out of device memory")
-        weakref.finalize(self, call, "backend_buffer_free", buffer)
+        weakref.finalize(self, call, "backend_buffer_free", self.buffer)
+
+    def alias(self, tensor: int, own: int) -> int:
+        """Gives `tensor`, of another context, the memory of one of this context's."""
+        call("backend_tensor_alloc", self.buffer, tensor, call("get_data", own), result=c_int)
+        return tensor
 
     def compute(self) -> None:
         """Submits the graph and waits for it."""

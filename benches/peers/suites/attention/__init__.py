@@ -7,6 +7,8 @@ from suites.attention import flex, sdpa
 from suites.attention.problem import Problem
 
 OURS = ("fused",)
+# One sequence of a real model.
+MODEL = {"mask": ["causal"], "heads": ["32"], "key-heads": ["4"], "pass": ["forward"]}
 
 
 def build(case: Case, variant: str, seed: int) -> Workload:
@@ -52,5 +54,7 @@ SUITE = Suite(
             "keys": ["32768"],
             "pass": ["forward"],
         },
+        MODEL | {"queries": ["512"], "keys": ["512"]},
+        MODEL | {"queries": ["1"], "keys": ["128", "1024", "8192"]},
     ),
 )

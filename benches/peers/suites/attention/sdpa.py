@@ -15,15 +15,18 @@ BACK_ENDS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTE
 
 def covers(case: Case) -> bool:
     """Its causal rule puts the first row at the first key, and ours the last row at the last."""
-    return case["mask"] == "none" or (case["mask"] == "causal" and case["queries"] == case["keys"])
+    is_alike = case["queries"] in ("1", case["keys"])
+    return case["mask"] == "none" or (case["mask"] == "causal" and is_alike)
 
 
 def workload(problem: Problem) -> Workload:
     operands = problem.operands(problem.backward)
+    # A single row sees every key.
+    is_causal = problem.mask.name == "causal" and problem.mask.queries > 1
 
     def run_pass() -> list[torch.Tensor]:
         o = functional.scaled_dot_product_attention(
-            *operands, is_causal=problem.mask.name == "causal", enable_gqa=problem.sharing > 1
+            *operands, is_causal=is_causal, enable_gqa=problem.sharing > 1
         )
         return [o, *torch.autograd.grad(o, operands, problem.d_o)] if problem.backward else [o]
 

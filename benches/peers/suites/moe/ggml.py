@@ -1,23 +1,18 @@
 """The layer on ggml's Vulkan back end, with quantized experts."""
 
 import functools
-import math
-import statistics
 
 import torch
 
+import ggml_timing
 import libggml
 import timing
 from accuracy import CHAIN_BOUNDS, Check
-from libggml import F32, FORMATS, Context
+from libggml import F32, FORMATS, POOL_ROWS, Context
 from model import Case, Workload
-from suites.moe.layer import TURNS_FACT, Layer, Sizes, check, layers_in_turn, route
+from suites.moe.layer import Layer, Sizes, check, layers_in_turn, route
 from tensors import DEVICE, Inputs
 
-# Quantizing every weight would take minutes, so each expert draws its rows from a pool.
-POOL_ROWS = 4096
-# A graph is long enough that submitting it and waiting for it hardly count.
-GRAPH_MS = 10.0
 MAX_DEPTH = 512
 
 
@@ -120,22 +115,6 @@ class Chain:
         return total - x, chosen.to(DEVICE).long(), source
 
 
-def typical_ms(context: Context) -> float:
-    """The first run, which compiles pipelines, does not count."""
-    context.compute()
-    timing.WARMTH.warm_up(context.compute)
-    return statistics.median(timing.blocking_ms(context.compute) for _ in range(3))
-
-
-def submit_and_wait_ms() -> float:
-    """The time of a graph with next to no work."""
-    context = Context(2)
-    value = context.tensor(F32, 1)
-    context.expand(context.op("add", value, value))
-    context.allocate()
-    return typical_ms(context)
-
-
 def build(case: Case, seed: int) -> Workload:
     sizes = Sizes.of(case)
     experts = shared_experts(case["weights"], sizes.experts, sizes.d, sizes.width, seed)
@@ -148,17 +127,13 @@ def build(case: Case, seed: int) -> Workload:
 
     chain_of = functools.partial(Chain, sizes, x, router, experts, turns)
     trial = chain_of(turns)
-    rounds = min(math.ceil(GRAPH_MS / typical_ms(trial.context)), MAX_DEPTH // turns)
+    rounds = min(ggml_timing.rounds_for_a_graph(trial.context), MAX_DEPTH // turns)
     del trial
     chain = chain_of(rounds * turns)
 
     def sample(call: timing.Call) -> timing.Timing:
-        result = timing.hot_blocking(call, chain.depth)
-        graph_ms = statistics.median(result.samples_ms) * chain.depth
-        result.facts |= {
-            "submit and wait": f"{submit_and_wait_ms() / graph_ms:.1%} of a sample",
-            "experts used": str(len(chain.last_layer()[1].unique())),
-        }
+        result = ggml_timing.sample(call, chain.depth)
+        result.facts["experts used"] = str(len(chain.last_layer()[1].unique()))
         return result
 
     def check_last_layer(_: None) -> Check:
@@ -170,10 +145,5 @@ def build(case: Case, seed: int) -> Workload:
         sample=sample,
         flops=sizes.flops,
         bytes=traffic,
-        facts=libggml.facts()
-        | {
-            "method": "the host's clock around one graph of dependent layers, over their number",
-            "activations": "f32",
-            TURNS_FACT: str(turns),
-        },
+        facts=ggml_timing.facts(turns),
     )

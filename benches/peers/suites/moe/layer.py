@@ -1,6 +1,5 @@
 """What the variants share: the layer's sizes, its routing, and the check."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,12 +7,10 @@ from torch.nn import functional
 
 from accuracy import Check, compare, spread
 from model import Case, integers
+from rotation import copies_for_a_round
 
 TOP_K_TOLERANCE = 1e-3
-# Several times any L2 cache.
-ROUND_BYTES = 256e6
 MAX_TURNS = 16
-TURNS_FACT = "layers in turn"
 
 
 class Sizes(NamedTuple):
@@ -48,7 +45,7 @@ class Layer(NamedTuple):
 
 def layers_in_turn(bytes_a_call: int) -> int:
     """Copies of a layer to rotate through, so that, as in a model, no call finds it cached."""
-    return min(MAX_TURNS, math.ceil(ROUND_BYTES / bytes_a_call))
+    return min(MAX_TURNS, copies_for_a_round(bytes_a_call))
 
 
 def route(x: torch.Tensor, layer: Layer, top_k: int) -> tuple[torch.Tensor, torch.Tensor]:

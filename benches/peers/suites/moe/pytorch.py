@@ -10,7 +10,8 @@ from torch.nn import functional
 import timing
 from accuracy import CHAIN_BOUNDS
 from model import Case, Workload, integers
-from suites.moe.layer import TURNS_FACT, Layer, Sizes, check, layers_in_turn, route
+from rotation import TURNS_FACT
+from suites.moe.layer import Layer, Sizes, check, layers_in_turn, route
 from tensors import DEVICE, Inputs, compiled
 
 
