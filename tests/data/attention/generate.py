@@ -20,7 +20,10 @@ def main() -> None:
     inputs["sinks"] = torch.randn(HEADS)
     leaves = {name: tensor.double().requires_grad_() for name, tensor in inputs.items()}
     mask = torch.randn(BATCH, 1, QUERIES, KEYS)
-    inputs |= {"mask": mask.masked_fill(mask < -0.5, -torch.inf), "do": torch.randn_like(inputs["q"])}
+    inputs |= {
+        "mask": mask.masked_fill(mask < -0.5, -torch.inf),
+        "do": torch.randn_like(inputs["q"]),
+    }
 
     k, v = (leaves[name].repeat_interleave(HEADS // KEY_HEADS, dim=2) for name in "kv")
     scores = torch.einsum("zmhd,znhd->zhmn", leaves["q"], k) / D**0.5

@@ -10,7 +10,17 @@ from safetensors.torch import save_file
 from truth import LAYER, moe_block, normal, random_model, write_expected
 
 Type = gguf.GGMLQuantizationType
-BLOCK_TYPES: tuple[str, ...] = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "mxfp4")
+BLOCK_TYPES: tuple[str, ...] = (
+    "q4_0",
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q8_0",
+    "q4_k",
+    "q5_k",
+    "q6_k",
+    "mxfp4",
+)
 BLOCK_TYPES += ("q2_k", "q3_k", "iq4_nl", "iq4_xs")
 PARTS = ("gate", "up", "down")
 

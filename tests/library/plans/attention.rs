@@ -94,6 +94,18 @@ fn a_prefill_takes_the_decoding_choice_that_only_decoding_tunes() {
 }
 
 #[test]
+fn a_short_cache_takes_one_dispatch_and_a_short_prompt_lower_tiles() {
+    for (queries, keys, tile) in [(1, 256, "direct 8x16, 4 subgroups, merging"), (512, 512, "smem 64x32")] {
+        let config =
+            with!(AttentionConfig::new(DType::Bf16, [1, 32, queries, 128], [4, keys]), causal = true);
+        let kernels = Attention::inspect(&hopper(), &config).unwrap().kernels;
+        assert!(kernels[0].tile.starts_with(tile), "{}", kernels[0]);
+        // A prompt's plan has a reduction for its smaller calls.
+        assert!(queries > 1 || kernels.len() == 1);
+    }
+}
+
+#[test]
 fn bad_configurations_say_what_is_allowed() {
     let valid = training(4, 40, 16);
     let refused = |change: fn(&mut AttentionConfig), parts: &[&str]| {

@@ -3,13 +3,14 @@
 use wgsparse::dense::{self, Dense};
 use wgsparse::ffn::{SparseFfn, SparseFfnConfig};
 use wgsparse::grouped_gemm::{self, GroupedGemm};
-use wgsparse::{Context, DType, Plan, Tier, blocksparse, moe};
+use wgsparse::{Context, DType, Plan, Tier, blocksparse, linear, moe};
 use wgsparse_gpu::with;
 
 use crate::support::hopper;
 
+/// Of the kernel for the largest call.
 fn tile_of(plan: &Plan, kernel: &str) -> String {
-    plan.kernels.iter().find(|planned| planned.name == kernel).unwrap().tile.clone()
+    plan.kernels.iter().rfind(|planned| planned.name == kernel).unwrap().tile.clone()
 }
 
 fn dense_plan(context: &Context, dtype: DType, [m, n, k]: [usize; 3], trans_b: bool) -> Plan {
@@ -35,11 +36,29 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
         assert!(tile_of(&plan.unwrap(), "product").contains("direct down to 16 rows"));
     }
     for (tokens, fastest) in
-        [(32, "4x64x128 by 1x4 subgroups skinny"), (512, "64x128x128 by 1x8"), (4096, "128x128x64 by 1x8")]
+        [(32, "4x32x128 by 2x2 subgroups skinny"), (512, "64x128x128 by 1x8"), (4096, "128x128x64 by 1x8")]
     {
         let formats = moe::Formats::all(wgsparse_gpu::WeightFormat::Q4K);
         let config = with!(moe::Config::new(DType::Bf16, tokens, 128, 2048, 768), formats);
         assert!(tile_of(&moe::Moe::inspect(&context, &config).unwrap(), "gate and up").starts_with(fastest));
+    }
+}
+
+#[test]
+fn a_linear_layer_takes_the_skinny_loop_while_it_is_faster() {
+    use wgsparse::WeightFormat::{Plain, Q4K, Q6K};
+    for (format, tokens, n, fastest) in [
+        (Q4K, 1, 4096, "4x64 threads"),
+        (Q4K, 1, 151_936, "2x64x128 by 2x2 subgroups skinny"),
+        (Q4K, 8, 4096, "8x16x128 by 8x1 subgroups skinny, 16 weights"),
+        (Q6K, 8, 2048, "8x16x128 by 16x1 subgroups skinny, 8 weights"),
+        (Q4K, 32, 151_936, "32x32x128 by 4x1 subgroups skinny"),
+        (Q4K, 512, 4096, "direct"),
+        (Plain, 32, 151_936, "direct"),
+    ] {
+        let config = with!(linear::Config::new(DType::Bf16, tokens, n, 2048), format);
+        let plan = linear::Linear::inspect(&hopper(), &config).unwrap();
+        assert!(plan.kernels.last().unwrap().tile.contains(fastest), "{plan}");
     }
 }
 

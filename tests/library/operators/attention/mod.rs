@@ -237,6 +237,20 @@ on_every_unit!(
 );
 
 #[test]
+#[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
+fn needs_emulation_plans_for_long_sequences_have_tiles_of_their_own() {
+    let unit = Unit { context: support::quad_layout_context(), dtype: DType::Bf16 };
+    for (queries, max_keys, tile) in [(70, 2048, "smem 128x64"), (1, 1 << 14, "direct 16x16")] {
+        let case = unit
+            .case(32, queries, 75)
+            .with(|case| (case.config.causal, case.config.backward) = (true, false));
+        let attention = Op::new(&unit.context, &wgsparse_gpu::with!(case.config.clone(), max_keys)).unwrap();
+        let plan = check_with(&attention, &case).plan;
+        assert!(plan.kernels[0].tile.starts_with(tile), "{plan}");
+    }
+}
+
+#[test]
 #[ignore = "needs time"]
 fn needs_time_a_large_gpu_has_tiles_of_its_own() {
     let unit = Unit { context: support::as_a_gpu(&context()), dtype: DType::F32 };

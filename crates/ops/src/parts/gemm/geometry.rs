@@ -16,7 +16,7 @@ pub(super) const TALL: usize = 64;
 /// The side of a fragment in the FMA loop.
 const FMA_SIZE: usize = 4;
 /// The k that a quad loads with one chunk in each lane.
-const QUAD_K: usize = 32;
+pub(super) const QUAD_K: usize = 32;
 /// The columns of a subgroup in the stationary loop.
 const STATIONARY_COLS: usize = 64;
 /// A wider subtile would cost more shared memory than it saves in barriers.

@@ -3,10 +3,9 @@
 use serde::Serialize;
 use wgsparse_gpu::QUAD_SIDE;
 
+use super::geometry::QUAD_K;
 use super::{MainLoop, Operands, Problem, Tiling};
 
-/// The k that a quad loads with one chunk in each lane.
-const QUAD_K: usize = 32;
 /// A lane holds the sums of up to eight tokens.
 const MOST_HALVES: usize = 4;
 const BLOCK_K: usize = 128;
@@ -88,11 +87,15 @@ pub(super) fn choose(operands: Operands, problem: Problem) -> Option<Tiling> {
     let Problem { m, n, count, ragged_to, .. } = problem;
     let panels = count.saturating_mul(n.div_ceil(QUAD_SIDE));
     let is_wide = panels > NARROW_PANELS;
+    // Gate and up have longer sums and fewer columns than down.
+    let of_groups = if operands.in_loop(MainLoop::Skinny).two_rights { [2, 2] } else { [1, 4] };
     let narrow_chunks = scale_chunks(operands) / 2;
     let tiling = |tokens, panels, subgroups, chunks| tiling(operands, tokens, panels, subgroups, chunks);
     Some(match m {
-        // Half of such groups have at most two rows, and those take a copy of the loop with half the work.
-        ..=2 if is_wide && ragged_to.is_some() => Tiling { least_m: 2, ..tiling(4, 2, [1, 4], 4) },
+        // Groups that are padded to slabs are multiplied as such.
+        _ if ragged_to.is_some_and(|rows| rows > 0) => return None,
+        // Most such groups have at most two rows, and those take a copy of the loop with half the work.
+        ..=2 if is_wide && ragged_to.is_some() => Tiling { least_m: 2, ..tiling(4, 2, of_groups, 4) },
         ..=2 if is_wide => tiling(2, 2, [2, 2], 4),
         // A chain may round its weights, which the direct loop then multiplies as fast.
         _ if operands.is_in_chain && (is_wide || m > 32) => return None,
@@ -118,8 +121,21 @@ pub(super) fn menu(operands: Operands, ragged_to: Option<usize>) -> Vec<Tiling> 
     problems.filter_map(|problem| choose(operands, problem)).collect()
 }
 
-/// What tuning tries for products of `m` rows: those of the menu that suit them, also with longer steps.
+/// What tuning tries for products of `m` rows: those of the menu that suit them, also with longer steps,
+/// narrower tiles and more splits.
 pub(super) fn candidates(menu: &[Tiling], m: usize) -> Vec<Tiling> {
     let near = menu.iter().filter(|tiling| m <= 4 * tiling.block_m && tiling.block_m <= 8 * m);
-    near.flat_map(|&tiling| [tiling, Tiling { block_k: 2 * BLOCK_K, ..tiling }]).collect()
+    let variants = |&tiling: &Tiling| {
+        let Tiling { block_n, subgroups: [splits, across], .. } = tiling;
+        let arranged =
+            |splits, new| Tiling { block_n: block_n / across * new, subgroups: [splits, new], ..tiling };
+        let half = across.div_ceil(2);
+        [
+            tiling,
+            Tiling { block_k: 2 * BLOCK_K, ..tiling },
+            arranged(splits, half),
+            arranged(2 * splits, half),
+        ]
+    };
+    near.flat_map(variants).collect()
 }
