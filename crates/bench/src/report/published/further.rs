@@ -56,7 +56,7 @@ const OTHER_CASES: &[[&str; 3]] = &[
     [
         "causal attention: 8003 for 8192",
         "attention keys=8003",
-        "attention keys=8192 mask=causal pass=forward",
+        "attention queries=8192 mask=causal pass=forward",
     ],
     [
         "causal attention, forward and backward: keys and values with a mean",

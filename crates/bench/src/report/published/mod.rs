@@ -17,6 +17,8 @@ use further::Further;
 use tables::{Figures, HEADLINES};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
+/// The peers of the cases that the second of those lacks.
+const MORE_PEERS: [&str; 2] = ["results/h200-peers-linear.json", "results/h200-peers-short-attention.json"];
 /// Runs on the same model of GPU, of cases and tiers that the full preset lacks.
 const FURTHER: &str = "results/further";
 const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
@@ -29,7 +31,12 @@ fn path(name: &str) -> PathBuf {
 }
 
 fn load() -> [(String, Results); 2] {
-    FILES.map(|name| (name.to_owned(), store::load(&path(name)).unwrap()))
+    let [ours, mut peers] = FILES.map(|name| (name.to_owned(), store::load(&path(name)).unwrap()));
+    for more in MORE_PEERS.map(|name| store::load(&path(name)).unwrap()) {
+        assert!(more.complete && more.devices[0].name == peers.1.devices[0].name, "{:?}", more.command);
+        peers.1.rows.extend(more.rows);
+    }
+    [ours, peers]
 }
 
 fn load_further() -> Vec<Results> {
