@@ -27,6 +27,10 @@ pub use config::{AttentionConfig, AttentionGradients, AttentionTensors, Order};
 /// A plan for one query row, or for up to this many for each key head, needs no second kernel for decoding.
 const DECODING_ROWS: usize = 16;
 
+fn is_decoding(config: &AttentionConfig, queries: usize) -> bool {
+    config.sharing() * queries <= config.sharing().max(DECODING_ROWS)
+}
+
 /// `o = Σ softmax(scale·q·k)·v` over the keys that each query row sees.
 ///
 /// A row that sees nothing has `o` = 0, `lse` = −∞ and zero gradients. One plan serves a prefill and every
@@ -92,8 +96,7 @@ impl Operator for AttentionKernels {
             Pass::plan(planner, config, Role::Forward, tiling, queries)
         };
         let forward = plan_forward(planner, config.max_queries)?;
-        let has_both = config.layout.is_none()
-            && config.sharing() * config.max_queries > config.sharing().max(DECODING_ROWS);
+        let has_both = config.layout.is_none() && !is_decoding(config, config.max_queries);
         let for_one_row = |planner: &mut Planner| plan_forward(planner, 1);
         let decoding = has_both.then(|| planner.for_other_calls(for_one_row)).transpose()?;
         let backward = config.backward.then(|| Backward::plan(planner, config, family)).transpose()?;
@@ -109,10 +112,7 @@ impl Operator for AttentionKernels {
 
     fn dispatch(&self, config: &AttentionConfig, call: &mut Call, tensors: &AttentionTensors) -> Result<()> {
         let sizes @ [queries, _] = tensors.sizes(config.order);
-        let pass = self
-            .decoding
-            .as_ref()
-            .filter(|_| config.sharing() * queries <= config.sharing().max(DECODING_ROWS));
+        let pass = self.decoding.as_ref().filter(|_| is_decoding(config, queries));
         pass.unwrap_or(&self.forward).launch(call, config, sizes, &|launch| self.bind(launch, tensors))
     }
 }

@@ -20,7 +20,7 @@ pub(super) type Bind<'f, 'a> = dyn for<'c> Fn(Launch<'c, 'a>) -> Launch<'c, 'a> 
 
 pub(super) struct Pass {
     role: Role,
-    pub tiling: Tiling,
+    tiling: Tiling,
     division: Division,
     kernel: Kernel,
     /// Absent if no call has split tiles.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use wgsparse_gpu::quant::SUB_BLOCK;
-use wgsparse_gpu::{Call, Kernel, Launch, Planner, Reachable, Result, Shader};
+use wgsparse_gpu::{Call, Kernel, Launch, Planner, Result, Shader};
 
 use super::{Config, Residual};
 use crate::parts::gemm::{Operands, Problem, Product, has_skinny_loop, note_missing_matrices};
@@ -102,6 +102,5 @@ fn takes_matvec(planner: &mut Planner, config: &Config, class: String, tokens: u
     let is_held_up_by_decoding = config.format.is_quantized() && config.n >= MANY_ROWS;
     let prefers_product = has_skinny_loop(planner) && (tokens > 1 || is_held_up_by_decoding);
     let built_in = if prefers_product { PRODUCT } else { MATVEC };
-    let reachable = Reachable { family: String::new(), choices: Vec::new() };
-    planner.choose_by_rules(class, built_in, reachable, [MATVEC, PRODUCT]) == MATVEC
+    planner.choose(class, built_in, [MATVEC, PRODUCT]) == MATVEC
 }

@@ -43,7 +43,7 @@ impl Config {
     }
 }
 
-fn listed(Formats { gate, up, down }: Formats) -> [wgsparse_gpu::WeightFormat; 3] {
+pub(super) fn listed(Formats { gate, up, down }: Formats) -> [wgsparse_gpu::WeightFormat; 3] {
     [gate, up, down]
 }
 

@@ -50,7 +50,7 @@ use wgsparse_gpu::{
 
 use crate::parts::gemm::has_skinny_loop;
 use few_tokens::{FEWEST_TOKENS, FewTokens};
-use many_tokens::ManyTokens;
+use many_tokens::{ManyTokens, listed};
 use parameters::required;
 use router::Router;
 
@@ -162,8 +162,7 @@ impl Config {
     }
 
     fn has_quantized_experts(&self) -> bool {
-        let Formats { gate, up, down } = self.formats;
-        [gate, up, down].iter().all(|format| format.is_quantized())
+        listed(self.formats).iter().all(|format| format.is_quantized())
     }
 }
 

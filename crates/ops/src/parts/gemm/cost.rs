@@ -6,7 +6,7 @@
 use super::geometry::{Geometry, Shape};
 use super::{MainLoop, Problem};
 
-const CORES: usize = 132;
+pub(super) const CORES: usize = 132;
 const CORE_REGISTERS: usize = 1 << 16;
 /// What a thread needs besides its accumulators and its prefetched chunks.
 const OTHER_REGISTERS: usize = 40;

@@ -3,15 +3,14 @@
 use serde::Serialize;
 use wgsparse_gpu::QUAD_SIDE;
 
+use super::cost::CORES;
 use super::geometry::QUAD_K;
 use super::{MainLoop, Operands, Problem, Tiling};
 
 /// A lane holds the sums of up to eight tokens.
 const MOST_HALVES: usize = 4;
 const BLOCK_K: usize = 128;
-/// The cores of a large GPU.
-const CORES: usize = 132;
-/// Up to this many fragments of weights, at one for each subgroup, leave such a GPU partly idle.
+/// Up to this many fragments of weights, at one for each subgroup, leave a large GPU partly idle.
 const NARROW_PANELS: usize = 1024;
 
 /// The loop's own constants.
@@ -70,7 +69,6 @@ fn tiling(
     subgroups: [usize; 2],
     fetch_chunks: usize,
 ) -> Tiling {
-    let operands = operands.in_loop(MainLoop::Skinny);
     let fetch_chunks = if operands.is_packed() { fetch_chunks } else { 1 };
     let half_tokens = half_tokens(operands, fetch_chunks);
     let block_m = tokens.clamp(half_tokens, MOST_HALVES * half_tokens);
@@ -84,11 +82,12 @@ fn tiling(
 /// A longer load needs fewer instructions for its addresses and scales, but leaves half a fragment fewer tokens. Few
 /// fragments of weights reach every core only if many subgroups split k.
 pub(super) fn choose(operands: Operands, problem: Problem) -> Option<Tiling> {
+    let operands = operands.in_loop(MainLoop::Skinny);
     let Problem { m, n, count, ragged_to, .. } = problem;
     let panels = count.saturating_mul(n.div_ceil(QUAD_SIDE));
     let is_wide = panels > NARROW_PANELS;
     // Gate and up have longer sums and fewer columns than down.
-    let of_groups = if operands.in_loop(MainLoop::Skinny).two_rights { [2, 2] } else { [1, 4] };
+    let of_groups = if operands.two_rights { [2, 2] } else { [1, 4] };
     let narrow_chunks = scale_chunks(operands) / 2;
     let tiling = |tokens, panels, subgroups, chunks| tiling(operands, tokens, panels, subgroups, chunks);
     Some(match m {
