@@ -83,10 +83,14 @@ fn mxfp4(config: &Config, exponent: impl Fn(usize) -> u8) -> HostWeights {
     HostWeights::from_blocks(WeightFormat::Mxfp4, &[3, config.n, config.k], bytes).unwrap()
 }
 
-fn weights_outside_the_range_of_the_type_keep_the_bound(context: &Context, dtypes: &[DType]) {
+fn weights_outside_the_range_of_the_type_keep_the_bound(
+    context_for: impl Fn(&Config) -> Context,
+    dtypes: &[DType],
+) {
     let fits = |c: Vec<f32>| assert!(c.iter().all(|c| c.is_finite()) && c.iter().any(|&c| c != 0.0));
     for &dtype in dtypes {
         let config = config(dtype, WeightFormat::Mxfp4, 288);
+        let context = &context_for(&config);
         let exponents: &[u8] =
             if dtype == DType::F16 { &[88, 100, 140, 141, 150] } else { &[0, 20, 240, 241, 254] };
         for &exponent in exponents {
@@ -106,21 +110,23 @@ fn weights_outside_the_range_of_the_type_keep_the_bound(context: &Context, dtype
     ] {
         let config = with!(config(DType::F16, format, 1024), n = 48);
         let b = HostWeights::random(format, DType::F16, &[3, 48, 1024], 2, deviation).unwrap();
-        fits(check_scaled(context, &config, &b, |_| size));
+        fits(check_scaled(&context_for(&config), &config, &b, |_| size));
     }
 }
 
 #[test]
 fn weights_may_lie_outside_the_range_of_the_type() {
-    weights_outside_the_range_of_the_type_keep_the_bound(&support::context(), &DType::FLOATS);
+    weights_outside_the_range_of_the_type_keep_the_bound(|_| support::context(), &DType::FLOATS);
 }
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
 fn needs_emulation_those_loops_take_weights_outside_the_range_of_the_type() {
     for main_loop in LOOPS {
-        let context = in_loop(&config(DType::Bf16, WeightFormat::Mxfp4, 288), main_loop);
-        weights_outside_the_range_of_the_type_keep_the_bound(&context, &[DType::Bf16]);
+        weights_outside_the_range_of_the_type_keep_the_bound(
+            |config| in_loop(config, main_loop),
+            &[DType::Bf16],
+        );
     }
 }
 

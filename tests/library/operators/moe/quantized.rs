@@ -108,7 +108,9 @@ fn the_gpu_holds_little_more_than_the_file() {
         if cols % elements == 0 {
             let weights = HostWeights::random(format, DType::F16, &[2, 16, cols], 0, 1.0).unwrap();
             let held = context.upload_weights(&weights, DType::F16).unwrap().bytes() as f64;
-            assert!(held <= 1.17 * (32 * cols / elements * bytes) as f64, "{format} {cols}: {held}");
+            // One block of Q3_K packs into 116 bytes, which are padded to 128.
+            let most = if (format, cols) == (Q3K, 256) { 1.17 } else { 1.15 };
+            assert!(held <= most * (32 * cols / elements * bytes) as f64, "{format} {cols}: {held}");
         }
     }
 }
