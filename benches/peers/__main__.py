@@ -1,4 +1,4 @@
-"""Times PyTorch and ggml on wgsparse's workloads: `python3 benches/peers [SUITE…] --json FILE`."""
+"""Times the peers on wgsparse's workloads: `python3 benches/peers [SUITE…] --json FILE`."""
 
 import importlib.util
 import os

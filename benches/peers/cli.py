@@ -41,14 +41,14 @@ def comma_separated(text: str) -> list[str]:
 def make_parser() -> Parser:
     parser = Parser(
         prog="python3 benches/peers",
-        description="Times PyTorch and ggml on the workloads of `wgsparse bench`.",
+        description="Times PyTorch, ggml and llama.cpp on the workloads of `wgsparse bench`.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
     add("--json", type=Path, metavar="FILE", help="result file, rewritten after each case")
     add("--variant", type=comma_separated, metavar="A,B", help="only these of the peers' variants")
-    add("--ggml", type=Path, metavar="DIR", help=f"for the variant ggml; {libggml.SOURCE}")
+    add("--ggml", type=Path, metavar="DIR", help=f"for ggml and llama-bench; {libggml.SOURCE}")
     add("--seed", type=int, default=0)
     add("--settings", type=int, metavar="N", help="tune over N launch settings, not all of them")
     add("--compile-only", action="store_true", help="fill the compile caches and time nothing")
@@ -66,6 +66,8 @@ def make_parser() -> Parser:
         add = functools.partial(group.add_argument, f"--{name}", dest=name, help=", ".join(users))
         if name == "matrix":
             add(nargs="+", action="extend", metavar="FILE")
+        elif name == "model":
+            add(action="append", metavar="FILE")
         else:
             add(type=comma_separated, metavar="A,B")
     return parser
@@ -79,6 +81,11 @@ def select_jobs(args: argparse.Namespace) -> list[Job]:
     suites = [suite for name, suite in SUITES.items() if name in (args.suites or SUITES)]
 
     chosen = {name: values for name in DIMENSIONS if (values := getattr(args, name))}
+    for suite in suites:
+        for name, advice in suite.requires.items():
+            if name not in chosen and args.suites:
+                raise ValueError(f"the suite {suite.name} needs --{name}: {advice}")
+    suites = [suite for suite in suites if suite.requires.keys() <= chosen.keys()]
     for name, values in chosen.items():
         takers = [(suite, d) for suite in suites for d in suite.dimensions if d.name == name]
         if not takers:
@@ -116,12 +123,9 @@ def main() -> int:
         parser.error("--settings must be at least 0")
     if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
         parser.error(f"--json: cannot write {args.json}")
-    if args.ggml:
-        for name in (libggml.BASE, libggml.VULKAN):
-            if not (args.ggml / name).is_file():
-                parser.error(f"--ggml: {args.ggml} has no {name}; {libggml.SOURCE}")
-        libggml.directory = args.ggml.resolve()
     try:
+        if args.ggml:
+            libggml.use_directory(args.ggml)
         jobs = select_jobs(args)
     except ValueError as error:
         parser.error(str(error))

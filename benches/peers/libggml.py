@@ -33,8 +33,7 @@ FORMATS = {
 # Quantizing every weight would take minutes, so a matrix draws its rows from a pool.
 POOL_ROWS = 4096
 
-# Set by `--ggml`.
-directory: Path | None = None
+_directory: Path | None = None
 
 
 class InitParams(ctypes.Structure):
@@ -52,13 +51,26 @@ class TypeTraits(ctypes.Structure):
     )
 
 
+def use_directory(path: Path) -> None:
+    """Raises ValueError unless `path`, the value of `--ggml`, has the libraries."""
+    global _directory
+    for name in (BASE, VULKAN):
+        if not (path / name).is_file():
+            raise ValueError(f"--ggml: {path} has no {name}; {SOURCE}")
+    _directory = path.resolve()
+
+
+def directory() -> Path:
+    if _directory is None:
+        raise Skipped(f"needs --ggml DIR; {SOURCE}")
+    return _directory
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
-    if directory is None:
-        raise Skipped(f"needs --ggml DIR; {SOURCE}")
-    ctypes.CDLL(str(directory / BASE))
+    ctypes.CDLL(str(directory() / BASE))
     # Its handle also finds the symbols of the base library, on which it depends.
-    return ctypes.CDLL(str(directory / VULKAN))
+    return ctypes.CDLL(str(directory() / VULKAN))
 
 
 def call(name: str, *args: object, result: Any = c_void_p) -> Any:  # noqa: ANN401

@@ -97,17 +97,27 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Program:
+    """A peer that times itself in a process of its own. Its results cannot be checked."""
+
+    # Takes all the cases, so that they can share a start, and the seed. Returns what times one.
+    plan: Callable[[list[Case], int], Callable[[Case], Timing]]
+
+
+@dataclass(frozen=True)
 class Suite:
     name: str
     dimensions: tuple[Dimension, ...]
     variants: tuple[Variant, ...]
     # Takes the case, the variant's name and the seed.
-    build: Callable[[Case, str, int], Workload]
+    build: Callable[[Case, str, int], Workload] | Program
     # Dimensions that the peer does not depend on: one measurement serves all their values.
     ignores: tuple[str, ...] = ()
     # The sets of cases, each with other defaults for some dimensions. A flag for the first
     # dimension keeps the grids that list its value, if they list any.
     grids: tuple[dict[str, list[str]], ...] = ({},)
+    # Flags without which it cannot run, each with advice on its value.
+    requires: dict[str, str] = field(default_factory=dict)
 
     def has_dimension(self, name: str) -> bool:
         return any(dimension.name == name for dimension in self.dimensions)
@@ -151,6 +161,7 @@ class Job:
         return " ".join((self.suite.name, self.variant.name, *used))
 
     def build(self) -> Workload:
+        assert not isinstance(self.suite.build, Program)
         workload = self.suite.build(self.case, self.variant.name, self.seed)
         workload.settings = dict(itertools.islice(workload.settings.items(), self.most_settings))
         return workload

@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,7 +20,7 @@ import timing
 import tuning
 from compiling import distinct_compilations, make_first_calls
 from messages import describe, note
-from model import Job, Skipped
+from model import Case, Job, Program, Skipped
 from results import Json, Results, summarize
 
 RESUME_FLAG = "--resume"
@@ -78,9 +79,26 @@ def measure(job: Job) -> Json:
     }
 
 
-def outcome(job: Job) -> Json:
+def measure_unchecked(time_case: Callable[[Case], timing.Timing], job: Job) -> Json:
+    samples = time_case(job.case)
+    facts = samples.facts | {table.UNCHECKED_FACT: "the result is not held against a reference"}
+    return {"status": "ok", "accuracy": None, "timing": summarize(samples), "facts": facts}
+
+
+def measurer(jobs: list[Job]) -> Callable[[Job], Json]:
+    """What measures each of one suite's jobs."""
+    peer = jobs[0].suite.build
+    if not isinstance(peer, Program):
+        return measure
+    if not context_is_lost():
+        # The program needs the memory that PyTorch has kept from earlier suites.
+        torch.cuda.empty_cache()
+    return functools.partial(measure_unchecked, peer.plan([job.case for job in jobs], jobs[0].seed))
+
+
+def outcome(job: Job, measure_job: Callable[[Job], Json]) -> Json:
     try:
-        return measure(job)
+        return measure_job(job)
     except Skipped as reason:
         return {"status": "skipped", "reason": str(reason)}
     except torch.OutOfMemoryError as error:
@@ -110,11 +128,12 @@ def context_is_lost() -> bool:
 
 def run_suite(jobs: list[Job], results: Results, first_call_ms: dict[str, float]) -> None:
     outcomes: dict[str, Json] = {}
+    measure_job = measurer(jobs)
     for job in jobs:
         if context_is_lost():
             continue_in_new_process(results)
         if job.work not in outcomes:
-            outcomes[job.work] = outcome(job)
+            outcomes[job.work] = outcome(job, measure_job)
         row = {
             "device": 0,
             "suite": job.suite.name,

@@ -5,6 +5,7 @@ from collections import Counter
 from results import Json
 
 MISS_FACT = "missed bound"
+UNCHECKED_FACT = "unchecked"
 # Stands for a dimension that a case lacks, or a case that a variant lacks.
 ABSENT = "-"
 
@@ -43,6 +44,8 @@ def render(rows: list[Json]) -> str:
     for mark, meaning in (("*", "misses wgsparse's accuracy bound"), ("~", "did not settle")):
         if any(mark in cell(row) for row in rows):
             text.append(f"{mark} {meaning}")
+    if any(UNCHECKED_FACT in row["facts"] for row in rows):
+        text.append("The results were not checked against a reference.")
     reasons = Counter(f"{row['status']}: {row['reason']}" for row in rows if row["reason"])
     text += [f"{count} × {reason}" for reason, count in reasons.items()]
     return "\n".join(text) + "\n"

@@ -9,6 +9,7 @@ from suites import (
     gelu_sparse,
     grouped_gemm,
     linear,
+    model,
     moe,
     sigma,
 )
@@ -26,6 +27,7 @@ SUITES = {
         moe,
         attention,
         blocksparse,
+        model,
         csr,
     )
 }
