@@ -37,6 +37,8 @@ pub mod cli;
 pub use wgpu;
 #[cfg(feature = "checkpoint")]
 pub use wgsparse_formats::checkpoint;
+#[cfg(not(target_family = "wasm"))]
+pub use wgsparse_gpu::Download;
 pub use wgsparse_gpu::{
     AnyTensor, Context, ContextOptions, DType, Dispatch, Error, HostTensor, HostWeights, KernelPlan, Named,
     Op, Plan, PreparedCall, Result, Sequence, Tensor, TensorSpec, Tier, WeightFormat, WeightTensor,

@@ -20,6 +20,7 @@ fn inverse_or_zero(sum: f32) -> f32 { return select(1.0 / sum, 0.0, bitcast<u32>
 
 fn max_of_four(four: vec4<f32>) -> f32 { return max(max(four.x, four.y), max(four.z, four.w)); }
 fn sum_of_four(four: vec4<f32>) -> f32 { return (four.x + four.y) + (four.z + four.w); }
+fn times(left: Values, right: Values) -> Values { return Values(left[0] * right[0], left[1] * right[1]); }
 fn dot_values(left: Values, right: Values) -> f32 { return dot(left[0], right[0]) + dot(left[1], right[1]); }
 
 // Replaces all but the first `count` values with zero.

@@ -8,7 +8,6 @@ fn minus_infinity() -> f32 { return bitcast<f32>(minus_infinity_bits()); }
 fn pivot_of(row_max: f32) -> f32 { return select(row_max, 0.0, bitcast<u32>(row_max) == minus_infinity_bits()); }
 
 fn splat(value: f32) -> Values { return Values(vec4(value), vec4(value)); }
-fn times(a: Values, b: Values) -> Values { return Values(a[0] * b[0], a[1] * b[1]); }
 fn exponentials(values: Values) -> Values { return Values(exp(values[0]), exp(values[1])); }
 fn largest(values: Values) -> f32 { return max_of_four(max(values[0], values[1])); }
 fn total(values: Values) -> f32 { return sum_of_four(values[0] + values[1]); }

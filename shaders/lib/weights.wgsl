@@ -1,4 +1,4 @@
-// The tensors in WEIGHTS, plain or quantized. Each has `params.group_rows` rows for each group from `params.first_group` on.
+// The tensors in WEIGHTS, plain or quantized. One with groups has `params.group_rows` rows each, from `params.first_group` on.
 // Where no group straddles two pieces, a tile picks its piece once. Else each load picks its own.
 
 struct WeightStart { piece: u32, base: u32 }
@@ -18,7 +18,11 @@ fn {{ name }}_offset(row: u32) -> u32 { return row * {{ name }}_pitch(); }
 #endif
 
 fn {{ name }}_start(group: u32) -> WeightStart {
+    #if matrix.has_groups
     let address = {{ name }}_row((group - params.first_group) * (params.group_rows / {{ panel_rows }}u));
+    #else
+    let address = {{ name }}_row(0u);
+    #endif
     #if matrix.picks_piece
     return WeightStart(address / {{ name }}_piece_size(), address % {{ name }}_piece_size());
     #else

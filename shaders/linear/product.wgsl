@@ -1,4 +1,4 @@
-// y = x · transpose(w) + bias + residual, with the tensors of addends.wgsl. A workgroup owns one tile of y.
+// y = scale · x · transpose(w) + bias + residual, with the tensors of addends.wgsl. A workgroup owns one tile of y.
 
 #include "lib/weights.wgsl"
 #include "lib/gemm.wgsl"
@@ -16,7 +16,7 @@ fn load_right(tile: Tile, address: u32) -> vec4<u32> { return load_w(address); }
 
 alias ResultInput = Values;
 fn result_input(tile: Tile, row: u32, col: u32) -> Values { return addends(tile.row + row, tile.col + col); }
-fn store_result(tile: Tile, row: u32, col: u32, sums: Values, added: Values) { store_sums(tile.row + row, tile.col + col, sums + added); }
+fn store_result(tile: Tile, row: u32, col: u32, sums: Values, added: Values) { store_sums(tile.row + row, tile.col + col, scaled_sums(sums) + added); }
 
 fn compute_tile(workgroup: vec3<u32>) {
     let at = tile_in_matrix(workgroup_index(workgroup), params.tokens, params.cols);

@@ -1,5 +1,5 @@
 // For a few tokens: y[token] = the sum over its experts of weight * (w_down[expert] . hidden + down_bias[expert]),
-// and of the shared expert's result. y is [tokens, d], w_down [experts, d, width], and the shared expert's
+// and of the shared expert's result and a residual. y is [tokens, d], w_down [experts, d, width], and the shared expert's
 // [d, shared_width]. A workgroup owns TILE_ROWS columns of one token's y.
 //
 // Each expert's sum is cut into EXPERT_SPLITS splits (split-K), and the shared expert's follow to make SPLITS in all.
@@ -16,7 +16,8 @@ struct Params {
 {{ input("choice_weights", "f32") }}
 {{ input("down_bias", "f32") if HAS_BIASES }}
 {{ output("carried", "f32") }}
-{{ output("y") }}
+{{ input("residual", "f32") if ADDS_RESIDUAL }}
+{{ output("y", "vec4<f32>" if ADDS_RESIDUAL else "vec4<u32>") }}
 
 #include "lib/matvec.wgsl"
 #include "moe/hidden_layout.wgsl"
@@ -77,6 +78,9 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
     let first_row = workgroup_index(id) / params.tokens * TILE_ROWS;
     let first_split = thread / (TEAM_SIZE * TEAMS);
     let team = thread / TEAM_SIZE % TEAMS;
+    #if ADDS_RESIDUAL
+    let added = load_residual(residual_row(token) + min(first_row + thread % TILE_ROWS, params.d - 1u));
+    #endif
     var sums = RowSums();
     for (var split = first_split; split < SPLITS; split += TEAMS_PER_ROW) {
         sums = add_split(sums, token, split, first_row + team * ROWS, thread % TEAM_SIZE);
@@ -88,7 +92,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         var total = row_total(0u, thread);
         if params.first_group > 0u { total += load_carried(at); }
         if params.end_group < params.experts { store_carried(at, total); }
-        totals[thread] = total;
+        totals[thread] = total{{ " + added" if ADDS_RESIDUAL }};
     }
     workgroupBarrier();
     let at = 8u * thread;

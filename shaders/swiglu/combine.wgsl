@@ -1,4 +1,4 @@
-// y[token] = Σ weight · partial[row] over the token's CHOICES rows, in order, plus its shared expert's result if it has one.
+// y[token] = Σ weight · partial[row] over the token's CHOICES rows, in order, plus its shared expert's result and residual, if any.
 // partial is [tokens · CHOICES, d] in sorted order, pair_rows gives each pair's row, and y is [tokens, d]. A token's
 // weights are one row, in which the shared expert's comes last. A thread owns eight neighbours in a row of y.
 
@@ -6,7 +6,8 @@ struct Params { tokens: u32, d: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
 {{ input("partial", "vec4<f32>" if HAS_F32_PARTIALS else "vec4<u32>") }}
 {{ input("pair_rows", "u32") }}
-{{ output("y") }}
+{{ input("residual", "vec4<f32>") if ADDS_RESIDUAL }}
+{{ output("y", "vec4<f32>" if ADDS_RESIDUAL else "vec4<u32>") }}
 
 #if IS_WEIGHTED
 {{ input("weights", "f32") }}
@@ -45,5 +46,8 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) t
         @unroll for (var i = 0u; i < select(0u, 8u, CHOICES >= 8u); i++) { total += term(token, slot + i, col); }
     }
     @unroll for (var i = 0u; i < CHOICES % 8u; i++) { total += term(token, CHOICES / 8u * 8u + i, col); }
+    #if ADDS_RESIDUAL
+    total += read_residual(residual_row(token), col, params.d);
+    #endif
     write_y(y_row(token), col, params.d, total);
 }

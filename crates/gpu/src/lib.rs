@@ -44,6 +44,8 @@ pub use operator::spec::TensorSpec;
 pub use operator::{Differentiable, Operator};
 pub use probe::layout::{QUAD_LANES, QUAD_SIDE};
 pub use quant::{HostWeights, WeightFormat};
+#[cfg(not(target_family = "wasm"))]
+pub use tensor::download::Download;
 pub use tensor::placement::Placement;
 pub use tensor::transfer::Filler;
 pub use tensor::weights::{AnyTensor, WeightTensor};

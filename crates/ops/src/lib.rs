@@ -8,6 +8,7 @@ pub mod blocksparse;
 pub mod copy;
 pub mod csr;
 pub mod dense;
+pub mod embedding;
 pub mod ffn;
 pub mod gelu_sparse;
 pub mod grouped_gemm;
@@ -15,4 +16,6 @@ pub mod linear;
 pub mod moe;
 #[doc(hidden)]
 pub mod parts;
+pub mod rope;
+pub mod sample;
 pub mod sigma_schedule;

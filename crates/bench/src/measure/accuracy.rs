@@ -26,6 +26,6 @@ pub async fn run_once(context: &Context, job: &Job) -> wgsparse_gpu::Result<()> 
             context.submit(|encoder| prepare().map(|calls| calls.record(encoder)))?;
             context.wait_async().await
         }
-        Job::Host(work) => work.run(context).await,
+        Job::Host(work) | Job::Model { run: work, .. } => work.run(context).await,
     }
 }

@@ -127,6 +127,11 @@ impl Row {
         Some(self.timed()?.summary.median_ms)
     }
 
+    /// Of a whole model.
+    pub fn tokens_per_s(&self) -> Option<f64> {
+        self.per_second(self.case.get("tokens").filter(|_| self.suite == "model")?.parse().ok())
+    }
+
     pub fn tflop_per_s(&self) -> Option<f64> {
         Some(self.per_second(self.flops)? / 1e12)
     }

@@ -257,7 +257,9 @@ fn describe_plan(plan: &Plan, row: &mut Row) {
         "" => kernel.name.clone(),
         tile => format!("{} [{tile}]", kernel.name),
     });
-    row.facts.insert("kernels".into(), kernels.collect::<Vec<_>>().join(", "));
+    if !plan.kernels.is_empty() {
+        row.facts.insert("kernels".into(), kernels.collect::<Vec<_>>().join(", "));
+    }
     if plan.scratch_bytes > 0 {
         row.facts.insert("scratch bytes".into(), plan.scratch_bytes.to_string());
     }

@@ -175,7 +175,7 @@ impl Sampler {
             Job::Device { prepare, runs } => {
                 Some(prepare().map(|calls| Calls { sequence: calls, runs: *runs }))
             }
-            Job::Host(_) => None,
+            Job::Host(_) | Job::Model { .. } => None,
         };
         let calls: Vec<Calls> = jobs.iter().filter_map(timed).collect::<Result<_>>()?;
         self.warm_up(jobs).await?;
@@ -307,7 +307,7 @@ impl Sampler {
 
     /// The device time of each kernel of a call that has several.
     pub async fn stages(&mut self, job: &Job, mode: Mode) -> Result<Vec<Stage>> {
-        let Job::Device { prepare, runs } = job else {
+        let (Job::Device { prepare, .. } | Job::Model { last_chunk: prepare, .. }) = job else {
             return Ok(Vec::new());
         };
         let sequence = prepare()?;
@@ -331,7 +331,7 @@ impl Sampler {
         for (index, name) in names.iter().enumerate() {
             let samples: Vec<f64> =
                 times.iter().skip(index).step_by(names.len()).flatten().copied().collect();
-            let ms = summarize(&samples).median_ms / *runs as f64;
+            let ms = summarize(&samples).median_ms / job.runs() as f64;
             match stages.iter_mut().find(|stage| stage.name == *name) {
                 Some(stage) => stage.ms += ms,
                 None => stages.push(Stage { name: (*name).into(), ms }),

@@ -200,13 +200,15 @@ pub enum Job {
     },
     /// Does all the work, waits included. It can only be timed by the wall clock.
     Host(Box<dyn Step<Result<()>>>),
+    /// Likewise. The time by kernel is that of the calls for the last chunk of tokens.
+    Model { run: Box<dyn Step<Result<()>>>, last_chunk: Box<dyn Fn() -> Result<Sequence> + Send> },
 }
 
 impl Job {
     pub fn runs(&self) -> usize {
         match self {
             Job::Device { runs, .. } => *runs,
-            Job::Host(_) => 1,
+            Job::Host(_) | Job::Model { .. } => 1,
         }
     }
 }

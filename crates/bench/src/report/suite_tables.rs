@@ -54,6 +54,7 @@ fn add_timing_columns(grid: &mut Grid, device: &Device, rows: &[&Row]) {
     grid.numbers("median", rows, |row| Some(time(summary(row)?.median_ms)));
     grid.numbers("20%", rows, |row| Some(time(summary(row)?.q20_ms)));
     grid.numbers("80%", rows, |row| Some(time(summary(row)?.q80_ms)));
+    grid.numbers("tokens/s", rows, |row| row.tokens_per_s().map(rate));
     grid.numbers("TFLOP/s", rows, |row| row.tflop_per_s().map(rate));
     grid.numbers("GB/s", rows, |row| row.gb_per_s().map(rate));
     // The larger share is that of the limit which the row is nearer to.

@@ -8,6 +8,8 @@ mod ffn;
 mod gelu_sparse;
 mod grouped_gemm;
 mod linear;
+#[cfg(feature = "run")]
+pub mod model;
 mod moe;
 mod pass;
 mod rotation;
@@ -25,7 +27,7 @@ pub use sigma::HostSchedule;
 use crate::measure::suite::Suite;
 
 /// The one list of operators, for `check`, `bench`, `tune`, `shaders`, `run` and the page.
-/// The longest is last, so that an interrupted run has the others.
+/// The longest are last, so that an interrupted run has the others.
 pub const SUITES: &[Suite] = &[
     grouped_gemm::SUITE,
     gelu_sparse::SUITE,
@@ -37,6 +39,8 @@ pub const SUITES: &[Suite] = &[
     attention::SUITE,
     csr::SUITE,
     blocksparse::SUITE,
+    #[cfg(feature = "run")]
+    model::SUITE,
 ];
 
 /// A seed for each of a case's tensors.

@@ -117,6 +117,11 @@ impl Checkpoint {
         Self { path: path.to_owned(), description, store }
     }
 
+    /// The directory or file that was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// The `model_type` of a directory, or the architecture of a GGUF file. It is empty if the model names none.
     pub fn family(&self) -> &str {
         &self.description.family

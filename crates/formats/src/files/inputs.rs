@@ -85,6 +85,11 @@ impl Inputs {
         Err(Error::tensor(&unknown.name, problem))
     }
 
+    /// The type that float inputs are converted to, if one was asked for.
+    pub fn wanted_type(&self) -> Option<DType> {
+        self.convert_to
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.named.iter().map(|named| &named.file).chain(&self.whole).map(|file| file.path.as_path())
     }

@@ -11,7 +11,7 @@ use crate::kernel::bind_groups::{BindGroups, MOST_KEPT};
 use crate::kernel::program::Program;
 use crate::kernel::templates::Templates;
 use crate::tensor::Piece;
-use crate::{Capabilities, Error, Obstacle, Result, Tier, lock};
+use crate::{Capabilities, DType, Error, Obstacle, Result, Tier, lock};
 
 /// A wgpu device with the pipelines compiled for it. Clones share both.
 #[derive(Clone)]
@@ -115,6 +115,11 @@ impl Context {
     /// The best tier that operators may use. Each one's [`Plan`](crate::Plan) names the tier it does use.
     pub fn tier(&self) -> Tier {
         self.capabilities.tier()
+    }
+
+    /// Whether products of this type can run on matrix units.
+    pub fn has_matrices_for(&self, dtype: DType) -> bool {
+        self.capabilities.fragment_for(dtype).is_ok()
     }
 
     /// Why the device is used for less than it offers, as when its matrix units fail their trial.

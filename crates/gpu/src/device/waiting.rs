@@ -9,7 +9,7 @@ impl Context {
     /// only while it is polled, so this and every other `_async` call holds its thread until it is done.
     pub async fn wait_async(&self) -> Result<()> {
         #[cfg(not(target_family = "wasm"))]
-        self.poll_until_idle()?;
+        self.poll_until(None, wgpu::PollStatus::is_queue_empty)?;
         #[cfg(target_family = "wasm")]
         self.yield_until_idle().await?;
         self.settle().await
@@ -22,8 +22,13 @@ impl Context {
         done.await.map_err(|_| Error::DeviceLost("the browser dropped the work".into()))
     }
 
+    /// Waits for a submission, or else for all. `is_done` says whether a poll has found that to be over.
     #[cfg(not(target_family = "wasm"))]
-    fn poll_until_idle(&self) -> Result<()> {
+    pub(crate) fn poll_until(
+        &self,
+        submission_index: Option<wgpu::SubmissionIndex>,
+        mut is_done: impl FnMut(&wgpu::PollStatus) -> bool,
+    ) -> Result<()> {
         use std::panic::{AssertUnwindSafe, catch_unwind};
         use std::time::{Duration, Instant};
 
@@ -35,11 +40,11 @@ impl Context {
             let spin = if self.capabilities().software { Duration::ZERO } else { SPIN_BEFORE_SLEEP };
             let started = Instant::now();
             while started.elapsed() < spin {
-                if self.device().poll(wgpu::PollType::Poll)?.is_queue_empty() {
+                if is_done(&self.device().poll(wgpu::PollType::Poll)?) {
                     return Ok(());
                 }
             }
-            self.device().poll(wgpu::PollType::wait_indefinitely()).map(drop)
+            self.device().poll(wgpu::PollType::Wait { submission_index, timeout: None }).map(drop)
         };
         // wgpu reports a loss during the wait by panicking.
         let polled = catch_unwind(AssertUnwindSafe(poll));

@@ -297,7 +297,9 @@ impl<'a> Launch<'_, 'a> {
             ));
         }
         let pitch = tensor.row_pitch() / slot.unit;
-        let span = tensor.first_byte / slot.unit + tensor.piece_rows() * pitch;
+        // Only in a single piece may the bytes before the rows push an address past those of a piece.
+        let before = if tensor.pieces.len() == 1 { tensor.first_byte / slot.unit } else { 0 };
+        let span = before + tensor.piece_rows() * pitch;
         if (span * slot.pieces).word().is_none() {
             return Err(self.too_large(&format!("the addresses of `{}`", slot.name)));
         }

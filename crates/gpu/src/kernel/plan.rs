@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use crate::{Result, Source, Tier};
+use crate::{Result, Source, Tier, distinct};
 
 /// What an operator will run and allocate.
 #[derive(Clone, Debug)]
@@ -19,6 +19,17 @@ pub struct Plan {
     pub notes: Vec<String>,
     #[doc(hidden)]
     pub decisions: Vec<Decision>,
+}
+
+impl Plan {
+    /// The plan of two operators together.
+    pub fn and(mut self, other: Self) -> Self {
+        (self.tier, self.scratch_bytes) =
+            (self.tier.max(other.tier), self.scratch_bytes + other.scratch_bytes);
+        self.kernels.extend(other.kernels);
+        self.decisions.extend(other.decisions);
+        Self { notes: distinct(self.notes.into_iter().chain(other.notes)), ..self }
+    }
 }
 
 /// One kernel of a [`Plan`].

@@ -70,6 +70,21 @@ impl From<PreparedCall> for Sequence {
     }
 }
 
+impl Extend<PreparedCall> for Sequence {
+    fn extend<Calls: IntoIterator<Item = PreparedCall>>(&mut self, calls: Calls) {
+        self.0.extend(calls);
+    }
+}
+
+impl IntoIterator for Sequence {
+    type Item = PreparedCall;
+    type IntoIter = std::vec::IntoIter<PreparedCall>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 impl FromIterator<PreparedCall> for Sequence {
     fn from_iter<Calls: IntoIterator<Item = PreparedCall>>(calls: Calls) -> Self {
         Self(calls.into_iter().collect())

@@ -9,7 +9,7 @@ use super::packing::PANEL_ROWS;
 use super::{WeightFormat, blocks};
 use crate::host::memory::zeroed_bytes;
 use crate::host::shape::{Shaped, byte_count, rows_and_cols};
-use crate::{DType, Error, HostTensor, Result};
+use crate::{DType, Error, HostTensor, Result, Tensor};
 
 /// Fills its second argument with the rows that the first names, each [`WeightFormat::row_bytes`] long.
 type ReadRows = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Send + Sync;
@@ -72,6 +72,49 @@ impl HostWeights {
         Ok(Self { format, shape: shape.to_vec(), contents: Contents::Unread(plain, Arc::new(read)) })
     }
 
+    /// The rows of several matrices, one after another, as when q, k and v become one product. Nothing is read yet.
+    ///
+    /// All must have the same columns and format, and if they are plain the same type.
+    pub fn concat(matrices: &[Self]) -> Result<Self> {
+        let kind = |matrix: &Self| (matrix.format, matrix.dtype(), matrix.cols());
+        let Some(first) =
+            matrices.first().filter(|first| matrices.iter().all(|other| kind(other) == kind(first)))
+        else {
+            return Err(Error::invalid(format!("cannot join the rows of {matrices:?}: they must be alike")));
+        };
+        let (parts, row_bytes) = (matrices.to_vec(), first.row_bytes());
+        let shape = [parts.iter().map(Self::rows).fold(0, usize::saturating_add), first.cols()];
+        Self::unread(first.format, first.dtype(), &shape, move |rows, mut bytes| {
+            let mut start = 0;
+            for part in &parts {
+                let [from, to] = [rows.start, rows.end].map(|row| row.saturating_sub(start).min(part.rows()));
+                let (own, rest) = bytes.split_at_mut((to - from) * row_bytes);
+                part.read_into(from..to, own)?;
+                (start, bytes) = (start + part.rows(), rest);
+            }
+            Ok(())
+        })
+    }
+
+    /// The same rows under other leading dimensions.
+    pub fn view_as(&self, shape: &[usize]) -> Result<Self> {
+        Self::check(self.format, shape)?;
+        if rows_and_cols(shape) != rows_and_cols(&self.shape) {
+            return Err(Error::invalid(format!("cannot view {self:?} as {shape:?}: the rows must stay")));
+        }
+        Ok(self.tensor().map_or_else(
+            || Self { shape: shape.to_vec(), ..self.clone() },
+            |tensor| tensor.reshaped(shape).into(),
+        ))
+    }
+
+    /// The GPU memory that [`Context::upload_weights`](crate::Context::upload_weights) takes for them.
+    pub fn gpu_bytes(&self, dtype: DType) -> u64 {
+        let (dtype, shape) = self.format.storage(dtype, &self.shape);
+        let (rows, cols) = rows_and_cols(&shape);
+        rows as u64 * Tensor::least_row_pitch(dtype, cols) as u64
+    }
+
     /// Gives the columns.
     fn check(format: WeightFormat, shape: &[usize]) -> Result<usize> {
         byte_count(DType::F32, shape)?;
@@ -120,7 +163,6 @@ impl HostWeights {
     }
 
     /// The type of plain elements, and f32 for others.
-    #[doc(hidden)]
     pub fn dtype(&self) -> DType {
         match &self.contents {
             Contents::Tensor(tensor) => tensor.dtype(),
@@ -137,16 +179,20 @@ impl HostWeights {
     #[doc(hidden)]
     pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let mut bytes = zeroed_bytes(rows.len() * self.row_bytes())?;
+        self.read_into(rows, &mut bytes).map(|()| bytes)
+    }
+
+    fn read_into(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
         match &self.contents {
             _ if bytes.is_empty() => {}
-            Contents::Unread(_, read) => read(rows, &mut bytes)?,
+            Contents::Unread(_, read) => read(rows, bytes)?,
             Contents::Tensor(tensor) => {
                 for (row, encoded) in rows.zip(bytes.chunks_mut(self.row_bytes())) {
                     tensor.dtype().encode(&tensor.row(row), encoded);
                 }
             }
         }
-        Ok(bytes)
+        Ok(())
     }
 
     /// The exact values of some rows, one after another.

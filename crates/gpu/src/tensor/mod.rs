@@ -1,5 +1,7 @@
 //! Tensors in GPU memory.
 
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod download;
 pub(crate) mod placement;
 pub(crate) mod transfer;
 mod view;
@@ -26,7 +28,7 @@ pub struct Tensor {
     pub(crate) placement: Placement,
     /// Rows of the first piece that come before this tensor, when it is a view.
     pub(crate) first_row: usize,
-    /// Bytes of the only piece that come before those rows. They are fewer than a row has.
+    /// Bytes of each piece that come before its rows: other columns, or a part of a row before a reshape.
     pub(crate) first_byte: usize,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) allocation: Arc<Allocation>,
@@ -113,6 +115,11 @@ impl Context {
     /// The GPU memory of this device's tensors that are alive, scratch included and wrapped buffers not.
     pub fn allocated_bytes(&self) -> u64 {
         self.shared.allocated_bytes.load(Ordering::Relaxed)
+    }
+
+    /// The memory that the device has in all, if that is known. For a software adapter, it is what the host had free.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.capabilities().memory_bytes
     }
 
     fn allocation(&self, reservation: Option<Reservation>) -> Arc<Allocation> {

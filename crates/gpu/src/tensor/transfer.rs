@@ -150,9 +150,7 @@ impl Context {
         if bytes.is_empty() {
             return self.wait_async().await.map(|()| bytes);
         }
-        if !tensor.pieces[0].buffer.usage().contains(BufferUsages::COPY_SRC) {
-            return Err(Error::invalid("cannot download a tensor whose buffer lacks COPY_SRC usage"));
-        }
+        check_downloadable(tensor)?;
         let pitch = tensor.row_pitch();
         let batch_rows = (STAGING_BYTES / pitch).max(1);
         let segments = |run: &Range<usize>| -> Vec<_> {
@@ -206,7 +204,6 @@ impl Context {
     /// Waits for all submitted work, and shows `read` the buffer's bytes.
     #[doc(hidden)]
     pub async fn read_mapped<T>(&self, buffer: &wgpu::Buffer, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let lost = || Error::DeviceLost("a result could not be read back".into());
         let (sender, receiver) = oneshot::channel();
         self.guarded(|| {
             buffer.map_async(wgpu::MapMode::Read, .., move |mapped| drop(sender.send(mapped)));
@@ -214,11 +211,30 @@ impl Context {
         })?;
         self.wait_async().await?;
         // Another thread's poll may be the one that runs the callback.
-        receiver.await.map_err(|_| lost())?.map_err(|_| lost())?;
+        receiver.await.map_err(|_| unreadable())?.map_err(|_| unreadable())?;
+        self.read_and_unmap(buffer, read)
+    }
+
+    pub(super) fn read_and_unmap<T>(
+        &self,
+        buffer: &wgpu::Buffer,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
         self.guarded(|| {
-            let value = read(&buffer.get_mapped_range(..).map_err(|_| lost())?);
+            let value = read(&buffer.get_mapped_range(..).map_err(|_| unreadable())?);
             buffer.unmap();
             Ok(value)
         })
+    }
+}
+
+pub(super) fn unreadable() -> Error {
+    Error::DeviceLost("a result could not be read back".into())
+}
+
+pub(super) fn check_downloadable(tensor: &Tensor) -> Result<()> {
+    match tensor.pieces[0].buffer.usage().contains(BufferUsages::COPY_SRC) {
+        true => Ok(()),
+        false => Err(Error::invalid("cannot download a tensor whose buffer lacks COPY_SRC usage")),
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::host::shape::{byte_count, rows_and_cols};
+use crate::host::shape::{byte_count, rows_and_cols, with_cols};
 use crate::{Error, Placement, Result, Tensor};
 
 impl Tensor {
@@ -21,6 +21,28 @@ impl Tensor {
             )));
         }
         Ok(self.row_range(rows))
+    }
+
+    /// Some of the last dimension, sharing its memory, with the limits of [`view_rows`](Self::view_rows).
+    ///
+    /// Both ends must lie on a 16-byte boundary, or at the row's end. Two outputs of one call may not be columns of the
+    /// same rows.
+    pub fn view_cols(&self, cols: Range<usize>) -> Result<Tensor> {
+        let (per_chunk, size) = (self.dtype.per_chunk(), self.dtype.size());
+        let is_aligned = cols.start.is_multiple_of(per_chunk)
+            && (cols.end.is_multiple_of(per_chunk) || cols.end == self.cols());
+        if cols.is_empty() || cols.end > self.cols() || !is_aligned {
+            return Err(Error::invalid(format!(
+                "the columns {cols:?} are not a run of whole groups of {per_chunk} in a tensor of shape {:?}",
+                self.shape
+            )));
+        }
+        Ok(Tensor {
+            shape: with_cols(&self.shape, cols.len()),
+            placement: Placement { row_bytes: (cols.len() * size).next_multiple_of(16), ..self.placement },
+            first_byte: self.first_byte + cols.start * size,
+            ..self.clone()
+        })
     }
 
     /// The same elements under another shape, without a copy. It is an error if any would have to move.
@@ -81,8 +103,8 @@ impl Tensor {
         Ok(view)
     }
 
-    /// The bytes of the first of [`bindings`](Self::bindings) that come before its row 0. They are zero, unless a
-    /// view of some rows was then given another last dimension.
+    /// The bytes of the first of [`bindings`](Self::bindings) that come before its row 0. They are zero, unless
+    /// this is a view of columns, or a view of some rows that was then given another last dimension.
     pub fn first_byte(&self) -> usize {
         self.first_byte
     }

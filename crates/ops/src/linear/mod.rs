@@ -1,4 +1,5 @@
 //! A linear layer, `y = x·wᵀ + bias + residual`, with plain or quantized weights, from one token to thousands.
+//! It can start with RMSNorm, as the projections of a decoder do.
 //!
 //! ```
 //! use wgsparse::linear::{Config, Linear, Residual, Tensors};
@@ -14,7 +15,7 @@
 //! let mut config = Config::new(DType::F16, 1, 3, 2);
 //! config.residual = Residual::InPlace;
 //! let linear = Linear::new(&context, &config)?;
-//! let tensors = Tensors { x: &x, w: &w, bias: None, residual: None, y: &y };
+//! let tensors = Tensors { x: &x, norm: None, w: &w, bias: None, residual: None, y: &y };
 //! context.submit(|encoder| linear.record(encoder, &tensors))?;
 //! assert_eq!(context.download(&y)?.to_f32(), [11.0, 22.0, 33.0]);
 //! # Ok::<(), wgsparse::Error>(())
@@ -26,9 +27,12 @@ mod path;
 pub use config::{Config, Residual, Tensors};
 
 use std::ops::Range;
-use wgsparse_gpu::{Call, DType, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, row_segments};
+use wgsparse_gpu::{
+    Call, DType, Error, Named, Op, Operator, Planner, Result, Tensor, TensorSpec, row_segments,
+};
 
 use crate::parts::groups::Matrix;
+use crate::parts::norm::{Norm, check_epsilon};
 use path::Path;
 
 /// Calls of up to this many tokens have kernels of their own, in a plan for more.
@@ -45,6 +49,8 @@ pub type Linear = Op<LinearKernels>;
 pub struct LinearKernels {
     /// By ascending tokens.
     paths: Vec<Path>,
+    /// For the paths that leave the norm to a dispatch before them.
+    norm: Option<Norm>,
     /// The bindings that they have for the weights, and the rows of weights in one row of their tensor.
     pieces: usize,
     panel_rows: usize,
@@ -60,6 +66,10 @@ impl Operator for LinearKernels {
     }
 
     fn validate(config: &Config) -> Result<()> {
+        config.norm.into_iter().try_for_each(check_epsilon)?;
+        if !config.scale.is_finite() {
+            return Err(Error::invalid(format!("the product's scale must be finite, not {}", config.scale)));
+        }
         config.format.check_cols(Tensors::NAMES.w, config.k)
     }
 
@@ -69,7 +79,7 @@ impl Operator for LinearKernels {
 
     fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
         let Config { dtype, max_tokens, n, k, format, .. } = *config;
-        planner.placement(Tensors::NAMES.x, dtype, &[max_tokens, k])?;
+        planner.placement(Tensors::NAMES.x, config.input_dtype(), &[max_tokens, k])?;
         planner.placement(Tensors::NAMES.y, config.output_dtype(), &[max_tokens, n])?;
         let (stored, shape) = format.storage(dtype, &[n, k]);
         let pieces = planner.placement(Tensors::NAMES.w, stored, &shape)?.pieces().min(MOST_PIECES);
@@ -80,20 +90,28 @@ impl Operator for LinearKernels {
             paths.push(planner.for_other_calls(|planner| Path::plan(planner, config, &weights, tokens))?);
         }
         paths.push(Path::plan(planner, config, &weights, max_tokens)?);
-        Ok(Self { paths, pieces, panel_rows: weights.packing.map_or(1, |packing| packing.panel_rows) })
+        let epsilon = config.norm.filter(|_| paths.iter().any(|path| !path.has_norm));
+        let norm = epsilon.map(|epsilon| Norm::plan(planner, max_tokens, k, epsilon)).transpose()?;
+        Ok(Self { paths, norm, pieces, panel_rows: weights.packing.map_or(1, |packing| packing.panel_rows) })
     }
 
     fn dispatch(&self, config: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {
-        let &Tensors { x, w, bias, residual, y } = tensors;
+        let &Tensors { x, norm, w, bias, residual, y } = tensors;
         let by_token: Vec<&Tensor> = [x, y].into_iter().chain(residual).collect();
         for tokens in row_segments(&by_token, usize::MAX) {
             let path = &self.paths[self.paths.partition_point(|path| path.most_tokens < tokens.len())];
-            let [x, y] = [x, y].map(|tensor| tensor.row_range(tokens.clone()));
+            let [mut x, y] = [x, y].map(|tensor| tensor.row_range(tokens.clone()));
             let residual = residual.map(|residual| residual.row_range(tokens.clone()));
+            if let Some((kernel, weights)) = self.norm.as_ref().zip(norm).filter(|_| !path.has_norm) {
+                kernel.add(call, &x, weights)?;
+                x = kernel.normed(&x);
+            }
             for (cols, w) in self.split(w.storage(), config.n) {
                 path.launch(call, tokens.len(), cols.len())
-                    .bind_all(&Tensors { x: &x, w: &w, bias, residual: residual.as_ref(), y: &y })
+                    .bind_all(&Tensors { x: &x, norm, w: &w, bias, residual: residual.as_ref(), y: &y })
                     .param("n", config.n)
+                    .param("scale", config.scale)
+                    .param("epsilon", config.norm.unwrap_or_default())
                     .param("first_col", cols.start)
                     .add()?;
             }

@@ -28,6 +28,8 @@ const MANY_ROWS: usize = 16384;
 
 pub(super) struct Path {
     pub most_tokens: usize,
+    /// Whether the kernel itself applies the layer's norm.
+    pub has_norm: bool,
     kernel: Kernel,
     /// The tokens and the columns of `y` that a workgroup owns.
     tile: [usize; 2],
@@ -36,6 +38,8 @@ pub(super) struct Path {
 #[derive(Clone, Copy, Serialize)]
 struct Constants {
     terms: usize,
+    has_norm: bool,
+    has_scale: bool,
     has_bias: bool,
     residual: Residual,
     has_f32_output: bool,
@@ -50,30 +54,37 @@ struct ProductConstants<'a> {
 
 impl Path {
     pub fn plan(planner: &mut Planner, config: &Config, weights: &Matrix, tokens: usize) -> Result<Self> {
-        let Config { n, k, format, has_bias, residual, has_f32_output, .. } = *config;
-        let layer = Constants { terms: k, has_bias, residual, has_f32_output };
+        let Config { n, k, format, has_bias, residual, has_f32_output, rounds_weights, .. } = *config;
+        let has_scale = config.scale != 1.0;
+        let layer = Constants { terms: k, has_norm: false, has_scale, has_bias, residual, has_f32_output };
         let class = |kernel| format!("linear {kernel} {format} {}", size_class([tokens, n, k]));
         if tokens <= MOST_MATVEC_TOKENS && takes_matvec(planner, config, class("kernel"), tokens) {
             note_missing_matrices(planner);
             let products = [matvec::Product::new("layer", vec![weights.clone()], k)];
             let tiling =
                 tilings(k).choose(planner, Some(class(MATVEC)), &products[0], tokens * n >= MANY_ROWS);
-            let shader = Shader::new("linear of few", "linear/matvec.wgsl");
-            let work = ThreadWork { is_in_chain: false, ..ThreadWork::whole_rows(k) };
+            let has_norm = config.norm.is_some() && can_fuse_norm(planner, config, tokens);
+            let name = if has_norm { "normed linear of few" } else { "linear of few" };
+            let (shader, layer) = (Shader::new(name, "linear/matvec.wgsl"), Constants { has_norm, ..layer });
+            let work = ThreadWork { is_in_chain: rounds_weights, ..ThreadWork::whole_rows(k) };
             let kernel = matvec::plan(planner, shader, layer, &products, tiling, work)?;
-            return Ok(Self { most_tokens: tokens, kernel, tile: [1, tiling.tile_rows()] });
+            return Ok(Self { most_tokens: tokens, has_norm, kernel, tile: [1, tiling.tile_rows()] });
         }
         let shader =
             Matrix::declare(std::slice::from_ref(weights), Shader::new("linear", "linear/product.wgsl"));
         let packings = [weights.packing, None];
         let operands = Operands { packings, result_inputs: true, may_be_skinny: true, ..Operands::default() };
-        let operands = operands.keeping_weights_exact(planner, format, k);
+        let operands = match rounds_weights {
+            true => Operands { is_in_chain: true, ..operands },
+            false => operands.keeping_weights_exact(planner, format, k),
+        };
         let (own, problem) =
             (ProductConstants { weights: [weights], layer }, Problem::new([tokens, n, k], 1));
-        let product = Product::plan(planner, format!("linear {format}"), (shader, own), operands, problem)?;
+        let class = format!("linear {format}{}", if rounds_weights { " rounded" } else { "" });
+        let product = Product::plan(planner, class, (shader, own), operands, problem)?;
         product.check_sum(planner, k)?;
         let Product { kernel, tiling } = product;
-        Ok(Self { most_tokens: tokens, kernel, tile: [tiling.block_m, tiling.block_n] })
+        Ok(Self { most_tokens: tokens, has_norm: false, kernel, tile: [tiling.block_m, tiling.block_n] })
     }
 
     /// Starts a dispatch for this many tokens and columns of `y`.
@@ -81,8 +92,6 @@ impl Path {
         call.launch(&self.kernel, tokens.div_ceil(self.tile[0]) * cols.div_ceil(self.tile[1]))
             .param("tokens", tokens)
             .param("cols", cols)
-            .param("first_group", 0u32)
-            .param("group_rows", 0u32)
     }
 }
 
@@ -95,6 +104,15 @@ fn tilings(k: usize) -> Tilings {
         software: Tiling::new(16, 8, 1, 1),
         candidates: &CANDIDATES,
     }
+}
+
+/// Each workgroup would repeat the norm, and keep the token in shared memory. That pays only while they are few.
+fn can_fuse_norm(planner: &Planner, config: &Config, tokens: usize) -> bool {
+    /// Room for the partial sums of every tiling.
+    const OTHER_BYTES: usize = 6 << 10;
+    let vector_bytes = config.k.div_ceil(SUB_BLOCK) * (SUB_BLOCK + 4) * size_of::<f32>();
+    let fits = vector_bytes + OTHER_BYTES <= planner.capabilities().workgroup_bytes;
+    fits && config.k > 0 && tokens * config.n < MANY_ROWS
 }
 
 /// A product is faster only in its skinny loop.

@@ -5,6 +5,7 @@ use wgsparse_gpu::host::shape::with_cols;
 use wgsparse_gpu::{DType, Error, Result, TensorSpec, WeightFormat};
 
 use super::{Parameter, Tensors};
+use crate::parts::norm::check_epsilon;
 
 /// Where a token's experts and their weights come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +136,10 @@ pub struct Config {
     pub formats: Formats,
     /// An expert whose result is added for every token.
     pub shared: Option<SharedExpert>,
+    /// Makes the layer a decoder's whole residual block, `y = x + layer(RMSNorm(x))`, with this epsilon. `x` and `y` are
+    /// then f32. For a few tokens, neither the norm nor the sum costs a dispatch.
+    #[serde(default)]
+    pub pre_norm: Option<f32>,
 }
 
 impl Config {
@@ -158,10 +163,11 @@ impl Config {
             has_expert_biases: false,
             formats: Formats::default(),
             shared: None,
+            pre_norm: None,
         }
     }
 
-    /// The parameters that such a layer has. Biases are f32.
+    /// The parameters that such a layer has. Biases and the norm are f32.
     pub fn parameters(&self) -> Vec<(Parameter, TensorSpec)> {
         use Parameter::*;
         let Self { experts: e, d, intermediate: i, formats, .. } = *self;
@@ -190,6 +196,7 @@ impl Config {
             (has_shared, matrix(SharedUp, &[s, d], shared.formats.up)),
             (has_shared, matrix(SharedDown, &[d, s], shared.formats.down)),
             (shared.is_gated, router(SharedRouter, &[1, d])),
+            (self.pre_norm.is_some(), bias(Norm, &[d])),
         ];
         all.into_iter().filter_map(|(is_used, parameter)| is_used.then_some(parameter)).collect()
     }
@@ -198,6 +205,11 @@ impl Config {
     /// [`Routing::Given`] `weights`.
     pub fn token_tensors(&self, x_shape: &[usize]) -> Vec<TensorSpec> {
         Tensors::specs(self, x_shape, Vec::new())
+    }
+
+    /// The type of `x` and `y`.
+    pub fn token_dtype(&self) -> DType {
+        if self.pre_norm.is_some() { DType::F32 } else { self.dtype }
     }
 
     pub(super) fn router_dtype(&self) -> DType {
@@ -246,6 +258,10 @@ impl Config {
         if self.shared.is_some() && top_k.min(experts) == 0 {
             return refuse("a shared expert needs routed ones beside it; alone, it is a dense FFN".into());
         }
+        if self.pre_norm.is_some() && top_k.min(experts) == 0 {
+            return refuse("a residual block needs an expert to choose".into());
+        }
+        self.pre_norm.into_iter().try_for_each(check_epsilon)?;
         if !self.routed_scale.is_finite() {
             return refuse(format!("the scale of the experts' weights is {}", self.routed_scale));
         }

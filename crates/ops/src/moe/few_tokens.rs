@@ -107,6 +107,7 @@ struct DownConstants {
     #[serde(flatten)]
     layer: Layer,
     gates_shared: bool,
+    adds_residual: bool,
     #[serde(flatten)]
     splits: Splits,
 }
@@ -203,13 +204,16 @@ impl FewTokens {
         };
 
         let matrices = |formats: Formats| vec![(Down, SharedDown, formats.down)];
-        let (bindings, products) = plan_products(planner, config, matrices, |width| [d, width], 5 + biases)?;
+        let adds_residual = config.pre_norm.is_some();
+        let other_bindings = 5 + biases + usize::from(adds_residual);
+        let (bindings, products) =
+            plan_products(planner, config, matrices, |width| [d, width], other_bindings)?;
         let (name, splits) = ("down of few", Splits::new(config));
         let tiling = DOWN_TILINGS.choose(planner, class(name, &bindings, [d, i]), &products[0], fills_gpu);
         let most_threads = planner.capabilities().workgroup_threads.min(MOST_DOWN_THREADS);
         let ranges = splits.all.div_ceil((most_threads / (tiling.teams * tiling.team_size)).max(1));
         let shader = Shader::new(name, "moe/few_down.wgsl");
-        let constants = DownConstants { layer, gates_shared: config.gates_shared(), splits };
+        let constants = DownConstants { layer, gates_shared: config.gates_shared(), adds_residual, splits };
         let work = ThreadWork {
             teams_per_row: splits.all.div_ceil(ranges),
             ranges,
@@ -272,6 +276,7 @@ impl FewTokens {
                 .bind("w_down", &w_down)
                 .bind("choice_weights", choice_weights)
                 .bind("carried", &self.carried)
+                .bind_optional("residual", microbatch.residual.as_ref())
                 .bind("y", &microbatch.y)
                 .param("group_rows", *d)
                 .param("width", *intermediate)

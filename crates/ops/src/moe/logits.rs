@@ -9,7 +9,7 @@ use crate::parts::groups::WeightBindings;
 use crate::parts::matvec::{self, ThreadWork, Tiling, Tilings, size_class};
 
 /// Up to this many tokens, there would be too few tiles to fill the GPU.
-const MOST_BY_ROWS: usize = 64;
+pub(super) const MOST_BY_ROWS: usize = 64;
 const BY_ROWS: Tiling = Tiling::new(1, 128, 1, 2);
 const TILINGS: Tilings = Tilings {
     plain: BY_ROWS,

@@ -38,6 +38,7 @@ impl Config {
             allows_absent: self.routing == Routing::Given,
             adds_shared: self.shared.is_some(),
             gates_shared: self.gates_shared(),
+            adds_residual: self.pre_norm.is_some(),
             is_shared: false,
         }
     }
@@ -93,6 +94,7 @@ impl ManyTokens {
         let extras = Extras {
             biases: [GateBias, UpBias, DownBias].map(|bias| microbatch.optional(bias)),
             shared_partial: self.shared.as_ref().map(|(_, result)| &**result),
+            residual: microbatch.residual.as_ref(),
         };
         self.experts.add(call, weights([Gate, Up, Down])?, extras, &into(&microbatch.y))
     }

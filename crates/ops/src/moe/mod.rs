@@ -37,6 +37,7 @@ mod few_tokens;
 mod logits;
 mod many_tokens;
 mod parameters;
+mod pre_norm;
 mod router;
 
 pub use config::{Activation, Config, Formats, GroupLimit, Routing, SharedExpert};
@@ -52,6 +53,7 @@ use crate::parts::gemm::has_skinny_loop;
 use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::{ManyTokens, listed};
 use parameters::required;
+use pre_norm::PreNorm;
 use router::Router;
 
 /// The weights that give scores.
@@ -61,7 +63,7 @@ tensors! {
     /// The tensors of one call.
     pub struct Tensors<'a>(config: &Config, x_shape: &[usize], of_parameters: Vec<TensorSpec>) {
         /// `[T, D]`. T may be several dimensions, or none; the others then have the same.
-        pub x: &'a Tensor = TensorSpec::input(config.dtype, &with_cols(x_shape, config.d)),
+        pub x: &'a Tensor = TensorSpec::input(config.token_dtype(), &with_cols(x_shape, config.d)),
         /// Exactly those that [`Config::parameters`] lists, as [`Parameters`] of tensors or of weights.
         pub parameters: &'a dyn ParameterSet = of_parameters,
         /// The output, `[T, D]`.
@@ -76,6 +78,8 @@ tensors! {
 
 /// The tokens that go through the kernels together.
 struct Microbatch<'a> {
+    /// In a residual block, `x` is the norm's result, and this is the call's `x`.
+    residual: Option<Tensor>,
     x: Tensor,
     y: Tensor,
     indices: Tensor,
@@ -179,6 +183,7 @@ enum Kernels {
 }
 
 struct Paths {
+    pre_norm: Option<PreNorm>,
     router: Option<Router>,
     /// Both by ascending tokens.
     few: Vec<FewTokens>,
@@ -189,8 +194,15 @@ struct Paths {
 impl Paths {
     fn add(&self, call: &mut Call, config: &Config, microbatch: &Microbatch) -> Result<()> {
         let few = self.few.iter().find(|few| microbatch.x.rows() <= few.most_tokens);
+        let logits = self.router.as_ref().and_then(Router::logits);
+        let has_logits = match &self.pre_norm {
+            Some(pre_norm) => pre_norm.add(call, microbatch, logits)?,
+            None => false,
+        };
         if let Some(router) = &self.router {
-            router.add_logits(call, microbatch)?;
+            if !has_logits {
+                router.add_logits(call, microbatch)?;
+            }
             if !few.is_some_and(|few| few.routes) {
                 router.add_routing(call, config, microbatch)?;
             }
@@ -234,6 +246,7 @@ impl Operator for MoeKernels {
             if microbatch_tokens <= few_tokens {
                 planner.note("so few tokens take the FMA loop: reading the weights is all of their time");
             }
+            let pre_norm = PreNorm::plan(planner, config, microbatch_tokens)?;
             let router = Router::plan(planner, config, microbatch_tokens)?;
             let mut many = Vec::new();
             // The skinny loop is for about two tokens an expert.
@@ -253,6 +266,7 @@ impl Operator for MoeKernels {
                     .into_iter()
                     .map(|tokens| FewTokens::plan(planner, config, tokens, router.as_ref()))
                     .collect::<Result<_>>()?,
+                pre_norm,
                 router,
                 microbatch_tokens,
             }))
@@ -270,7 +284,8 @@ impl Operator for MoeKernels {
         for rows in row_segments(&by_token, paths.microbatch_tokens) {
             let part = |tensor: &Tensor| tensor.row_range(rows.clone());
             let microbatch = Microbatch {
-                x: part(x),
+                residual: config.pre_norm.map(|_| part(x)),
+                x: paths.pre_norm.as_ref().map_or_else(|| part(x), |pre_norm| pre_norm.norm.normed(&part(x))),
                 y: part(y),
                 indices: part(indices),
                 weights: weights.map(part),

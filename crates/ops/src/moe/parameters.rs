@@ -34,6 +34,8 @@ pub enum Parameter {
     SharedDown,
     /// `[1, D]`: Qwen's `shared_expert_gate`.
     SharedRouter,
+    /// `[D]`: the weights of a residual block's RMSNorm.
+    Norm,
 }
 named_choices!(Parameter, "parameter", {
     Router => "w_router",
@@ -49,6 +51,7 @@ named_choices!(Parameter, "parameter", {
     SharedUp => "w_shared_up",
     SharedDown => "w_shared_down",
     SharedRouter => "w_shared_router",
+    Norm => "norm",
 });
 
 /// A layer's parameters: `HostWeights` on the host, and `WeightTensor`s or `Tensor`s on the GPU.

@@ -1,7 +1,7 @@
 //! From tokens to their experts and those experts' weights.
 
 use serde::Serialize;
-use wgsparse_gpu::{Call, DType, Error, Kernel, Launch, Planner, Result, Scratch, Shader};
+use wgsparse_gpu::{Call, DType, Error, Kernel, Launch, Planner, Result, Scratch, Shader, Tensor};
 
 use super::logits::Logits;
 use super::{Config, GroupLimit, Microbatch, Parameter, Routing};
@@ -126,6 +126,11 @@ impl Router {
         }))
     }
 
+    /// Where the logits go, unless the routing is given.
+    pub fn logits(&self) -> Option<&Tensor> {
+        self.logits.as_ref().map(|(_, logits)| &**logits)
+    }
+
     pub fn add_logits(&self, call: &mut Call, microbatch: &Microbatch) -> Result<()> {
         let Some((product, logits)) = &self.logits else { return Ok(()) };
         product.add(call, &microbatch.x, microbatch.required(Parameter::Router)?, logits)
@@ -148,7 +153,7 @@ impl Router {
         use Parameter::*;
         microbatch
             .bind(launch, &[RouterBias, SelectionBias, SharedRouter])
-            .bind_optional("logits", self.logits.as_ref().map(|(_, logits)| &**logits))
+            .bind_optional("logits", self.logits())
             .bind_optional("given", microbatch.weights.as_ref())
             .bind("x", &microbatch.x)
             .bind("indices", &microbatch.indices)

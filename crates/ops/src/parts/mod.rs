@@ -4,6 +4,7 @@ pub mod gemm;
 pub(crate) mod groups;
 pub(crate) mod long_sums;
 pub(crate) mod matvec;
+pub(crate) mod norm;
 pub(crate) mod routing;
 pub mod sparsity;
 pub(crate) mod swiglu;

@@ -161,6 +161,19 @@ impl Layer {
         sampled.map(|at| Exact::chain(dtype, totals[at].total(k), totals[at].size)).collect()
     }
 
+    /// The router's, with their bias.
+    pub fn logits(&self, token: usize) -> Vec<f64> {
+        self.router.logits(token)
+    }
+
+    /// All of `y` for `indices`, not rounded.
+    pub fn values(&self, indices: &[i32]) -> Result<Vec<f64>> {
+        let [tokens, cols] =
+            [self.inputs.x.rows(), self.inputs.config.d].map(|count| Vec::from_iter(0..count));
+        let values = self.rows_of_y(indices, &tokens, &cols).iter().map(|exact| exact.value).collect();
+        self.reads.check().map(|()| values)
+    }
+
     /// `y` for `indices`, which must be valid.
     pub fn y(&self, indices: &[i32]) -> Expected {
         let (this, indices, Inputs { config, x, .. }) = (self.clone(), indices.to_vec(), &self.inputs);

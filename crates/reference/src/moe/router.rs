@@ -40,7 +40,7 @@ impl Router {
         })
     }
 
-    fn logits(&self, token: usize) -> Vec<f64> {
+    pub fn logits(&self, token: usize) -> Vec<f64> {
         let x = self.x.row(token);
         let logit = |expert: usize| dot(&x, &self.weights[expert * x.len()..][..x.len()]).0;
         biased((0..self.config.experts).map(logit).collect(), &self.bias)

@@ -30,6 +30,7 @@ pub(crate) struct WeightBindings {
 pub(crate) struct Matrix {
     name: &'static str,
     pub packing: Option<Packing>,
+    has_groups: bool,
     pieces: usize,
     picks_piece: bool,
     is_array: bool,
@@ -38,7 +39,7 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// One that is no group's, and whose loads branch among its `pieces`.
     pub fn alone(name: &'static str, packing: Option<Packing>, pieces: usize) -> Self {
-        Self { name, packing, pieces, picks_piece: false, is_array: false }
+        Self { name, packing, has_groups: false, pieces, picks_piece: false, is_array: false }
     }
 
     /// Gives `matrices` their bindings in a kernel that has them as its constant `weights`.
@@ -123,7 +124,8 @@ impl WeightBindings {
 
     pub fn matrices(&self, names: &[&'static str]) -> Vec<Matrix> {
         let (pieces, picks_piece, is_array) = (self.pieces, self.tile_pieces() > 1, self.as_array);
-        let matrix = |(&name, &packing)| Matrix { name, packing, pieces, picks_piece, is_array };
+        let matrix =
+            |(&name, &packing)| Matrix { name, packing, has_groups: true, pieces, picks_piece, is_array };
         names.iter().zip(&self.packings).map(matrix).collect()
     }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::rows::Rows;
-use super::{Forward, Hidden, Shape, THREADS, Weights};
+use super::{Extras, Forward, Hidden, Shape, THREADS, Weights};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{TileMap, WeightBindings};
 
@@ -178,7 +178,10 @@ impl Backward {
                 .bind("partial", forward.combine.as_ref().map_or(&microbatch.dx, |combine| &combine.partial))
                 .add()?;
         }
-        forward.combine.iter().try_for_each(|combine| combine.add(call, None, None, &microbatch.dx))?;
+        forward
+            .combine
+            .iter()
+            .try_for_each(|combine| combine.add(call, None, Extras::default(), &microbatch.dx))?;
 
         if let (Some(splits), Some(sort)) = (&self.splits, &rows.sort) {
             splits.add_swizzled(call, &sort.spans, tokens * rows.shape.choices, 1)?;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
-use super::{Options, Shape, THREADS};
+use super::{Extras, Options, Shape, THREADS};
 
 #[derive(Serialize)]
 struct Constants {
@@ -13,6 +13,7 @@ struct Constants {
     allows_absent: bool,
     adds_shared: bool,
     gates_shared: bool,
+    adds_residual: bool,
     has_f32_partials: bool,
 }
 
@@ -40,7 +41,7 @@ impl Combine {
         let (Shape { choices, d, .. }, dtype) = (shape, partial_dtype(planner.dtype()));
         let partial =
             planner.scratch("partial results", dtype, &[tokens * choices, d.next_multiple_of(8)])?;
-        let Options { allows_absent, adds_shared, gates_shared, .. } = options;
+        let Options { allows_absent, adds_shared, gates_shared, adds_residual, .. } = options;
         let shader = Shader::new("combine", "swiglu/combine.wgsl").constants(Constants {
             threads: THREADS,
             choices,
@@ -48,6 +49,7 @@ impl Combine {
             allows_absent,
             adds_shared,
             gates_shared,
+            adds_residual,
             has_f32_partials: dtype == DType::F32,
         });
         let kernel = planner.kernel(shader)?;
@@ -55,18 +57,13 @@ impl Combine {
         Ok(Self { kernel, partial, pair_rows })
     }
 
-    pub fn add(
-        &self,
-        call: &mut Call,
-        weights: Option<&Tensor>,
-        shared: Option<&Tensor>,
-        y: &Tensor,
-    ) -> Result<()> {
+    pub fn add(&self, call: &mut Call, weights: Option<&Tensor>, extras: Extras, y: &Tensor) -> Result<()> {
         call.launch(&self.kernel, (y.rows() * y.cols().div_ceil(8)).div_ceil(THREADS))
             .bind("partial", &self.partial)
             .bind("pair_rows", &self.pair_rows)
             .bind_optional("weights", weights)
-            .bind_optional("shared_partial", shared)
+            .bind_optional("shared_partial", extras.shared_partial)
+            .bind_optional("residual", extras.residual)
             .bind("y", y)
             .param("tokens", y.rows())
             .param("d", y.cols())

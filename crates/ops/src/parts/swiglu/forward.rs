@@ -159,8 +159,8 @@ impl Forward {
                 .param("group_rows", bindings.group_rows)
                 .add()?;
         }
-        self.combine.iter().try_for_each(|combine| {
-            combine.add(call, microbatch.choice_weights, extras.shared_partial, &microbatch.y)
-        })
+        self.combine
+            .iter()
+            .try_for_each(|combine| combine.add(call, microbatch.choice_weights, extras, &microbatch.y))
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Options {
     /// Whether a shared expert's result is added, and whether that has a weight.
     pub adds_shared: bool,
     pub gates_shared: bool,
+    /// Whether a residual is added too. It and the output are then f32.
+    pub adds_residual: bool,
     /// Whether this dense block is that shared expert, and so writes a partial result.
     pub is_shared: bool,
 }
@@ -24,4 +26,5 @@ pub(crate) struct Extras<'a> {
     /// Of gate, up and down.
     pub biases: [Option<&'a Tensor>; 3],
     pub shared_partial: Option<&'a Tensor>,
+    pub residual: Option<&'a Tensor>,
 }

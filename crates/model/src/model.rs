@@ -1,0 +1,323 @@
+//! A model on the GPU, with the cache of one sequence.
+
+use std::path::Path;
+use std::thread;
+
+use crate::api::linear::{self, Linear};
+use crate::api::{
+    Checkpoint, Context, DType, Error, HostTensor, Plan, Result, Sequence, Tensor, WeightTensor,
+};
+use crate::decoder::{Cache, Decoder, head};
+use crate::memory::{choose_dtype, choose_positions};
+use crate::operators::Configs;
+use crate::upload::{is_single_threaded, joined};
+use crate::weights::check_ids;
+use crate::{Architecture, Weights};
+
+/// A prompt goes through in chunks of this many tokens.
+const CHUNK: usize = 512;
+/// Experts get more tokens each from a longer chunk, and so are faster. Its kernels are compiled, and its scratch memory
+/// is taken, only for a prompt of more than two short chunks.
+const LONG_CHUNK: usize = 4096;
+/// The rows of logits that are computed at once.
+const LOGIT_ROWS: usize = 128;
+/// A decoding step is prepared for this many keys, and again whenever they have doubled. Attention divides its work by them.
+const FEWEST_STEP_KEYS: usize = 256;
+
+/// How a model is loaded.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The type of the activations, the cache and plain weights. By default it is bf16 where matrix units take that, else
+    /// f16 where they take that, else [the model's own](Weights::own_dtype). The residual stream and the logits are f32.
+    pub dtype: Option<DType>,
+    /// The tokens that the cache holds. By default they are the model's own, at most 32768, and fewer if those do not fit.
+    pub context: Option<usize>,
+}
+
+/// A model on the GPU, with the cache of one sequence of tokens.
+pub struct Model {
+    pub(crate) context: Context,
+    weights: Weights<WeightTensor>,
+    pub(crate) cache: Cache,
+    /// Those in the cache.
+    pub(crate) tokens: Vec<u32>,
+    positions: usize,
+    decoder: Decoder,
+    long: Long,
+    /// Whether the last chunk was a long one, and its tokens.
+    last_chunk: (bool, usize),
+    head: Linear,
+    /// `[1, V]`.
+    pub(crate) logits: Tensor,
+    /// `[1]`: what a decoding step starts from.
+    pub(crate) token: Tensor,
+    /// That step's calls, and the keys that they were prepared for.
+    step: (Sequence, usize),
+}
+
+/// The decoder for long chunks.
+enum Long {
+    Planned(Box<Configs>),
+    Built(Box<Decoder>),
+    TooLarge,
+}
+
+impl Model {
+    /// Loads a Hugging Face directory, or a GGUF file or the first of its parts.
+    pub fn open(context: &Context, path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        Self::load(context, &Weights::read(&Checkpoint::open(path)?)?, options, |_, _| {})
+    }
+
+    /// Uploads `weights` and compiles the kernels. `progress` gets the bytes that are uploaded, and all.
+    ///
+    /// If the model and its cache do not fit, nothing is loaded, and the error says which context would fit.
+    pub fn load(
+        context: &Context,
+        weights: &Weights,
+        options: &Options,
+        progress: impl Fn(u64, u64) + Sync,
+    ) -> Result<Self> {
+        let (configs, positions) = Self::configs(context, weights, options)?;
+        let compile =
+            || Result::<_>::Ok((Decoder::new(context, &configs)?, Linear::new(context, &configs.head)?));
+        let (compiled, uploaded) = thread::scope(|scope| {
+            let compiling = (!is_single_threaded(context)).then(|| scope.spawn(compile));
+            let uploaded = weights.upload(context, &configs, &progress);
+            (compiling.map_or_else(compile, joined), uploaded)
+        });
+        let ((decoder, head), architecture) = (compiled?, &weights.architecture);
+        let cached =
+            || context.zeros(configs.dtype, &[positions, architecture.key_heads, architecture.head_size()]);
+        let layers = weights.layers.iter().map(|_| Ok([cached()?, cached()?])).collect::<Result<_>>()?;
+        Ok(Self {
+            context: context.clone(),
+            weights: uploaded?,
+            cache: Cache { layers, length: context.zeros(DType::I32, &[1])? },
+            tokens: Vec::new(),
+            positions,
+            decoder,
+            long: Long::Planned(
+                Configs::new(weights, configs.dtype, LONG_CHUNK.min(positions), positions)?.into(),
+            ),
+            last_chunk: (false, 0),
+            head,
+            logits: context.zeros(DType::F32, &[1, architecture.vocabulary])?,
+            token: context.zeros(DType::I32, &[1])?,
+            step: Default::default(),
+        })
+    }
+
+    /// The kernels and scratch memory that [`load`](Self::load) would build, without compiling or allocating them.
+    pub fn inspect(context: &Context, weights: &Weights, options: &Options) -> Result<Plan> {
+        Self::configs(context, weights, options)?.0.inspect(context)
+    }
+
+    fn configs(context: &Context, weights: &Weights, options: &Options) -> Result<(Configs, usize)> {
+        let dtype = choose_dtype(context, weights, options)?;
+        let positions = choose_positions(context, weights, dtype, CHUNK, options.context)?;
+        Ok((Configs::new(weights, dtype, CHUNK.min(positions), positions)?, positions))
+    }
+
+    /// The sizes and switches.
+    pub fn architecture(&self) -> &Architecture {
+        &self.weights.architecture
+    }
+
+    /// The type of the activations and the cache.
+    pub fn dtype(&self) -> DType {
+        self.head.config().dtype
+    }
+
+    /// The most tokens that the cache holds.
+    pub fn context_length(&self) -> usize {
+        self.positions
+    }
+
+    /// The tokens in the cache.
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    /// Forgets all but the first `length` tokens.
+    pub fn truncate(&mut self, length: usize) {
+        self.tokens.truncate(length);
+    }
+
+    /// Appends `ids` to the tokens in the cache, and gives the logits after each: `[T, V]`, in f32.
+    pub fn logits(&mut self, ids: &[u32]) -> Result<HostTensor> {
+        self.check_room(ids, self.tokens.len())?;
+        let (context, vocabulary) = (self.context.clone(), self.architecture().vocabulary);
+        let (linear, logits) = if ids.len() > 1 {
+            let mut config: linear::Config = self.head.config().clone();
+            config.max_tokens = ids.len().min(LOGIT_ROWS);
+            (Linear::new(&context, &config)?, context.zeros(DType::F32, &[config.max_tokens, vocabulary])?)
+        } else {
+            (self.head.clone(), self.logits.clone())
+        };
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(ids.len() * vocabulary * size_of::<f32>()).map_err(|error| {
+            crate::api::Memory::Host.exhausted(
+                None,
+                None,
+                format!("the logits of {} tokens: {error}", ids.len()),
+            )
+        })?;
+        self.feed(ids, |model, stream| {
+            for first in (0..stream.rows()).step_by(logits.rows()) {
+                let stream = stream.view_rows(first..stream.rows().min(first + logits.rows()))?;
+                let logits = logits.view_rows(0..stream.rows())?;
+                model.submit(&[&head(&linear, &model.weights, &stream, &logits)?])?;
+                bytes.extend_from_slice(&context.download(&logits)?.bytes());
+            }
+            Ok(())
+        })?;
+        HostTensor::from_bytes(DType::F32, &[ids.len(), vocabulary], bytes)
+    }
+
+    /// Fails unless `ids` are tokens, and fit the cache after `before` others.
+    pub(crate) fn check_room(&self, ids: &[u32], before: usize) -> Result<()> {
+        check_ids(ids, self.architecture().vocabulary)?;
+        match before + ids.len() {
+            length if length <= self.positions => Ok(()),
+            length => Err(Error::invalid(format!(
+                "the prompt has {length} tokens, but the context holds {}; shorten it, or raise --context",
+                self.positions
+            ))),
+        }
+    }
+
+    /// Submits `ids` in chunks. `after` gets each chunk's residual stream, before the next chunk overwrites it.
+    pub(crate) fn feed(
+        &mut self,
+        mut ids: &[u32],
+        mut after: impl FnMut(&Self, &Tensor) -> Result<()>,
+    ) -> Result<()> {
+        while !ids.is_empty() {
+            let is_long = ids.len() > 2 * CHUNK && self.build_long()?;
+            let (chunk, rest) = ids.split_at(ids.len().min(if is_long { LONG_CHUNK } else { CHUNK }));
+            if let [_] = chunk {
+                self.context.write(&self.token, &ids_on_host(chunk)?)?;
+                let step = self.step()?;
+                self.submit(&[&step])?;
+            } else {
+                let (keys, ids) =
+                    (self.tokens.len() + chunk.len(), self.context.upload(&ids_on_host(chunk)?)?);
+                self.start_chunk(is_long, chunk.len())?;
+                self.last_decoder()
+                    .forward(&self.weights, &self.cache, &ids, keys, |calls| self.submit(&[&calls]))?;
+            }
+            self.tokens.extend(chunk);
+            after(self, &self.last_decoder().stream(chunk.len())?)?;
+            ids = rest;
+        }
+        Ok(())
+    }
+
+    /// Says whether there is a decoder for long chunks. Short ones give the same result, so it need not fit.
+    fn build_long(&mut self) -> Result<bool> {
+        if let Long::Planned(configs) = &self.long {
+            self.long = match Decoder::new(&self.context, configs) {
+                Err(Error::OutOfMemory(_) | Error::Unsupported(_)) => Long::TooLarge,
+                decoder => Long::Built(decoder?.into()),
+            };
+        }
+        Ok(matches!(self.long, Long::Built(_)))
+    }
+
+    fn start_chunk(&mut self, is_long: bool, tokens: usize) -> Result<()> {
+        self.last_chunk = (is_long, tokens);
+        self.context
+            .write(&self.cache.length, &HostTensor::from_i32(&[1], &[(self.tokens.len() + tokens) as i32])?)
+    }
+
+    fn last_decoder(&self) -> &Decoder {
+        match (&self.long, self.last_chunk) {
+            (Long::Built(long), (true, _)) => long,
+            _ => &self.decoder,
+        }
+    }
+
+    /// The calls that take `token` through the model at the next position. They must be submitted before any others.
+    pub(crate) fn step(&mut self) -> Result<Sequence> {
+        self.start_chunk(false, 1)?;
+        let keys = (self.tokens.len() + 1).next_power_of_two().max(FEWEST_STEP_KEYS).min(self.positions);
+        if self.step.1 != keys {
+            self.step = (self.gathered(&self.token, keys)?, keys);
+        }
+        Ok(self.step.0.clone())
+    }
+
+    fn gathered(&self, ids: &Tensor, keys: usize) -> Result<Sequence> {
+        let mut all = Sequence::new();
+        self.last_decoder().forward(&self.weights, &self.cache, ids, keys, |calls| {
+            all.extend(calls);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// The calls that leave the logits after the last chunk's last token in `logits`.
+    pub(crate) fn last_head(&self) -> Result<Sequence> {
+        let (_, tokens) = self.last_chunk;
+        let last = self.last_decoder().stream(tokens)?.view_rows(tokens.saturating_sub(1)..tokens)?;
+        head(&self.head, &self.weights, &last, &self.logits)
+    }
+
+    pub(crate) fn submit(&self, sequences: &[&Sequence]) -> Result<()> {
+        self.context.submit(|encoder| {
+            sequences.iter().for_each(|calls| calls.record(encoder));
+            Ok(())
+        })
+    }
+
+    /// What the GPU holds of the last chunk of tokens that went through, for a check or a profiler.
+    pub fn last_chunk(&self) -> Result<LastChunk> {
+        let (decoder, (_, count)) = (self.last_decoder(), self.last_chunk);
+        let first = self.tokens.len().checked_sub(count).filter(|_| count > 0);
+        let first =
+            first.ok_or_else(|| Error::invalid("the cache does not hold the last chunk of tokens"))?;
+        let keys = if count == 1 { self.step.1 } else { self.tokens.len() };
+        let mut calls = self.gathered(&self.context.upload(&ids_on_host(&self.tokens[first..])?)?, keys)?;
+        calls.extend(self.last_head()?);
+        Ok(LastChunk {
+            positions: first..self.tokens.len(),
+            cache: self.cache.layers.clone(),
+            experts: decoder
+                .experts
+                .iter()
+                .map(|experts| experts.view_rows(0..count))
+                .collect::<Result<_>>()?,
+            logits: self.logits.clone(),
+            calls,
+        })
+    }
+}
+
+/// See [`Model::last_chunk`]. The tensors are the model's own, and change with its next call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LastChunk {
+    /// The positions of its tokens.
+    pub positions: std::ops::Range<usize>,
+    /// Each layer's keys and values of all positions, `[context, G, d]`.
+    pub cache: Vec<[Tensor; 2]>,
+    /// Each layer's experts for the chunk's tokens, `[T, k]`.
+    pub experts: Vec<Tensor>,
+    /// `[1, V]`: the logits from which a generation last chose a token.
+    pub logits: Tensor,
+    /// The calls that compute the chunk and its last logits again.
+    pub calls: Sequence,
+}
+
+/// They are within the vocabulary, and so within i32.
+fn ids_on_host(ids: &[u32]) -> Result<HostTensor> {
+    HostTensor::from_i32(&[ids.len()], &ids.iter().map(|id| id.cast_signed()).collect::<Vec<_>>())
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (layers, used) = (self.weights.layers.len(), self.tokens.len());
+        write!(f, "Model({layers} layers in {}, {used} of {} tokens)", self.dtype(), self.positions)
+    }
+}
