@@ -1,13 +1,11 @@
 //! The dialect of Jinja that transformers sets up.
 
+use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, Value};
 use std::fmt;
 
 use super::tojson::tojson;
-
-/// Low enough for the stack of a thread in a debug build.
-const MOST_RECURSION: usize = 100;
 
 /// Marks the errors that a template raises on purpose.
 #[derive(Debug)]
@@ -26,7 +24,6 @@ pub(super) fn new(fuel: u64) -> Environment<'static> {
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
     environment.set_syntax(syntax.expect("the delimiters are the default ones"));
     environment.set_fuel(Some(fuel));
-    environment.set_recursion_limit(MOST_RECURSION);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", tojson);
     environment.add_function("raise_exception", raise_exception);
@@ -54,6 +51,7 @@ fn raise_exception(message: &Value) -> Result<Value, Error> {
 }
 
 fn strftime_now(format: &str) -> Result<String, Error> {
-    jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now())
+    BrokenDownTime::from(&jiff::ZonedDateTime::now())
+        .to_string_with_config(&Config::new().custom(PosixCustom::new()), format)
         .map_err(|error| Error::new(ErrorKind::InvalidOperation, format!("strftime_now: {error}")))
 }

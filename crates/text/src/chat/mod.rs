@@ -9,13 +9,16 @@ use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use wgsparse_gpu::{Error, Result};
 
 use crate::files::fault;
 use environment::Refusal;
 
-/// The longest published templates have about 20 KB.
-const MOST_SOURCE_BYTES: usize = 1 << 20;
+/// Published templates have a few kilobytes, and rare ones over a hundred.
+const MOST_SOURCE_BYTES: usize = 256 << 10;
+/// minijinja recurses once for each link of an expression and each level of a value. Only the part in use is memory.
+const STACK_BYTES: usize = 256 << 20;
 /// A unit of fuel pays for one instruction or 64 bytes, so fuel bounds both time and memory.
 const BASE_FUEL: u64 = 2_000_000;
 const FUEL_PER_MESSAGE: u64 = 10_000;
@@ -88,9 +91,17 @@ impl Template {
             ("documents", Value::from(())),
         ]);
         context.extend(self.tokens.iter().map(|(&name, token)| (name, Value::from(token))));
-        environment::new(BASE_FUEL + fuel)
-            .render_str(&self.source, context)
-            .map_err(|error| self.explain(&error))
+        let render = || {
+            environment::new(BASE_FUEL + fuel)
+                .render_str(&self.source, context)
+                .map_err(|error| self.explain(&error))
+        };
+        thread::scope(|scope| {
+            let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, render);
+            let worker = worker
+                .map_err(|error| fault(&self.path, format!("cannot start the chat template: {error}")))?;
+            worker.join().map_err(|_| fault(&self.path, "the chat template broke its interpreter"))?
+        })
     }
 
     fn explain(&self, error: &minijinja::Error) -> Error {

@@ -87,7 +87,8 @@ fn an_endless_or_huge_template_is_stopped() {
             "too large",
         ),
         (&format!("{{{{ {} }}}}", "(".repeat(9999)), "syntax error"),
-        (&"a".repeat(2 << 20), "at most 1048576"),
+        (&"a".repeat(2 << 20), "at most 262144"),
+        (&format!("{{{{ a{} }}}}", ".b".repeat(131_000)), "undefined value"),
     ] {
         assert_fails(render(template), &[FILE, problem]);
     }
