@@ -9,6 +9,7 @@
 //! | [`ffn`] | a group-sparse SwiGLU block and a dense one, with gradients |
 //! | [`gelu_sparse`] | the sparse GELU gate of Gemma 3n |
 //! | [`sigma_schedule`] | a bit-exact diffusion schedule |
+//! | [`embedding`], [`rope`], [`sample`] | the rest of a decoder: its embedding, RoPE with the cache's write, and the choice of a token |
 //! | [`copy`] | a copy between tensors |
 //!
 //! Each module has a running example, and all read alike. A [`Context`] opens a device or borrows yours.
@@ -23,7 +24,8 @@
 //! build, wait and download.
 //!
 //! The default feature `cli` is the `wgsparse` command. A library user turns it off, and may turn on
-//! `checkpoint`, whose module of that name reads published models, and `reference`, which checks operators.
+//! `checkpoint`, whose module of that name reads published models, and `reference`, which checks operators. `model` adds the
+//! module that runs a whole language model, `text` its tokenizer and chat template, and `hub` its download.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -43,6 +45,8 @@ pub use wgsparse_gpu::{
     AnyTensor, Context, ContextOptions, DType, Dispatch, Error, HostTensor, HostWeights, KernelPlan, Named,
     Op, Plan, PreparedCall, Result, Sequence, Tensor, TensorSpec, Tier, WeightFormat, WeightTensor,
 };
+#[cfg(feature = "model")]
+pub use wgsparse_model as model;
 pub use wgsparse_ops::*;
 
 /// The causes that an [`Error`] carries, for a program that handles it.

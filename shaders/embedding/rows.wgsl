@@ -24,7 +24,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let token = index / div_ceil(params.d, 8u);
     let col = index % div_ceil(params.d, 8u) * 8u;
     if token >= y_rows() { return; }
-    let id = clamp(load_ids(ids_row(0u) + params.first_token + token), 0, i32(params.vocabulary) - 1);
+    // The ids are one row, or one column.
+    let at = select(ids_row(params.first_token + token), ids_row(0u) + params.first_token + token, ids_rows() == 1u);
+    let id = clamp(load_ids(at), 0, i32(params.vocabulary) - 1);
     // An earlier row wraps past the last.
     let row = u32(id) - params.first_row;
     if row < params.rows { write_y(y_row(token), col, params.d, table_eight(table_row(0u) + table_offset(row), col) * params.scale); }

@@ -4,6 +4,7 @@ mod bench;
 mod compare;
 mod device_options;
 mod devices;
+mod generate;
 mod idle_flags;
 mod progress;
 mod report;
@@ -25,7 +26,9 @@ use device_options::DeviceOptions;
 /// Checks, times and runs sparse operators as WGSL compute shaders.
 #[derive(Parser)]
 #[command(name = "wgsparse", version)]
-#[command(after_help = "Exit codes: 0 done, 1 error, 2 a result was wrong, 3 regression, 64 usage.")]
+#[command(
+    after_help = "Exit codes: 0 done, 1 error, 2 a result was wrong, 3 regression, 64 usage, 130 interrupted."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -43,6 +46,8 @@ enum Command {
     Bench(bench::BenchArguments),
     /// Run an operator on tensors from files
     Run(run::Arguments),
+    /// Generate text with a language model
+    Generate(generate::Arguments),
     /// Say what is faster or slower between two result files
     Compare(compare::Arguments),
     /// Draw result files as one HTML page, or convert them
@@ -61,6 +66,8 @@ enum Outcome {
     Wrong = 2,
     Regression = 3,
     Usage = 64,
+    /// As a shell reports Ctrl-C.
+    Interrupted = 130,
 }
 
 /// Runs the command with the process's arguments.
@@ -88,6 +95,7 @@ fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
         Command::Check(arguments) => bench::check(&arguments, &device, SUITES),
         Command::Bench(arguments) => bench::bench(&arguments, &device, SUITES),
         Command::Run(arguments) => run::run(&arguments, &device),
+        Command::Generate(arguments) => generate::run(&arguments, &device),
         Command::Compare(arguments) => compare::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Tune(arguments) => tune::run(&arguments, &device),
@@ -108,11 +116,16 @@ fn print_table(table: &str, files: &[&Option<PathBuf>]) -> Result<()> {
 
 /// Writes results to stdout. A reader that has left, as `head` does, is no error.
 fn print(text: &str) -> Result<()> {
+    print_while_read(text).map(drop)
+}
+
+/// Like [`print`], and says whether there is still a reader.
+fn print_while_read(text: &str) -> Result<bool> {
     let mut stdout = wgsparse_formats::files::Patient(std::io::stdout().lock());
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(wgsparse_gpu::Error::file("stdout", error))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }

@@ -7,6 +7,12 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
+/// Like [`decode`], for text in which no character may be replaced.
+pub fn decode_exactly(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    (!has_errors).then_some(text)
+}
+
 /// Text from a file or a driver on one line, with nothing that a terminal or XML would act on.
 pub fn printable(text: &str) -> String {
     let shown = |character| match character {

@@ -76,7 +76,7 @@ impl Decoder {
         keys: usize,
         mut emit: impl FnMut(Sequence) -> Result<()>,
     ) -> Result<()> {
-        let (architecture, tokens) = (&weights.architecture, ids.cols());
+        let (architecture, tokens) = (&weights.architecture, ids.rows());
         let (heads, key_heads, head_size) =
             (architecture.heads, architecture.key_heads, architecture.head_size());
         let rows = |tensor: &Tensor| tensor.view_rows(0..tokens);

@@ -2,7 +2,8 @@
 
 use crate::Model;
 use crate::api::sample::{self, Sampler, Sampling};
-use crate::api::{Download, Error, Result, Sequence};
+use crate::api::{Download, Error, Result, Sequence, Tensor};
+use crate::options::check_prompt;
 
 /// The tokens that follow a prompt; see [`Model::generate`].
 ///
@@ -10,12 +11,14 @@ use crate::api::{Download, Error, Result, Sequence};
 #[derive(Debug)]
 pub struct Generation<'a> {
     model: &'a mut Model,
-    /// Chooses the model's `token` from its logits.
+    /// Chooses `token` from the model's logits. It is the first of the model's ids.
     choice: Sequence,
+    token: Tensor,
     /// The token that comes next.
     pending: Option<Download>,
     /// How many may follow that one.
     further: usize,
+    cached_tokens: usize,
 }
 
 impl Model {
@@ -30,23 +33,34 @@ impl Model {
         sampling: Sampling,
         max_tokens: usize,
     ) -> Result<Generation<'_>> {
-        let Some((_, before_last)) = prompt.split_last() else {
-            return Err(Error::invalid("the prompt is empty; a model needs a token to continue from"));
-        };
-        self.check_room(prompt, 0)?;
+        check_prompt(prompt, self.architecture().vocabulary, self.context_length())?;
         let sampler =
             Sampler::new(&self.context, &sample::Config::new(self.architecture().vocabulary, sampling))?;
         let logits = &self.logits.view_as(&[self.logits.cols()])?;
+        let token = self.ids.view_rows(0..1)?.view_as(&[1])?;
         let choice =
-            sampler.prepare(&sample::Tensors { logits, counter: &self.cache.length, token: &self.token })?;
+            sampler.prepare(&sample::Tensors { logits, counter: &self.cache.length, token: &token })?;
 
-        let mut generation = Generation { model: self, choice: choice.into(), pending: None, further: 0 };
+        let mut generation = Generation {
+            model: self,
+            choice: choice.into(),
+            token,
+            pending: None,
+            further: 0,
+            cached_tokens: 0,
+        };
         if let Some(further) = max_tokens.checked_sub(1) {
             let model = &mut *generation.model;
-            let kept = before_last.iter().zip(model.tokens()).take_while(|(new, old)| new == old).count();
+            // The last token goes through in any case, since only its logits are wanted.
+            let kept = prompt[..prompt.len() - 1]
+                .iter()
+                .zip(model.tokens())
+                .take_while(|(new, old)| new == old)
+                .count();
             model.truncate(kept);
             model.feed(&prompt[kept..], |_, _| Ok(()))?;
             generation.further = further.min(model.context_length() - prompt.len());
+            generation.cached_tokens = kept;
             generation.choose_after(&Sequence::new())?;
         }
         Ok(generation)
@@ -54,9 +68,14 @@ impl Model {
 }
 
 impl Generation<'_> {
+    /// The tokens of the prompt that the cache already held.
+    pub fn cached_tokens(&self) -> usize {
+        self.cached_tokens
+    }
+
     fn choose_after(&mut self, step: &Sequence) -> Result<()> {
         self.model.submit(&[step, &self.model.last_head()?, &self.choice])?;
-        self.pending = Some(self.model.context.start_download(&self.model.token)?);
+        self.pending = Some(self.model.context.start_download(&self.token)?);
         Ok(())
     }
 

@@ -22,16 +22,21 @@
 
 mod decoder;
 mod generation;
-mod memory;
 mod model;
 mod operators;
+mod options;
 mod read;
+#[cfg(feature = "text")]
+pub mod text;
 mod upload;
 mod weights;
 
 pub use generation::Generation;
-pub use model::{LastChunk, Model, Options};
+pub use model::{LastChunk, Model};
+pub use options::Options;
 pub use weights::{Architecture, Layer, Projection, Weights};
+#[cfg(feature = "hub")]
+pub use wgsparse_text::hub;
 
 /// The crate `wgsparse` depends on this one, so its public API is taken from the crates that it re-exports.
 /// Nothing here may use an item that those hide from the documentation.

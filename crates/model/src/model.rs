@@ -5,17 +5,17 @@ use std::thread;
 
 use crate::api::linear::{self, Linear};
 use crate::api::{
-    Checkpoint, Context, DType, Error, HostTensor, Plan, Result, Sequence, Tensor, WeightTensor,
+    Checkpoint, Context, DType, Error, HostTensor, Memory, Plan, Result, Sequence, Tensor, WeightTensor,
 };
 use crate::decoder::{Cache, Decoder, head};
-use crate::memory::{choose_dtype, choose_positions};
 use crate::operators::Configs;
+use crate::options::check_length;
 use crate::upload::{is_single_threaded, joined};
 use crate::weights::check_ids;
-use crate::{Architecture, Weights};
+use crate::{Architecture, Options, Weights};
 
 /// A prompt goes through in chunks of this many tokens.
-const CHUNK: usize = 512;
+pub(crate) const CHUNK: usize = 512;
 /// Experts get more tokens each from a longer chunk, and so are faster. Its kernels are compiled, and its scratch memory
 /// is taken, only for a prompt of more than two short chunks.
 const LONG_CHUNK: usize = 4096;
@@ -23,17 +23,6 @@ const LONG_CHUNK: usize = 4096;
 const LOGIT_ROWS: usize = 128;
 /// A decoding step is prepared for this many keys, and again whenever they have doubled. Attention divides its work by them.
 const FEWEST_STEP_KEYS: usize = 256;
-
-/// How a model is loaded.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// The type of the activations, the cache and plain weights. By default it is bf16 where matrix units take that, else
-    /// f16 where they take that, else [the model's own](Weights::own_dtype). The residual stream and the logits are f32.
-    pub dtype: Option<DType>,
-    /// The tokens that the cache holds. By default they are the model's own, at most 32768, and fewer if those do not fit.
-    pub context: Option<usize>,
-}
 
 /// A model on the GPU, with the cache of one sequence of tokens.
 pub struct Model {
@@ -50,8 +39,8 @@ pub struct Model {
     head: Linear,
     /// `[1, V]`.
     pub(crate) logits: Tensor,
-    /// `[1]`: what a decoding step starts from.
-    pub(crate) token: Tensor,
+    /// `[chunk, 1]`: the tokens at hand. A decoding step takes the first, where the step before has left its choice.
+    pub(crate) ids: Tensor,
     /// That step's calls, and the keys that they were prepared for.
     step: (Sequence, usize),
 }
@@ -103,7 +92,7 @@ impl Model {
             last_chunk: (false, 0),
             head,
             logits: context.zeros(DType::F32, &[1, architecture.vocabulary])?,
-            token: context.zeros(DType::I32, &[1])?,
+            ids: context.zeros(DType::I32, &[LONG_CHUNK.min(positions), 1])?,
             step: Default::default(),
         })
     }
@@ -114,8 +103,7 @@ impl Model {
     }
 
     fn configs(context: &Context, weights: &Weights, options: &Options) -> Result<(Configs, usize)> {
-        let dtype = choose_dtype(context, weights, options)?;
-        let positions = choose_positions(context, weights, dtype, CHUNK, options.context)?;
+        let (dtype, positions) = options.choose(context, weights)?;
         Ok((Configs::new(weights, dtype, CHUNK.min(positions), positions)?, positions))
     }
 
@@ -146,7 +134,8 @@ impl Model {
 
     /// Appends `ids` to the tokens in the cache, and gives the logits after each: `[T, V]`, in f32.
     pub fn logits(&mut self, ids: &[u32]) -> Result<HostTensor> {
-        self.check_room(ids, self.tokens.len())?;
+        check_ids(ids, self.architecture().vocabulary)?;
+        check_length(self.tokens.len() + ids.len(), self.positions)?;
         let (context, vocabulary) = (self.context.clone(), self.architecture().vocabulary);
         let (linear, logits) = if ids.len() > 1 {
             let mut config: linear::Config = self.head.config().clone();
@@ -157,11 +146,7 @@ impl Model {
         };
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(ids.len() * vocabulary * size_of::<f32>()).map_err(|error| {
-            crate::api::Memory::Host.exhausted(
-                None,
-                None,
-                format!("the logits of {} tokens: {error}", ids.len()),
-            )
+            Memory::Host.exhausted(None, None, format!("the logits of {} tokens: {error}", ids.len()))
         })?;
         self.feed(ids, |model, stream| {
             for first in (0..stream.rows()).step_by(logits.rows()) {
@@ -175,18 +160,6 @@ impl Model {
         HostTensor::from_bytes(DType::F32, &[ids.len(), vocabulary], bytes)
     }
 
-    /// Fails unless `ids` are tokens, and fit the cache after `before` others.
-    pub(crate) fn check_room(&self, ids: &[u32], before: usize) -> Result<()> {
-        check_ids(ids, self.architecture().vocabulary)?;
-        match before + ids.len() {
-            length if length <= self.positions => Ok(()),
-            length => Err(Error::invalid(format!(
-                "the prompt has {length} tokens, but the context holds {}; shorten it, or raise --context",
-                self.positions
-            ))),
-        }
-    }
-
     /// Submits `ids` in chunks. `after` gets each chunk's residual stream, before the next chunk overwrites it.
     pub(crate) fn feed(
         &mut self,
@@ -196,16 +169,15 @@ impl Model {
         while !ids.is_empty() {
             let is_long = ids.len() > 2 * CHUNK && self.build_long()?;
             let (chunk, rest) = ids.split_at(ids.len().min(if is_long { LONG_CHUNK } else { CHUNK }));
-            if let [_] = chunk {
-                self.context.write(&self.token, &ids_on_host(chunk)?)?;
+            // They are within the vocabulary, and so within i32.
+            let signed: Vec<_> = chunk.iter().map(|id| id.cast_signed()).collect();
+            self.context.write_rows(&self.ids, 0, &HostTensor::from_i32(&[chunk.len(), 1], &signed)?)?;
+            if chunk.len() == 1 {
                 let step = self.step()?;
                 self.submit(&[&step])?;
             } else {
-                let (keys, ids) =
-                    (self.tokens.len() + chunk.len(), self.context.upload(&ids_on_host(chunk)?)?);
                 self.start_chunk(is_long, chunk.len())?;
-                self.last_decoder()
-                    .forward(&self.weights, &self.cache, &ids, keys, |calls| self.submit(&[&calls]))?;
+                self.forward(self.tokens.len() + chunk.len(), |calls| self.submit(&[&calls]))?;
             }
             self.tokens.extend(chunk);
             after(self, &self.last_decoder().stream(chunk.len())?)?;
@@ -238,19 +210,30 @@ impl Model {
         }
     }
 
-    /// The calls that take `token` through the model at the next position. They must be submitted before any others.
+    /// The calls that take the first of `ids` through the model at the next position. They must be submitted before any others.
     pub(crate) fn step(&mut self) -> Result<Sequence> {
         self.start_chunk(false, 1)?;
         let keys = (self.tokens.len() + 1).next_power_of_two().max(FEWEST_STEP_KEYS).min(self.positions);
         if self.step.1 != keys {
-            self.step = (self.gathered(&self.token, keys)?, keys);
+            self.step = (self.gathered(keys)?, keys);
         }
         Ok(self.step.0.clone())
     }
 
-    fn gathered(&self, ids: &Tensor, keys: usize) -> Result<Sequence> {
+    /// The calls for the chunk that was last started.
+    fn forward(&self, keys: usize, emit: impl FnMut(Sequence) -> Result<()>) -> Result<()> {
+        self.last_decoder().forward(
+            &self.weights,
+            &self.cache,
+            &self.ids.view_rows(0..self.last_chunk.1)?,
+            keys,
+            emit,
+        )
+    }
+
+    fn gathered(&self, keys: usize) -> Result<Sequence> {
         let mut all = Sequence::new();
-        self.last_decoder().forward(&self.weights, &self.cache, ids, keys, |calls| {
+        self.forward(keys, |calls| {
             all.extend(calls);
             Ok(())
         })?;
@@ -278,7 +261,7 @@ impl Model {
         let first =
             first.ok_or_else(|| Error::invalid("the cache does not hold the last chunk of tokens"))?;
         let keys = if count == 1 { self.step.1 } else { self.tokens.len() };
-        let mut calls = self.gathered(&self.context.upload(&ids_on_host(&self.tokens[first..])?)?, keys)?;
+        let mut calls = self.gathered(keys)?;
         calls.extend(self.last_head()?);
         Ok(LastChunk {
             positions: first..self.tokens.len(),
@@ -306,13 +289,8 @@ pub struct LastChunk {
     pub experts: Vec<Tensor>,
     /// `[1, V]`: the logits from which a generation last chose a token.
     pub logits: Tensor,
-    /// The calls that compute the chunk and its last logits again.
+    /// Calls like those of the chunk and of its last logits. Running them overwrites its rows of the cache.
     pub calls: Sequence,
-}
-
-/// They are within the vocabulary, and so within i32.
-fn ids_on_host(ids: &[u32]) -> Result<HostTensor> {
-    HostTensor::from_i32(&[ids.len()], &ids.iter().map(|id| id.cast_signed()).collect::<Vec<_>>())
 }
 
 impl std::fmt::Debug for Model {

@@ -5,8 +5,7 @@
 //! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/text/qwen2.gguf");
 //!
 //! let tokenizer = Tokenizer::open(path)?;
-//! let chat = tokenizer.render_chat(&[Message::new("user", "Hello")])?;
-//! let prompt = tokenizer.encode(&chat, false)?;
+//! let prompt = tokenizer.encode_chat(&[Message::new("user", "Hello")])?;
 //! # let generated = tokenizer.encode("Grüße 🦀<|im_end|>", false)?;
 //!
 //! let (mut decoder, mut answer) = (tokenizer.decoder(&prompt), String::new());

@@ -74,6 +74,11 @@ impl Tokenizer {
     pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
         self.template.as_ref().map_err(Clone::clone)?.render(messages)
     }
+
+    /// The tokens of [`render_chat`](Self::render_chat). The template writes any special tokens itself.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        self.encode(&self.render_chat(messages)?, false)
+    }
 }
 
 impl fmt::Debug for Tokenizer {

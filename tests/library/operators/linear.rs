@@ -164,7 +164,7 @@ fn a_call_must_fit_its_plan() {
         .map(|shape| context.zeros(DType::F32, shape).unwrap());
     let (linear, valid) = (
         Linear::new(&context, &config).unwrap(),
-        Tensors { x: &x, w: &w, bias: None, residual: None, y: &y },
+        Tensors { x: &x, norm: None, w: &w, bias: None, residual: None, y: &y },
     );
     linear.prepare(&valid).unwrap();
     assert_error(linear.prepare(&Tensors { x: &tall, ..valid }), &["`x`", "2 rows"]);

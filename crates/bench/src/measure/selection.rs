@@ -142,9 +142,12 @@ impl Request {
             !subject.is_exhaustive && is_given(subject.name) && self.dimensions.get(subject.name) == values
         };
         let mut further = (suite.grids)(preset);
-        if !yielded.is_empty() || further.iter().any(|grid| repeats_usual(&grid[0])) {
+        if further.iter().any(|grid| repeats_usual(&grid[0])) {
             further.clear();
         }
+        // A user's file replaces the generated cases, though not the suite's other phases.
+        let has_yielded = |axis: &Dimension| yielded.iter().any(|other| other.name == axis.name);
+        further.retain(|grid| yielded.is_empty() || (grid[0].is_exhaustive && !grid.iter().any(has_yielded)));
         let asked: Vec<_> =
             further.iter().filter(|grid| is_given(grid[0].name) && !grid[0].is_exhaustive).collect();
         // Where several subjects are asked for, the first one's grids also take what the others need.

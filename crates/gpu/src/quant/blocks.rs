@@ -10,7 +10,8 @@ const FP4_VALUES: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 fn half_at(block: &[u8], at: usize) -> f64 {
-    f16::from_le_bytes([block[at], block[at + 1]]).to_f64()
+    // Unlike `to_f64`, this asks for no processor feature, and so is inlined.
+    f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const().into()
 }
 
 pub(super) fn word_at(block: &[u8], at: usize) -> u32 {
@@ -32,6 +33,7 @@ pub(super) fn scale_and_minimum(block: &[u8], sub_block: usize) -> [u8; 2] {
 }
 
 /// The factor of a block of Q3_K, Q6_K or IQ4_XS, and the signed scale of each half of one of its sub-blocks.
+#[inline(always)]
 pub(super) fn signed_scales(format: WeightFormat, block: &[u8], sub_block: usize) -> (f16, [i8; 2]) {
     let six_bits = |low: u8, high: u8| (low | (high & 3) << 4) as i8 - 32;
     let halves = [2 * sub_block, 2 * sub_block + 1];
@@ -68,6 +70,7 @@ fn mxfp4_scale(block: &[u8]) -> f64 {
 }
 
 /// The unsigned codes of one sub-block of a block.
+#[inline(always)]
 pub(super) fn codes(format: WeightFormat, block: &[u8], sub_block: usize) -> [u8; SUB_BLOCK] {
     use WeightFormat::*;
     use std::array::from_fn;
@@ -148,6 +151,7 @@ fn values(format: WeightFormat, block: &[u8], sub_block: usize) -> [f64; SUB_BLO
 }
 
 /// A bound on the sizes of one sub-block's values, which has these `codes`.
+#[inline(always)]
 pub(super) fn size_bound(
     format: WeightFormat,
     block: &[u8],
@@ -180,7 +184,7 @@ pub(super) fn size_bound(
 }
 
 /// Each sub-block of a row: its block, and its number there.
-pub(super) fn sub_blocks(format: WeightFormat, row: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
+fn sub_blocks(format: WeightFormat, row: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
     let (elements, bytes) = format.block(crate::DType::F32);
     row.chunks_exact(bytes)
         .flat_map(move |block| (0..elements / SUB_BLOCK).map(move |sub_block| (block, sub_block)))

@@ -67,9 +67,8 @@ pub struct Packing {
 }
 
 impl WeightFormat {
-    /// For matrices of this shape; `None` for plain weights.
-    #[doc(hidden)]
-    pub fn packing(self, shape: &[usize]) -> Option<Packing> {
+    /// Of rows that are not interleaved.
+    const fn row_packing(self) -> Option<Packing> {
         use Codes::Integer;
         use Scales::*;
         let (codes, bits, scales, centre) = match self {
@@ -90,7 +89,13 @@ impl WeightFormat {
             Self::Fp8 => (Codes::Fp8, 8, Float, 0),
         };
         let has_two_scales = matches!(scales, NestedSigned | NestedNibbles);
-        let interleaved = Packing { codes, bits, scales, has_two_scales, centre, panel_rows: PANEL_ROWS };
+        Some(Packing { codes, bits, scales, has_two_scales, centre, panel_rows: 1 })
+    }
+
+    /// For matrices of this shape; `None` for plain weights.
+    #[doc(hidden)]
+    pub fn packing(self, shape: &[usize]) -> Option<Packing> {
+        let interleaved = Packing { panel_rows: PANEL_ROWS, ..self.row_packing()? };
         let fits = |rows: usize, cols: usize| {
             let (elements, bytes) = if self == Self::Fp8 { (1, 1) } else { self.block(DType::F32) };
             let in_file = (cols / elements * bytes) as f64;
@@ -139,11 +144,10 @@ impl Packing {
         weights.convert_rows(rows, packed, |rows, packed| {
             let mut words = vec![0; self.row_words(weights.cols())];
             let stored = weights.read(rows)?;
-            let row_bytes = 4 * words.len();
+            let (row_bytes, mut of_rows) = (4 * words.len(), 0.0);
             for (index, row) in stored.chunks(weights.row_bytes()).enumerate() {
                 words.fill(0);
-                let of_row = self.pack_row(weights.format(), row, weights.cols(), &mut words);
-                largest.fetch_max(of_row.to_bits(), Ordering::Relaxed);
+                of_rows = pack_row(weights.format(), row, weights.cols(), &mut words).max(of_rows);
                 let panel = &mut packed[(index - index % self.panel_rows) * row_bytes..]
                     [..self.panel_rows * row_bytes];
                 let places =
@@ -152,19 +156,31 @@ impl Packing {
                     place.copy_from_slice(bytemuck::cast_slice(cell));
                 }
             }
+            largest.fetch_max(of_rows.to_bits(), Ordering::Relaxed);
             Ok(())
         })?;
         Ok(f64::from_bits(largest.into_inner()))
     }
 
+    #[inline(always)]
     fn pack_row(self, format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) -> f64 {
         let mut largest: f64 = 0.0;
         let sub_blocks = cols.div_ceil(SUB_BLOCK);
         let (planes, scales) = words.split_at_mut(sub_blocks * self.bits);
-        for (sub_block, (block, in_block)) in blocks::sub_blocks(format, row).take(sub_blocks).enumerate() {
+        let (block_weights, block_bytes) = format.block(DType::F32);
+        let in_a_block = block_weights / SUB_BLOCK;
+        for sub_block in 0..sub_blocks {
+            let (block, in_block) =
+                (&row[sub_block / in_a_block * block_bytes..][..block_bytes], sub_block % in_a_block);
             let mut codes = blocks::codes(format, block, in_block);
-            codes[SUB_BLOCK.min(cols - sub_block * SUB_BLOCK)..].fill(0);
-            for width in [8, 4, 2, 1].into_iter().filter(|width| self.bits & width != 0) {
+            // Only a row of FP8 can end within a sub-block.
+            if self.codes == Codes::Fp8 {
+                codes[SUB_BLOCK.min(cols - sub_block * SUB_BLOCK)..].fill(0);
+            }
+            for width in [8, 4, 2, 1] {
+                if self.bits & width == 0 {
+                    continue;
+                }
                 let lower_bits = self.bits - self.bits % (2 * width);
                 let words = &mut planes[sub_blocks * lower_bits + sub_block * width..][..width];
                 match width {
@@ -183,7 +199,9 @@ impl Packing {
         largest
     }
 
+    #[inline(always)]
     fn pack_wide_plane(self, codes: &[u8; SUB_BLOCK], words: &mut [u32]) {
+        #[inline(always)]
         fn place<const PAIRS: usize>(
             codes: &[u8; SUB_BLOCK],
             words: &mut [u32],
@@ -197,7 +215,9 @@ impl Packing {
         match (self.codes, self.bits) {
             (Codes::Integer, 8) => place::<2>(codes, words, |both, pair| both << (8 * pair)),
             (Codes::Integer | Codes::Iq4, _) => {
-                place::<4>(codes, words, |both, pair| (both & 0xf_000f) << (4 * pair))
+                for (word, codes) in words.iter_mut().zip(codes.as_chunks().0) {
+                    *word = nibbles_by_pairs(u64::from_le_bytes(*codes));
+                }
             }
             (Codes::Fp4, _) => place::<4>(codes, words, |both, pair| {
                 (both & 0x8_0008) << [12, 9, 11, 10][pair] | (both & 0x7_0007) << (9 - 3 * pair)
@@ -208,6 +228,7 @@ impl Packing {
         }
     }
 
+    #[inline(always)]
     fn pack_scales(self, format: WeightFormat, block: &[u8], sub_block: usize, words: &mut [u32]) {
         // Sub-blocks that are four apart share a word, since one lane of a quad takes both.
         let mut nested = |factors: u32, [first, second]: [u8; 2]| {
@@ -239,12 +260,41 @@ impl Packing {
     }
 }
 
+/// Packing is most of the time that a model takes to load. With the format as a constant, it has no branch for a sub-block.
+fn pack_row(format: WeightFormat, row: &[u8], cols: usize, words: &mut [u32]) -> f64 {
+    macro_rules! with_constant {
+        ($($format:ident)+) => {
+            match format {
+                $(WeightFormat::$format => {
+                    const PACKING: Packing = WeightFormat::$format.row_packing().expect("it is quantized");
+                    PACKING.pack_row(WeightFormat::$format, row, cols, words)
+                })+
+                WeightFormat::Plain => unreachable!("plain weights are not packed"),
+            }
+        };
+    }
+    with_constant!(Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs Mxfp4 Fp8)
+}
+
 /// Each pair has four bits in each half of a word, which the chunks of that word share.
+#[inline(always)]
 fn pack_narrow_plane(codes: &[u8; SUB_BLOCK], lower_bits: usize, words: &mut [u32]) {
     let width = words.len();
-    for (index, &code) in codes.iter().enumerate() {
-        let (first_bit, pair, half) = (index / 8 * width, index % 8 / 2, index % 2);
-        let bits = u32::from(code >> lower_bits) % (1 << width);
-        words[first_bit / 4] |= bits << (16 * half + 4 * pair + first_bit % 4);
+    for (chunk, codes) in codes.as_chunks().0.iter().enumerate() {
+        let fields =
+            nibbles_by_pairs(u64::from_le_bytes(*codes) >> lower_bits) & (0x1111_1111 * ((1 << width) - 1));
+        words[chunk * width / 4] |= fields << (chunk * width % 4);
     }
+}
+
+/// The low nibbles of eight bytes: those of the even bytes in the lower half, and those of the odd ones in the upper.
+#[inline(always)]
+fn nibbles_by_pairs(bytes: u64) -> u32 {
+    // Each of four nibbles 16 bits apart moves down next to the one before.
+    let gather = |nibbles: u64| {
+        let twos = (nibbles | nibbles >> 12) & 0xff_0000_00ff;
+        (twos | twos >> 24) as u32 & 0xffff
+    };
+    const EVERY_OTHER: u64 = 0x000f_000f_000f_000f;
+    gather(bytes & EVERY_OTHER) | gather(bytes >> 8 & EVERY_OTHER) << 16
 }

@@ -51,14 +51,14 @@ impl Config {
 
 tensors! {
     /// The tensors of one call.
-    pub struct Tensors<'a>(config: &Config, tokens: usize) {
-        /// `[T]`, in i32. An id is clamped to the table.
-        pub ids: &'a Tensor = TensorSpec::input(DType::I32, &[tokens]),
+    pub struct Tensors<'a>(config: &Config, ids_shape: &[usize]) {
+        /// `[T]` in i32, or `[T, 1]`, of which any rows can be a view. An id is clamped to the table.
+        pub ids: &'a Tensor = TensorSpec::input(DType::I32, ids_shape),
         /// `[V, D]`, in the configuration's format.
         pub table: &'a dyn AnyTensor =
             TensorSpec::input(config.dtype, &[config.vocabulary, config.d]).in_format(config.format),
         /// The output, `[T, D]`. It is f32, as a residual stream is.
-        pub y: &'a Tensor = TensorSpec::output(DType::F32, &[tokens, config.d]),
+        pub y: &'a Tensor = TensorSpec::output(DType::F32, &[ids_shape[0], config.d]),
     }
 }
 
@@ -98,7 +98,13 @@ impl Operator for EmbeddingKernels {
     }
 
     fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
-        given.dims(Tensors::NAMES.ids, "[T]").map(|[tokens]| Tensors::specs(config, tokens))
+        match given.shape(Tensors::NAMES.ids)? {
+            shape @ ([_] | [_, 1]) => Ok(Tensors::specs(config, shape)),
+            shape => Err(Error::tensor(
+                Tensors::NAMES.ids,
+                format!("expected the shape [T] or [T, 1], got {shape:?}"),
+            )),
+        }
     }
 
     fn plan(planner: &mut Planner, &Config { vocabulary, d, format, scale, .. }: &Config) -> Result<Self> {

@@ -33,6 +33,8 @@ pub const SUITE: Suite = Suite {
 const LEAST_COPIED_BYTES: f64 = 1e6;
 const ADDS: &str = "adds";
 const OUTPUT: &str = "y-dtype";
+/// With `true`, the layer is planned as a model plans it, so that `tune` finds the tiles that a model takes.
+const ROUNDS: &str = "rounds-weights";
 
 /// What is added to the product.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +61,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("tokens", tokens),
         Dimension::new("dtype", if preset == Preset::Check { &DType::FLOATS } else { &[DType::Bf16] }),
     ];
-    shape.into_iter().chain(others).chain([ADDS, OUTPUT, VALUES].map(Dimension::optional)).collect()
+    shape.into_iter().chain(others).chain([ADDS, OUTPUT, ROUNDS, VALUES].map(Dimension::optional)).collect()
 }
 
 fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
@@ -82,6 +84,7 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             in_formats(&WeightFormat::ALL[1..], &[3], &[DType::Bf16]),
             in_formats(&[Q4K, Q6K], &[1, 21], &[DType::F16, DType::F32]),
             adding(&[DType::Bf16, DType::F32]),
+            [vec![Dimension::new(ROUNDS, &[true])], in_formats(&[Q4K], &[70], &[DType::Bf16])].concat(),
             Values::grid(&Values::EXTREMES, in_formats(&[Plain, Q4K], &[3, 21], &[DType::F16, DType::Bf16])),
         ],
         Preset::Quick => Vec::new(),
@@ -104,12 +107,14 @@ fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
         format = dimensions.get("weights")?,
         has_bias = matches!(adds, Some(Adds::Bias | Adds::Both)),
         residual = if has_residual { Residual::Given } else { Residual::None },
+        rounds_weights = dimensions.optional(ROUNDS)?.unwrap_or(false),
         has_f32_output = output != dtype
     );
     let (values, seeds) = (Values::of(dimensions)?.but_not(&[Values::Nan])?, super::seeds::<4>(seed));
     let deviation = (k.max(1) as f32).sqrt().recip();
     Ok(Box::new(Workload(Inputs {
         x: values.tensor(Role::OPERANDS[0], dtype, &[tokens, k], seeds[0], 1.0)?,
+        norm: None,
         w: match config.format {
             WeightFormat::Plain => {
                 values.tensor(Role::OPERANDS[1], dtype, &[n, k], seeds[1], deviation)?.into()

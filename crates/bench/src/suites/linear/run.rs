@@ -43,7 +43,7 @@ impl Operation for Flags {
             let problem = format!("has rows of {}, but `x` has rows of {}; it is [N, K]", w.cols(), x.cols());
             return Err(Error::tensor("w", problem));
         }
-        let layer = reference::Inputs { config, x, w, bias, residual };
+        let layer = reference::Inputs { config, x, norm: None, w, bias, residual };
         Job::<LinearKernels>::new(&layer.config, layer.sources())?
             .run(context, || Outputs::evaluate(&[layer.y()]))
     }

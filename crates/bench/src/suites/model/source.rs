@@ -4,7 +4,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::{Path, PathBuf};
 use wgsparse_formats::checkpoint::Checkpoint;
 use wgsparse_gpu::Result;
-use wgsparse_model::Weights;
+use wgsparse_model::{Weights, hub};
 
 /// Shows on a terminal how many bytes are done, from its first call until it is dropped.
 pub fn bytes_bar(title: &'static str) -> impl Fn(u64, u64) + Send + Sync {
@@ -21,7 +21,7 @@ pub fn bytes_bar(title: &'static str) -> impl Fn(u64, u64) + Send + Sync {
 
 /// The model's path, after any download.
 pub fn locate(model: &Path) -> Result<PathBuf> {
-    Ok(model.to_owned())
+    hub::locate(model, bytes_bar("downloading"))
 }
 
 pub(super) fn read(model: &Path) -> Result<Weights> {

@@ -1,8 +1,10 @@
-//! Whether a model and its cache fit the GPU, before anything is loaded.
+//! A model's type and context, and whether it fits the GPU with those. Nothing is loaded for that.
 
+use crate::Weights;
 use crate::api::{Context, DType, Error, Memory, Result};
+use crate::model::CHUNK;
 use crate::operators::Configs;
-use crate::{Options, Weights};
+use crate::weights::check_ids;
 
 /// A default context has at most this many positions, since a cache takes its memory at once.
 const LONGEST_DEFAULT: usize = 32768;
@@ -12,8 +14,52 @@ const SMALLEST_BINDING_BYTES: usize = 128 << 20;
 const SPARE_SHARE: u64 = 16;
 const DEFAULT_SPARE_SHARE: u64 = 8;
 
+/// How a model is loaded.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The type of the activations, the cache and plain weights. By default it is bf16 where matrix units take that, else
+    /// f16 where they take that, else [the model's own](Weights::own_dtype). The residual stream and the logits are f32.
+    pub dtype: Option<DType>,
+    /// The tokens that the cache holds. By default they are the model's own, at most 32768, and fewer if those do not fit.
+    pub context: Option<usize>,
+}
+
+impl Options {
+    /// The same with the defaults for this model and device filled in, or the error that the model does not fit.
+    pub fn resolve(&self, context: &Context, weights: &Weights) -> Result<Self> {
+        self.choose(context, weights)
+            .map(|(dtype, positions)| Self { dtype: Some(dtype), context: Some(positions) })
+    }
+
+    /// Refuses a prompt that the loaded model would refuse, so that the loading can be spared.
+    pub fn check_prompt(&self, weights: &Weights, prompt: &[u32]) -> Result<()> {
+        check_prompt(prompt, weights.architecture.vocabulary, self.context.unwrap_or(usize::MAX))
+    }
+
+    pub(crate) fn choose(&self, context: &Context, weights: &Weights) -> Result<(DType, usize)> {
+        let dtype = choose_dtype(context, weights, self)?;
+        Ok((dtype, choose_positions(context, weights, dtype, self.context)?))
+    }
+}
+
+pub(crate) fn check_prompt(prompt: &[u32], vocabulary: usize, positions: usize) -> Result<()> {
+    if prompt.is_empty() {
+        return Err(Error::invalid("the prompt is empty; a model needs a token to continue from"));
+    }
+    check_ids(prompt, vocabulary).and(check_length(prompt.len(), positions))
+}
+
+pub(crate) fn check_length(tokens: usize, positions: usize) -> Result<()> {
+    if tokens <= positions {
+        return Ok(());
+    }
+    let problem = format!("the prompt has {tokens} tokens, but the context holds {positions}");
+    Err(Error::invalid(format!("{problem}; shorten it, or raise --context")))
+}
+
 /// The type that `options` ask for, or else the fastest on this device, or else the model's own.
-pub(crate) fn choose_dtype(context: &Context, weights: &Weights, options: &Options) -> Result<DType> {
+fn choose_dtype(context: &Context, weights: &Weights, options: &Options) -> Result<DType> {
     let on_matrices = [DType::Bf16, DType::F16].into_iter().find(|&dtype| context.has_matrices_for(dtype));
     let dtype = options.dtype.or(on_matrices).unwrap_or(weights.own_dtype());
     match DType::FLOATS.contains(&dtype) {
@@ -30,12 +76,10 @@ impl Weights {
 }
 
 /// The cache's positions: those that `wanted` asks for if they fit, or else as many as leave room to spare.
-/// `chunk` is the most tokens of a call.
-pub(crate) fn choose_positions(
+fn choose_positions(
     context: &Context,
     weights: &Weights,
     dtype: DType,
-    chunk: usize,
     wanted: Option<usize>,
 ) -> Result<usize> {
     if wanted == Some(0) {
@@ -53,7 +97,7 @@ pub(crate) fn choose_positions(
     let Some(memory) = context.memory_bytes() else { return Ok(positions) };
 
     // The scratch memory hardly depends on the context, and an absurd one must not get as far as planning.
-    let configs = Configs::new(weights, dtype, chunk.min(positions), positions.min(usual))?;
+    let configs = Configs::new(weights, dtype, CHUNK.min(positions), positions.min(usual))?;
     let (weight_bytes, scratch_bytes) = (weights.gpu_bytes(&configs)?, scratch_bytes(context, &configs)?);
     let free = memory.saturating_sub(context.allocated_bytes());
     let fitting = |spare_share: u64| {
@@ -62,7 +106,7 @@ pub(crate) fn choose_positions(
     };
     let most = fitting(SPARE_SHARE);
     match wanted {
-        None if most > 0 => return Ok(fitting(DEFAULT_SPARE_SHARE).max(most.min(chunk)).min(usual)),
+        None if most > 0 => return Ok(fitting(DEFAULT_SPARE_SHARE).max(most.min(CHUNK)).min(usual)),
         Some(positions) if positions <= most => return Ok(positions),
         _ => {}
     }
