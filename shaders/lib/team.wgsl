@@ -2,6 +2,7 @@
 //
 // The kernel supplies `fn compute(team: u32, lane: u32)`, where `team` counts over the grid. There may be more teams than
 // work. They must still reach every reduction, since one may hold a barrier.
+// A kernel whose teams work together sets WORKS_AS_ONE, and supplies `fn compute(workgroup: u32, team: u32, lane: u32)`.
 
 const_assert THREADS % TEAM_SIZE == 0u;
 #set has_shuffles = TEAM_SIZE > 1 and SUBGROUP_MIN > 1
@@ -24,7 +25,9 @@ fn main(
     let index = subgroup * subgroup_size + lane;
     #endif
     thread_index = index;
-    #if TEAM_SIZE == THREADS
+    #if WORKS_AS_ONE is defined
+    compute(workgroup_index(id), index / TEAM_SIZE, index % TEAM_SIZE);
+    #elif TEAM_SIZE == THREADS
     // A browser's compiler sees that this team is uniform, so a kernel may return before a barrier.
     compute(workgroup_index(id), index);
     #else

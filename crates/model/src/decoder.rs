@@ -1,13 +1,14 @@
 //! The decoder: the calls that take some tokens through the model, from top to bottom.
 //!
 //! Every family is this one. What differs is in [`Architecture`](crate::Architecture), and in which tensors a layer has.
-//! For one token, a layer is seven dispatches: the norm with q, k and v; RoPE with the cache's write; attention; o with
-//! the residual; the norm with the router; gate and up; and down with the residual. A long cache adds one to attention.
+//! For one token, a layer is seven dispatches: the norm with q, k and v; RoPE with the cache's write and attention; the
+//! sum of attention's splits; o with the residual; the norm with the router; gate and up; and down with the residual.
 
 use crate::api::attention::AttentionTensors;
 use crate::api::linear::Linear;
 use crate::api::{
-    AnyTensor, Context, DType, Result, Sequence, Tensor, WeightTensor, embedding, linear, moe, rope,
+    AnyTensor, Context, DType, Result, Sequence, Tensor, WeightTensor, decode_attention, embedding, linear,
+    moe, rope,
 };
 use crate::operators::{Configs, Operators};
 use crate::{Projection, Weights};
@@ -67,13 +68,13 @@ impl Decoder {
     }
 
     /// Hands `emit` the calls for `ids`, a layer at a time, so that the GPU can start on the first.
-    /// Attention is planned for the cache's first `keys` positions, which must hold all that are in use.
+    /// With them the cache has `length` positions. The calls for one token serve every length.
     pub fn forward(
         &self,
         weights: &Weights<WeightTensor>,
         cache: &Cache,
         ids: &Tensor,
-        keys: usize,
+        length: usize,
         mut emit: impl FnMut(Sequence) -> Result<()>,
     ) -> Result<()> {
         let (architecture, tokens) = (&weights.architecture, ids.rows());
@@ -87,7 +88,7 @@ impl Decoder {
         // Attention takes a batch, here of one sequence.
         let by_heads = |tensor: &Tensor| tensor.view_as(&[1, tokens, heads, head_size]);
         let in_use = |cached: &Tensor| {
-            cached.view_rows(0..keys * key_heads)?.view_as(&[1, keys, key_heads, head_size])
+            cached.view_rows(0..length * key_heads)?.view_as(&[1, length, key_heads, head_size])
         };
 
         let mut calls = Sequence::new();
@@ -101,7 +102,7 @@ impl Decoder {
             let (mut first_col, mut v) = (0, v);
             for (projection, linear) in layer.qkv.iter().zip(&operators.qkv) {
                 let mut y = &qkv.view_cols(first_col..first_col + linear.config().n)?;
-                if tokens == 1 && first_col == qk.cols() && std::env::var_os("NO_LONE").is_none() {
+                if tokens == 1 && first_col == qk.cols() {
                     (y, v) = (&self.lone_values[index], &self.lone_values[index]);
                 }
                 calls.add(
@@ -111,24 +112,23 @@ impl Decoder {
                 first_col += y.cols();
             }
 
-            // The queries and keys are normed and rotated, and the keys and values join the cache.
-            let [keys, values] = &cache.layers[index];
-            let (norm, lengths) = (layer.qk_norm.as_ref().map(AnyTensor::storage), &cache.length);
-            let q = &queries.view_as(&[tokens, heads, head_size])?;
-            calls.add(&operators.rope, &rope::Tensors { qk, v, norm, lengths, q, keys, values })?;
-
-            // Each token attends to itself and to those before it, or to those within the layer's window.
-            let tensors = AttentionTensors {
-                q: &by_heads(queries)?,
-                k: &in_use(keys)?,
-                v: &in_use(values)?,
-                lengths: Some(lengths),
-                mask: None,
-                sinks: layer.sinks.as_ref().map(AnyTensor::storage),
-                o: &by_heads(attended)?,
-                lse: None,
-            };
-            calls.add(&operators.attention, &tensors)?;
+            // The queries and keys are normed and rotated, and the keys and values join the cache. Each token then attends
+            // to itself and to those before it, or to those within the layer's window.
+            let ([keys, values], lengths) = (&cache.layers[index], &cache.length);
+            let [norm, sinks] =
+                [&layer.qk_norm, &layer.sinks].map(|vector| vector.as_ref().map(AnyTensor::storage));
+            if tokens == 1 {
+                let tensors =
+                    decode_attention::Tensors { qk, v, norm, lengths, keys, values, sinks, o: attended };
+                calls.add(&operators.decode_attention, &tensors)?;
+            } else {
+                let q = &queries.view_as(&[tokens, heads, head_size])?;
+                calls.add(&operators.rope, &rope::Tensors { qk, v, norm, lengths, q, keys, values })?;
+                let (q, k, v, o) =
+                    (&by_heads(queries)?, &in_use(keys)?, &in_use(values)?, &by_heads(attended)?);
+                let tensors = AttentionTensors { q, k, v, lengths: None, mask: None, sinks, o, lse: None };
+                calls.add(&operators.attention, &tensors)?;
+            }
 
             // midstream = stream + attended · Woᵀ + bias.
             calls.add(

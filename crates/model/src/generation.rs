@@ -2,7 +2,7 @@
 
 use crate::Model;
 use crate::api::sample::{self, Sampler, Sampling};
-use crate::api::{Download, Error, Result, Sequence, Tensor};
+use crate::api::{Download, Error, PreparedCall, Result, Sequence, Tensor};
 use crate::options::check_prompt;
 
 /// The tokens that follow a prompt; see [`Model::generate`].
@@ -12,7 +12,7 @@ use crate::options::check_prompt;
 pub struct Generation<'a> {
     model: &'a mut Model,
     /// Chooses `token` from the model's logits. It is the first of the model's ids.
-    choice: Sequence,
+    choice: PreparedCall,
     token: Tensor,
     /// The token that comes next.
     pending: Option<Download>,
@@ -41,14 +41,8 @@ impl Model {
         let choice =
             sampler.prepare(&sample::Tensors { logits, counter: &self.cache.length, token: &token })?;
 
-        let mut generation = Generation {
-            model: self,
-            choice: choice.into(),
-            token,
-            pending: None,
-            further: 0,
-            cached_tokens: 0,
-        };
+        let mut generation =
+            Generation { model: self, choice, token, pending: None, further: 0, cached_tokens: 0 };
         if let Some(further) = max_tokens.checked_sub(1) {
             let model = &mut *generation.model;
             // The last token goes through in any case, since only its logits are wanted.
@@ -61,7 +55,7 @@ impl Model {
             model.feed(&prompt[kept..], |_, _| Ok(()))?;
             generation.further = further.min(model.context_length() - prompt.len());
             generation.cached_tokens = kept;
-            generation.choose_after(&Sequence::new())?;
+            generation.choose_after(Sequence::new())?;
         }
         Ok(generation)
     }
@@ -73,9 +67,10 @@ impl Generation<'_> {
         self.cached_tokens
     }
 
-    fn choose_after(&mut self, step: &Sequence) -> Result<()> {
-        self.model.submit(&[step, &self.model.last_head()?, &self.choice])?;
-        self.pending = Some(self.model.context.start_download(&self.token)?);
+    fn choose_after(&mut self, mut calls: Sequence) -> Result<()> {
+        calls.extend(self.model.last_head()?);
+        calls.push(self.choice.clone());
+        self.pending = Some(self.model.context.start_download(&calls, &self.token)?);
         Ok(())
     }
 
@@ -84,7 +79,7 @@ impl Generation<'_> {
         if goes_on {
             self.further -= 1;
             let step = self.model.step()?;
-            self.choose_after(&step)?;
+            self.choose_after(step)?;
         }
         let token = u32::try_from(token.wait()?.to_i32()[0]).map_err(|_| {
             Error::invalid(format!(

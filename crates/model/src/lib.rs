@@ -44,7 +44,7 @@ mod api {
     pub use wgsparse_formats::checkpoint::Checkpoint;
     pub use wgsparse_gpu::{
         AnyTensor, Context, DType, Download, Error, HostTensor, HostWeights, Memory, Op, Operator, Plan,
-        Result, Sequence, Tensor, WeightTensor,
+        PreparedCall, Result, Sequence, Tensor, WeightTensor,
     };
-    pub use wgsparse_ops::{attention, embedding, linear, moe, rope, sample};
+    pub use wgsparse_ops::{attention, decode_attention, embedding, linear, moe, rope, sample};
 }

@@ -21,8 +21,9 @@ pub(crate) const CHUNK: usize = 512;
 const LONG_CHUNK: usize = 4096;
 /// The rows of logits that are computed at once.
 const LOGIT_ROWS: usize = 128;
-/// A decoding step is prepared for this many keys, and again whenever they have doubled. Attention divides its work by them.
-const FEWEST_STEP_KEYS: usize = 256;
+/// The GPU pauses between submissions, so a prompt's layers go in ever larger groups. A
+/// slow GPU must still finish one before its driver loses patience.
+const MOST_SUBMITTED_LAYERS: usize = 8;
 
 /// A model on the GPU, with the cache of one sequence of tokens.
 pub struct Model {
@@ -41,8 +42,8 @@ pub struct Model {
     pub(crate) logits: Tensor,
     /// `[chunk, 1]`: the tokens at hand. A decoding step takes the first, where the step before has left its choice.
     pub(crate) ids: Tensor,
-    /// That step's calls, and the keys that they were prepared for.
-    step: (Sequence, usize),
+    /// That step's calls, which are prepared once.
+    step: Option<Sequence>,
 }
 
 /// The decoder for long chunks.
@@ -93,7 +94,7 @@ impl Model {
             head,
             logits: context.zeros(DType::F32, &[1, architecture.vocabulary])?,
             ids: context.zeros(DType::I32, &[LONG_CHUNK.min(positions), 1])?,
-            step: Default::default(),
+            step: None,
         })
     }
 
@@ -152,7 +153,7 @@ impl Model {
             for first in (0..stream.rows()).step_by(logits.rows()) {
                 let stream = stream.view_rows(first..stream.rows().min(first + logits.rows()))?;
                 let logits = logits.view_rows(0..stream.rows())?;
-                model.submit(&[&head(&linear, &model.weights, &stream, &logits)?])?;
+                model.submit(&head(&linear, &model.weights, &stream, &logits)?)?;
                 bytes.extend_from_slice(&context.download(&logits)?.bytes());
             }
             Ok(())
@@ -174,10 +175,10 @@ impl Model {
             self.context.write_rows(&self.ids, 0, &HostTensor::from_i32(&[chunk.len(), 1], &signed)?)?;
             if chunk.len() == 1 {
                 let step = self.step()?;
-                self.submit(&[&step])?;
+                self.submit(&step)?;
             } else {
                 self.start_chunk(is_long, chunk.len())?;
-                self.forward(self.tokens.len() + chunk.len(), |calls| self.submit(&[&calls]))?;
+                self.submit_chunk(self.tokens.len() + chunk.len())?;
             }
             self.tokens.extend(chunk);
             after(self, &self.last_decoder().stream(chunk.len())?)?;
@@ -213,27 +214,46 @@ impl Model {
     /// The calls that take the first of `ids` through the model at the next position. They must be submitted before any others.
     pub(crate) fn step(&mut self) -> Result<Sequence> {
         self.start_chunk(false, 1)?;
-        let keys = (self.tokens.len() + 1).next_power_of_two().max(FEWEST_STEP_KEYS).min(self.positions);
-        if self.step.1 != keys {
-            self.step = (self.gathered(keys)?, keys);
-        }
-        Ok(self.step.0.clone())
+        let step = self.step.take().map_or_else(|| self.gathered(1), Ok)?;
+        Ok(self.step.insert(step).clone())
     }
 
     /// The calls for the chunk that was last started.
-    fn forward(&self, keys: usize, emit: impl FnMut(Sequence) -> Result<()>) -> Result<()> {
+    fn forward(&self, length: usize, emit: impl FnMut(Sequence) -> Result<()>) -> Result<()> {
         self.last_decoder().forward(
             &self.weights,
             &self.cache,
             &self.ids.view_rows(0..self.last_chunk.1)?,
-            keys,
+            length,
             emit,
         )
     }
 
-    fn gathered(&self, keys: usize) -> Result<Sequence> {
+    fn submit(&self, calls: &Sequence) -> Result<()> {
+        self.context.submit(|encoder| {
+            calls.record(encoder);
+            Ok(())
+        })
+    }
+
+    fn submit_chunk(&self, length: usize) -> Result<()> {
+        let (mut waiting, mut layers, mut submitted) = (Sequence::new(), 0, 0);
+        self.forward(length, |calls| {
+            waiting.extend(calls);
+            layers += 1;
+            if layers - submitted >= (submitted / 2).min(MOST_SUBMITTED_LAYERS)
+                || layers == self.weights.layers.len()
+            {
+                submitted = layers;
+                self.submit(&std::mem::take(&mut waiting))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn gathered(&self, length: usize) -> Result<Sequence> {
         let mut all = Sequence::new();
-        self.forward(keys, |calls| {
+        self.forward(length, |calls| {
             all.extend(calls);
             Ok(())
         })?;
@@ -247,21 +267,13 @@ impl Model {
         head(&self.head, &self.weights, &last, &self.logits)
     }
 
-    pub(crate) fn submit(&self, sequences: &[&Sequence]) -> Result<()> {
-        self.context.submit(|encoder| {
-            sequences.iter().for_each(|calls| calls.record(encoder));
-            Ok(())
-        })
-    }
-
     /// What the GPU holds of the last chunk of tokens that went through, for a check or a profiler.
     pub fn last_chunk(&self) -> Result<LastChunk> {
         let (decoder, (_, count)) = (self.last_decoder(), self.last_chunk);
         let first = self.tokens.len().checked_sub(count).filter(|_| count > 0);
         let first =
             first.ok_or_else(|| Error::invalid("the cache does not hold the last chunk of tokens"))?;
-        let keys = if count == 1 { self.step.1 } else { self.tokens.len() };
-        let mut calls = self.gathered(keys)?;
+        let mut calls = self.gathered(self.tokens.len())?;
         calls.extend(self.last_head()?);
         Ok(LastChunk {
             positions: first..self.tokens.len(),

@@ -2,7 +2,8 @@
 
 use rayon::prelude::*;
 
-use crate::api::attention::{Attention, AttentionConfig, Order};
+use crate::api::attention::{Attention, AttentionConfig, AttentionKernels, Order};
+use crate::api::decode_attention::{self, DecodeAttention};
 use crate::api::embedding::{self, Embedding};
 use crate::api::linear::{self, Linear, Residual};
 use crate::api::moe::{self, Moe};
@@ -27,6 +28,7 @@ pub(crate) struct LayerConfigs {
     pub qkv: Vec<linear::Config>,
     rope: rope::Config,
     attention: AttentionConfig,
+    decode_attention: decode_attention::Config,
     pub o: linear::Config,
     pub ffn: moe::Config,
 }
@@ -41,6 +43,7 @@ pub(crate) struct LayerOperators {
     pub qkv: Vec<Linear>,
     pub rope: Rope,
     pub attention: Attention,
+    pub decode_attention: DecodeAttention,
     pub o: Linear,
     pub ffn: Moe,
 }
@@ -78,7 +81,9 @@ impl Configs {
         inspect_distinct::<linear::LinearKernels>(linears.chain([&self.head]), &mut jobs);
         inspect_distinct::<rope::RopeKernels>(self.layers.iter().map(|layer| &layer.rope), &mut jobs);
         let attentions = self.layers.iter().map(|layer| &layer.attention);
-        inspect_distinct::<crate::api::attention::AttentionKernels>(attentions, &mut jobs);
+        inspect_distinct::<AttentionKernels>(attentions, &mut jobs);
+        let steps = self.layers.iter().map(|layer| &layer.decode_attention);
+        inspect_distinct::<decode_attention::DecodeAttentionKernels>(steps, &mut jobs);
         inspect_distinct::<moe::MoeKernels>(self.layers.iter().map(|layer| &layer.ffn), &mut jobs);
         let plans: Vec<_> =
             jobs.par_iter().with_max_len(1).map(|inspect| inspect(context)).collect::<Result<_>>()?;
@@ -130,6 +135,10 @@ impl LayerConfigs {
         (attention.order, attention.causal, attention.window) = (Order::Tokens, true, layer.window);
         (attention.scale, attention.has_sinks) = (architecture.score_scale, layer.sinks.is_some());
 
+        let mut decode_attention = decode_attention::Config::new(rope.clone());
+        (decode_attention.scale, decode_attention.window) = (attention.scale, attention.window);
+        (decode_attention.has_sinks, decode_attention.rope.max_tokens) = (attention.has_sinks, 1);
+
         let mut o = projecting(&layer.o);
         (o.residual, o.has_f32_output, o.scale) = (Residual::Given, true, architecture.residual_scale);
 
@@ -137,7 +146,7 @@ impl LayerConfigs {
         (ffn.dtype, ffn.max_tokens, ffn.pre_norm) = (dtype, tokens, Some(epsilon));
         ffn.routed_scale *= architecture.residual_scale;
         ffn.fit_router(&layer.ffn_parameters);
-        Self { qkv, rope, attention, o, ffn }
+        Self { qkv, rope, attention, decode_attention, o, ffn }
     }
 }
 
@@ -148,6 +157,7 @@ impl Operators {
                 qkv: layer.qkv.iter().map(|config| Linear::new(context, config)).collect::<Result<_>>()?,
                 rope: Rope::new(context, &layer.rope)?,
                 attention: Attention::new(context, &layer.attention)?,
+                decode_attention: DecodeAttention::new(context, &layer.decode_attention)?,
                 o: Linear::new(context, &layer.o)?,
                 ffn: Moe::new(context, &layer.ffn)?,
             })

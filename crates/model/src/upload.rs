@@ -67,11 +67,7 @@ impl Weights {
             }
             Ok(())
         };
-        let helpers = if is_single_threaded(context) {
-            0
-        } else {
-            std::env::var("UPLOADS").map_or(UPLOADS_AT_ONCE, |n| n.parse().unwrap()) - 1
-        };
+        let helpers = if is_single_threaded(context) { 0 } else { UPLOADS_AT_ONCE - 1 };
         thread::scope(|scope| {
             let others: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
             let own = work();

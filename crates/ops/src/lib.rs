@@ -7,6 +7,7 @@ pub mod attention;
 pub mod blocksparse;
 pub mod copy;
 pub mod csr;
+pub mod decode_attention;
 pub mod dense;
 pub mod embedding;
 pub mod ffn;

@@ -3,7 +3,7 @@
 use futures_channel::oneshot;
 
 use crate::tensor::transfer::{check_downloadable, unreadable};
-use crate::{Context, DType, Error, HostTensor, Result, Tensor};
+use crate::{Context, DType, Error, HostTensor, Result, Sequence, Tensor};
 
 /// One row on its way to the host; see [`Context::start_download`].
 pub struct Download {
@@ -16,11 +16,11 @@ pub struct Download {
 }
 
 impl Context {
-    /// Starts to download a tensor of one row, as it is after the work that has been submitted so far.
+    /// Submits `calls`, and with them the download of a tensor of one row. It does not wait.
     ///
     /// Work that is submitted afterwards neither changes the result nor delays [`Download::wait`]. So a decoder can
     /// submit its next step before it reads this step's token.
-    pub fn start_download(&self, row: &Tensor) -> Result<Download> {
+    pub fn start_download(&self, calls: &Sequence, row: &Tensor) -> Result<Download> {
         if row.rows() != 1 || row.cols() == 0 {
             return Err(Error::invalid(format!(
                 "expected one row to download, got the shape {:?}",
@@ -30,8 +30,10 @@ impl Context {
         check_downloadable(row)?;
         let ((buffer, offset), bytes) = (row.locate(0), row.placement.row_bytes);
         let (staging, (sender, mapped)) = (self.readable_buffer(bytes)?, oneshot::channel());
+        self.check_alive()?;
         let submission = self.guarded(|| {
             let mut encoder = self.device().create_command_encoder(&Default::default());
+            calls.record(&mut encoder);
             encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, bytes as u64);
             let submission = self.queue().submit([encoder.finish()]);
             staging.map_async(wgpu::MapMode::Read, .., move |mapped| drop(sender.send(mapped)));

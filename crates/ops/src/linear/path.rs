@@ -61,9 +61,10 @@ impl Path {
         if tokens <= MOST_MATVEC_TOKENS && takes_matvec(planner, config, class("kernel"), tokens) {
             note_missing_matrices(planner);
             let products = [matvec::Product::new("layer", vec![weights.clone()], k)];
-            let tiling =
-                tilings(k).choose(planner, Some(class(MATVEC)), &products[0], tokens * n >= MANY_ROWS);
             let has_norm = config.norm.is_some() && can_fuse_norm(planner, config, tokens);
+            // No suite times the kernel with a norm, so tuning has no choice for it.
+            let tuned = (!has_norm).then(|| class(MATVEC));
+            let tiling = tilings(k, has_norm).choose(planner, tuned, &products[0], tokens * n >= MANY_ROWS);
             let name = if has_norm { "normed linear of few" } else { "linear of few" };
             let (shader, layer) = (Shader::new(name, "linear/matvec.wgsl"), Constants { has_norm, ..layer });
             let work = ThreadWork { is_in_chain: rounds_weights, ..ThreadWork::whole_rows(k) };
@@ -96,8 +97,11 @@ impl Path {
 }
 
 /// For rows of `k` weights. No thread of a team should be left without a sub-block.
-fn tilings(k: usize) -> Tilings {
-    let of_few_rows = Tiling::new(4, if k >= 64 * SUB_BLOCK { 64 } else { 32 }, 2, 4);
+fn tilings(k: usize, has_norm: bool) -> Tilings {
+    let team_size = if k >= 64 * SUB_BLOCK { 64 } else { 32 };
+    // Each workgroup repeats the norm, so there it takes more rows.
+    let of_few_rows =
+        if has_norm { Tiling::new(4, team_size, 4, 1) } else { Tiling::new(4, team_size, 2, 4) };
     Tilings {
         plain: of_few_rows,
         packed: [of_few_rows, Tiling::new(8, 16, 4, 1)],

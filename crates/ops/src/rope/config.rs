@@ -1,7 +1,7 @@
 //! What RoPE is planned for, and the tensors of its calls.
 
 use serde::{Deserialize, Serialize};
-use wgsparse_gpu::{DType, Error, Result, Tensor, TensorSpec, tensors};
+use wgsparse_gpu::{DType, Error, Named, Result, Tensor, TensorSpec, tensors};
 
 use crate::attention::AttentionConfig;
 use crate::parts::norm::check_epsilon;
@@ -82,12 +82,48 @@ impl Config {
         2 * self.frequencies.len()
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
-        let Self { dtype, max_tokens, max_keys, heads, key_heads, magnitude, .. } = *self;
-        AttentionConfig::new(dtype, [1, heads, max_tokens, self.head_size()], [key_heads, max_keys])
-            .validate()?;
-        if key_heads == 0 {
-            return Err(Error::invalid("RoPE needs one key head or more"));
+    /// Attention of the same sizes, which has the same limits.
+    pub(crate) fn attention(&self) -> AttentionConfig {
+        AttentionConfig::new(
+            self.dtype,
+            [1, self.heads, self.max_tokens, self.head_size()],
+            [self.key_heads, self.max_keys],
+        )
+    }
+
+    pub(crate) fn qk_spec(&self, tokens: usize) -> TensorSpec {
+        TensorSpec::input(self.dtype, &[tokens, (self.heads + self.key_heads) * self.head_size()])
+    }
+
+    pub(crate) fn v_spec(&self, tokens: usize) -> TensorSpec {
+        TensorSpec::input(self.dtype, &[tokens, self.key_heads * self.head_size()])
+    }
+
+    pub(crate) fn norm_spec(&self) -> Option<TensorSpec> {
+        self.norm.map(|_| TensorSpec::input(DType::F32, &self.qk_spec(1).shape[1..]))
+    }
+
+    pub(crate) fn cache_spec(&self, positions: usize) -> TensorSpec {
+        TensorSpec::in_out(self.dtype, &[positions, self.key_heads, self.head_size()])
+    }
+
+    /// A call's N, if the plan allows it.
+    pub(crate) fn positions_of(&self, given: &Named) -> Result<usize> {
+        match given.dims(Tensors::NAMES.keys, "[N, G, d]")? {
+            [positions, _, _] if positions <= self.max_keys => Ok(positions),
+            [positions, ..] => {
+                let problem =
+                    format!("has {positions} positions, but the plan allows at most {}", self.max_keys);
+                Err(Error::tensor(Tensors::NAMES.keys, problem))
+            }
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let Self { heads, key_heads, magnitude, .. } = *self;
+        self.attention().validate()?;
+        if heads.min(key_heads) == 0 {
+            return Err(Error::invalid("RoPE needs one query head and one key head, or more"));
         }
         if !(magnitude.is_finite() && self.frequencies.iter().all(|frequency| frequency.is_finite())) {
             return Err(Error::invalid("RoPE's frequencies and magnitude must be finite"));
@@ -108,18 +144,18 @@ tensors! {
     /// The tensors of one call.
     pub struct Tensors<'a>(config: &Config, tokens: usize, positions: usize) {
         /// Each token's query heads and then its key heads, `[T, (H + G)·d]`.
-        pub qk: &'a Tensor = TensorSpec::input(config.dtype, &[tokens, (config.heads + config.key_heads) * config.head_size()]),
+        pub qk: &'a Tensor = config.qk_spec(tokens),
         /// Its value heads, `[T, G·d]`. Both may be [columns](Tensor::view_cols) of one projection's result.
-        pub v: &'a Tensor = TensorSpec::input(config.dtype, &[tokens, config.key_heads * config.head_size()]),
+        pub v: &'a Tensor = config.v_spec(tokens),
         /// A weight for each column of `qk`, in f32, with [`Config::norm`] and only then.
-        pub norm: Option<&'a Tensor> = config.norm.map(|_| TensorSpec::input(DType::F32, &qk.shape[1..])),
+        pub norm: Option<&'a Tensor> = config.norm_spec(),
         /// `[1]`, in i32: the positions L that the cache has with these tokens, as attention takes it. Token t stands at
         /// position L − T + t. L is clamped to N, and a token before position 0 is not stored.
         pub lengths: &'a Tensor = TensorSpec::input(DType::I32, &[1]),
         /// Output: the queries, `[T, H, d]`.
         pub q: &'a Tensor = TensorSpec::output(config.dtype, &[tokens, config.heads, config.head_size()]),
         /// The cache of keys, `[N, G, d]`. The call writes its tokens' positions, and leaves the others.
-        pub keys: &'a Tensor = TensorSpec::in_out(config.dtype, &[positions, config.key_heads, config.head_size()]),
+        pub keys: &'a Tensor = config.cache_spec(positions),
         /// The cache of values, likewise.
         pub values: &'a Tensor = keys.clone(),
     }

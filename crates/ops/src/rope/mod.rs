@@ -26,14 +26,14 @@
 //! ```
 
 mod config;
+mod rotation;
 
 pub use config::{Config, NormOver, Pairs, Tensors, frequencies};
+pub(crate) use rotation::Rotation;
 
 use serde::Serialize;
-use std::f64::consts::TAU;
 use wgsparse_gpu::{
-    Call, DType, Error, HostTensor, Kernel, Named, Op, Operator, Planner, Result, Scratch, Shader,
-    TensorSpec, row_segments,
+    Call, DType, Kernel, Named, Op, Operator, Planner, Result, Scratch, Shader, TensorSpec, row_segments,
 };
 
 use crate::parts::team::Team;
@@ -52,28 +52,8 @@ pub struct RopeKernels {
 struct Constants {
     #[serde(flatten)]
     team: Team,
-    heads: usize,
-    key_heads: usize,
-    head_size: usize,
-    pairs_halves: bool,
-    norm: Option<NormOver>,
-    clips: bool,
-}
-
-/// The table of `shaders/rope/angles.wgsl`.
-fn rates(config: &Config) -> Result<HostTensor> {
-    let (d, pairs) = (config.head_size(), config.frequencies.len());
-    let phase = |element: usize| {
-        let (pair, is_first) = match config.pairs {
-            Pairs::Halves => (element % pairs, element < pairs),
-            Pairs::Neighbours => (element / 2, element.is_multiple_of(2)),
-        };
-        let turns = config.frequencies[pair] / if is_first { -TAU } else { TAU };
-        turns.rem_euclid(1.0) * 2f64.powi(32)
-    };
-    let wholes = (0..d).map(|element| phase(element) as u64 as u32);
-    let fractions = (0..d).map(|element| (phase(element).fract() as f32).to_bits());
-    HostTensor::from_i32(&[2, d], &wholes.chain(fractions).map(u32::cast_signed).collect::<Vec<_>>())
+    #[serde(flatten)]
+    rotation: Rotation,
 }
 
 impl Operator for RopeKernels {
@@ -92,38 +72,18 @@ impl Operator for RopeKernels {
     fn signature(config: &Config, given: &Named) -> Result<Vec<TensorSpec>> {
         given.shape_up_to(Tensors::NAMES.qk, config.max_tokens)?;
         let [tokens, _] = given.dims(Tensors::NAMES.qk, "[T, (H + G)·d]")?;
-        let [positions, ..] = given.dims::<3>(Tensors::NAMES.keys, "[N, G, d]")?;
-        if positions > config.max_keys {
-            let problem =
-                format!("has {positions} positions, but the plan allows at most {}", config.max_keys);
-            return Err(Error::tensor(Tensors::NAMES.keys, problem));
-        }
-        Ok(Tensors::specs(config, tokens, positions))
+        Ok(Tensors::specs(config, tokens, config.positions_of(given)?))
     }
 
     fn plan(planner: &mut Planner, config: &Config) -> Result<Self> {
-        let (Config { heads, key_heads, .. }, head_size) = (config, config.head_size());
-        let (team, (norm, epsilon)) =
-            (Team::covering(head_size / 8, Team::SUBGROUP_LANES), config.norm.unzip());
-        let constants = Constants {
-            team,
-            heads: *heads,
-            key_heads: *key_heads,
-            head_size,
-            pairs_halves: config.pairs == Pairs::Halves,
-            norm,
-            clips: config.clip.is_some(),
-        };
-        let shader = Shader::new("rope", "rope/heads.wgsl")
-            .constants(constants)
-            .param("epsilon", epsilon.unwrap_or_default())
-            .param("magnitude", config.magnitude)
-            .param("clip", config.clip.unwrap_or_default());
+        let (heads, team) = (config.heads, Team::covering(config.head_size() / 8, Team::SUBGROUP_LANES));
+        let shader = config.with_params(Shader::new("rope", "rope/heads.wgsl"));
+        let shader = shader.constants(Constants { team, rotation: Rotation::of(config) });
         let mut largest_call = Tensors::specs(config, config.max_tokens, config.max_keys);
         largest_call.retain(|spec| spec.is_output);
         let kernel = planner.kernel(planner.spanning(shader, &largest_call)?)?;
-        planner.check_loops(&kernel, &[*heads], format_args!("the norm of {heads} heads"))?;
-        Ok(Self { kernel, team, rates: planner.constant("rates", rates(config)?)? })
+        planner.check_loops(&kernel, &[heads], format_args!("the norm of {heads} heads"))?;
+        Ok(Self { kernel, team, rates: config.plan_rates(planner)? })
     }
 
     fn dispatch(&self, config: &Config, call: &mut Call, tensors: &Tensors) -> Result<()> {

@@ -153,13 +153,22 @@ impl Rules<'_> {
         [shrinking, tiling].into_iter().find(|&tiling| self.geometry(tiling).is_some())
     }
 
+    /// A lane loads a whole sub-block of quantized weights only in steps of 128. One product of few tiles needs that, and its
+    /// small tiles have the registers for it.
+    fn with_whole_loads(&self, tiling: Tiling) -> Tiling {
+        let is_one_packed =
+            self.operands.is_packed() && !self.operands.two_rights && self.problem.ragged_to.is_none();
+        let is_small = tiling.main_loop == MainLoop::Direct && tiling.subgroups == [1, 4];
+        if is_one_packed && is_small { Tiling { block_k: 128, ..tiling } } else { tiling }
+    }
+
     /// What fits of the menu; on a device too small for all of it, one tile that does.
     fn menu(&self) -> Vec<Tiling> {
         let shared = |[rows, width, k]: [usize; 3]| [rows, width / self.operands.rights(), k];
         let listed: Vec<Tiling> = match self.fragment() {
             Some(side) => MATRIX_MENU
                 .map(|(tile, subgroups, main_loop)| {
-                    Tiling::matrix(side, shared(tile), subgroups).with_loop(main_loop)
+                    self.with_whole_loads(Tiling::matrix(side, shared(tile), subgroups).with_loop(main_loop))
                 })
                 .into(),
             None => FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows)).into(),
