@@ -13,6 +13,7 @@ mod grouped_gemm;
 mod idle_flags;
 mod linear;
 mod matrices;
+mod models;
 mod moe;
 mod near_misses;
 mod ordinary_input;

@@ -5,6 +5,7 @@
 
 mod accuracy_check;
 mod gpu;
+mod model;
 mod operators;
 mod plans;
 mod references;

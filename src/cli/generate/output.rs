@@ -54,11 +54,10 @@ pub fn stream(
         // The first token comes with the prompt.
         let rate = |later| format!(", {:.1} tokens/s", later as f64 / later_seconds);
         let later = Some(pieces.tokens() - 1).filter(|&later| later > 0).map(rate).unwrap_or_default();
+        let [new_tokens, tokens] =
+            [new, pieces.tokens()].map(|count| format!("{count} token{}", if count == 1 { "" } else { "s" }));
         let prompt_rate = new as f64 / prompt_seconds;
-        say!(
-            "prompt: {new} tokens{reused}, {prompt_rate:.1} tokens/s; generated: {} tokens{later}",
-            pieces.tokens()
-        );
+        say!("prompt: {new_tokens}{reused}, {prompt_rate:.1} tokens/s; generated: {tokens}{later}");
     }
     if pieces.ending() == Some(Ending::Context) {
         say!("note: the context is full, so the text is cut short; raise --context");

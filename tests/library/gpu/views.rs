@@ -141,3 +141,25 @@ fn tokens_may_be_a_view_across_bindings() {
     let weights = Weights { up: &inside(&context, 30, &block.w_up), ..tensors.weights };
     assert_error(ffn.prepare(&DenseFfnTensors { weights, ..tensors }), &["`w_up`", "must start"]);
 }
+
+#[test]
+fn columns_are_a_view_that_operators_read_and_write_across_bindings() {
+    use wgsparse::copy::{Config, TensorCopy, Tensors};
+    for context in [support::context(), support::with_binding_limit(&support::context(), 512)] {
+        let values: Vec<_> = (0..20 * 14).map(|index| index as f32).collect();
+        let [from, to] =
+            [&values, &vec![-1.0; values.len()]].map(|values| support::upload(&context, &[20, 14], values));
+        let (source, destination) = (&from.view_cols(4..12).unwrap(), &to.view_cols(0..8).unwrap());
+        let copy = TensorCopy::new(&context, &Config::new(DType::F32)).unwrap();
+        context.submit(|encoder| copy.record(encoder, &Tensors { source, destination })).unwrap();
+        let expected = values.iter().map(|&value| if value % 14.0 < 8.0 { value + 4.0 } else { -1.0 });
+        assert_eq!(context.download(&to).unwrap().to_f32(), expected.collect::<Vec<_>>());
+        assert_eq!(
+            context.download(&from.view_cols(12..14).unwrap()).unwrap().to_f32()[38..],
+            [278.0, 279.0]
+        );
+        for cols in [2..8, 4..6, 8..16, 4..4] {
+            support::assert_error(from.view_cols(cols), &["columns", "groups of 4"]);
+        }
+    }
+}

@@ -13,7 +13,8 @@ fn inputs(config: &Config, leading: &[usize]) -> Inputs {
     let (output, shape) = (config.output_dtype(), |cols| [leading, &[cols]].concat());
     Inputs {
         config: config.clone(),
-        x: random(dtype, &shape(k), 0),
+        x: random(config.input_dtype(), &shape(k), 0),
+        norm: config.norm.map(|_| random(DType::F32, &[k], 4)),
         w: HostWeights::random(format, dtype, &[n, k], 1, 0.05).unwrap(),
         bias: config.has_bias.then(|| random(output, &[n], 2)),
         residual: (config.residual != Residual::None).then(|| random(output, &shape(n), 3)),
@@ -173,4 +174,26 @@ fn a_call_must_fit_its_plan() {
     let adding = Linear::new(&context, &with!(config, residual = Residual::Given)).unwrap();
     assert_error(adding.prepare(&valid), &["`residual`"]);
     assert_error(adding.prepare(&Tensors { residual: Some(&y), ..valid }), &["`y`", "`residual`"]);
+}
+
+#[test]
+fn a_norm_and_a_scale_take_every_path() {
+    // Rows of 4100 are too long for the portable tier's shared memory, and so get a dispatch for their norm.
+    let [best, portable] = support::contexts();
+    for (context, dtype, format, k) in
+        [(&best, DType::F16, Q4K, 256), (&best, DType::F32, Plain, 75), (&portable, DType::Bf16, Plain, 4100)]
+    {
+        let config =
+            with!(Config::new(dtype, 12, 37, k), format, norm = Some(0.5), scale = -0.3, has_bias = true);
+        let config = with!(config, rounds_weights = true, residual = Residual::Given, has_f32_output = true);
+        let linear = Linear::new(context, &config).unwrap();
+        assert_eq!(linear.plan().kernels[0].name == "normed linear of few", k < 4100, "{}", linear.plan());
+        for tokens in [1, 3, 12] {
+            let inputs = inputs(&config, &[tokens]);
+            Outcome::guarded(&linear, &inputs.sources()).matching([&inputs.y()]);
+        }
+    }
+    let config = Config::new(DType::F16, 1, 8, 8);
+    assert_error(Linear::new(&best, &with!(config.clone(), norm = Some(0.0))), &["epsilon"]);
+    assert_error(Linear::new(&best, &with!(config, scale = f32::NAN)), &["scale"]);
 }

@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use wgsparse::ffn::{DenseFfnConfig, SparseFfnConfig};
 use wgsparse::{
-    DType, WeightFormat, attention, blocksparse, copy, csr, dense, gelu_sparse, grouped_gemm, linear, moe,
-    sigma_schedule,
+    DType, WeightFormat, attention, blocksparse, copy, csr, decode_attention, dense, embedding, gelu_sparse,
+    grouped_gemm, linear, moe, rope, sample, sigma_schedule,
 };
 use wgsparse_gpu::with;
 use wgsparse_reference::moe::Family;
@@ -39,6 +39,11 @@ fn each_comes_back_equal_and_refuses_an_unknown_field() {
     assert_round_trip(Family::DeepseekV3.configure(moe::Config::new(dtype, 1, 16, 32, 64)));
     assert_round_trip(Family::GptOss.configure(moe::Config::new(dtype, 1, 16, 32, 64)));
     assert_round_trip(with!(linear::Config::new(dtype, 1, 2, 3), residual = linear::Residual::InPlace));
+    assert_round_trip(embedding::Config::new(dtype, 3, 2));
+    let rope = rope::Config::new(dtype, [1, 2, 8], [4, 1], 500.0);
+    assert_round_trip(with!(rope.clone(), norm = Some((rope::NormOver::Heads, 1e-6))));
+    assert_round_trip(decode_attention::Config::new(rope));
+    assert_round_trip(sample::Config::new(3, sample::Sampling::with_temperature(0.7)));
     assert_round_trip(SparseFfnConfig::new(dtype, 8, 64, 512));
     assert_round_trip(DenseFfnConfig::new(dtype, 8, 64, 512));
     assert_round_trip(blocksparse::MatmulConfig::new(dtype, blocksparse::Mode::Dsd, &layout, 8));

@@ -7,9 +7,10 @@ use wgsparse::WeightFormat::{Fp8, Iq4Xs, Mxfp4, Plain, Q2K, Q3K, Q4K, Q5_1, Q6K,
 use wgsparse::ffn::{DenseFfn, DenseFfnConfig, SparseFfn, SparseFfnConfig};
 use wgsparse::{
     Context, DType, KernelPlan, Result, Tier, attention, blocksparse, copy, csr, dense, gelu_sparse,
-    grouped_gemm, linear, moe, sigma_schedule,
+    grouped_gemm, linear, model, moe, sample, sigma_schedule,
 };
 use wgsparse_gpu::{Filler, Planner, Shader, layout_shader, trial_shader, with};
+use wgsparse_reference::model::Shape;
 use wgsparse_reference::moe::Family;
 
 use crate::support::{hopper, without_a_driver};
@@ -57,6 +58,16 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
         let config = with!(linear::Config::new(dtype, tokens, 512, 512), format, has_bias = true);
         linear::Linear::inspect(context, &with!(config, residual = linear::Residual::InPlace))?;
     }
+    // A whole model has the remaining operators, and the options that fuse its norms and residuals.
+    for shape in [Shape::SmallQwen3, Shape::SmallMixed] {
+        let options = with!(model::Options::default(), dtype = Some(dtype), context = Some(1));
+        model::Model::inspect(context, &shape.generate(1, 0)?, &options)?;
+    }
+    let block =
+        with!(moe::Config::new(dtype, 128, 16, 512, 128), has_f32_router = true, pre_norm = Some(1e-6));
+    moe::Moe::inspect(context, &block)?;
+    let sampling = with!(sample::Sampling::with_temperature(1.0), top_k = Some(40), top_p = Some(0.9));
+    sample::Sampler::inspect(context, &sample::Config::new(1000, sampling))?;
     SparseFfn::inspect(context, &SparseFfnConfig::new(dtype, 8, 64, 512))?;
     DenseFfn::inspect(context, &DenseFfnConfig::new(dtype, 64, 64, 256))?;
     // Only f16 scales its hidden values.

@@ -52,6 +52,16 @@ pub fn assert_matches(context: &Context, tensor: &Tensor, expected: &Expected) {
     }
 }
 
+/// Fails unless ‖found − expected‖ / ‖expected‖ is within `bound`.
+#[track_caller]
+pub fn assert_close(found: &[f64], expected: &[f64], bound: f64) {
+    assert_eq!(found.len(), expected.len());
+    let squared_error: f64 =
+        found.iter().zip(expected).map(|(found, expected)| (found - expected).powi(2)).sum();
+    let error = (squared_error / expected.iter().map(|value| value * value).sum::<f64>()).sqrt();
+    assert!(error <= bound, "the relative error is {error:.2e}, above {bound:.1e}");
+}
+
 /// Fails unless `result` is an error whose message has each of `parts`.
 #[track_caller]
 pub fn assert_error<T>(result: Result<T>, parts: &[&str]) {

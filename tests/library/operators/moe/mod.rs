@@ -2,6 +2,7 @@ mod families;
 mod plain;
 mod quantized;
 mod ranges;
+mod residual_block;
 mod router;
 
 use wgsparse::moe::*;
