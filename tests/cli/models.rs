@@ -103,10 +103,12 @@ fn the_text_stops_at_an_end_token_and_at_a_full_context() {
         "{}",
         cut.stderr
     );
-    let every_token = serde_json::json!({ "eos_token_id": Vec::from_iter(0..400) });
+    let every_token =
+        serde_json::json!({ "eos_token_id": Vec::from_iter(0..400), "top_p": 1, "repetition_penalty": 1.05 });
     fs::write(sandbox.path("tiny/generation_config.json"), every_token.to_string()).unwrap();
     let ended = sandbox.exits(0, &format!("{GENERATE} --prompt a --context 4"));
     assert!(ended.stdout.is_empty() && ended.stderr.contains("generated: 1 token"), "{}", ended.stderr);
+    assert!(ended.stderr.contains("recommends repetition_penalty 1.05\n"), "{}", ended.stderr);
 }
 
 #[test]

@@ -62,6 +62,11 @@ impl Decoder {
         })
     }
 
+    /// Like [`stream`](Self::stream), between the last layer's attention and its feed-forward block.
+    pub fn midstream(&self, tokens: usize) -> Result<Tensor> {
+        self.midstream.view_rows(0..tokens)
+    }
+
     /// The residual stream of the last `tokens` tokens that went through.
     pub fn stream(&self, tokens: usize) -> Result<Tensor> {
         self.stream.view_rows(0..tokens)

@@ -22,6 +22,7 @@
 
 mod decoder;
 mod generation;
+mod last_chunk;
 mod model;
 mod operators;
 mod options;
@@ -32,7 +33,8 @@ mod upload;
 mod weights;
 
 pub use generation::Generation;
-pub use model::{LastChunk, Model};
+pub use last_chunk::LastChunk;
+pub use model::Model;
 pub use options::Options;
 pub use weights::{Architecture, Layer, Projection, Weights};
 #[cfg(feature = "hub")]

@@ -36,7 +36,7 @@ pub struct Model {
     decoder: Decoder,
     long: Long,
     /// Whether the last chunk was a long one, and its tokens.
-    last_chunk: (bool, usize),
+    pub(crate) last_chunk: (bool, usize),
     head: Linear,
     /// `[1, V]`.
     pub(crate) logits: Tensor,
@@ -170,9 +170,7 @@ impl Model {
         while !ids.is_empty() {
             let is_long = ids.len() > 2 * CHUNK && self.build_long()?;
             let (chunk, rest) = ids.split_at(ids.len().min(if is_long { LONG_CHUNK } else { CHUNK }));
-            // They are within the vocabulary, and so within i32.
-            let signed: Vec<_> = chunk.iter().map(|id| id.cast_signed()).collect();
-            self.context.write_rows(&self.ids, 0, &HostTensor::from_i32(&[chunk.len(), 1], &signed)?)?;
+            self.write_ids(chunk)?;
             if chunk.len() == 1 {
                 let step = self.step()?;
                 self.submit(&step)?;
@@ -185,6 +183,12 @@ impl Model {
             ids = rest;
         }
         Ok(())
+    }
+
+    pub(crate) fn write_ids(&self, ids: &[u32]) -> Result<()> {
+        // They are within the vocabulary, and so within i32.
+        let signed: Vec<_> = ids.iter().map(|id| id.cast_signed()).collect();
+        self.context.write_rows(&self.ids, 0, &HostTensor::from_i32(&[ids.len(), 1], &signed)?)
     }
 
     /// Says whether there is a decoder for long chunks. Short ones give the same result, so it need not fit.
@@ -204,7 +208,7 @@ impl Model {
             .write(&self.cache.length, &HostTensor::from_i32(&[1], &[(self.tokens.len() + tokens) as i32])?)
     }
 
-    fn last_decoder(&self) -> &Decoder {
+    pub(crate) fn last_decoder(&self) -> &Decoder {
         match (&self.long, self.last_chunk) {
             (Long::Built(long), (true, _)) => long,
             _ => &self.decoder,
@@ -214,7 +218,10 @@ impl Model {
     /// The calls that take the first of `ids` through the model at the next position. They must be submitted before any others.
     pub(crate) fn step(&mut self) -> Result<Sequence> {
         self.start_chunk(false, 1)?;
-        let step = self.step.take().map_or_else(|| self.gathered(1), Ok)?;
+        let step = match self.step.take() {
+            Some(step) => step,
+            None => self.layer_calls(1)?.into_iter().flatten().collect(),
+        };
         Ok(self.step.insert(step).clone())
     }
 
@@ -251,13 +258,14 @@ impl Model {
         })
     }
 
-    fn gathered(&self, length: usize) -> Result<Sequence> {
-        let mut all = Sequence::new();
+    /// Each layer's calls for the chunk that was last started.
+    pub(crate) fn layer_calls(&self, length: usize) -> Result<Vec<Sequence>> {
+        let mut layers = Vec::new();
         self.forward(length, |calls| {
-            all.extend(calls);
+            layers.push(calls);
             Ok(())
         })?;
-        Ok(all)
+        Ok(layers)
     }
 
     /// The calls that leave the logits after the last chunk's last token in `logits`.
@@ -266,43 +274,6 @@ impl Model {
         let last = self.last_decoder().stream(tokens)?.view_rows(tokens.saturating_sub(1)..tokens)?;
         head(&self.head, &self.weights, &last, &self.logits)
     }
-
-    /// What the GPU holds of the last chunk of tokens that went through, for a check or a profiler.
-    pub fn last_chunk(&self) -> Result<LastChunk> {
-        let (decoder, (_, count)) = (self.last_decoder(), self.last_chunk);
-        let first = self.tokens.len().checked_sub(count).filter(|_| count > 0);
-        let first =
-            first.ok_or_else(|| Error::invalid("the cache does not hold the last chunk of tokens"))?;
-        let mut calls = self.gathered(self.tokens.len())?;
-        calls.extend(self.last_head()?);
-        Ok(LastChunk {
-            positions: first..self.tokens.len(),
-            cache: self.cache.layers.clone(),
-            experts: decoder
-                .experts
-                .iter()
-                .map(|experts| experts.view_rows(0..count))
-                .collect::<Result<_>>()?,
-            logits: self.logits.clone(),
-            calls,
-        })
-    }
-}
-
-/// See [`Model::last_chunk`]. The tensors are the model's own, and change with its next call.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LastChunk {
-    /// The positions of its tokens.
-    pub positions: std::ops::Range<usize>,
-    /// Each layer's keys and values of all positions, `[context, G, d]`.
-    pub cache: Vec<[Tensor; 2]>,
-    /// Each layer's experts for the chunk's tokens, `[T, k]`.
-    pub experts: Vec<Tensor>,
-    /// `[1, V]`: the logits from which a generation last chose a token.
-    pub logits: Tensor,
-    /// Calls like those of the chunk and of its last logits. Running them overwrites its rows of the cache.
-    pub calls: Sequence,
 }
 
 impl std::fmt::Debug for Model {

@@ -2,6 +2,7 @@
 
 mod interrupt;
 mod output;
+mod settings;
 
 use clap::Args;
 use std::hash::{BuildHasher, RandomState};
@@ -112,6 +113,13 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
         model.dtype(),
         model.context_length()
     );
+    let recommended = settings::not_applied(&path);
+    if !recommended.is_empty() {
+        say!(
+            "note: only the flags choose tokens; generation_config.json recommends {}",
+            recommended.join(", ")
+        );
+    }
     if sampling.temperature > 0.0 && arguments.seed.is_none() {
         say!("seed: {}", sampling.seed);
     }

@@ -98,9 +98,15 @@ fn the_benchmarks_check_finds_a_fault_in_any_kernel() {
     };
     for (tokens, right, wrong, place) in [
         (1, "params.tokens_to_end + token", "params.tokens_to_end + token / 2u", "in layer 0, the keys"),
-        (3, "sums.values * rescale", "sums.values * rescale + 0.1", "in layer 1"),
+        (3, "sums.values * rescale", "sums.values * rescale + 0.1", "in layer 0, attention's"),
         (3, "sums.y * scale", "-sums.y * scale", "chose expert"),
-        (3, "total{{ \" + added\" if ADDS_RESIDUAL }}", "0.99 * total + added", "in layer 1"),
+        (3, "total{{ \" + added\" if ADDS_RESIDUAL }}", "0.999 * total + added", "in layer 0, the experts'"),
+        (
+            3,
+            "* vector_scale();",
+            "* vector_scale() * select(1.0, 1.01, params.n > 1000u);",
+            "the last logits",
+        ),
     ] {
         verify(&support::context(), tokens).unwrap();
         let verdict = verify(&support::with_fault(&support::context(), right, wrong), tokens);

@@ -1,76 +1,99 @@
 //! Holds what a model has left on the GPU against the reference.
 //!
-//! Some tokens of the last chunk go through every layer on the CPU. Their keys and values in each layer, their choice
-//! of experts, and the last token's logits must agree. Attention reads the GPU's cache, and the experts are those that
-//! the GPU chose, so the cost does not grow with the tokens before, and a near tie cannot send the two ways apart.
+//! A trained model can multiply a rounding error by any factor, so no bound holds from its first layer to its last. The
+//! last chunk therefore goes through the GPU again, a layer at a time, and for some of its tokens each step is computed
+//! from the GPU's own input to it. The cache and the logits that are judged are those of the original run.
 
-use wgsparse_gpu::{Context, DType, Tensor};
+use wgsparse_gpu::{Context, DType, Result, Tensor};
 use wgsparse_model::{Model, Weights};
 use wgsparse_ops::ffn::check_indices;
 
-use super::Pass;
+use super::{Pass, Rows};
 use crate::{Accuracy, Bound, Failure, Verdict, moe, top_k};
 
-/// Each layer adds errors of its own, which are independent. Up to this many layers keep the bound of one chain.
-const LAYERS_OF_A_CHAIN: f64 = 4.0;
 /// A chosen expert's logit may be this many bounds below the one that belongs in its place, in units of the logits' size.
 const CHOICE_MARGIN: f64 = 4.0;
 
 /// Checks up to `most_tokens` of the last chunk's tokens, evenly spread. The model must have just generated a token.
 pub fn verify(context: &Context, weights: &Weights, model: &Model, most_tokens: usize) -> Verdict {
-    let (chunk, dtype, key_heads) = (model.last_chunk()?, model.dtype(), weights.architecture.key_heads);
-    let (first, count) = (chunk.positions.start, chunk.positions.len().min(most_tokens));
-    let spread = |place: usize| (count - 1 - place) * (chunk.positions.len() - 1) / (count - 1).max(1);
-    let positions: Vec<_> = (0..count).map(|place| chunk.positions.end - 1 - spread(place)).collect();
+    let (chunk, key_heads) = (model.last_chunk()?, weights.architecture.key_heads);
+    let (length, bound) = (chunk.positions.len(), Bound::Chain.of(model.dtype()).unwrap_or_default());
+    let count = length.min(most_tokens);
+    let rows: Vec<_> =
+        (0..count).rev().map(|place| length - 1 - place * (length - 1) / (count - 1).max(1)).collect();
+    let positions: Vec<_> = rows.iter().map(|row| chunk.positions.start + row).collect();
+    let sampled = |tensor: &Tensor| {
+        let found = pollster::block_on(context.download_rows(tensor, &rows))?;
+        Result::<Rows>::Ok((0..count).map(|row| found.row(row)).collect())
+    };
 
     let (mut pass, mut accuracy) =
-        (Pass::start(weights, dtype, model.tokens(), positions.clone()), Accuracy::default());
+        (Pass::start(weights, model.dtype(), model.tokens(), positions.clone()), Accuracy::default());
+    let logits = context.download(&chunk.logits)?.to_f64();
     for (index, layer) in weights.layers.iter().enumerate() {
         let in_layer = |failure: Failure| failure.within(format_args!("in layer {index}"));
         let in_use =
             |cached: &Tensor| context.download(&cached.view_rows(0..chunk.positions.end * key_heads)?);
         let cached = [in_use(&chunk.cache[index][0])?.to_f64(), in_use(&chunk.cache[index][1])?.to_f64()];
-        let ([queries, keys, values], bound) = (pass.project(layer), bound(dtype, index));
-        pass.reads.check()?;
-        for ((name, rows), cached) in [("keys", keys), ("values", values)].into_iter().zip(&cached) {
-            for (row, position) in rows.iter().zip(&positions) {
-                let found = &cached[position * row.len()..][..row.len()];
-                let name = format_args!("the {name} at position {position}");
-                accuracy = accuracy.and(compare(name, found, row, bound).map_err(in_layer)?);
+        context.submit(|encoder| {
+            chunk.layers[index].record(encoder);
+            Ok(())
+        })?;
+        let mut judge = |name: &str, found: &[Vec<f64>], exact: &[Vec<f64>], before: &[Vec<f64>], bound| {
+            for (token, position) in positions.iter().enumerate() {
+                let name = format!("{name} at position {position}");
+                let verdict = compare(&name, &found[token], &exact[token], before.get(token), bound);
+                accuracy = accuracy.clone().and(verdict.map_err(in_layer)?);
             }
+            Result::<_, Failure>::Ok(())
+        };
+
+        let [queries, keys, values] = pass.project(layer);
+        pass.reads.check()?;
+        for ((name, exact), cached) in [("the keys", keys), ("the values", values)].into_iter().zip(&cached) {
+            let width = exact[0].len();
+            let found: Rows =
+                positions.iter().map(|position| cached[position * width..][..width].to_vec()).collect();
+            judge(name, &found, &exact, &[], bound)?;
         }
-        pass.attend(layer, &queries, &cached[0], &cached[1]);
 
-        let (block, k, all) =
-            (pass.ffn(layer)?, layer.ffn.top_k, context.download(&chunk.experts[index])?.to_i32());
+        let (before, [midstream, stream]) = (pass.stream.clone(), chunk.streams.each_ref().map(sampled));
+        let largest_score = pass.attend(layer, &queries, &cached[0], &cached[1]);
+        // A score's error is its weight's relative error.
+        let bound_of_attention = bound + largest_score * Bound::Single.of(model.dtype()).unwrap_or_default();
+        let exact = std::mem::replace(&mut pass.stream, midstream?);
+        pass.reads.check()?;
+        judge("attention's results", &pass.stream, &exact, &before, bound_of_attention)?;
+
+        let (before, block) = (pass.stream.clone(), pass.ffn(layer)?);
         let chosen: Vec<_> =
-            positions.iter().flat_map(|position| &all[(position - first) * k..][..k]).copied().collect();
-        check_indices(&chosen, k, layer.ffn.experts)
+            sampled(&chunk.experts[index])?.concat().into_iter().map(|expert| expert as i32).collect();
+        check_indices(&chosen, layer.ffn.top_k, layer.ffn.experts)
             .map_err(|error| in_layer(Failure::Wrong(error.to_string())))?;
-        verify_choice(&block, &chosen, &positions, self::bound(dtype, index + 1)).map_err(in_layer)?;
+        verify_choice(&block, &chosen, &positions, bound).map_err(in_layer)?;
         pass.add_experts(&block, &chosen)?;
+        let exact = std::mem::replace(&mut pass.stream, stream?);
+        judge("the experts' results", &pass.stream, &exact, &before, bound)?;
     }
-    let (found, exact) = (context.download(&chunk.logits)?.to_f64(), pass.logits(count - 1)?.concat());
-    Ok(accuracy.and(compare(
-        format_args!("the last logits"),
-        &found,
-        &exact,
-        bound(dtype, weights.layers.len()),
-    )?))
-}
-
-/// On ‖out − ref‖ / ‖ref‖, after this many layers.
-fn bound(dtype: DType, layers: usize) -> f64 {
-    Bound::Chain.of(dtype).unwrap_or_default() * (layers as f64 / LAYERS_OF_A_CHAIN).max(1.0).sqrt()
+    Ok(accuracy.and(compare("the last logits", &logits, &pass.logits(count - 1)?.concat(), None, bound)?))
 }
 
 fn norm(values: impl Iterator<Item = f64>) -> f64 {
     values.map(|value| value * value).sum::<f64>().sqrt()
 }
 
-fn compare(name: std::fmt::Arguments, found: &[f64], exact: &[f64], bound: f64) -> Verdict {
-    let error = norm(found.iter().zip(exact).map(|(found, exact)| found - exact));
-    let relative_error = if error == 0.0 { 0.0 } else { error / norm(exact.iter().copied()) };
+fn distance(one: &[f64], other: &[f64]) -> f64 {
+    norm(one.iter().zip(other).map(|(one, other)| one - other))
+}
+
+/// Where a step adds to the stream as it was `before`, the error is relative to what it adds, and the sum's own rounding
+/// counts as none.
+fn compare(name: &str, found: &[f64], exact: &[f64], before: Option<&Vec<f64>>, bound: f64) -> Verdict {
+    let whole = norm(exact.iter().copied());
+    let (size, rounding) =
+        before.map_or((whole, 0.0), |before| (distance(exact, before), whole * DType::F32.ulp(1.0)));
+    let error = distance(found, exact) - rounding;
+    let relative_error = if error <= 0.0 { 0.0 } else { error / size };
     match relative_error <= bound {
         true => Ok(Accuracy { relative_error, bound: Some(bound), elements: exact.len() as u64 }),
         false => Err(Failure::Wrong(format!(

@@ -107,8 +107,8 @@ impl<'a> Pass<'a> {
         all
     }
 
-    /// `keys` and `values` are those of all positions.
-    fn attend(&mut self, layer: &Layer, queries: &[Vec<f64>], keys: &[f64], values: &[f64]) {
+    /// `keys` and `values` are those of all positions. It gives the size of the largest score.
+    fn attend(&mut self, layer: &Layer, queries: &[Vec<f64>], keys: &[f64], values: &[f64]) -> f64 {
         let (&Architecture { heads, key_heads, score_scale, .. }, d) =
             (self.architecture, self.architecture.head_size());
         let (scale, sinks) =
@@ -127,12 +127,14 @@ impl<'a> Pass<'a> {
                 let weight = (score - largest).exp() / total;
                 sums.iter_mut().zip(&values[start..]).for_each(|(sum, value)| *sum += weight * value);
             }
-            sums
+            (sums, scores.iter().fold(0.0, |most, score| score.abs().max(most)))
         };
-        let of_token =
-            |token| (0..heads).into_par_iter().flat_map_iter(|head| of_head(token, head)).collect();
-        let attended: Rows = (0..queries.len()).map(of_token).collect();
+        let all_heads =
+            (0..queries.len() * heads).into_par_iter().map(|index| of_head(index / heads, index % heads));
+        let (sums, largest_scores): (Rows, Vec<f64>) = all_heads.unzip();
+        let attended: Rows = sums.chunks(heads).map(<[_]>::concat).collect();
         self.add_to_stream(&self.linear(&attended, &layer.o.w, layer.o.bias.as_ref()));
+        largest_scores.into_iter().fold(0.0, f64::max)
     }
 
     fn ffn(&self, layer: &Layer) -> Result<moe::Layer> {

@@ -108,8 +108,13 @@ struct Workload {
     tokens: usize,
     depth: usize,
     sampling: Sampling,
-    /// The model's type and its facts, once it has run.
-    seen: Arc<OnceLock<(DType, Vec<(&'static str, String)>)>>,
+    /// What is known once the model has run.
+    seen: Arc<OnceLock<Seen>>,
+}
+
+struct Seen {
+    dtype: DType,
+    facts: Vec<(&'static str, String)>,
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
@@ -150,7 +155,7 @@ impl Workload {
     }
 
     fn dtype(&self) -> DType {
-        self.seen.get().map(|seen| seen.0).or(self.options.dtype).unwrap_or(self.weights.own_dtype())
+        self.seen.get().map(|seen| seen.dtype).or(self.options.dtype).unwrap_or(self.weights.own_dtype())
     }
 }
 
@@ -166,7 +171,7 @@ impl Case for Workload {
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
-        self.seen.get().map(|seen| seen.1.clone()).unwrap_or_default()
+        self.seen.get().map(|seen| seen.facts.clone()).unwrap_or_default()
     }
 
     fn run_reference(&self) -> Result<()> {
@@ -187,7 +192,7 @@ impl Case for Workload {
         let experts = session.count_experts(context)?.map(|count| (EXPERTS_FACT, count));
         let dtype = session.model.dtype();
         let in_type = self.options.dtype.is_none().then(|| ("type", dtype.to_string()));
-        self.seen.get_or_init(|| (dtype, experts.into_iter().chain(in_type).collect()));
+        self.seen.get_or_init(|| Seen { dtype, facts: experts.into_iter().chain(in_type).collect() });
 
         let (session, plan) = (Arc::new(Mutex::new(session)), self.plan(context, "")?);
         // A list of some fifty kernels would bury the table. Those that run are named with their times.
@@ -200,7 +205,7 @@ impl Case for Workload {
                 initial: Vec::new(),
                 job: Job::Model {
                     run: Box::new(async move |_: &Context| lock(&timed).run()),
-                    last_chunk: Box::new(move || Ok(lock(&profiled).model.last_chunk()?.calls)),
+                    last_chunk: Box::new(move || lock(&profiled).last_calls()),
                 },
                 verify: Box::new(async move |context: &Context| lock(&judged).verify(context)),
             })

@@ -1,7 +1,7 @@
 //! A loaded model, and the run that a case times.
 
 use std::collections::BTreeSet;
-use wgsparse_gpu::{Context, Result, Tensor};
+use wgsparse_gpu::{Context, Result, Sequence, Tensor};
 use wgsparse_model::Model;
 use wgsparse_ops::sample::Sampling;
 use wgsparse_reference::{Failure, Verdict, model as reference, sample};
@@ -45,6 +45,11 @@ impl Session {
         let count = if phase == Phase::Prefill { 1 } else { tokens };
         self.generated = self.model.generate(&self.prompt, sampling, count)?.collect::<Result<_>>()?;
         Ok(())
+    }
+
+    pub fn last_calls(&self) -> Result<Sequence> {
+        let chunk = self.model.last_chunk()?;
+        Ok(chunk.layers.into_iter().chain([chunk.head]).flatten().collect())
     }
 
     /// The logits, and the run's positions in the cache.
