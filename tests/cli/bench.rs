@@ -26,7 +26,8 @@ fn needs_time_check_passes_for_every_suite() {
             "moe",
             "attention",
             "csr",
-            "blocksparse"
+            "blocksparse",
+            "model"
         ]
     );
     assert!(column(&results, "status").iter().all(|status| *status == "ok"));

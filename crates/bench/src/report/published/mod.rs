@@ -3,6 +3,7 @@
 //! `WGSPARSE_UPDATE_DOCS=1 cargo test --workspace --lib published` rewrites them.
 
 mod further;
+mod models;
 mod tables;
 
 use std::fs;
@@ -54,6 +55,7 @@ fn fill(page: &str, figures: &Figures, further: &Further) -> String {
         let (recipe, rest) = part.split_once(" -->").unwrap();
         let grid = match recipe {
             "portable" => further.portable(),
+            "models" => models::table(),
             "other cases" => further.other_cases(),
             _ => figures.table(recipe),
         };
