@@ -61,6 +61,11 @@ impl Configs {
         if weights.layers.is_empty() {
             return Err(Error::invalid("a model needs one layer or more"));
         }
+        // The MoE layer can scale only its routed experts, and no family has both.
+        if architecture.residual_scale != 1.0 && weights.layers.iter().any(|layer| layer.ffn.shared.is_some())
+        {
+            return Err(Error::invalid("a scale on the residual is not implemented beside a shared expert"));
+        }
         let mut embedding = embedding::Config::new(dtype, architecture.vocabulary, architecture.d);
         (embedding.format, embedding.scale) = (weights.embedding.format(), architecture.embedding_scale);
 
