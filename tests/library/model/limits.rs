@@ -4,6 +4,9 @@ use wgsparse::error::Memory;
 use wgsparse::model::{Model, Options};
 use wgsparse::sample::Sampling;
 use wgsparse::{Context, DType, Error};
+use wgsparse_bench::measure::selection::Request;
+use wgsparse_bench::measure::suite::Preset;
+use wgsparse_bench::suites::SUITES;
 use wgsparse_gpu::with;
 use wgsparse_reference::model::Shape;
 
@@ -35,6 +38,20 @@ fn a_cache_that_does_not_fit_is_refused_with_a_context_that_does() {
     // Long chunks do not fit beside that, so the prompt takes short ones.
     let mut model = load(&context, &weights, DType::F32, fitting);
     assert_eq!(model.generate(&[5; 1100], Sampling::default(), 2).unwrap().map(Result::unwrap).count(), 2);
+}
+
+#[test]
+fn the_suite_loads_a_model_that_fits_only_once() {
+    let request = Request { suites: vec!["model".into()], ..Request::default() };
+    let selected = request.select(SUITES, Preset::Quick, 0).unwrap().remove(0);
+    let case = (selected.suite.case)(&selected.dimensions, 0).unwrap();
+    let context = support::private_context();
+    let tight = std::iter::successors(Some(1u64 << 20), |bytes| bytes.checked_add(bytes / 4))
+        .map(|bytes| context.with_capabilities(|capabilities| capabilities.memory_bytes = Some(bytes)))
+        .find(|context| case.plan(context, "model").is_ok())
+        .unwrap();
+    let _loaded = case.load(&tight).unwrap();
+    assert_error(case.plan(&tight, "model"), &["for its weights"]);
 }
 
 #[test]

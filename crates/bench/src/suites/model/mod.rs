@@ -188,15 +188,17 @@ impl Case for Workload {
     }
 
     fn load(&self, context: &Context) -> Result<Prepare> {
+        // This comes first, since it asks whether the model fits beside what is allocated.
+        let plan = self.plan(context, "")?;
+        // A list of some fifty kernels would bury the table. Those that run are named with their times.
+        let plan = plan.map(|plan| with!(plan, kernels = Vec::new()));
         let mut session = Session::load(context, self.clone())?;
         let experts = session.count_experts(context)?.map(|count| (EXPERTS_FACT, count));
         let dtype = session.model.dtype();
         let in_type = self.options.dtype.is_none().then(|| ("type", dtype.to_string()));
         self.seen.get_or_init(|| Seen { dtype, facts: experts.into_iter().chain(in_type).collect() });
 
-        let (session, plan) = (Arc::new(Mutex::new(session)), self.plan(context, "")?);
-        // A list of some fifty kernels would bury the table. Those that run are named with their times.
-        let plan = plan.map(|plan| with!(plan, kernels = Vec::new()));
+        let session = Arc::new(Mutex::new(session));
         Ok(Box::new(move |_, _| {
             let [timed, profiled, judged] = [(); 3].map(|()| Arc::clone(&session));
             Ok(Trial {

@@ -71,12 +71,13 @@ impl Operation for Flags {
         let mut bytes = zeroed_bytes(byte_count(DType::F32, &shape)?)?;
 
         let options = with!(Options::default(), dtype = inputs.wanted_type(), context = Some(positions));
+        // This comes first, since it asks whether the model fits beside what is allocated.
+        let plan = Model::inspect(context, &weights, &options)?;
         let mut model = Model::load(context, &weights, &options, bytes_bar("loading"))?;
         let step = self.step.map_or(ids.len(), NonZeroUsize::get).clamp(1, positions);
         for (ids, rows) in ids.chunks(step).zip(bytes.chunks_mut(step * shape[1] * size_of::<f32>())) {
             rows.copy_from_slice(&model.logits(ids)?.bytes());
         }
-        let plan = Model::inspect(context, &weights, &options)?;
         Ok(Outputs {
             tensors: vec![("logits", HostTensor::from_bytes(DType::F32, &shape, bytes)?)],
             plan: Some(plan),
