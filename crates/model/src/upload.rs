@@ -43,7 +43,7 @@ impl Weights {
     }
 
     pub(crate) fn gpu_bytes(&self, configs: &Configs) -> Result<u64> {
-        Ok(self.tensors(configs)?.iter().map(|(weights, dtype)| weights.gpu_bytes(*dtype)).sum())
+        Ok(total_bytes(&self.tensors(configs)?))
     }
 
     /// `progress` gets the bytes that are done, and all.
@@ -53,7 +53,8 @@ impl Weights {
         configs: &Configs,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Weights<WeightTensor>> {
-        let (tensors, all, done) = (self.tensors(configs)?, self.gpu_bytes(configs)?, AtomicU64::new(0));
+        let tensors = self.tensors(configs)?;
+        let (all, done) = (total_bytes(&tensors), AtomicU64::new(0));
         let mut uploaded: Vec<Option<WeightTensor>> = vec![None; tensors.len()];
         let queue = Mutex::new(tensors.iter().zip(&mut uploaded));
         let next = || queue.lock().ok()?.next();
@@ -76,6 +77,10 @@ impl Weights {
         let mut uploaded = uploaded.into_iter().flatten();
         self.map(configs, &mut |_, _| Ok(uploaded.next().expect("every tensor was uploaded")))
     }
+}
+
+fn total_bytes(tensors: &[(HostWeights, DType)]) -> u64 {
+    tensors.iter().map(|(weights, dtype)| weights.gpu_bytes(*dtype)).sum()
 }
 
 /// OpenGL has one lock, which wgpu waits for only briefly.
