@@ -64,7 +64,8 @@ fn an_application_finds_a_views_rows_in_its_bindings() {
                 encoder.copy_buffer_to_buffer(binding.buffer, binding.offset + offset, &staging, 0, 4)
             });
             let found: f32 =
-                pollster::block_on(context.read_mapped(&staging, bytemuck::pod_read_unaligned)).unwrap();
+                pollster::block_on(context.read_mapped(staging.slice(..), bytemuck::pod_read_unaligned))
+                    .unwrap();
             assert_eq!(f64::from(found), source.at(13 + row, 0));
         }
     }

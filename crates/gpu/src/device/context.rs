@@ -31,6 +31,8 @@ pub(crate) struct Shared {
     loss: Option<Arc<OnceLock<String>>>,
     uniforms: Mutex<LruCache<Vec<u32>, wgpu::Buffer>>,
     spares: Mutex<Vec<wgpu::Buffer>>,
+    /// The buffer that the last download went through.
+    pub staging: Mutex<Option<wgpu::Buffer>>,
     pub unsettled: Unsettled,
     pub bind_groups: Arc<BindGroups>,
     pub programs: Mutex<HashMap<String, Arc<Program>>>,
@@ -55,6 +57,7 @@ impl Context {
             loss,
             uniforms: Mutex::new(LruCache::new(MOST_KEPT)),
             spares: Mutex::default(),
+            staging: Mutex::default(),
             operators: Mutex::default(),
             unsettled: Unsettled::default(),
             bind_groups: Arc::default(),

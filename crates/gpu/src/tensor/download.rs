@@ -2,7 +2,7 @@
 
 use futures_channel::oneshot;
 
-use crate::tensor::transfer::{check_downloadable, unreadable};
+use crate::tensor::read_back::{check_downloadable, unreadable};
 use crate::{Context, DType, Error, HostTensor, Result, Sequence, Tensor};
 
 /// One row on its way to the host; see [`Context::start_download`].
@@ -57,7 +57,11 @@ impl Download {
         let outcome = outcome.unwrap_or_else(|| pollster::block_on(mapped));
         outcome.map_err(|_| unreadable())?.map_err(|_| unreadable())?;
         let length = shape.iter().product::<usize>() * dtype.size();
-        HostTensor::from_bytes(dtype, &shape, context.read_and_unmap(&staging, |row| row[..length].to_vec())?)
+        HostTensor::from_bytes(
+            dtype,
+            &shape,
+            context.read_and_unmap(staging.slice(..), |row| row[..length].to_vec())?,
+        )
     }
 }
 

@@ -3,6 +3,8 @@
 #[cfg(not(target_family = "wasm"))]
 pub(crate) mod download;
 pub(crate) mod placement;
+mod read_back;
+mod staging;
 pub(crate) mod transfer;
 mod view;
 pub(crate) mod weights;
@@ -251,6 +253,15 @@ impl Tensor {
     #[doc(hidden)]
     pub fn is_tight(&self) -> bool {
         self.starts_binding() && self.placement.pitch == self.placement.row_bytes
+    }
+
+    /// The bytes of a row without its padding, if all rows then take `total`.
+    fn tight_row_bytes(&self, total: usize) -> Result<usize> {
+        let tight = self.cols() * self.dtype.size();
+        match self.rows() * tight {
+            needed if needed == total => Ok(tight),
+            needed => Err(Error::invalid(format!("{self:?} takes {needed} bytes, but {total} were given"))),
+        }
     }
 
     pub(crate) fn starts_binding(&self) -> bool {

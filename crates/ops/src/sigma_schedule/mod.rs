@@ -257,7 +257,7 @@ impl SigmaSchedule {
             encoder.copy_buffer_to_buffer(buffer, offset, &read_back, 0, 4);
             Ok(())
         })?;
-        let evals: u32 = context.read_mapped(&read_back, bytemuck::pod_read_unaligned).await?;
+        let evals: u32 = context.read_mapped(read_back.slice(..), bytemuck::pod_read_unaligned).await?;
         *lock(&self.read_back) = Some(read_back);
         Ok(evals as usize + 1)
     }
