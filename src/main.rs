@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    wgsparse::cli::main()
+    wgsparse::cli::main(std::env::args_os().skip(1).collect()).into()
 }

@@ -35,12 +35,15 @@ pub struct CheckArguments {
     /// Write the results as Markdown
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
+    /// What the results record of the command.
+    #[arg(skip)]
+    pub(super) command_line: Vec<String>,
 }
 
 #[derive(Args)]
 pub struct BenchArguments {
     #[command(flatten)]
-    common: CheckArguments,
+    pub(super) common: CheckArguments,
     /// The timing mode [default: each suite's own]
     #[arg(long, value_name = "hot|cold|wall")]
     mode: Option<Mode>,
@@ -112,7 +115,7 @@ impl CheckArguments {
             self.outputs().into_iter().flatten(),
             self.selection.input_files().into_iter().chain(device.tuning_input()),
         )?;
-        let mut results = Results::new(command_line(), self.selection.seed, preset);
+        let mut results = Results::new(self.command_line.clone(), self.selection.seed, preset);
         // A stream cannot be rewritten, so it gets only the final results.
         let rewritable = self.json.as_ref().filter(|path| !is_stream(path));
         let saved_rows = Cell::new(0);
@@ -164,12 +167,6 @@ impl CheckArguments {
 /// Rewriting a long run's file after every case would cost the square of its rows.
 fn is_worth_saving(rows: usize, saved_rows: usize) -> bool {
     rows <= 1000 || rows - saved_rows >= saved_rows / 50
-}
-
-/// The arguments, without the directory that the program happens to be in.
-fn command_line() -> Vec<String> {
-    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
-    ["wgsparse".to_owned()].into_iter().chain(arguments).collect()
 }
 
 /// Sums the run up on stderr; a wrong result outranks an error.

@@ -116,8 +116,7 @@ impl DeviceOptions {
     }
 
     pub fn tuning_path(&self) -> Result<PathBuf> {
-        let cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir());
-        let path = self.tuning.clone().or_else(|| Some(cache()?.join("wgsparse").join("tuning.json")));
+        let path = self.tuning.clone().or_else(default_tuning_path);
         path.ok_or_else(|| Error::invalid("there is no cache directory; name a file with --tuning"))
     }
 
@@ -137,6 +136,11 @@ impl DeviceOptions {
             loaded => Ok(Some((path, loaded?))),
         }
     }
+}
+
+/// Where `tune` stores its choices, unless it is told otherwise.
+pub fn default_tuning_path() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("wgsparse").join("tuning.json"))
 }
 
 fn tuned(context: Context, tuning: &Option<(PathBuf, TuningFile)>) -> Context {

@@ -14,14 +14,15 @@ mod suite_options;
 mod tune;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use wgsparse_bench::suites::SUITES;
 use wgsparse_formats::say;
 use wgsparse_gpu::Result;
 
 use device_options::DeviceOptions;
+pub use device_options::default_tuning_path;
 
 /// Checks, times and runs sparse operators as WGSL compute shaders.
 #[derive(Parser)]
@@ -70,26 +71,32 @@ enum Outcome {
     Interrupted = 130,
 }
 
-/// Runs the command with the process's arguments.
-pub fn main() -> ExitCode {
-    let parsed = Arguments::command().try_get_matches().and_then(|matches| {
+/// Runs the command with the arguments that follow its name, and gives its exit code.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let words = [vec!["wgsparse".into()], arguments].concat();
+    let parsed = Arguments::command().try_get_matches_from(&words).and_then(|matches| {
         let arguments =
             Arguments::from_arg_matches(&matches).map_err(|error| error.format(&mut Arguments::command()))?;
         Ok((idle_flags::find(&matches), arguments))
     });
     let outcome = match parsed {
         Ok((Some(idle), _)) => complain(&idle, Outcome::Usage),
-        Ok((None, arguments)) => execute(arguments).unwrap_or_else(|error| complain(&error, Outcome::Error)),
+        Ok((None, arguments)) => {
+            execute(arguments, &words).unwrap_or_else(|error| complain(&error, Outcome::Error))
+        }
         Err(error) => {
             // If even that cannot be printed, the exit code still tells.
             drop(error.print());
             if error.use_stderr() { Outcome::Usage } else { Outcome::Done }
         }
     };
-    ExitCode::from(outcome as u8)
+    outcome as u8
 }
 
-fn execute(Arguments { command, device }: Arguments) -> Result<Outcome> {
+fn execute(Arguments { mut command, device }: Arguments, words: &[OsString]) -> Result<Outcome> {
+    if let Command::Check(common) | Command::Bench(bench::BenchArguments { common, .. }) = &mut command {
+        common.command_line = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    }
     match command {
         Command::Devices => devices::run(&device),
         Command::Check(arguments) => bench::check(&arguments, &device, SUITES),

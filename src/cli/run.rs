@@ -32,16 +32,17 @@ pub struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outcome> {
-    let operation = &*arguments.operator.0;
+    let (chosen, operation) = (&arguments.operator, &arguments.operator.operation);
+    let names = chosen.input_names();
     // clap cannot require a flag that may stand on either side of the operator.
     let Some(output) = &arguments.output else {
         return Ok(complain(&"`run` needs --output FILE", Outcome::Usage));
     };
-    if arguments.input.is_empty() && !operation.input_names().is_empty() {
-        let names = operation.input_names().join(", ");
+    if arguments.input.is_empty() && !names.is_empty() {
+        let names = names.join(", ");
         return Ok(complain(&format!("`run` needs --input; this operator takes {names}"), Outcome::Usage));
     }
-    if operation.input_names().is_empty() && (!arguments.input.is_empty() || arguments.dtype.is_some()) {
+    if names.is_empty() && (!arguments.input.is_empty() || arguments.dtype.is_some()) {
         return Ok(complain(
             &"--input and --dtype have no effect on an operator without inputs",
             Outcome::Usage,
@@ -54,15 +55,15 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
             Outcome::Usage,
         ));
     }
-    inputs.check_names(operation.input_names())?;
+    inputs.check_names(&names)?;
     if let Some(idle) = operation.idle_flag(&inputs) {
         return Ok(complain(&idle, Outcome::Usage));
     }
-    check_unused(operation, &inputs)?;
+    check_unused(chosen, &inputs)?;
     let others = operation.other_files()?.into_iter().chain(device.tuning_input());
     check_outputs([output], others.chain(inputs.paths().map(PathBuf::from)))?;
-    let names = operation.input_names().iter().copied();
-    let dtype = inputs.float_type(names.filter(|name| !operation.f32_input_names().contains(name)))?;
+    let dtype =
+        inputs.float_type(names.into_iter().filter(|name| !operation.f32_input_names().contains(name)))?;
     check_format(output, dtype.unwrap_or(DType::F32))?;
 
     let context = (!arguments.reference).then(|| device.open()).transpose().map_err(|error| match error {
@@ -71,10 +72,11 @@ pub(super) fn run(arguments: &Arguments, device: &DeviceOptions) -> Result<Outco
         }
         other => other,
     })?;
+    operation.idle_input(&inputs).inspect(|idle| say!("note: {idle}"));
     let outputs = operation.run(&inputs, context.as_ref())?;
     write_tensors(output, &outputs.tensors)?;
 
-    if let Some(overflow) = describe_overflow(operation, inputs, context.as_ref(), &outputs) {
+    if let Some(overflow) = describe_overflow(chosen, inputs, context.as_ref(), &outputs) {
         let remedy = if dtype == Some(DType::F16) { "; --dtype bf16 or f32 has a wider range" } else { "" };
         say!("note: overflow: {overflow}{remedy}");
     }

@@ -13,7 +13,7 @@ fn each_operator_names_the_input_that_was_meant() {
         ("attention", "block_mask layouts", "mean `layout`"),
         ("attention", "masks attn_mask attention_mask attn_bias", "mean `mask`"),
         ("attention", "sink s_aux", "mean `sinks`"),
-        ("attention", "key_padding_mask", "takes q, k, v, layout, lengths, mask, sinks, do"),
+        ("attention", "key_padding_mask", "takes q, k, v, layout, lengths, do, mask, sinks"),
         ("linear", "b Bias", "mean `bias`"),
         ("linear", "skip residuals", "mean `residual`"),
         ("grouped-gemm", "offs offset group_offsets", "mean `offsets`"),

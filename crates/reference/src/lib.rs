@@ -30,7 +30,7 @@ mod weights;
 
 pub use accuracy::{Accuracy, Bound, Exact, Failure, Verdict, compare};
 pub use expected::{Expected, tile_edges};
-pub use harness::{Allocator, Guards, Placed, Sources, WithGradients};
+pub use harness::{Allocator, Guards, Placed, Source, Sources, WithGradients};
 pub use sparse_product::SparseProduct;
 pub use sparse_softmax::SparseSoftmax;
 use wgsparse_gpu::DType;

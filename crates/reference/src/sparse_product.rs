@@ -143,6 +143,12 @@ impl SparseProduct {
         ]
     }
 
+    /// The result, and given its gradient those of the two factors.
+    pub fn outputs(&self, [result, da, db]: [&'static str; 3], dc: Option<&HostTensor>) -> Vec<Expected> {
+        let gradients = dc.into_iter().flat_map(|dc| self.gradients([da, db], dc));
+        [self.result(result)].into_iter().chain(gradients).collect()
+    }
+
     pub fn result(&self, name: &'static str) -> Expected {
         let (dtype, [_, m, k]) = (self.a.tensor.dtype(), self.a.extent());
         let (left, right) = (Rows::new(self.a.clone()), Rows::new(self.b.transpose()));

@@ -71,7 +71,9 @@ impl Timestamps {
         })?;
         let ticks: Vec<u64> = self
             .context
-            .read_mapped(&self.readable, |bytes| bytemuck::pod_collect_to_vec(&bytes[..8 * count as usize]))
+            .read_mapped(self.readable.slice(..), |bytes| {
+                bytemuck::pod_collect_to_vec(&bytes[..8 * count as usize])
+            })
             .await?;
         let tick_ms = f64::from(self.context.queue().get_timestamp_period()) * 1e-6;
         let is_coarse = self.context.capabilities().has_coarse_clocks;

@@ -5,7 +5,7 @@ use wgsparse_formats::say;
 use wgsparse_formats::text::printable;
 use wgsparse_gpu::{Error, Result};
 
-use super::Operation;
+use super::Chosen;
 
 /// Shorter names are one slip away from too many others.
 const SHORTEST_MISTYPED: usize = 6;
@@ -55,8 +55,8 @@ fn resembles(name: &str, wanted: &str) -> bool {
 }
 
 /// Fails if passing over a tensor would probably change the result, and notes what else is passed over.
-pub fn check_unused(operation: &dyn Operation, inputs: &Inputs) -> Result<()> {
-    let known = operation.input_names();
+pub fn check_unused(chosen: &Chosen, inputs: &Inputs) -> Result<()> {
+    let (known, operation) = (&chosen.input_names(), &chosen.operation);
     for (path, name) in inputs.unused(known) {
         let Some(lookalike) = operation.lookalikes().iter().find(|lookalike| lookalike.matches(name)) else {
             continue;

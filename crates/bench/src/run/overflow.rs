@@ -3,22 +3,22 @@
 use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::{Context, HostTensor};
 
-use super::{Operation, Outputs};
+use super::{Chosen, Outputs};
 
 /// What to say of the values in `outputs` that overflowed, if any did.
 pub fn describe_overflow(
-    operation: &dyn Operation,
+    chosen: &Chosen,
     inputs: Inputs,
     context: Option<&Context>,
     outputs: &Outputs,
 ) -> Option<String> {
-    let exempt = operation.logarithm_names();
+    let exempt = chosen.operation.logarithm_names();
     let all = list(outputs, exempt, |_, tensor| tensor.dtype().count_non_finite(&tensor.bytes()))?;
-    if inputs.are_finite(operation.input_names()) {
+    if inputs.are_finite(&chosen.input_names()) {
         return Some(format!("the inputs are finite, but {all} are infinite or NaN"));
     }
     // Only the operator knows which inputs reach which outputs.
-    let again = operation.run(&inputs.made_finite(), context).ok()?;
+    let again = chosen.operation.run(&inputs.made_finite(), context).ok()?;
     let own = list(outputs, exempt, |place, tensor| {
         let pairs = tensor.to_f32().into_iter().zip(again.tensors[place].1.to_f32());
         pairs.filter(|(first, second)| !first.is_finite() && !second.is_finite()).count()

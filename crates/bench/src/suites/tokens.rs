@@ -1,7 +1,9 @@
 //! Reads the tokens of an FFN or a MoE layer for `run`.
 
-use wgsparse_formats::files::Inputs;
-use wgsparse_gpu::{Error, HostTensor, Result};
+use wgsparse_gpu::{Error, Result};
+use wgsparse_reference::Source;
+
+use crate::run::Inputs;
 
 /// With D = 0 a block's files are empty at any size, yet each token still meets each neuron.
 const MOST_EMPTY_PAIRS: usize = 1 << 18;
@@ -22,7 +24,7 @@ pub const INDEX_NAMES: &[&str] = &[
     "group_indices",
 ];
 
-pub fn read_tokens(inputs: &Inputs) -> Result<HostTensor> {
+pub fn read_tokens(inputs: &dyn Inputs) -> Result<Source> {
     let x = inputs.float("x")?;
     if x.shape().is_empty() {
         return Err(Error::tensor("x", "expected the shape [..., D], got a scalar"));
@@ -30,7 +32,7 @@ pub fn read_tokens(inputs: &Inputs) -> Result<HostTensor> {
     Ok(x)
 }
 
-pub fn check_empty_block(x: &HostTensor, w_gate: &[usize]) -> Result<()> {
+pub fn check_empty_block(x: &Source, w_gate: &[usize]) -> Result<()> {
     let pairs =
         [x.rows()].iter().chain(w_gate).fold(1usize, |pairs, &size| pairs.saturating_mul(size.max(1)));
     if x.cols() == 0 && pairs > MOST_EMPTY_PAIRS {

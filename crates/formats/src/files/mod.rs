@@ -8,6 +8,8 @@ mod sparse_inputs;
 mod tests;
 
 pub use crate::matrix::SparseMatrix;
+pub use crate::stored::Element;
+pub use crate::stored::array::Array;
 pub use inputs::Inputs;
 pub use outputs::{check_format, write_tensors};
 pub use saving::{

@@ -5,8 +5,7 @@ use wgsparse_gpu::{
     TensorFault, TensorSpec, WeightTensor,
 };
 
-use super::Sources;
-use super::sources::Source;
+use super::{Source, Sources};
 use crate::{Accuracy, Expected, Verdict};
 
 /// Where tensors go: a [`Context`], or [`Guards`](super::Guards).

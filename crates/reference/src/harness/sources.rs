@@ -1,19 +1,14 @@
 //! A call's inputs on the host.
 
-use wgsparse_gpu::host::shape::Shaped;
 use wgsparse_gpu::{DType, HostTensor, HostWeights, Named, Op, Operator, Result, TensorFault, TensorSpec};
+
+use super::Source;
 
 /// The inputs of a call on the host, and its numbers, by their names.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     tensors: Vec<(&'static str, Source)>,
     pub(super) numbers: Vec<(&'static str, f64)>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Source {
-    Tensor(HostTensor),
-    Weights(HostWeights),
 }
 
 impl Sources {
@@ -31,6 +26,13 @@ impl Sources {
     /// Adds weights. Plain ones are rounded to the type that the operator takes.
     pub fn with_weights(mut self, name: &'static str, weights: &HostWeights) -> Self {
         self.tensors.push((name, Source::Weights(weights.clone())));
+        self
+    }
+
+    /// Adds an input of any kind, unless it is `None`.
+    #[doc(hidden)]
+    pub fn with_source(mut self, name: &'static str, source: impl Into<Option<Source>>) -> Self {
+        self.tensors.extend(source.into().map(|source| (name, source)));
         self
     }
 
@@ -53,18 +55,39 @@ impl Sources {
         Ok(self)
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<&Source> {
+    #[doc(hidden)]
+    pub fn get(&self, name: &str) -> Option<&Source> {
         self.tensors.iter().find(|(known, _)| *known == name).map(|(_, source)| source)
+    }
+
+    /// The elements of an input that the call has.
+    #[doc(hidden)]
+    pub fn tensor(&self, name: &str) -> Result<&HostTensor> {
+        self.optional(name).ok_or_else(|| TensorFault::Missing.of(name))
+    }
+
+    #[doc(hidden)]
+    pub fn optional(&self, name: &str) -> Option<&HostTensor> {
+        self.get(name)?.tensor()
+    }
+
+    #[doc(hidden)]
+    pub fn weights(&self, name: &str) -> Result<HostWeights> {
+        match self.get(name) {
+            Some(Source::Weights(weights)) => Ok(weights.clone()),
+            _ => self.tensor(name).cloned().map(HostWeights::from),
+        }
+    }
+
+    /// The numbers alone.
+    #[doc(hidden)]
+    pub fn numbers(&self) -> Named<'_> {
+        self.numbers.iter().fold(Named::new(), |all, &(name, number)| all.with_number(name, number))
     }
 
     /// The shapes and the numbers, for an operator's signature.
     pub fn named(&self) -> Named<'_> {
-        let numbers =
-            self.numbers.iter().fold(Named::new(), |all, &(name, number)| all.with_number(name, number));
-        self.tensors.iter().fold(numbers, |all, (name, source)| match source {
-            Source::Tensor(tensor) => all.with_shape(name, tensor.shape()),
-            Source::Weights(weights) => all.with_shape(name, weights.shape()),
-        })
+        self.tensors.iter().fold(self.numbers(), |all, (name, source)| all.with_shape(name, source.shape()))
     }
 
     /// Every tensor of an operator's call on these inputs. It fails unless they are exactly what the call takes.
@@ -76,8 +99,7 @@ impl Sources {
         }
         for spec in specs.iter().filter(|spec| spec.is_input) {
             match self.get(spec.name) {
-                Some(Source::Tensor(tensor)) => tensor.require_spec(spec)?,
-                Some(Source::Weights(weights)) => spec.require_weights(weights.format(), weights.shape())?,
+                Some(source) => source.check(spec)?,
                 None if spec.is_optional => {}
                 None => return Err(TensorFault::Missing.of(spec.name)),
             }

@@ -1,17 +1,35 @@
 //! `wgsparse run attention`.
 
-use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, Error, HostTensor, Result, with};
+use wgsparse_gpu::{Error, HostTensor, Result, with};
 use wgsparse_ops::attention::{AttentionConfig, Order};
 use wgsparse_ops::blocksparse::Layout;
-use wgsparse_reference::attention as reference;
+use wgsparse_reference::{Expected, Sources, attention as reference};
 
 use super::Kernels;
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
-use crate::suites::blocksparse::run::read_layout;
+use crate::run::{Command, Inputs, Job, Kind, Lookalike, Operation};
 
-pub const COMMANDS: &[Command] = &[Command::of::<Flags>("attention")];
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>(
+    "attention",
+    &[
+        ("q", "[Z, H, M, d], where d is a multiple of 8, up to 256"),
+        ("k", "[Z, G, N, d], where G divides H"),
+        ("v", "like k"),
+        ("layout?", "[H or 1, ⌈M/block⌉, ⌈N/block⌉], zero where a block is hidden"),
+        ("lengths?", "[Z], the keys that each sequence has"),
+        ("do?", "like o"),
+        ("mask?", "[Z or 1, H or 1, M, N], added to the scores, or false where a key is hidden"),
+        ("sinks?", "[H] in f32, one more score in each row"),
+    ],
+    &[
+        ("o", "like q"),
+        ("lse", "[Z, H, M] in f32"),
+        ("dq?", "like q"),
+        ("dk?", "like k"),
+        ("dv?", "like v"),
+        ("dsinks?", "like sinks"),
+    ],
+)];
 
 /// Fused attention under a mask: q, k, v, layout?, lengths?, mask?, sinks?, do? to o, lse and the gradients
 #[derive(clap::Args)]
@@ -37,11 +55,11 @@ struct Flags {
 }
 
 impl Flags {
-    fn layout(&self, inputs: &Inputs) -> Result<Option<Layout>> {
+    fn layout(&self, inputs: &dyn Inputs) -> Result<Option<Layout>> {
         if self.block.is_none() && inputs.has("layout") {
             return Err(Error::tensor("layout", "it needs --block 16, 32, 64 or 128"));
         }
-        self.block.map(|block| read_layout(inputs, block, |_| 1)).transpose()
+        self.block.map(|block| inputs.layout(block, 1)).transpose()
     }
 }
 
@@ -55,10 +73,6 @@ fn check_lengths(lengths: &[i32], keys: usize) -> Result<()> {
 }
 
 impl Operation for Flags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["q", "k", "v", "layout", "lengths", "mask", "sinks", "do"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[
             Lookalike::Gradient("do"),
@@ -100,11 +114,11 @@ impl Operation for Flags {
         &["lse"]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
         let (q, k, v) = (inputs.float("q")?, inputs.float("k")?, inputs.float("v")?);
-        let (d_o, lengths) = (inputs.optional_float("do")?, inputs.optional_index("lengths")?);
+        let (d_o, lengths) = (inputs.optional("do", Kind::Float)?, inputs.optional("lengths", Kind::Index)?);
         let (mask, sinks) =
-            (inputs.optional_additive_mask("mask", q.dtype())?, inputs.optional_f32("sinks")?);
+            (inputs.optional("mask", Kind::AdditiveMask(q.dtype()))?, inputs.optional("sinks", Kind::F32)?);
         let mask_shape =
             mask.as_ref().map(|mask| mask.dims::<4>("mask", "[Z or 1, H or 1, M, N]")).transpose()?;
         let (order, [of_q, of_k]) = (self.order, self.order.forms());
@@ -122,19 +136,27 @@ impl Operation for Flags {
             has_sinks = sinks.is_some(),
             backward = d_o.is_some()
         );
-        let entries = lengths.as_ref().map(HostTensor::to_i32);
-        let tensors = reference::Inputs {
-            q: &q,
-            k: &k,
-            v: &v,
-            lengths: None,
-            mask: mask.as_ref(),
-            sinks: sinks.as_ref(),
-        };
-        let job =
-            Job::<Kernels>::new(&config, tensors.sources(d_o.as_ref())?.with("lengths", lengths.as_ref()))?;
-        entries.iter().try_for_each(|entries| check_lengths(entries, keys))?;
-        let tensors = reference::Inputs { lengths: entries.as_deref(), ..tensors };
-        job.run(context, || Outputs::evaluate(&reference::all_outputs(&config, &tensors, d_o.as_ref())))
+        let sources = Sources::new().with_source("q", q).with_source("k", k).with_source("v", v);
+        let sources = sources.with_source("mask", mask).with_source("sinks", sinks);
+        let job = Job::new::<Kernels>(
+            &config,
+            sources.with_source("lengths", lengths).with_source("do", d_o),
+            expected,
+        )?;
+        job.entries("lengths").iter().try_for_each(|entries| check_lengths(entries, keys))?;
+        Ok(job)
     }
+}
+
+fn expected(config: &AttentionConfig, sources: &Sources) -> Result<Vec<Expected>> {
+    let lengths = sources.optional("lengths").map(HostTensor::to_i32);
+    let inputs = reference::Inputs {
+        q: sources.tensor("q")?,
+        k: sources.tensor("k")?,
+        v: sources.tensor("v")?,
+        lengths: lengths.as_deref(),
+        mask: sources.optional("mask"),
+        sinks: sources.optional("sinks"),
+    };
+    Ok(reference::all_outputs(config, &inputs, sources.optional("do")))
 }

@@ -1,16 +1,40 @@
 //! `blocksparse-matmul` and `blocksparse-softmax`.
 
-use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, DType, Error, HostTensor, Result, TensorFault, with};
+use wgsparse_gpu::{DType, Error, Result, TensorFault, with};
 use wgsparse_ops::blocksparse::{Layout, MatmulConfig, MatmulKernels, Mode, SoftmaxConfig, SoftmaxKernels};
-use wgsparse_reference::{Sources, SparseProduct, SparseSoftmax, WithGradients};
+use wgsparse_reference::{Source, Sources, SparseProduct, SparseSoftmax, WithGradients};
 
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::run::{Command, Described, Inputs, Job, Kind, Lookalike, Operation};
 
-pub const COMMANDS: &[Command] =
-    &[Command::of::<Matmul>("blocksparse-matmul"), Command::of::<Softmax>("blocksparse-softmax")];
+pub const COMMANDS: &[Command] = &[
+    Command::of::<Matmul>(
+        "blocksparse-matmul",
+        &[
+            ("a", "[Z, H, rows, columns], or [Z, stored blocks, block, block] in the mode dsd"),
+            ("b", "[Z, H, rows, columns], or [Z, stored blocks, block, block] in the mode dds"),
+            LAYOUT,
+            ("dc?", "like c"),
+        ],
+        &[
+            ("c", "[Z, H, rows, columns], or [Z, stored blocks, block, block] in the mode sdd"),
+            ("da?", "like a"),
+            ("db?", "like b"),
+        ],
+    ),
+    Command::of::<Softmax>(
+        "blocksparse-softmax",
+        &[
+            ("a", SPARSE_FORM),
+            LAYOUT,
+            ("rel?", "[Z, H, rows, L], logits by relative position"),
+            ("dy?", "like y"),
+        ],
+        &[("y", "like a"), ("da?", "like a"), ("drel?", "like rel")],
+    ),
+];
 
+const LAYOUT: Described = ("layout", "[H, R, C] or [R, C], not zero where a block is stored");
 const DENSE_FORM: &str = "[Z, H, rows, columns]";
 const SPARSE_FORM: &str = "[Z, stored blocks, block, block]";
 
@@ -45,17 +69,6 @@ struct Softmax {
     causal: bool,
 }
 
-/// A layout of two dimensions is every head's; `heads` counts them, given one head's layout.
-pub fn read_layout(inputs: &Inputs, block: usize, heads: impl Fn(&Layout) -> usize) -> Result<Layout> {
-    let mask = inputs.mask("layout")?;
-    let stored: Vec<bool> = mask.to_i32().iter().map(|&entry| entry != 0).collect();
-    let &[rows, cols] = mask.shape() else {
-        return Layout::from_mask(block, mask.dims("layout", "[H, R, C] or [R, C]")?, &stored);
-    };
-    let head = Layout::from_mask(block, [1, rows, cols], &stored)?;
-    head.repeated(heads(&head))
-}
-
 /// Says what the layout has to do with a wrong shape.
 fn explain(error: Error, layout: &Layout) -> Error {
     let Error::InvalidTensor { fault: TensorFault::Shape { .. }, .. } = error else { return error };
@@ -64,15 +77,11 @@ fn explain(error: Error, layout: &Layout) -> Error {
 }
 
 impl Operation for Matmul {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["a", "b", "layout", "dc"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[Lookalike::Gradient("dc")]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
         let (a, b) = (inputs.float("a")?, inputs.float("b")?);
         let &Self { mode, trans_a, trans_b, .. } = self;
         let (name, dense, by_rows) = match mode {
@@ -81,8 +90,8 @@ impl Operation for Matmul {
             _ => ("a", &a, !trans_a),
         };
         let [batch, heads, rows, cols] = dense.dims(name, DENSE_FORM)?;
-        let layout = read_layout(inputs, self.block, |_| heads)?;
-        let (dtype, dc) = (a.dtype(), inputs.optional_float("dc")?);
+        let layout = inputs.layout(self.block, heads)?;
+        let (dtype, dc) = (a.dtype(), inputs.optional("dc", Kind::Float)?);
         let size = if by_rows { rows } else { cols };
         let config = with!(
             MatmulConfig::new(dtype, mode, &layout, size),
@@ -91,23 +100,16 @@ impl Operation for Matmul {
             trans_b,
             backward = dc.is_some()
         );
-        let sources = Sources::new().with("a", &a).with("b", &b).with("dc", dc.as_ref());
-        let job = Job::<WithGradients<MatmulKernels>>::new(&config, sources)
-            .map_err(|error| explain(error, &layout))?;
-        job.run(context, || {
-            let product = SparseProduct::blocksparse(&config, &a, &b);
-            let mut expected = vec![product.result("c")];
-            expected.extend(dc.iter().flat_map(|dc| product.gradients(["da", "db"], dc)));
-            Outputs::evaluate(&expected)
-        })
+        let sources = Sources::new().with_source("a", a).with_source("b", b).with_source("dc", dc);
+        let job = Job::new::<WithGradients<MatmulKernels>>(&config, sources, |config, sources| {
+            let product = SparseProduct::blocksparse(config, sources.tensor("a")?, sources.tensor("b")?);
+            Ok(product.outputs(["c", "da", "db"], sources.optional("dc")))
+        });
+        job.map_err(|error| explain(error, &layout))
     }
 }
 
 impl Operation for Softmax {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["a", "layout", "rel", "dy"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[
             Lookalike::Gradient("dy"),
@@ -119,30 +121,31 @@ impl Operation for Softmax {
         ]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (a, rel) = (inputs.float("a")?, inputs.optional_float("rel")?);
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
+        let (a, rel) = (inputs.float("a")?, inputs.optional("rel", Kind::Float)?);
         let [batch, stored, ..] = a.dims::<4>("a", SPARSE_FORM)?;
-        let heads = |head: &Layout| stored.checked_div(head.stored_blocks()).unwrap_or(1).max(1);
-        let layout = read_layout(inputs, self.block, heads)?;
-        let (dtype, dy) = (a.dtype(), inputs.optional_float("dy")?);
+        let layout = inputs.layout(self.block, 1)?;
+        let heads = stored.checked_div(layout.stored_blocks()).unwrap_or(1);
+        let layout = if heads > 1 { inputs.layout(self.block, heads)? } else { layout };
+        let (dtype, dy) = (a.dtype(), inputs.optional("dy", Kind::Float)?);
         let config = with!(
             SoftmaxConfig::new(dtype, &layout),
             batch,
             scale = self.scale,
             causal = self.causal,
-            rel_width = rel.as_ref().map(HostTensor::cols),
+            rel_width = rel.as_ref().map(Source::cols),
             backward = dy.is_some()
         );
-        let sources = Sources::new().with("a", &a).with("rel", rel.as_ref()).with("dy", dy.as_ref());
-        let job = Job::<WithGradients<SoftmaxKernels>>::new(&config, sources)
-            .map_err(|error| explain(error, &layout))?;
-        job.run_softmax(&with!(config.clone(), dtype = DType::F32), context, || {
-            let softmax = SparseSoftmax::blocksparse(&config, &a, rel.as_ref());
-            let mut expected = vec![softmax.y()];
-            expected.extend(
-                dy.iter().flat_map(|dy| [Some(softmax.gradient("da", dy)), softmax.drel(dy)]).flatten(),
-            );
-            Outputs::evaluate(&expected)
-        })
+        let sources = Sources::new().with_source("a", a).with_source("rel", rel).with_source("dy", dy);
+        type Kernels = WithGradients<SoftmaxKernels>;
+        let job = Job::new::<Kernels>(&config, sources, |config, sources| {
+            let softmax = SparseSoftmax::blocksparse(config, sources.tensor("a")?, sources.optional("rel"));
+            let dy = sources.optional("dy");
+            let gradients = [dy.map(|dy| softmax.gradient("da", dy)), dy.and_then(|dy| softmax.drel(dy))];
+            Ok([softmax.y()].into_iter().chain(gradients.into_iter().flatten()).collect())
+        });
+        Ok(job
+            .map_err(|error| explain(error, &layout))?
+            .of_softmax::<Kernels>(with!(config, dtype = DType::F32)))
     }
 }

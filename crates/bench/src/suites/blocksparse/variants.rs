@@ -1,5 +1,6 @@
 //! One workload, as each of the three variants computes it.
 
+use std::sync::Arc;
 use std::sync::OnceLock;
 use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, DType, Error, HostTensor, Result, with};
@@ -66,7 +67,7 @@ impl Workload {
         Work { flops, bytes: Some(elements * self.dtype.size() as f64) }
     }
 
-    pub fn subject(&self, variant: &str) -> Result<Box<dyn Subject>> {
+    pub fn subject(&self, variant: &str) -> Result<Arc<dyn Subject>> {
         let (dtype, size) = (self.dtype, self.size);
         let softmax = |layout| subject::<blocksparse::SoftmaxKernels>(SoftmaxConfig::new(dtype, layout));
         Ok(match (variant, self.matmul_config()) {
@@ -81,7 +82,7 @@ impl Workload {
         })
     }
 
-    fn csr_subject(&self, pattern: &Pattern) -> Box<dyn Subject> {
+    fn csr_subject(&self, pattern: &Pattern) -> Arc<dyn Subject> {
         let (dtype, size) = (self.dtype, self.size);
         match self.op {
             Op::Sdd => subject::<csr::SddmmKernels>(csr::SddmmConfig::new(dtype, pattern, size)),

@@ -1,5 +1,6 @@
 //! One operator on one pattern, with random values.
 
+use std::sync::Arc;
 use wgsparse_gpu::{Context, DType, HostTensor, Plan, Result};
 use wgsparse_ops::csr::{
     Pattern, SddmmConfig, SddmmKernels, SoftmaxConfig, SoftmaxKernels, SpmmConfig, SpmmKernels,
@@ -59,7 +60,7 @@ impl Workload {
     }
 
     /// The operator, and the names of its inputs.
-    fn subject(&self, pattern: &Pattern) -> (Box<dyn Subject>, &'static [&'static str]) {
+    fn subject(&self, pattern: &Pattern) -> (Arc<dyn Subject>, &'static [&'static str]) {
         let &Self { dtype, k, .. } = self;
         match self.op {
             Op::Sddmm => (subject::<SddmmKernels>(SddmmConfig::new(dtype, pattern, k)), &["a", "b"]),

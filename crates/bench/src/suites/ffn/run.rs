@@ -1,20 +1,52 @@
 //! `wgsparse run sparse-ffn` and `dense-ffn`.
 
-use wgsparse_formats::files::Inputs;
-use wgsparse_formats::say;
 use wgsparse_gpu::host::shape::{Shaped, with_cols};
-use wgsparse_gpu::{Context, HostTensor, Result, with};
+use wgsparse_gpu::{HostTensor, Result, with};
 use wgsparse_ops::ffn::{Balance, DenseFfnConfig, Indices, SparseFfnConfig, check_indices};
 use wgsparse_reference as reference;
 use wgsparse_reference::swiglu::Block;
-use wgsparse_reference::top_k;
+use wgsparse_reference::{Failure, Source, Sources, top_k};
 
 use super::{Dense, Sparse};
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::run::{Command, Described, Inputs, Job, Kind, Lookalike, Operation, Truth};
 use crate::suites::tokens::{INDEX_NAMES, check_empty_block, read_tokens};
 
-pub const COMMANDS: &[Command] =
-    &[Command::of::<SparseFlags>("sparse-ffn"), Command::of::<DenseFlags>("dense-ffn")];
+pub const COMMANDS: &[Command] = &[
+    Command::of::<SparseFlags>(
+        "sparse-ffn",
+        &[
+            X,
+            GATE,
+            UP,
+            DOWN,
+            ("indices?", "[..., k], each token's groups, in place of the selection"),
+            ("bias?", "[F/G] in f32, added to the groups' scores"),
+            DY,
+        ],
+        &[
+            Y,
+            ("indices", "[..., k], each token's groups"),
+            ("load", "[F/G], the tokens that each group received"),
+            ("bias_next?", "like bias, with a balance rate"),
+            DX,
+            D_GATE,
+            D_UP,
+            D_DOWN,
+        ],
+    ),
+    Command::of::<DenseFlags>("dense-ffn", &[X, GATE, UP, DOWN, DY], &[Y, DX, D_GATE, D_UP, D_DOWN]),
+];
+
+const X: Described = ("x", "[..., D]");
+const GATE: Described = ("w_gate", "[F, D]");
+const UP: Described = ("w_up", "[F, D]");
+const DOWN: Described = ("w_down", "[D, F]");
+const DY: Described = ("dy?", "like y");
+const Y: Described = ("y", "like x");
+const DX: Described = ("dx?", "like x");
+const D_GATE: Described = ("dw_gate?", "like w_gate");
+const D_UP: Described = ("dw_up?", "like w_up");
+const D_DOWN: Described = ("dw_down?", "like w_down");
 
 /// The group-sparse SwiGLU block: x, w_gate, w_up, w_down and optional bias, indices, dy
 #[derive(clap::Args)]
@@ -43,40 +75,43 @@ const BIASES: Lookalike = Lookalike::Unsupported(
 );
 const INTERNAL: &[&str] = &["activations"];
 
-/// The float inputs, and F.
-fn read_floats(inputs: &Inputs) -> Result<(Block, Option<HostTensor>, usize)> {
+/// The float inputs, `x` once more, and F.
+fn read_floats(inputs: &dyn Inputs) -> Result<(Sources, Source, usize)> {
     let (x, w_gate) = (read_tokens(inputs)?, inputs.float("w_gate")?);
     check_empty_block(&x, w_gate.shape())?;
     let [f, _] = w_gate.dims("w_gate", "[F, D]")?;
-    let block = Block { x, w_gate, w_up: inputs.float("w_up")?, w_down: inputs.float("w_down")? };
-    Ok((block, inputs.optional_float("dy")?, f))
+    let sources = Sources::new()
+        .with_source("x", x.clone())
+        .with_source("w_gate", w_gate)
+        .with_source("w_up", inputs.float("w_up")?)
+        .with_source("w_down", inputs.float("w_down")?)
+        .with_source("dy", inputs.optional("dy", Kind::Float)?);
+    Ok((sources, x, f))
+}
+
+fn block_of(sources: &Sources) -> Result<Block> {
+    let [x, w_gate, w_up, w_down] =
+        ["x", "w_gate", "w_up", "w_down"].map(|name| sources.tensor(name).cloned());
+    Ok(Block { x: x?, w_gate: w_gate?, w_up: w_up?, w_down: w_down? })
 }
 
 impl Operation for DenseFlags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["x", "w_gate", "w_up", "w_down", "dy"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[Lookalike::Gradient("dy"), BIASES]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (block, dy, f) = read_floats(inputs)?;
-        let config = with!(
-            DenseFfnConfig::new(block.x.dtype(), block.x.rows(), block.x.cols(), f),
-            backward = dy.is_some()
-        );
-        let job = with!(Job::<Dense>::new(&config, block.sources(dy.as_ref()))?, internal = INTERNAL);
-        job.run(context, || Outputs::evaluate(&reference::ffn::dense(&block, dy.as_ref())?))
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
+        let (sources, x, f) = read_floats(inputs)?;
+        let config =
+            with!(DenseFfnConfig::new(x.dtype(), x.rows(), x.cols(), f), backward = inputs.has("dy"));
+        let job = Job::new::<Dense>(&config, sources, |_, sources| {
+            reference::ffn::dense(&block_of(sources)?, sources.optional("dy"))
+        });
+        Ok(with!(job?, internal = INTERNAL))
     }
 }
 
 impl Operation for SparseFlags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["x", "w_gate", "w_up", "w_down", "bias", "indices", "dy"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[
             Lookalike::Gradient("dy"),
@@ -86,54 +121,70 @@ impl Operation for SparseFlags {
         ]
     }
 
-    fn idle_flag(&self, inputs: &Inputs) -> Option<&'static str> {
+    fn idle_flag(&self, inputs: &dyn Inputs) -> Option<&'static str> {
         (self.samples_per_group.is_some() && inputs.has("indices")).then_some(
             "--samples-per-group has no effect with the input `indices`, which skips the selection",
         )
+    }
+
+    fn idle_input(&self, inputs: &dyn Inputs) -> Option<&'static str> {
+        (inputs.has("bias") && inputs.has("indices") && self.balance_rate.is_none())
+            .then_some("`bias` is not used, since `indices` is given")
     }
 
     fn f32_input_names(&self) -> &'static [&'static str] {
         &["bias"]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (block, dy, f) = read_floats(inputs)?;
-        let (bias, given) = (inputs.optional_f32("bias")?, inputs.optional_index("indices")?);
-        if bias.is_some() && given.is_some() && self.balance_rate.is_none() {
-            say!("note: `bias` is not used, since `indices` is given");
-        }
-        let tokens = block.x.rows();
-        let defaults = SparseFfnConfig::new(block.x.dtype(), tokens, block.x.cols(), f);
-        let k = self.active_groups.or(given.as_ref().map(HostTensor::cols)).unwrap_or(defaults.active_groups);
-        let indices_shape = with_cols(block.x.shape(), k);
-        // Routers usually work on flattened tokens.
-        let given = given
-            .map(|given| if given.shape() == [tokens, k] { given.reshaped(&indices_shape) } else { given });
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
+        let (sources, x, f) = read_floats(inputs)?;
+        let (bias, given) = (inputs.optional("bias", Kind::F32)?, inputs.optional("indices", Kind::Index)?);
+        let defaults = SparseFfnConfig::new(x.dtype(), x.rows(), x.cols(), f);
+        let k = self.active_groups.or(given.as_ref().map(Source::cols)).unwrap_or(defaults.active_groups);
+        let given = match given {
+            // Routers usually work on flattened tokens.
+            Some(given) if given.shape() == [x.rows(), k] => Some(given.view_as(&with_cols(x.shape(), k))?),
+            given => given,
+        };
         let samples_per_group = self.samples_per_group.unwrap_or(defaults.samples_per_group);
         let config = with!(
             defaults,
             group_size = self.group_size,
             active_groups = k,
             samples_per_group,
-            backward = dy.is_some()
+            backward = inputs.has("dy")
         );
-        let sources = block
-            .sources(dy.as_ref())
-            .with("bias", bias.as_ref())
-            .with("indices", given.as_ref())
+        let rate = self.balance_rate;
+        let sources = sources
+            .with_source("bias", bias)
             .with_number(Indices::GIVEN, f64::from(given.is_some()))
-            .with_number(Balance::RATE, self.balance_rate.map(f64::from));
-        let job = with!(Job::<Sparse>::new(&config, sources)?, internal = INTERNAL);
-        given.iter().try_for_each(|indices| check_indices(&indices.to_i32(), k, config.groups()))?;
-
-        let outputs = job.run(context, || {
-            let select = || top_k::choose(tokens, k, reference::ffn::scorer(&config, &block, bias.as_ref()));
-            let indices = given.as_ref().map_or_else(select, HostTensor::to_i32);
-            let mut expected = reference::ffn::sparse(&config, &block, &indices, dy.as_ref())?;
-            expected.extend(reference::ffn::balancing(&config, &indices, bias.as_ref(), self.balance_rate));
-            Ok(Outputs::evaluate(&expected)?
-                .with("indices", Some(HostTensor::from_i32(&indices_shape, &indices)?)))
-        });
-        Ok(outputs?.with("indices", given))
+            .with_source("indices", given)
+            .with_number(Balance::RATE, rate.map(f64::from));
+        let job = Job::with_truth::<Sparse>(&config, sources, move |config, sources, chosen| {
+            sparse_truth(config, sources, chosen, rate)
+        })?;
+        job.entries("indices").iter().try_for_each(|indices| check_indices(indices, k, config.groups()))?;
+        Ok(with!(job, internal = INTERNAL))
     }
+}
+
+fn sparse_truth(
+    config: &SparseFfnConfig,
+    sources: &Sources,
+    chosen: Option<&[i32]>,
+    rate: Option<f32>,
+) -> Result<Truth, Failure> {
+    let (block, bias, k) = (block_of(sources)?, sources.optional("bias"), config.active_groups);
+    let scorer = || reference::ffn::scorer(config, &block, bias);
+    let indices = match (sources.optional("indices"), chosen) {
+        (Some(given), _) => given.to_i32(),
+        (_, Some(chosen)) => top_k::verify(chosen, k, config.groups(), scorer()).map(|()| chosen.to_vec())?,
+        _ => top_k::choose(block.x.rows(), k, scorer()),
+    };
+    let mut expected = reference::ffn::sparse(config, &block, &indices, sources.optional("dy"))?;
+    expected.extend(reference::ffn::balancing(config, &indices, bias, rate));
+    Ok(Truth {
+        expected,
+        exact: vec![("indices", HostTensor::from_i32(&with_cols(block.x.shape(), k), &indices)?)],
+    })
 }

@@ -1,14 +1,17 @@
 //! `wgsparse run gelu-sparse`.
 
-use wgsparse_formats::files::Inputs;
-use wgsparse_gpu::{Context, Result};
-use wgsparse_ops::gelu_sparse::{Approximate, Config, GeluSparseKernels};
+use wgsparse_gpu::Result;
+use wgsparse_ops::gelu_sparse::{Approximate, Config, GeluSparseKernels, output_shape};
 use wgsparse_reference as reference;
 use wgsparse_reference::Sources;
 
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::run::{Command, Inputs, Job, Lookalike, Operation};
 
-pub const COMMANDS: &[Command] = &[Command::of::<Flags>("gelu-sparse")];
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>(
+    "gelu-sparse",
+    &[("x", "[..., 2d], each row a gate and then what it scales")],
+    &[("y", "[..., d]")],
+)];
 
 /// The sparse GELU gate of Gemma 3n: x [..., 2d] to y [..., d]
 #[derive(clap::Args)]
@@ -22,20 +25,17 @@ struct Flags {
 }
 
 impl Operation for Flags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["x"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[Lookalike::NO_GRADIENT]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
         let x = inputs.float("x")?;
         let mut config = Config::new(x.dtype(), x.rows(), x.cols() / 2);
         (config.std_multiplier, config.approximate) = (self.std_multiplier, self.approximate);
-        let expected = reference::gelu_sparse::expected(&x, &config)?;
-        Job::<GeluSparseKernels>::new(&config, Sources::new().with("x", &x))?
-            .run(context, || Outputs::evaluate(&[expected]))
+        config.validate().and(output_shape(x.shape()))?;
+        Job::new::<GeluSparseKernels>(&config, Sources::new().with_source("x", x), |config, sources| {
+            Ok(vec![reference::gelu_sparse::expected(sources.tensor("x")?, config)?])
+        })
     }
 }

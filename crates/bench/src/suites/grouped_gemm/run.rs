@@ -1,17 +1,25 @@
 //! `wgsparse run grouped-gemm`.
 
-use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, HostTensor, HostWeights, Result, with};
+use wgsparse_gpu::{HostTensor, Result, with};
 use wgsparse_ops::grouped_gemm::{
     Config, GroupedGemmKernels, Layout, Offsets, SLAB_ROWS, Schedule, host_spans,
 };
 use wgsparse_reference as reference;
-use wgsparse_reference::Sources;
+use wgsparse_reference::{Expected, Source, Sources};
 
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::run::{Command, Inputs, Job, Kind, Lookalike, Operation};
 
-pub const COMMANDS: &[Command] = &[Command::of::<Flags>("grouped-gemm")];
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>(
+    "grouped-gemm",
+    &[
+        ("a", "[M, K], or [M, N] in the layouts tn and tt"),
+        ("b", "[E, N, K] in nt, where it may be quantized; [E, K, N] in nn; [M, K] in tn; [K, M] in tt"),
+        ("sizes", "[E], the rows of each group"),
+        ("offsets?", "[E], each group's first row; by default the groups are packed from row 0"),
+    ],
+    &[("c", "[M, N], or [E, N, K] in the layouts tn and tt")],
+)];
 
 /// One product for each group of rows: a, b, sizes and optional offsets to c
 #[derive(clap::Args)]
@@ -25,7 +33,7 @@ struct Flags {
 }
 
 impl Flags {
-    fn config(&self, a: &HostTensor, b: &HostWeights, groups: usize) -> Result<Config> {
+    fn config(&self, a: &Source, b: &Source, groups: usize) -> Result<Config> {
         // A format that the layout cannot take is the cause, and not the shape that follows from it.
         with!(Config::new(a.dtype(), 0, 0, 0, 0), layout = self.layout, format = b.format()).validate()?;
         let (m, n, k) = match self.layout {
@@ -46,10 +54,6 @@ impl Flags {
 }
 
 impl Operation for Flags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["a", "b", "sizes", "offsets"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[
             Lookalike::Optional(
@@ -61,24 +65,33 @@ impl Operation for Flags {
         ]
     }
 
-    fn idle_flag(&self, _: &Inputs) -> Option<&'static str> {
+    fn idle_flag(&self, _: &dyn Inputs) -> Option<&'static str> {
         (self.schedule != Schedule::Auto && matches!(self.layout, Layout::Tn | Layout::Tt))
             .then_some("--schedule has no effect with --layout tn or tt; it is for nt and nn")
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (a, b) = (inputs.float("a")?, inputs.weights("b")?);
-        let (sizes, offsets) = (inputs.index("sizes")?, inputs.optional_index("offsets")?);
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
+        let (a, b) = (inputs.float("a")?, inputs.read("b", Kind::Weights)?);
+        let (sizes, offsets) = (inputs.read("sizes", Kind::Index)?, inputs.optional("offsets", Kind::Index)?);
         let mut config = self.config(&a, &b, sizes.dims::<1>("sizes", "[E]")?[0])?;
-        let starts = offsets.as_ref().map(HostTensor::to_i32);
+        let starts = offsets.as_ref().and_then(Source::tensor).map(HostTensor::to_i32);
         config.offsets = match &starts {
-            None => Offsets::Packed,
             Some(starts) if starts.iter().all(|&start| start % SLAB_ROWS as i32 == 0) => Offsets::Aligned,
-            Some(_) => Offsets::Given,
+            _ if offsets.is_some() => Offsets::Given,
+            _ => Offsets::Packed,
         };
-        let sources = Sources::new().with("a", &a).with_weights("b", &b).with("sizes", &sizes);
-        let job = Job::<GroupedGemmKernels>::new(&config, sources.with("offsets", offsets.as_ref()))?;
-        let spans = host_spans(&sizes.to_i32(), starts.as_deref(), a.rows())?;
-        job.run(context, || Outputs::evaluate(&[reference::grouped_gemm::product(&config, &a, &b, &spans)]))
+        let rows = a.rows();
+        let sources = Sources::new().with_source("a", a).with_source("b", b).with_source("sizes", sizes);
+        let job = Job::new::<GroupedGemmKernels>(&config, sources.with_source("offsets", offsets), expected)?;
+        // Where only one list is on the host, it is checked as far as it can be alone.
+        let sizes = job.entries("sizes").or_else(|| starts.as_ref().map(|starts| vec![0; starts.len()]));
+        sizes.map(|sizes| host_spans(&sizes, starts.as_deref(), rows)).transpose()?;
+        Ok(job)
     }
+}
+
+fn expected(config: &Config, sources: &Sources) -> Result<Vec<Expected>> {
+    let (a, starts) = (sources.tensor("a")?, sources.optional("offsets").map(HostTensor::to_i32));
+    let spans = host_spans(&sources.tensor("sizes")?.to_i32(), starts.as_deref(), a.rows())?;
+    Ok(vec![reference::grouped_gemm::product(config, a, &sources.weights("b")?, &spans)])
 }

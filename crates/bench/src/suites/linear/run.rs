@@ -1,24 +1,23 @@
 //! `wgsparse run linear`.
 
-use wgsparse_formats::files::Inputs;
 use wgsparse_gpu::host::shape::Shaped;
-use wgsparse_gpu::{Context, Error, Result, with};
+use wgsparse_gpu::{Error, Result, with};
 use wgsparse_ops::linear::{Config, LinearKernels, Residual};
-use wgsparse_reference::linear as reference;
+use wgsparse_reference::{Sources, linear as reference};
 
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::run::{Command, Inputs, Job, Kind, Lookalike, Operation};
 
-pub const COMMANDS: &[Command] = &[Command::of::<Flags>("linear")];
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>(
+    "linear",
+    &[("x", "[..., K]"), ("w", "[N, K], plain or quantized"), ("bias?", "[N]"), ("residual?", "like y")],
+    &[("y", "[..., N]")],
+)];
 
 /// A linear layer with plain or quantized weights: x, w, bias?, residual? to y
 #[derive(clap::Args)]
 struct Flags {}
 
 impl Operation for Flags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["x", "w", "bias", "residual"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[
             Lookalike::Optional("bias", &["b", "biases", "w_bias"]),
@@ -27,9 +26,10 @@ impl Operation for Flags {
         ]
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
-        let (x, w) = (inputs.float("x")?, inputs.weights("w")?);
-        let (bias, residual) = (inputs.optional_float("bias")?, inputs.optional_float("residual")?);
+    fn job(&self, inputs: &dyn Inputs) -> Result<Job> {
+        let (x, w) = (inputs.float("x")?, inputs.read("w", Kind::Weights)?);
+        let (bias, residual) =
+            (inputs.optional("bias", Kind::Float)?, inputs.optional("residual", Kind::Float)?);
         if x.shape().is_empty() {
             return Err(Error::tensor("x", "expected the shape [..., K], got a scalar"));
         }
@@ -43,8 +43,11 @@ impl Operation for Flags {
             let problem = format!("has rows of {}, but `x` has rows of {}; it is [N, K]", w.cols(), x.cols());
             return Err(Error::tensor("w", problem));
         }
-        let layer = reference::Inputs { config, x, norm: None, w, bias, residual };
-        Job::<LinearKernels>::new(&layer.config, layer.sources())?
-            .run(context, || Outputs::evaluate(&[layer.y()]))
+        let sources = Sources::new().with_source("x", x).with_source("w", w).with_source("bias", bias);
+        Job::new::<LinearKernels>(&config, sources.with_source("residual", residual), |config, sources| {
+            let (x, w) = (sources.tensor("x")?.clone(), sources.weights("w")?);
+            let [bias, residual] = ["bias", "residual"].map(|name| sources.optional(name).cloned());
+            Ok(vec![reference::Inputs { config: config.clone(), x, norm: None, w, bias, residual }.y()])
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use wgsparse_formats::checkpoint::Checkpoint;
-use wgsparse_formats::files::Inputs;
+use wgsparse_formats::files;
 use wgsparse_gpu::host::memory::zeroed_bytes;
 use wgsparse_gpu::host::shape::{Shaped, byte_count};
 use wgsparse_gpu::{Context, DType, Error, HostTensor, Result, with};
@@ -11,9 +11,10 @@ use wgsparse_model::{Model, Options};
 use wgsparse_reference::model as reference;
 
 use super::source::{self, bytes_bar, locate};
-use crate::run::{Command, Lookalike, Operation, Outputs};
+use crate::run::{Command, Inputs, Job, Lookalike, Operation, Outputs};
 
-pub const COMMANDS: &[Command] = &[Command::of::<Flags>("model")];
+pub const COMMANDS: &[Command] =
+    &[Command::of::<Flags>("model", &[("ids", "[T]")], &[("logits", "[T, V] in f32")])];
 
 /// A whole language model: ids to logits
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ struct Flags {
     context: Option<usize>,
 }
 
-fn read_ids(inputs: &Inputs) -> Result<Vec<u32>> {
+fn read_ids(inputs: &files::Inputs) -> Result<Vec<u32>> {
     let ids = inputs.index("ids")?;
     ids.dims::<1>("ids", "[T]")?;
     let convert = |(at, id): (usize, i32)| {
@@ -41,10 +42,6 @@ fn read_ids(inputs: &Inputs) -> Result<Vec<u32>> {
 }
 
 impl Operation for Flags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &["ids"]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[Lookalike::Unsupported(&["attention_mask", "position_ids"], "the tokens are one whole sequence")]
     }
@@ -53,7 +50,12 @@ impl Operation for Flags {
         Ok(Checkpoint::open(locate(&self.model)?)?.paths())
     }
 
-    fn run(&self, inputs: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+    fn job(&self, _: &dyn Inputs) -> Result<Job> {
+        Err(Error::invalid("a whole model is not one call of an operator"))
+    }
+
+    fn run(&self, inputs: &dyn Inputs, context: Option<&Context>) -> Result<Outputs> {
+        let inputs = inputs.files().ok_or_else(|| Error::invalid("`run model` takes its ids from a file"))?;
         let (ids, weights) = (read_ids(inputs)?, source::read(&self.model)?);
         weights.check_ids(&ids)?;
         let positions = self.context.unwrap_or(ids.len().max(1));

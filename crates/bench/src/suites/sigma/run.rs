@@ -1,14 +1,23 @@
 //! `wgsparse run sigma-schedule`.
 
-use wgsparse_formats::files::Inputs;
-use wgsparse_gpu::{Context, DType, HostTensor, Result};
+use bytemuck::cast_slice;
+use std::sync::Arc;
+use wgsparse_gpu::{DType, HostTensor, Result, with};
 use wgsparse_ops::sigma_schedule::{Config, Grid, SigmaKernels};
 use wgsparse_reference::Sources;
 use wgsparse_reference::sigma_schedule::Schedule;
 
-use crate::run::{Command, Job, Lookalike, Operation, Outputs};
+use crate::run::{Command, Inputs, Job, Lookalike, Operation, Truth};
 
-pub const COMMANDS: &[Command] = &[Command::of::<Flags>("sigma-schedule")];
+pub const COMMANDS: &[Command] = &[Command::of::<Flags>(
+    "sigma-schedule",
+    &[],
+    &[
+        ("sigmas", "[M] in f32"),
+        ("timesteps", "[M - 1] in f32"),
+        ("num_model_evals", "[1], which holds M - 1"),
+    ],
+)];
 
 /// The sigma schedule of MiniMax H3, bit for bit
 #[derive(clap::Args)]
@@ -22,38 +31,38 @@ struct Flags {
 }
 
 impl Operation for Flags {
-    fn input_names(&self) -> &'static [&'static str] {
-        &[]
-    }
-
     fn lookalikes(&self) -> &'static [Lookalike] {
         &[]
     }
 
-    fn run(&self, _: &Inputs, context: Option<&Context>) -> Result<Outputs> {
+    fn job(&self, _: &dyn Inputs) -> Result<Job> {
         let grid = Grid::new(self.steps, self.shift)?;
         let sources = Sources::new().with_number("steps", grid.steps as f64).with_number("shift", self.shift);
-        let mut outputs =
-            Job::<SigmaKernels>::new(&Config::new(grid.steps), sources)?.run(context, || reference(&grid))?;
-        // The tensors have room for every step, and the schedule may be shorter.
-        let evals = outputs.tensors[2].1.to_i32()[0] as usize;
-        for ((_, tensor), length) in outputs.tensors.iter_mut().zip([evals + 1, evals]) {
-            *tensor = HostTensor::from_bytes(
-                DType::F32,
-                &[length],
-                tensor.bytes().iter().take(4 * length).copied().collect(),
-            )?;
-        }
-        Ok(outputs)
+        let job = Job::with_truth::<SigmaKernels>(&Config::new(grid.steps), sources, move |config, _, _| {
+            Ok(Truth { expected: Vec::new(), exact: reference(config, &grid)? })
+        });
+        Ok(with!(job?, finish = Some(Arc::new(|outputs| trim(outputs)))))
     }
 }
 
-fn reference(grid: &Grid) -> Result<Outputs> {
+/// The tensors have room for every step, and the schedule may be shorter.
+fn trim(outputs: &mut [(&str, HostTensor)]) -> Result<()> {
+    let evals = outputs[2].1.to_i32()[0] as usize;
+    for ((_, tensor), length) in outputs.iter_mut().zip([evals + 1, evals]) {
+        *tensor = HostTensor::from_bytes(DType::F32, &[length], tensor.bytes()[..4 * length].to_vec())?;
+    }
+    Ok(())
+}
+
+/// The outputs as the GPU leaves them, with zeros after the schedule.
+fn reference(config: &Config, grid: &Grid) -> Result<Vec<(&'static str, HostTensor)>> {
     let Schedule { sigmas, timesteps } = Schedule::new(grid);
-    let list = |values: &[f32]| {
-        HostTensor::from_bytes(DType::F32, &[values.len()], bytemuck::cast_slice(values).to_vec())
-    };
-    let evals = HostTensor::from_i32(&[1], &[timesteps.len() as i32])?;
-    let names = Config::new(grid.steps).tensors(grid.steps).into_iter().map(|spec| spec.name);
-    Ok(Outputs { tensors: names.zip([list(&sigmas)?, list(&timesteps)?, evals]).collect(), plan: None })
+    let evals = [timesteps.len() as i32];
+    let contents: [&[u8]; 3] = [cast_slice(&sigmas), cast_slice(&timesteps), cast_slice(&evals)];
+    let padded = config.tensors(grid.steps).into_iter().zip(contents).map(|(spec, contents)| {
+        let mut bytes = contents.to_vec();
+        bytes.resize(spec.shape[0] * spec.dtype.size(), 0);
+        Ok((spec.name, HostTensor::from_bytes(spec.dtype, &spec.shape, bytes)?))
+    });
+    padded.collect()
 }
