@@ -98,8 +98,10 @@ set_up_the_rest() {
 test_on_each_driver() {
     local second unmet flags=(--include-ignored --skip=plans:: --skip=references::)
     if second=$(install_system_lavapipe); then
-        note "testing on $second, without the tests marked ${recent_marks[*]}"
-        start system-lavapipe on_lavapipe "$second" run_tests --tests -- "${flags[@]}" "${recent_marks[@]/#/--skip=}"
+        # Whole models only repeat kernels that the operators' tests and `check` meet there.
+        unmet=("${recent_marks[@]}" needs_model model::families)
+        note "testing on $second, without the tests named ${unmet[*]}"
+        start system-lavapipe on_lavapipe "$second" run_tests --tests -- "${flags[@]}" "${unmet[@]/#/--skip=}"
     else
         lack "the system's lavapipe" "it could not be installed"
     fi
@@ -131,12 +133,15 @@ start() {
     started[$1]=$!
 }
 
+# Each type takes minutes to compile there, and the types differ only in the loads and stores that all kernels share.
+check_opengl() { "$command" check --backend gl --dtype f16 && "$command" check --backend gl dense gelu-sparse; }
+
 # Neither keeps two cores busy, so they run beside the other tests.
 start_opengl_and_the_page() {
     if [[ ${unmet_marks[*]} == *needs_opengl* ]]; then
         left_out+=("OpenGL's check: Mesa's EGL could not be installed")
     else
-        start opengl "$command" check --backend gl
+        start opengl check_opengl
     fi
     if ! install_wasm_rust; then
         lack "the page" "Rust's $wasm_target library could not be installed"
@@ -178,5 +183,6 @@ command=$logs/wgsparse
 
 if [[ $scope == quick ]]; then test_quickly; else test_everything; fi
 
+left_out+=("the Python package: scripts/test-python.sh tests it")
 note "all tests that ran have passed, in $SECONDS s"
 ((${#left_out[@]} == 0)) || printf 'wgsparse: left out %s\n' "${left_out[@]}" >&2

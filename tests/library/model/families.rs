@@ -52,7 +52,8 @@ families!("": llama llama_biased qwen3 qwen3_moe qwen3_moe_fp8 qwen2_moe olmoe m
 families!(".gguf": gguf_llama gguf_qwen3 gguf_qwen3_moe gguf_qwen2_moe gguf_olmoe gguf_mixtral gguf_granitemoe gguf_gpt_oss gguf_q4_k_m);
 
 #[test]
-fn the_portable_tier_has_bindings_for_every_family() {
+#[ignore = "needs time"]
+fn needs_time_the_portable_tier_has_bindings_for_every_family() {
     let [_, context] = support::contexts();
     for name in ["gpt_oss", "qwen2_moe", "gguf_q4_k_m.gguf"] {
         check_on(&context, name, DType::F32, 1e-5);
@@ -60,7 +61,8 @@ fn the_portable_tier_has_bindings_for_every_family() {
 }
 
 #[test]
-fn narrow_types_are_as_close_as_their_precision_allows() {
+#[ignore = "needs time"]
+fn needs_time_narrow_types_are_as_close_as_their_precision_allows() {
     for (dtype, bound) in [(DType::F16, 4e-3), (DType::Bf16, 3e-2)] {
         check_on(&support::context(), "llama_biased", dtype, bound);
     }

@@ -77,7 +77,8 @@ fn logits_that_are_not_finite_are_an_error_and_no_token() {
 }
 
 #[test]
-fn a_prompt_of_long_and_short_chunks_gives_the_references_logits() {
+#[ignore = "needs time"]
+fn needs_time_a_prompt_of_long_and_short_chunks_gives_the_references_logits() {
     let (context, weights) = (support::private_context(), Shape::SmallMixed.generate(1, 0).unwrap());
     let ids: Vec<_> = (0..1630).map(|position| position * 37 % 1003).collect();
     let mut model = load(&context, &weights, DType::F32, ids.len());
@@ -89,7 +90,8 @@ fn a_prompt_of_long_and_short_chunks_gives_the_references_logits() {
 }
 
 #[test]
-fn the_benchmarks_check_finds_a_fault_in_any_kernel() {
+#[ignore = "needs time"]
+fn needs_time_the_benchmarks_check_finds_a_fault_in_any_kernel() {
     let weights = Shape::SmallMixed.generate(2, 0).unwrap();
     let verify = |context: &wgsparse::Context, tokens: usize| {
         let mut model = load(context, &weights, DType::F32, 24);

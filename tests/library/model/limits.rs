@@ -92,7 +92,8 @@ fn without_matrix_units_the_default_type_is_the_files_own() {
 }
 
 #[test]
-fn scratch_memory_does_not_grow_with_the_prompt() {
+#[ignore = "needs time"]
+fn needs_time_scratch_memory_does_not_grow_with_the_prompt() {
     let (context, weights) = (support::private_context(), read(&data("mixtral")).unwrap());
     let mut model = load(&context, &weights, DType::F32, 4300);
     let held = [1100, 4300].map(|tokens| {

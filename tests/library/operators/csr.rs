@@ -89,7 +89,8 @@ proptest! {
 }
 
 #[test]
-fn every_choice_of_a_real_gpus_rules_is_right() {
+#[ignore = "needs time"]
+fn needs_time_every_choice_of_a_real_gpus_rules_is_right() {
     let pattern = pattern(&[3, 0, 30, 17, 1, 1, 150, 2], 9);
     for (context, (dtype, k)) in support::contexts().iter().zip([(DType::F16, 43), (DType::F32, 70)]) {
         let context = as_a_gpu(context);

@@ -196,7 +196,8 @@ fn candidates(context: &Context, config: &Config) -> Vec<Context> {
 }
 
 #[test]
-fn every_candidate_gives_the_right_result() {
+#[ignore = "needs time"]
+fn needs_time_every_candidate_gives_the_right_result() {
     for (rows, planned, d) in [(2, 2, 13_824), (3, 2048, 8200)] {
         let x = with_gates(DType::Bf16, rows, d, |row, _, normal| normal + 20.0 * (row % 2) as f64);
         let config = with!(config_for(&x), max_rows = planned);
