@@ -19,7 +19,7 @@ install_as() { cargo install --locked --debug --target-dir "$target" --root "$sc
 install_as checkout --path .
 
 rm -f "$target"/package/wgsparse-*.crate
-cargo package --locked --allow-dirty --no-verify --workspace --exclude wgsparse-web --exclude wgsparse-bindgen
+cargo package --locked --allow-dirty --no-verify --workspace --exclude=wgsparse-{web,bindgen,python}
 cd "$scratch"
 install_as git --git "file://$checkout" wgsparse
 

@@ -6,6 +6,7 @@ conda_prefix=$cache/lavapipe
 wasm_target=wasm32-unknown-unknown
 wasm_prefix=$cache/wasm-rust
 python_prefix=$cache/linters
+pytorch_prefix=$cache/pytorch
 dxc_file=$cache/libdxcompiler.so
 model_file=$cache/SmolLM2-135M-Instruct.safetensors
 
@@ -188,6 +189,13 @@ python_tools() {
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv || return 1
     "$python_prefix/bin/python" -m pip --version >/dev/null 2>&1 || python3 -m venv --clear "$python_prefix" || return 1
     "$python_prefix/bin/python" -m pip install --quiet "$@"
+}
+
+# A Python with what the package's tests need. PyPI's PyTorch would bring gigabytes of CUDA.
+install_pytorch() {
+    first_existing "$pytorch_prefix"/conda-meta/pytorch-cpu-*.json >/dev/null ||
+        conda_create "$pytorch_prefix" python=3.12 pip 'pytorch-cpu=2.13=cpu_generic*' || return 1
+    "$pytorch_prefix/bin/python" -m pip install --quiet --root-user-action ignore ml_dtypes mypy==2.5.0 pytest scipy
 }
 
 # Neither Debian nor conda-forge has Microsoft's HLSL compiler. This source archive bundles its Linux builds.
