@@ -5,6 +5,7 @@ use wgsparse_gpu::{
     TensorFault, TensorSpec, WeightTensor,
 };
 
+use super::sources::named_numbers;
 use super::{Source, Sources};
 use crate::{Accuracy, Expected, Verdict};
 
@@ -83,8 +84,7 @@ impl Placed {
 
     /// The arguments of the call.
     pub fn named(&self) -> Named<'_> {
-        let numbers =
-            self.numbers.iter().fold(Named::new(), |all, &(name, number)| all.with_number(name, number));
+        let numbers = named_numbers(&self.numbers);
         self.tensors.iter().fold(numbers, |all, (spec, tensor)| all.with(spec.name, tensor))
     }
 

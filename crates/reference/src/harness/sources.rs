@@ -82,7 +82,7 @@ impl Sources {
     /// The numbers alone.
     #[doc(hidden)]
     pub fn numbers(&self) -> Named<'_> {
-        self.numbers.iter().fold(Named::new(), |all, &(name, number)| all.with_number(name, number))
+        named_numbers(&self.numbers)
     }
 
     /// The shapes and the numbers, for an operator's signature.
@@ -106,4 +106,8 @@ impl Sources {
         }
         Ok(specs)
     }
+}
+
+pub(super) fn named_numbers<'a>(numbers: &[(&'static str, f64)]) -> Named<'a> {
+    numbers.iter().fold(Named::new(), |all, &(name, number)| all.with_number(name, number))
 }
