@@ -10,8 +10,8 @@ from ctypes import byref, c_char_p, c_int32, c_size_t, c_uint32, c_void_p, c_wch
 from pathlib import Path
 from uuid import UUID
 
-# Those of wgpu's Direct3D 12 back end, but for optimising, which takes most of the time.
-ARGUMENTS = ["-E", "main", "-T", "cs_6_0", "-HV", "2018", "-no-warnings", "-Ges", "-Od"]
+# Those of wgpu's Direct3D 12 back end.
+ARGUMENTS = ["-E", "main", "-T", "cs_6_0", "-HV", "2018", "-no-warnings", "-Ges"]
 COMPILER_CLASS = UUID("73e22d93-e6ce-47f3-b5bf-f0664f39c1b0").bytes_le
 COMPILER3 = UUID("228b4687-5a6a-4730-900c-9702b2203f54").bytes_le
 OPERATION_RESULT = UUID("cedb484a-d4e9-445a-b991-ca21ca157dc2").bytes_le
