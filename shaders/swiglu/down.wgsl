@@ -4,8 +4,9 @@
 
 #include "lib/weights.wgsl"
 #include "swiglu/row_product.wgsl"
+#include "swiglu/partial.wgsl"
 {{ tensor_list("scaled", ["hidden"]) }}
-{{ output("partial", "vec4<f32>" if HAS_F32_PARTIALS else "vec4<u32>") }}
+{{ partial_output() }}
 
 struct Tile { rows: u32, cols: u32, k: u32, row: u32, col: u32, first_chunk: u32, piece: u32, base: u32, group: u32, has_shifts: bool }
 
@@ -34,5 +35,5 @@ fn with_bias(tile: Tile, col: u32, values: Values) -> Values { return values; }
 
 fn store_result(tile: Tile, row: u32, col: u32, sums: Values) {
     let values = with_bias(tile, tile.col + col, unscaled(sums, tile.row + row, tile.has_shifts));
-    write_partial(partial_row(tile.row + row), tile.col + col, params.d, values);
+    put_partial(tile.row + row, tile.col + col, values);
 }

@@ -3,10 +3,11 @@
 // A workgroup owns one tile of partial.
 
 #include "swiglu/row_product.wgsl"
+#include "swiglu/partial.wgsl"
 {{ tensor_list("scaled", ["d_hidden"]) }}
 {{ input("w_gate") }}
 {{ input("w_up") }}
-{{ output("partial", "vec4<f32>" if HAS_F32_PARTIALS else "vec4<u32>") }}
+{{ partial_output() }}
 
 // The loop sets `piece`: 0 in the steps over the gate, and 1 in those over up.
 struct Tile { rows: u32, cols: u32, k: u32, row: u32, col: u32, first_neuron: u32, piece: u32, has_shifts: bool }
@@ -34,5 +35,5 @@ fn load_right(tile: Tile, address: u32) -> vec4<u32> {
 }
 
 fn store_result(tile: Tile, row: u32, col: u32, sums: Values) {
-    write_partial(partial_row(tile.row + row), tile.col + col, params.d, unscaled(sums, tile.row + row, tile.has_shifts));
+    put_partial(tile.row + row, tile.col + col, unscaled(sums, tile.row + row, tile.has_shifts));
 }

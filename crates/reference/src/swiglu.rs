@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use wgsparse_gpu::{DType, HostTensor, Result};
-use wgsparse_ops::parts::partial_dtype;
 
 use super::memo::Memo;
 use super::noise::{Noisy, Sum};
@@ -117,7 +116,7 @@ impl Sums {
         self.sums
             .iter_mut()
             .zip(&group.sums)
-            .for_each(|(sum, &part)| sum.add_stored(part, group.terms, partial_dtype(dtype), weight));
+            .for_each(|(sum, &part)| sum.add_stored(part, group.terms, dtype, weight));
         self.terms += 1;
     }
 

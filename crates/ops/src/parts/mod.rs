@@ -10,7 +10,5 @@ pub mod sparsity;
 pub(crate) mod swiglu;
 pub(crate) mod team;
 
-pub use swiglu::partial_dtype;
-
 /// Where a product has two loops to choose from, the choice that brings decisions of its own.
 pub const THROUGH_SMEM: &str = "smem";

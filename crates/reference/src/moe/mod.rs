@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use wgsparse_gpu::{DType, HostTensor, HostWeights, Result};
 use wgsparse_ops::moe::{Config, Parameter, Parameters};
-use wgsparse_ops::parts::partial_dtype;
 
 use super::noise::{Line, Noisy, Sum};
 use super::swiglu::sigmoid;
@@ -148,12 +147,7 @@ impl Layer {
                 self.expert(expert, &choosers.iter().map(|&(place, _)| &xs[place]).collect::<Vec<_>>());
             for (col, results) in results.chunks(choosers.len()).enumerate() {
                 for (&(place, weight), &result) in choosers.iter().zip(results) {
-                    totals[place * d + col].add_stored(
-                        result,
-                        self.width(expert),
-                        partial_dtype(dtype),
-                        weight,
-                    );
+                    totals[place * d + col].add_stored(result, self.width(expert), dtype, weight);
                 }
             }
         }

@@ -39,6 +39,21 @@ fn hidden_values_may_be_too_large() {
 }
 
 #[test]
+fn shares_past_the_range_may_cancel() {
+    let of = |shape: &[usize], values: &[f32]| HostTensor::from_f32(DType::F16, shape, values).unwrap();
+    // Each h is 400, and the groups' shares of y are 400,000, its negative, and 100.
+    let (gate, w_down) = (of(&[3, 1], &[20.0; 3]), of(&[1, 3], &[1000.0, -1000.0, 0.25]));
+    let block = Block { x: of(&[1, 1], &[1.0]), w_gate: gate.clone(), w_up: gate, w_down };
+    let inputs =
+        Inputs { block, dy: of(&[1, 1], &[1.0]), ..Inputs::new(training(DType::F16, [1, 1], [3, 1, 3])) };
+    let inputs = inputs.choosing(&[0, 1, 2]);
+    for context in support::contexts() {
+        let outcome = inputs.guarded(&context);
+        assert_eq!([outcome.floats("y"), outcome.floats("dx")], [[100.0], [200.0]]);
+    }
+}
+
+#[test]
 fn hidden_values_may_be_too_small() {
     check_everywhere(&ragged().scaled(|_| [1.0, 1e-3, 1e-3, 1e4, 1.0]));
     // u is near 10⁻⁶.

@@ -29,6 +29,23 @@ fn f16_hidden_values_have_the_range_of_f32_at_every_count_of_tokens() {
 }
 
 #[test]
+fn a_weight_may_bring_an_experts_result_back_into_the_range_of_f16() {
+    let config = Family::Given.configure(top_three(DType::F16, 40, [5, 19, 8]));
+    let indices = HostTensor::from_i32(&[40, 3], &[4, 0, 2].repeat(40)).unwrap();
+    for factor in [1e3, 1e-3] {
+        let weights = filled(DType::F32, &[40, 3], 1.0 / (factor * factor));
+        let mut inputs = Inputs { given: Some([indices.clone(), weights]), ..inputs(&config, 40) };
+        for (parameter, shape) in [(Parameter::Up, [5, 8, 19]), (Parameter::Down, [5, 19, 8])] {
+            let scaled = mapped(&random(DType::F16, &shape, 7), |_, value| value * f64::from(factor));
+            inputs.parameters.insert(parameter, scaled.into());
+        }
+        for context in support::contexts() {
+            assert!(check_inputs(&context, &inputs).floats("y").into_iter().all(f32::is_finite));
+        }
+    }
+}
+
+#[test]
 fn biases_and_a_shared_expert_are_added_at_their_own_scale() {
     for (family, factor) in [(Family::GptOss, 1e-3), (Family::Qwen2Moe, 1e-3), (Family::Qwen2Moe, 100.0)] {
         let mut inputs = inputs(&family.configure(top_three(DType::F16, 40, [19, 40, 24])), 40);

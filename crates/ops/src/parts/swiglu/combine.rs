@@ -14,11 +14,10 @@ struct Constants {
     adds_shared: bool,
     gates_shared: bool,
     adds_residual: bool,
-    has_f32_partials: bool,
 }
 
-/// The type of one group's result. It may pass f16's range, and be brought back by its weight or another group.
-pub fn partial_dtype(dtype: DType) -> DType {
+/// The type that gives a tensor of partial results its size. In f16 it has room for f32; see `partial.wgsl`.
+pub(crate) fn partial_dtype(dtype: DType) -> DType {
     if dtype == DType::F16 { DType::F32 } else { dtype }
 }
 
@@ -50,10 +49,9 @@ impl Combine {
             adds_shared,
             gates_shared,
             adds_residual,
-            has_f32_partials: dtype == DType::F32,
         });
         let kernel = planner.kernel(shader)?;
-        planner.check_loops(&kernel, &[choices / 8], format_args!("a sum over {choices} groups"))?;
+        planner.check_loops(&kernel, &[choices.div_ceil(8)], format_args!("a sum over {choices} groups"))?;
         Ok(Self { kernel, partial, pair_rows })
     }
 

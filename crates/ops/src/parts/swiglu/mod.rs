@@ -11,7 +11,7 @@ mod rows;
 
 pub(crate) use backward::{Backward, GradientMicrobatch};
 use combine::Combine;
-pub use combine::partial_dtype;
+pub(crate) use combine::partial_dtype;
 pub(crate) use forward::{Forward, Microbatch};
 use hidden::Hidden;
 pub(crate) use options::{Extras, Options};

@@ -4,7 +4,7 @@ use serde::Serialize;
 use std::ops::Range;
 use wgsparse_gpu::{Call, DType, Kernel, Launch, Planner, Result, Shader, Tensor};
 
-use super::{Options, Shape, partial_dtype};
+use super::{Options, Shape};
 use crate::parts::gemm::{Operands, Problem, Product};
 use crate::parts::groups::{Matrix, TileMap};
 use crate::parts::routing::Sort;
@@ -16,7 +16,7 @@ pub(super) struct Rows {
     /// The columns of `w_down`, or of its padded copy, from one group to the next.
     group_cols: usize,
     has_ragged_rows: bool,
-    has_f32_partials: bool,
+    scales_partials: bool,
     pub sort: Option<Sort>,
     /// One for each tile height in use.
     tile_maps: Vec<TileMap>,
@@ -29,8 +29,10 @@ pub(super) struct Constants {
     choices: usize,
     /// Whether the rows of hidden values end within a chunk whose largest value matters.
     has_ragged_rows: bool,
-    /// Whether `partial` is in f32. In the dense block it is the output itself.
-    has_f32_partials: bool,
+    /// Whether `partial` is scaled to keep its range. In the dense block it is the output itself.
+    scales_partials: bool,
+    /// Whether a weight will multiply it.
+    is_weighted: bool,
     /// The bound of the clamped activation.
     limit: Option<f32>,
     has_biases: bool,
@@ -51,9 +53,9 @@ impl Rows {
             .transpose()?;
         let has_ragged_rows = planner.dtype() == DType::F16 && shape.width != shape.padded_width();
         let is_partial = sort.is_some() || options.is_shared;
-        let has_f32_partials = is_partial && partial_dtype(planner.dtype()) == DType::F32;
+        let scales_partials = is_partial && planner.dtype() == DType::F16;
         let tile_maps = Vec::new();
-        Ok(Self { shape, options, max_rows, group_cols, has_ragged_rows, has_f32_partials, sort, tile_maps })
+        Ok(Self { shape, options, max_rows, group_cols, has_ragged_rows, scales_partials, sort, tile_maps })
     }
 
     /// The tables that a routed kernel binds besides its tensors.
@@ -64,10 +66,14 @@ impl Rows {
     /// A product's shader with its constants. `weights` are those that it takes through `lib/weights.wgsl`.
     pub fn shader(&self, shader: Shader, weights: Vec<Matrix>) -> (Shader, Constants) {
         let Options { limit, has_biases, .. } = self.options;
-        let (choices, has_ragged_rows, has_f32_partials) =
-            (self.shape.choices, self.has_ragged_rows, self.has_f32_partials);
+        let (choices, has_ragged_rows, scales_partials) =
+            (self.shape.choices, self.has_ragged_rows, self.scales_partials);
         let shader = Matrix::declare(&weights, shader);
-        (shader, Constants { choices, has_ragged_rows, has_f32_partials, limit, has_biases, weights })
+        let is_weighted = self.shape.experts;
+        (
+            shader,
+            Constants { choices, has_ragged_rows, scales_partials, is_weighted, limit, has_biases, weights },
+        )
     }
 
     /// The terms of a sum over one group's neurons, if rows are routed to groups. Experts are never narrow.
