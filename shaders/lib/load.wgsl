@@ -26,6 +26,7 @@
 //   pieces     the bindings that the loads branch among
 //   looks_up   the addresses come from a table
 //   fills_tile its fragments are one side of the accumulator tile, as `mma_tile` takes them
+//   by_row     its order is BY_ROW
 
 // Where a load starts within the operand's tile.
 struct Place { mn: u32, k: u32 }
@@ -35,7 +36,7 @@ fn clamp_to(place: u32, extent: u32, unit: u32) -> u32 { return min(place, (exte
 
 // Zeroes all but the elements `kept.x` to `kept.y` of a chunk.
 fn keep_elements(chunk: vec4<u32>, kept: vec2<u32>) -> vec4<u32> { return mask_chunk(chunk, kept.y) ^ mask_chunk(chunk, kept.x); }
-#macro loader(name, path, sources, side, role=none, clamps=true, pins=false, packed=[], pieces=1, looks_up=false, fills_tile=true)
+#macro loader(name, path, sources, side, role=none, clamps=true, pins=false, packed=[], pieces=1, looks_up=false, fills_tile=true, by_row=false)
 #set NAME, Loader, role = name | upper, name | title, role or side
 #set Argument = Loader ~ ("Pointer" if clamps else "Loader")
 #set axis = {"left": "row", "right": "col"}[side]
@@ -44,7 +45,7 @@ fn keep_elements(chunk: vec4<u32>, kept: vec2<u32>) -> vec4<u32> { return mask_c
 const {{ NAME }}_LOADS = ({{ NAME }}.mn * {{ NAME }}.k / PER_CHUNK + THREADS - 1u) / THREADS;
 const {{ NAME }}_SLICES = 1u;
 #else
-const {{ NAME }}_LOADS = select({{ NAME }}.mn, select({{ NAME }}.mn / 8u, 4u, {{ NAME }}.is_mn_major), USES_MATRICES);
+const {{ NAME }}_LOADS = select({{ NAME }}.mn, select({{ NAME }}.mn / 8u, select(4u, 2u, {{ NAME }}.order == BY_ROW), {{ NAME }}.is_mn_major), USES_MATRICES);
 const {{ NAME }}_SLICES = {{ NAME }}.k / {{ NAME }}.slice_k;
 #endif
 
@@ -224,6 +225,9 @@ alias {{ Loader }}LoaderFragments = array<{{ role | title }}Fragment, {{ sources
 #endif
 
 fn {{ name }}_fragments(loader: {{ Argument }}, k: u32) -> {{ Loader }}LoaderFragments {
+    #if by_row
+    return fragments_by_row(loader.{{ sources[0] }}[k / MMA_SIZE]);
+    #else
     var fragments: {{ Loader }}LoaderFragments;
     #for source in sources
     let {{ source }} = loader.{{ source }}[k / {{ NAME }}.slice_k];
@@ -238,6 +242,7 @@ fn {{ name }}_fragments(loader: {{ Argument }}, k: u32) -> {{ Loader }}LoaderFra
     }
     #endfor
     return fragments;
+    #endif
 }
 #endif
 #endmacro

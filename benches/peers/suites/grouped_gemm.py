@@ -5,7 +5,7 @@ import itertools
 import torch
 
 import timing
-from accuracy import Check, compare_product
+from accuracy import Check, compare_product, compare_product_sample, worst
 from model import Case, Suite, Variant, Workload, choice, dtypes, integers, number
 from tensors import DEVICE, Inputs
 
@@ -33,24 +33,34 @@ def build(case: Case, _variant: str, seed: int) -> Workload:
     ends = list(itertools.accumulate(sizes))
     used = [expert for expert in range(experts) if sizes[expert]]
 
-    inputs = Inputs(case["dtype"], seed)
-    a = inputs.normal(m, k, deviation=0.02)
-    b = inputs.normal(experts, n, k, deviation=0.02).transpose(1, 2)
+    inputs, layout = Inputs(case["dtype"], seed), case["layout"]
+    if layout == "tn":
+        a, b = inputs.normal(m, n, deviation=0.02).T, inputs.normal(m, k, deviation=0.02)
+    elif layout == "nn":
+        a, b = inputs.normal(m, k, deviation=0.02), inputs.normal(experts, k, n, deviation=0.02)
+    else:
+        a, b = inputs.normal(m, k, deviation=0.02), inputs.normal(experts, n, k, deviation=0.02).mT
     offsets = torch.tensor(ends, dtype=torch.int32, device=DEVICE)
 
-    def check(c: torch.Tensor) -> Check:
+    def check_rows(c: torch.Tensor) -> Check:
         """Every group's first and last row."""
         rows = torch.tensor([[ends[e] - sizes[e], ends[e] - 1] for e in used], device=DEVICE)
         columns = slice(None, None, max(1, (n - 1) // (CHECKED_COLUMNS - 1)))
         weights = torch.stack([b[expert, :, columns] for expert in used])
         return compare_product(c[rows][..., columns], a[rows], weights)
 
+    def check_matrices(c: torch.Tensor) -> Check:
+        """A sample of every group's matrix."""
+        spans = {e: slice(ends[e] - sizes[e], ends[e]) for e in used}
+        return worst([compare_product_sample(c[e], a[:, r], b[r]) for e, r in spans.items()])
+
+    matrices = experts if layout == "tn" else len(used)
     return Workload(
         call=lambda: torch._grouped_mm(a, b, offs=offsets),
-        check=check,
+        check=check_matrices if layout == "tn" else check_rows,
         sample=timing.hot,
         flops=2 * m * n * k,
-        bytes=(m * k + len(used) * n * k + m * n) * a.element_size(),
+        bytes=(m * k + matrices * n * k + m * n) * a.element_size(),
         facts={"group rows": f"least {min(sizes)}, mean {m / experts:g}, largest {max(sizes)}"},
     )
 
@@ -63,10 +73,11 @@ SUITE = Suite(
         number("n", 4096),
         number("k", 7168),
         choice("distribution", "uniform", "skewed"),
-        choice("layout", "nt"),
+        choice("layout", "nt", also=("nn", "tn")),
         dtypes("bf16"),
         choice("weights", "plain"),
     ),
     (Variant("grouped_mm", peer_of=("auto", "padded", "nopad", "persistent")),),
     build,
+    grids=({}, {"layout": ["nn", "tn"], "tokens": ["4096"]}),
 )

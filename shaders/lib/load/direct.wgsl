@@ -24,6 +24,8 @@ const BY_LANE = 2u;
 // As BY_QUAD. In an MN-major operand neighbouring quads want neighbouring vectors, but the cache serves eight
 // neighbouring lanes at a time. So those eight load one vector for each quad, and then pass the words on.
 const SHUFFLED = 3u;
+// Of an MN-major operand, each quad loads two whole rows of 32, and the lanes then trade words until they hold those of BY_QUAD.
+const BY_ROW = 4u;
 
 fn direct_load_chunks(operand: DirectOperand) -> u32 { return operand.slice_k / 32u; }
 fn direct_has_load(operand: DirectOperand, i: u32) -> bool { return true; }
@@ -45,12 +47,25 @@ fn own_k(lane_k: u32, own: u32) -> u32 { return own / lane_k * 4u * lane_k + own
 fn direct_slice_start(operand: DirectOperand, slice: u32) -> u32 { return own_k(operand.lane_k, slice * operand.slice_k / 4u); }
 
 fn direct_place(operand: DirectOperand, i: u32) -> Place {
+    if operand.order == BY_ROW { return Place(thread.lane % 4u * 8u, thread.lane / 4u * 2u + i); }
     let lane = select(thread.lane, thread.lane % 8u * 4u + thread.lane / 8u % 4u, operand.order == SHUFFLED);
     let k = lane % 4u * operand.lane_k + own_k(operand.lane_k, select(0u, i, operand.is_mn_major));
     return Place(quad_mn(operand, lane / 4u % 8u, select(i, 0u, operand.is_mn_major)), k);
 }
 
 fn unshuffle(words: vec4<u32>) -> vec4<u32> { return shuffle(words, thread.lane % 4u * 8u + thread.lane / 4u % 8u); }
+
+// A lane gets four columns of four rows from two other lanes. Each lane sends one half of its chunks in either shuffle.
+fn fragments_by_row(rows: array<vec4<u32>, 2>) -> array<RightFragment, 2> {
+    let halves = array(vec4(rows[0].xy, rows[1].xy), vec4(rows[0].zw, rows[1].zw));
+    let is_odd_quad = thread.lane / 4u % 2u == 1u;
+    let source = thread.lane % 8u * 4u + thread.lane / 8u;
+    let one = shuffle(select(halves[0], halves[1], thread.lane >= 16u), source);
+    let other = shuffle(select(halves[1], halves[0], thread.lane >= 16u), source ^ 16u);
+    let early = select(one, other, is_odd_quad);
+    let late = select(other, one, is_odd_quad);
+    return array(make_right_transposed(vec4(early.xz, late.xz)), make_right_transposed(vec4(early.yw, late.yw)));
+}
 
 // A chunk along k serves two fragments.
 fn fragment_words(upper: vec4<u32>, lower: vec4<u32>, k: u32) -> vec4<u32> {

@@ -9,21 +9,28 @@
 const FRAGMENTS_M = BLOCK_M / SUBGROUPS_M / MMA_SIZE;
 const FRAGMENTS_N = RIGHTS * BLOCK_N / SUBGROUPS_N / MMA_SIZE;
 const BUFFER_CHUNKS = SMEM_CHUNKS / 2u;
-const_assert select(SUBGROUPS_M, SUBGROUPS_N, DIRECT_LEFT) == 1u && BLOCK_K % 64u == 0u;
-const_assert !(LEFT_MN_MAJOR || RIGHT_MN_MAJOR || TWO_PARTS || LOOKS_UP);
+const_assert select(SUBGROUPS_M, SUBGROUPS_N, DIRECT_LEFT) == 1u && BLOCK_K % 64u == 0u && !(TWO_PARTS || LOOKS_UP);
+const_assert select(!LEFT_MN_MAJOR, !DIRECT_LEFT && FRAGMENTS_N == 2u, RIGHT_MN_MAJOR);
 
+const STREAMED_MN = select(BLOCK_N / SUBGROUPS_N, BLOCK_M / SUBGROUPS_M, DIRECT_LEFT);
+#if RIGHT_MN_MAJOR
+// Here k keeps its order, so the buffered operand may be MN-major too.
+const SLICE_K = MMA_SIZE;
+const STREAMED = DirectOperand(STREAMED_MN, BLOCK_K, true, BY_ROW, SLICE_K, 4u);
+const BUFFERED = SmemOperand(BLOCK_M, BLOCK_K, true, LEFT_MN_MAJOR, 0u);
+#else
 // Of each 64 terms, lane t of a quad takes the chunks 2t and 2t + 1. One slice loads the even chunks, which asks for whole
 // cache lines, and the next finds the odd ones in the core's cache. `put_chunk` permutes the buffered operand to match.
 // Quantized chunks are smaller, so there one load takes two or four neighbours, which share their scale.
-const STREAMED_MN = select(BLOCK_N / SUBGROUPS_N, BLOCK_M / SUBGROUPS_M, DIRECT_LEFT);
 const SLICE_K = select(32u, min(BLOCK_K, 128u), IS_PACKED);
 const STREAMED = DirectOperand(STREAMED_MN, BLOCK_K, false, select(BY_LANE, IN_TURN, DIRECT_LEFT), SLICE_K, max(SLICE_K / 4u, 16u));
 const BUFFERED = SmemOperand(select(BLOCK_M, BLOCK_N, DIRECT_LEFT), BLOCK_K, !DIRECT_LEFT, false, STREAMED.lane_k);
+#endif
 #if DIRECT_LEFT
 {{ loader("streamed", "direct", ["left"], "left", pins=true) }}
 {{ loader("buffered", "smem", rights, "right", pins=true) }}
 #else
-{{ loader("streamed", "direct", rights, "right", pins=true, packed=PACKED) }}
+{{ loader("streamed", "direct", rights, "right", pins=true, packed=PACKED, by_row=RIGHT_MN_MAJOR) }}
 {{ loader("buffered", "smem", ["left"], "left", pins=true) }}
 #endif
 
@@ -60,14 +67,21 @@ fn take_steps(acc: ptr<function, Accumulators>, buffered: BufferedPointer, strea
 }
 #else
 
-fn multiply_slice(acc: ptr<function, Accumulators>, streamed: StreamedPointer, buffer: u32, slice: u32) {
-    @unroll for (var k = 0u; k < SLICE_K; k += MMA_SIZE) {
-        #if DIRECT_LEFT
-        mma_tile(acc, streamed_fragments(streamed, slice * SLICE_K + k), buffered_fragments(buffer, slice * SLICE_K + k));
-        #else
-        mma_tile(acc, buffered_fragments(buffer, slice * SLICE_K + k), streamed_fragments(streamed, slice * SLICE_K + k));
-        #endif
-    }
+fn multiply_at(acc: ptr<function, Accumulators>, streamed: StreamedPointer, buffer: u32, k: u32) {
+    #if DIRECT_LEFT
+    mma_tile(acc, streamed_fragments(streamed, k), buffered_fragments(buffer, k));
+    #else
+    mma_tile(acc, buffered_fragments(buffer, k), streamed_fragments(streamed, k));
+    #endif
+}
+
+// If the first fragments are multiplied first, the matrix units have work while the buffer is filled. On an H200 that saves
+// up to 5% in long sums of the tallest tile, and costs as much in other tiles and in sums of 512.
+const IS_FILLED_LATE = HAS_LONG_SUMS && BLOCK_M >= 128u && !DIRECT_LEFT;
+
+fn fill(buffered: BufferedPointer, buffer: u32, tile: Tile, next: Step) {
+    buffered_store(buffered, buffer);
+    buffered_load(buffered, tile, next);
 }
 
 fn take_steps(acc: ptr<function, Accumulators>, buffered: BufferedPointer, streamed: StreamedPointer, tile: Tile, steps: u32) {
@@ -80,18 +94,22 @@ fn take_steps(acc: ptr<function, Accumulators>, buffered: BufferedPointer, strea
     for (var taken = 1u; taken <= steps; taken++) {
         // This buffer has been filled, and the other one has been read.
         workgroupBarrier();
-        buffered_store(buffered, BUFFER_CHUNKS - buffer);
-        buffered_load(buffered, tile, later_step(taken + 1u, steps));
+        if !IS_FILLED_LATE { fill(buffered, BUFFER_CHUNKS - buffer, tile, later_step(taken + 1u, steps)); }
+        @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) {
+            #if shape.prefetches_twice
+            multiply_at(acc, &held, buffer, k);
+            #else
+            multiply_at(acc, streamed, buffer, k);
+            #endif
+            if IS_FILLED_LATE && k == 0u { fill(buffered, BUFFER_CHUNKS - buffer, tile, later_step(taken + 1u, steps)); }
+            #if not shape.prefetches_twice
+            // A slice's registers are loaded again as soon as it has been multiplied.
+            if (k + MMA_SIZE) % SLICE_K == 0u { streamed_load_slice(streamed, tile, later_step(taken, steps), k / SLICE_K); }
+            #endif
+        }
         #if shape.prefetches_twice
-        multiply_slice(acc, &held, buffer, 0u);
         held = *streamed;
         streamed_load(streamed, tile, later_step(taken + 1u, steps));
-        #else
-        // A slice's registers are loaded again as soon as it has been multiplied.
-        @unroll for (var slice = 0u; slice < STREAMED_SLICES; slice++) {
-            multiply_slice(acc, streamed, buffer, slice);
-            streamed_load_slice(streamed, tile, later_step(taken, steps), slice);
-        }
         #endif
         buffer = BUFFER_CHUNKS - buffer;
     }
@@ -128,7 +146,11 @@ fn own_place(i: u32) -> vec2<u32> {
 }
 
 fn own_values(acc: ptr<function, Accumulators>, right: u32, i: u32) -> Values {
-    if IS_PAIRED { return Values(acc_elements(acc[2u * right][i / 2u])[i % 2u], acc_elements(acc[2u * right + 1u][i / 2u])[i % 2u]); }
+    if IS_PAIRED {
+        let both = Values(acc_elements(acc[2u * right][i / 2u])[i % 2u], acc_elements(acc[2u * right + 1u][i / 2u])[i % 2u]);
+        if RIGHT_MN_MAJOR { return Values(vec4(both[0].xz, both[1].xz), vec4(both[0].yw, both[1].yw)); }
+        return both;
+    }
     // With one fragment two lanes trade: the even one takes the upper row, and the odd one the lower.
     let own = acc_elements(acc[right][i]);
     let is_odd = thread.lane % 2u == 1u;
@@ -136,7 +158,9 @@ fn own_values(acc: ptr<function, Accumulators>, right: u32, i: u32) -> Values {
     return Values(select(own[0], traded, is_odd), select(traded, own[1], is_odd));
 }
 
+#if not GATHERED_ROWS
 #include "lib/epilogue/registers.wgsl"
+#endif
 
 fn multiply_tile(tile: Tile) {
     var acc: Accumulators;

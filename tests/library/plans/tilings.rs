@@ -2,7 +2,7 @@
 
 use wgsparse::dense::{self, Dense};
 use wgsparse::ffn::{SparseFfn, SparseFfnConfig};
-use wgsparse::grouped_gemm::{self, GroupedGemm};
+use wgsparse::grouped_gemm::{self, GroupedGemm, Layout};
 use wgsparse::{Context, DType, Plan, Tier, blocksparse, linear, moe};
 use wgsparse_gpu::with;
 
@@ -24,7 +24,7 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
         (DType::Bf16, 128, true, "32x32x128 by 2x2 subgroups"),
         (DType::Bf16, 1024, true, "64x128x64 by 1x4 subgroups direct"),
         (DType::Bf16, 8192, true, "128x256x64 by 1x8 subgroups direct"),
-        (DType::F16, 4096, false, "128x128x32 by 2x2 subgroups"),
+        (DType::F16, 4096, false, "128x256x64 by 1x8 subgroups direct"),
         (DType::F32, 512, true, "32x32x32 by 16x4 threads"),
         (DType::F32, 4096, true, "64x64x32 by 16x8 threads"),
     ] {
@@ -34,6 +34,13 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
         let plan =
             GroupedGemm::inspect(&context, &grouped_gemm::Config::new(DType::Bf16, rows, groups, 4096, 7168));
         assert!(tile_of(&plan.unwrap(), "product").contains("direct down to 16 rows"));
+    }
+    for (layout, groups) in [(Layout::Nn, 128), (Layout::Tn, 128), (Layout::Tn, 256)] {
+        let config = with!(grouped_gemm::Config::new(DType::Bf16, 32768, groups, 4096, 7168), layout);
+        assert!(
+            tile_of(&GroupedGemm::inspect(&context, &config).unwrap(), "product")
+                .starts_with("128x256x64 by 1x8")
+        );
     }
     for (tokens, fastest) in
         [(32, "4x32x128 by 2x2 subgroups skinny"), (512, "64x128x128 by 1x8"), (4096, "128x128x64 by 1x8")]

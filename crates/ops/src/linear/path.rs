@@ -5,7 +5,7 @@ use wgsparse_gpu::quant::SUB_BLOCK;
 use wgsparse_gpu::{Call, Kernel, Launch, Planner, Result, Shader};
 
 use super::{Config, Residual};
-use crate::parts::gemm::{Operands, Problem, Product, has_skinny_loop, note_missing_matrices};
+use crate::parts::gemm::{Operands, Problem, Product, has_direct_loops, note_missing_matrices};
 use crate::parts::groups::Matrix;
 use crate::parts::matvec::{self, ThreadWork, Tiling, Tilings, size_class};
 
@@ -122,7 +122,7 @@ fn can_fuse_norm(planner: &Planner, config: &Config, tokens: usize) -> bool {
 /// A product is faster only in its skinny loop.
 fn takes_matvec(planner: &mut Planner, config: &Config, class: String, tokens: usize) -> bool {
     let is_held_up_by_decoding = config.format.is_quantized() && config.n >= MANY_ROWS;
-    let prefers_product = has_skinny_loop(planner) && (tokens > 1 || is_held_up_by_decoding);
+    let prefers_product = has_direct_loops(planner) && (tokens > 1 || is_held_up_by_decoding);
     let built_in = if prefers_product { PRODUCT } else { MATVEC };
     planner.choose(class, built_in, [MATVEC, PRODUCT]) == MATVEC
 }

@@ -49,7 +49,7 @@ use wgsparse_gpu::{
     Result, Tensor, TensorFault, TensorSpec, WeightTensor, distinct, row_segments, tensors,
 };
 
-use crate::parts::gemm::has_skinny_loop;
+use crate::parts::gemm::has_direct_loops;
 use few_tokens::{FEWEST_TOKENS, FewTokens};
 use many_tokens::{ManyTokens, listed};
 use parameters::required;
@@ -242,7 +242,7 @@ impl Operator for MoeKernels {
         let kernels = if config.top_k.min(config.experts) == 0 {
             Kernels::Idle(Filler::constant(planner)?)
         } else {
-            let few_tokens = config.few_tokens(has_skinny_loop(planner)).min(microbatch_tokens);
+            let few_tokens = config.few_tokens(has_direct_loops(planner)).min(microbatch_tokens);
             if microbatch_tokens <= few_tokens {
                 planner.note("so few tokens take the FMA loop: reading the weights is all of their time");
             }
@@ -252,7 +252,7 @@ impl Operator for MoeKernels {
             // The skinny loop is for about two tokens an expert.
             let skinny_tokens = 2 * config.experts / config.top_k;
             let is_between = few_tokens < skinny_tokens && skinny_tokens < microbatch_tokens;
-            if is_between && has_skinny_loop(planner) && config.has_quantized_experts() {
+            if is_between && has_direct_loops(planner) && config.has_quantized_experts() {
                 many.push(
                     planner.for_other_calls(|planner| ManyTokens::plan(planner, config, skinny_tokens))?,
                 );

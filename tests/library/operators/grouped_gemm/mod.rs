@@ -185,6 +185,18 @@ fn needs_emulation_direct_loads_are_right_at_every_height_and_depth() {
 
 #[test]
 #[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
+fn needs_emulation_direct_loads_transpose_the_operands_of_the_gradients() {
+    let spans = spans_of(&[(0, 5), (2, 0), (0, 30), (3, 140), (0, 17)], Offsets::Given);
+    for (dtype, layout, k) in [(DType::Bf16, Layout::Nn, 1035), (DType::F16, Layout::Tn, 131)] {
+        let config = with!(Config::new(dtype, 200, 5, 139, k), layout, offsets = Offsets::Given);
+        let context =
+            with_tiling(&support::quad_layout_context(), &config, "64x128x64 by 1x4 subgroups direct");
+        check(&context, &config, 200, &spans, GUARDED);
+    }
+}
+
+#[test]
+#[ignore = "needs an emulation of NVIDIA's matrix units, which is slow to compile"]
 fn needs_emulation_direct_loads_take_weights_from_an_array_of_bindings() {
     let spans = spans_of(&[(0, 5), (0, 70), (0, 0), (0, 20), (0, 40)], Offsets::Packed);
     // An expert takes 43,200 bytes, so two fit a binding.

@@ -13,8 +13,10 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 /// A file, and a text in it with its replacement.
-const EDITS: [(&str, &[[&str; 2]]); 2] = [
+const EDITS: [(&str, &[[&str; 2]]); 3] = [
     ("lib/prelude.wgsl", &[["enable wgpu_cooperative_matrix;", ""]]),
+    // A tile of 128 rows does not fit lavapipe's shared memory.
+    ("lib/loops/direct.wgsl", &[["HAS_LONG_SUMS && BLOCK_M >= 128u", "HAS_LONG_SUMS"]]),
     // Emulated subgroups meet at barriers, so all must go on until the last is done.
     (
         "lib/loops/registers.wgsl",

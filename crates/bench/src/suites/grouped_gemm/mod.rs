@@ -94,7 +94,12 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
             past_the_range(Mxfp4, DType::Bf16),
             Values::grid(&[Values::Equal], long_group),
         ],
-        Preset::Quick | Preset::Full => Vec::new(),
+        Preset::Quick => Vec::new(),
+        // The two gradients, at the size of a training step.
+        Preset::Full => vec![vec![
+            Dimension::exhaustive("layout", &[Layout::Nn, Layout::Tn]),
+            Dimension::new("tokens", &[4096]),
+        ]],
     }
 }
 
@@ -246,11 +251,9 @@ impl Arrangement {
 }
 
 impl Case for Workload {
-    /// The schedules of `tn` and `tt` are one kernel, so unusual values take it once.
+    /// `tn` and `tt` have no schedule.
     fn has_variant(&self, variant: &str) -> bool {
-        matches!(self.values, Values::Centred)
-            || matches!(self.config.layout, Layout::Nt | Layout::Nn)
-            || variant == "auto"
+        matches!(self.config.layout, Layout::Nt | Layout::Nn) || variant == "auto"
     }
 
     fn footprint(&self, _: &str) -> Footprint {

@@ -23,6 +23,8 @@ pub(super) struct Constants<'a, Own> {
     main_loop: MainLoop,
     /// Whether it is the left operand that the direct loop takes straight into fragments.
     direct_left: bool,
+    /// Whether the direct loop may take many steps.
+    has_long_sums: bool,
     /// The copies of the loop, from the shortest to the whole tile.
     shapes: &'a [Shape],
     /// What the operands need of shared memory.
@@ -69,6 +71,7 @@ impl<'a, Own> Constants<'a, Own> {
             mma_size,
             main_loop,
             direct_left: main_loop == MainLoop::DirectLeft,
+            has_long_sums: main_loop == MainLoop::Direct && terms >= 1024,
             shapes,
             smem_chunks: geometry.smem_chunks(),
             packed: rights.filter_map(|(name, packing)| packing.map(|_| name)).collect(),

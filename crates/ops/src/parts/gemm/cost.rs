@@ -3,10 +3,10 @@
 //! It counts the cycles of one core. No API reports a GPU's cores or bandwidths, so the constants describe an
 //! NVIDIA H200. Only the ranking matters, and `tune` corrects it for other devices.
 
-use super::geometry::{Geometry, Shape};
+use super::geometry::{Geometry, Shape, TALL};
 use super::{MainLoop, Problem};
 
-pub(super) const CORES: usize = 132;
+pub(crate) const CORES: usize = 132;
 const CORE_REGISTERS: usize = 1 << 16;
 /// What a thread needs besides its accumulators and its prefetched chunks.
 const OTHER_REGISTERS: usize = 40;
@@ -27,6 +27,8 @@ const STEP_WAIT: f64 = 1500.0;
 const TILE_WAIT: f64 = 5900.0;
 /// What is left of a step's wait in the loops that load an operand directly.
 const UNHIDDEN: f64 = 0.75;
+/// The share of its modelled time that the largest direct tile takes where both operands are MN-major.
+const TRANSPOSING_DIRECT: f64 = 0.8;
 
 /// Ragged products: a share of them, and their rows as a multiple of the mean.
 const RAGGED_ROWS: [(f64, f64); 3] = [(0.4, 0.25), (0.5, 1.0), (0.1, 4.0)];
@@ -39,7 +41,10 @@ pub(super) fn cycles(geometry: &Geometry, problem: Problem, workgroup_bytes: usi
         let m = ((problem.m as f64 * factor) as usize).max(1);
         share * even_cycles(geometry, Problem { m, ..problem }, resident)
     };
-    shares.iter().map(of_share).sum()
+    let Geometry { tiling, operands, .. } = *geometry;
+    let is_corrected =
+        tiling.main_loop == MainLoop::Direct && operands.left_mn_major && tiling.block_m > TALL;
+    shares.iter().map(of_share).sum::<f64>() * if is_corrected { TRANSPOSING_DIRECT } else { 1.0 }
 }
 
 /// How many workgroups share a core, and so hide each other's waits.

@@ -96,7 +96,7 @@ impl Geometry {
             let sizes = if capabilities.takes_spirv { [used, room] } else { [room - used; 2] };
             geometry.subtile = geometry.widest_subtile(side, sizes)?;
         }
-        Some(geometry)
+        (geometry.smem_chunks() <= room).then_some(geometry)
     }
 
     /// The columns of all results together.
@@ -116,7 +116,9 @@ impl Geometry {
     }
 
     pub fn smem_chunks(&self) -> usize {
-        self.shapes.iter().map(|shape| shape.smem_chunks).fold(0, usize::max)
+        // Each row has a spare chunk.
+        let gathered = self.operands.gathered_rows * (self.tiling.block_n / self.dtype.per_chunk() + 1);
+        self.shapes.iter().map(|shape| shape.smem_chunks).fold(gathered, usize::max)
     }
 
     pub fn workgroup_bytes(&self) -> usize {
@@ -138,6 +140,9 @@ impl Geometry {
             MainLoop::Smem => true,
             MainLoop::Skinny => {
                 return capabilities.has_quad_layout && skinny::suits(self.tiling, self.operands);
+            }
+            MainLoop::Direct if self.operands.right_mn_major => {
+                can_stream && (down, block_n) == (1, 2 * across * side)
             }
             MainLoop::Direct => can_stream && down == 1,
             MainLoop::DirectLeft => can_stream && across == 1,

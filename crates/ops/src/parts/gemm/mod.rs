@@ -13,6 +13,7 @@ mod rules;
 mod skinny;
 mod tiling;
 
+pub(crate) use cost::CORES;
 pub use operands::Operands;
 pub(crate) use problem::{Problem, coarse};
 pub(crate) use registers::Teams;
@@ -37,8 +38,8 @@ pub(crate) fn note_missing_matrices(planner: &mut Planner) {
     }
 }
 
-/// Whether the device has [`MainLoop::Skinny`] for the plan's type.
-pub(crate) fn has_skinny_loop(planner: &Planner) -> bool {
+/// Whether lanes can load the plan's type straight into fragments, as [`MainLoop::Skinny`] and others do.
+pub(crate) fn has_direct_loops(planner: &Planner) -> bool {
     let capabilities = planner.capabilities();
     capabilities.has_quad_layout && capabilities.fragment_for(planner.dtype()).is_ok()
 }
@@ -61,6 +62,13 @@ pub(crate) fn suits_matrices(planner: &mut Planner, terms: usize, allowance: usi
         planner.note(format!("sums of {terms} terms take the FMA loop: matrix units would lose accuracy"));
     }
     is_short
+}
+
+impl Tiling {
+    /// Whether it suits these operands and the device.
+    pub(crate) fn fits(self, planner: &Planner, operands: Operands) -> bool {
+        Geometry::new(self, planner.capabilities(), planner.dtype(), operands).is_some()
+    }
 }
 
 /// A kernel that includes `shaders/lib/gemm.wgsl`.

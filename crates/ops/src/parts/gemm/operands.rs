@@ -29,6 +29,9 @@ pub struct Operands {
     pub has_whole_steps: bool,
     /// `store_result` ends with a `ResultInput`: what `result_input(tile, row, col)` loaded for it, well before.
     pub result_inputs: bool,
+    /// Above zero, the kernel has its own `store_tile`, which passes this many rows of results through shared memory at a
+    /// time. Only the direct and the stationary loop allow it.
+    pub gathered_rows: usize,
     /// Above one, `tile.piece` says which of this many bindings holds the tile's right operands.
     pub right_pieces: usize,
     /// Those bindings are an array, so that no load needs a branch.
@@ -97,12 +100,16 @@ impl Operands {
 
     /// Whether a loop has the options that these operands need.
     pub(super) fn suit(&self, main_loop: MainLoop) -> bool {
-        let is_simple = !(self.left_mn_major || self.looks_up || self.skips || self.widens_left);
+        let is_plain = !(self.looks_up || self.skips || self.widens_left);
+        let is_simple = is_plain && !self.left_mn_major;
         // The direct loop cannot switch on `tile.piece`, and its right operands share their slices.
         let are_alike = !self.two_rights || self.packings[0].is_some() == self.packings[1].is_some();
         let can_stream = is_simple && !self.right_mn_major && self.right_branches() <= 1 && are_alike;
         match main_loop {
             MainLoop::Smem => true,
+            MainLoop::Direct if self.right_mn_major => {
+                is_plain && self.right_branches() <= 1 && !self.two_rights
+            }
             MainLoop::Direct => can_stream,
             MainLoop::DirectLeft => can_stream && !self.is_packed() && self.right_pieces <= 1,
             MainLoop::Skinny => can_stream && !self.two_parts && (self.may_be_skinny || self.is_packed()),
