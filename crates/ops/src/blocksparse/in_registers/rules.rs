@@ -131,9 +131,11 @@ impl Work {
                 .with_splits([4, cols, if self.terms <= 32 { 4 } else { 8 }], if is_short { 4 } else { 8 }),
             elements if elements < 1 << 22 && is_short => self.with_splits([8, cols, 8], 2),
             elements if elements < 1 << 22 => self.with_splits([4, cols, self.block.min(32) / 2], 4),
-            _ if self.mode == Mode::Dsd => {
-                Teams { swizzle: 4, prefetches: [false, true], ..self.with_splits([16, cols, 4], 1) }
-            }
+            _ if self.mode == Mode::Dsd => Teams {
+                swizzle: 4,
+                prefetches: [false, self.terms > 16],
+                ..self.with_splits([16, cols, 4], 1)
+            },
             _ => Teams { tiles: [4, 4], ..Teams::single([16, cols.min(32), 4]) },
         };
         (teams, self.elements < 1 << 22 || is_short)
