@@ -3,9 +3,7 @@
 enable wgpu_binding_array;
 #endif
 #if USES_MATRICES
-#if not AMENDED
 enable f16;
-#endif
 enable wgpu_cooperative_matrix;
 // naga cannot see that a branch on a tile, or on a subgroup's number, is uniform within a subgroup.
 diagnostic(off, derivative_uniformity);

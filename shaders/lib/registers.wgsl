@@ -103,6 +103,9 @@ fn store_row(tile: Tile, i: u32, values: Values) {
 }
 
 #if SPLIT_K > 1
+var<workgroup> partial_sums: array<vec4<f32>, ROUND_ROWS * ROW_CHUNKS * THREADS>;
+fn put_partial_sums(at: u32, sums: vec4<f32>) { partial_sums[at] = sums; }
+fn partial_sums_at(at: u32) -> vec4<f32> { return partial_sums[at]; }
 #include "lib/epilogue/split_k.wgsl"
 #else
 fn store_tile(tile: Tile, acc: ptr<function, Accumulators>) {

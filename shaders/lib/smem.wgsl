@@ -8,6 +8,7 @@ var<workgroup> smem: array<vec4<f32>, max(SMEM_CHUNKS, ACC_CHUNKS)>;
 
 fn smem_chunk(at: u32) -> vec4<u32> { return bitcast<vec4<u32>>(smem[at]); }
 fn set_smem_chunk(at: u32, chunk: vec4<u32>) { smem[at] = bitcast<vec4<f32>>(chunk); }
+fn smem_word(at: u32, word: u32) -> u32 { return bitcast<u32>(smem[at][word]); }
 fn set_smem_word(at: u32, word: u32, value: u32) { smem[at][word] = bitcast<f32>(value); }
 #elif not LOADS_SCALARS
 

@@ -10,7 +10,11 @@ const_assert !(LEFT_MN_MAJOR || TWO_RIGHTS || LOOKS_UP || SKIPS || IS_PACKED);
 {{ loader("left", "direct", ["left"], "left", role="right") }}
 {{ loader("right", "direct", ["right"], "right", role="left") }}
 #include "lib/epilogue/transposed.wgsl"
+#if GATHERED_ROWS
+#include "lib/smem.wgsl"
+#else
 #include "lib/epilogue/registers.wgsl"
+#endif
 
 // The blocks of rows whose loads are in flight. Only the shortest sum leaves registers for two.
 const BLOCKS = select(1u, 2u, BLOCK_K * SUM_PARTS == 32u);
@@ -31,7 +35,7 @@ fn multiply_tile(tile: Tile) {
         @unroll for (var block = 0u; block < BLOCKS; block++) { rows[block][part] = load_rows(in_part(tile, part), block * MMA_SIZE); }
         var right = right_loader(tile, first_col);
         right_load(&right, in_part(tile, part), 0u);
-        right_mask(&right, tile, 0u);
+        if !HAS_WHOLE_STEPS { right_mask(&right, tile, 0u); }
         @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { cols[part][k / MMA_SIZE] = right_fragments(&right, k); }
     }
     for (var top = 0u; top < tile.rows; top += BLOCKS * MMA_SIZE) {
@@ -40,7 +44,7 @@ fn multiply_tile(tile: Tile) {
             var acc = Accumulators();
             @unroll for (var part = 0u; part < SUM_PARTS; part++) {
                 var left = rows[block][part];
-                left_mask(&left, tile, 0u);
+                if !HAS_WHOLE_STEPS { left_mask(&left, tile, 0u); }
                 @unroll for (var k = 0u; k < BLOCK_K; k += MMA_SIZE) { mma_tile(&acc, cols[part][k / MMA_SIZE], left_fragments(&left, k)); }
                 rows[block][part] = load_rows(in_part(tile, part), first_row + BLOCKS * MMA_SIZE);
             }

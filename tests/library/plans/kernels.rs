@@ -101,6 +101,12 @@ fn plan_operators(context: &Context, dtype: DType) -> Result<()> {
         context,
         &csr::SddmmConfig::new(DType::F32, &csr::Pattern::new(1, &[0, 1], &[0])?, 1 << 20),
     )?;
+    // Whole blocks, and with one row fewer dense tiles.
+    for rows in [1024, 1023] {
+        let indices: Vec<_> = (0..rows * 256).map(|entry| entry % 256).collect();
+        let dense = csr::Pattern::new(256, &Vec::from_iter((0..=rows).map(|row| row * 256)), &indices)?;
+        csr::Spmm::inspect(context, &with!(csr::SpmmConfig::new(dtype, &dense, 1024), backward = true))?;
+    }
     let softmax = csr::SoftmaxConfig::new(dtype, &pattern);
     csr::Softmax::inspect(context, &with!(softmax, backward = true)).map(drop)
 }
@@ -164,6 +170,8 @@ pub fn kernels_of(tier: Tier, dtype: DType, amended: bool) -> Vec<KernelPlan> {
     let lacks_matrices = tier != Tier::Matrix;
     let unavailable = [
         (!amended, "probe/layout.wgsl"),
+        (!amended, "csr/sddmm_tiles.wgsl"),
+        (!amended, "csr/spmm_tiles.wgsl"),
         (lacks_matrices, "peaks/matrix.wgsl"),
         (lacks_matrices, "probe/trial.wgsl"),
     ];

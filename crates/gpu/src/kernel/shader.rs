@@ -149,7 +149,8 @@ impl Shader {
                     false => FIRST_TENSOR_BINDING + earlier.map(|slot| slot.pieces).sum::<usize>(),
                 };
                 let lanes = element.strip_prefix("vec").and_then(|rest| rest.chars().next()?.to_digit(10));
-                let unit = 4 * lanes.map_or(1, u32::next_power_of_two) as usize;
+                let scalar = if element == "f16" { 2 } else { 4 };
+                let unit = scalar * lanes.map_or(1, u32::next_power_of_two) as usize;
                 slots.push(Slot {
                     name: name.clone(),
                     writable,

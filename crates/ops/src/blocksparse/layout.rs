@@ -103,7 +103,7 @@ impl Layout {
         Self::collect(block, shape, (0..blocks).map(|row| run(row).len()).sum(), run)
     }
 
-    fn collect<Columns: Iterator<Item = usize>>(
+    pub(crate) fn collect<Columns: Iterator<Item = usize>>(
         block: usize,
         shape: [usize; 3],
         stored: usize,

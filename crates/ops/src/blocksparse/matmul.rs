@@ -174,6 +174,24 @@ enum Kernels {
     InRegisters(InRegisters),
 }
 
+impl MatmulKernels {
+    /// `name` is that of the forward product's kernel.
+    pub(crate) fn named(planner: &mut Planner, config: &MatmulConfig, name: &'static str) -> Result<Self> {
+        let (a, b, dc) = ((A, config.trans_a), (B, config.trans_b), (C, false));
+        let forward = Step::plan(planner, config, name, [a, b], C)?;
+        let transpose = |(role, transposed): Factor| (role, !transposed);
+        let mut gradient = |name, (role, transposed): Factor, [left, right]: [Factor; 2]| {
+            let factors = if transposed { [transpose(right), transpose(left)] } else { [left, right] };
+            Step::plan(planner, config, name, factors, role)
+        };
+        let mut backward = None;
+        if config.backward {
+            backward = Some([gradient("da", a, [dc, transpose(b)])?, gradient("db", b, [transpose(a), dc])?]);
+        }
+        Ok(Self { forward, backward })
+    }
+}
+
 impl Operator for MatmulKernels {
     const NAME: &'static str = "blocksparse-matmul";
     type Config = MatmulConfig;
@@ -188,18 +206,7 @@ impl Operator for MatmulKernels {
     }
 
     fn plan(planner: &mut Planner, config: &MatmulConfig) -> Result<Self> {
-        let (a, b, dc) = ((A, config.trans_a), (B, config.trans_b), (C, false));
-        let forward = Step::plan(planner, config, "product", [a, b], C)?;
-        let transpose = |(role, transposed): Factor| (role, !transposed);
-        let mut gradient = |name, (role, transposed): Factor, [left, right]: [Factor; 2]| {
-            let factors = if transposed { [transpose(right), transpose(left)] } else { [left, right] };
-            Step::plan(planner, config, name, factors, role)
-        };
-        let mut backward = None;
-        if config.backward {
-            backward = Some([gradient("da", a, [dc, transpose(b)])?, gradient("db", b, [transpose(a), dc])?]);
-        }
-        Ok(Self { forward, backward })
+        Self::named(planner, config, "product")
     }
 
     fn dispatch(

@@ -1,14 +1,15 @@
 //! Products and softmax on one fine-grained [`Pattern`] that a batch shares, with their gradients.
 
-mod gather;
+mod blocks;
+mod entries;
 mod pattern;
-mod sampled_product;
+mod products;
 mod sddmm;
 mod sizes;
 mod softmax;
 mod softmax_passes;
-mod sparse_product;
 mod spmm;
+mod tiles;
 
 pub use pattern::Pattern;
 pub use sddmm::{Sddmm, SddmmConfig, SddmmGradients, SddmmKernels, SddmmTensors};

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use wgsparse_gpu::{Error, Planner, Result, Scratch, Tables};
 
+use super::blocks::find_layout;
+use crate::blocksparse::Layout;
 use crate::parts::sparsity::{Lines, Sparsity, check_rising, checked_count};
 
 /// The neighbouring entries that one team of the SDDMM computes.
@@ -19,6 +21,7 @@ pub struct Pattern {
     #[doc(hidden)]
     pub sparsity: Arc<Sparsity>,
     pub(super) tables: Arc<Tables>,
+    layout: Arc<OnceLock<Option<Layout>>>,
 }
 
 /// Lines cut into segments of bounded length, so that a long one spreads over the device.
@@ -60,6 +63,7 @@ impl Pattern {
         Ok(Self {
             sparsity: Arc::new(Sparsity::new(1, [1, rows, cols], starts, indices)),
             tables: Arc::default(),
+            layout: Arc::default(),
         })
     }
 
@@ -71,6 +75,11 @@ impl Pattern {
     /// How many entries are stored.
     pub fn nnz(&self) -> usize {
         self.sparsity.stored()
+    }
+
+    /// Its blocks, if it is made of whole ones.
+    pub(super) fn layout(&self) -> Option<&Layout> {
+        self.layout.get_or_init(|| find_layout(&self.sparsity)).as_ref()
     }
 
     /// Each entry's row.

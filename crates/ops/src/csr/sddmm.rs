@@ -6,9 +6,8 @@ use wgsparse_gpu::{
 };
 
 use super::Pattern;
-use super::sampled_product::SampledProduct;
+use super::products::{SampledProduct, SparseProduct};
 use super::sizes::Sizes;
-use super::sparse_product::SparseProduct;
 
 /// What an [`Sddmm`] is planned for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

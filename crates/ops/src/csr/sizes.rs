@@ -46,8 +46,15 @@ impl Sizes<'_> {
 
 /// The bindings that each kind of tensor spans.
 #[derive(Clone, Copy)]
-pub(super) struct Pieces {
+pub(crate) struct Pieces {
     pub values: usize,
     pub of_rows: usize,
     pub of_columns: usize,
+}
+
+impl Pieces {
+    /// Those of `b` and of `c` in a product with the pattern, or with its transpose.
+    pub fn of_spmm(self, transposed: bool) -> [usize; 2] {
+        if transposed { [self.of_rows, self.of_columns] } else { [self.of_columns, self.of_rows] }
+    }
 }

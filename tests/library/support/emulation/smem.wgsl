@@ -2,6 +2,7 @@ var<workgroup> smem: array<vec4<u32>, max(SMEM_CHUNKS, ACC_CHUNKS)>;
 
 fn set_smem_chunk(at: u32, chunk: vec4<u32>) { smem[at] = chunk; }
 fn smem_chunk(at: u32) -> vec4<u32> { return smem[at]; }
+fn smem_word(at: u32, word: u32) -> u32 { return smem[at][word]; }
 fn set_smem_word(at: u32, word: u32, value: u32) { smem[at][word] = value; }
 fn smem_floats(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(smem[at]); }
 

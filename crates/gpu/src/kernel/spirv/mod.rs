@@ -84,6 +84,16 @@ fn amend(module: &[u32], dtype: DType) -> Vec<u32> {
     };
     let mut out = Writer(module[..HEADER_WORDS].to_vec());
     let mut types = Types { word: 0, float: 0, element: out.new_id(), element_pair: out.new_id() };
+    // No type may be declared twice. So if the kernel has f16 or its pairs itself, those move up to the elements' place.
+    if dtype != DType::Bf16 {
+        let declared = |wanted: Op, parts: &[u32]| {
+            instructions(module)
+                .find(|(op, operands)| *op == Some(wanted) && operands[1..] == *parts)
+                .map(|(_, operands)| operands[0])
+        };
+        types.element = declared(Op::TypeFloat, &[16]).unwrap_or(types.element);
+        types.element_pair = declared(Op::TypeVector, &[types.element, 2]).unwrap_or(types.element_pair);
+    }
 
     let (capabilities, mut extension, encoding) = match dtype {
         DType::Bf16 => (
@@ -96,7 +106,7 @@ fn amend(module: &[u32], dtype: DType) -> Vec<u32> {
     // naga omits this one, which atomics need; wgpu enables its feature along with matrices.
     out.emit(Op::Capability, &[Capability::VulkanMemoryModelDeviceScope as u32]);
     capabilities.iter().for_each(|&capability| out.emit(Op::Capability, &[capability as u32]));
-    let mut rest = instructions(module);
+    let (mut rest, mut has_elements) = (instructions(module), false);
     while let Some((op, operands)) = rest.next() {
         let op = op.expect("naga writes the opcodes of the same `spirv` crate");
         if let Some(name) = extension.take_if(|_| op != Op::Capability) {
@@ -107,11 +117,17 @@ fn amend(module: &[u32], dtype: DType) -> Vec<u32> {
                 types.word = id;
                 out.emit(op, operands);
             }
-            (Op::TypeFloat, &[id, 32]) => {
-                types.float = id;
-                out.emit(op, operands);
-                out.emit(op, &[&[types.element, 16], encoding].concat());
-                out.emit(Op::TypeVector, &[types.element_pair, types.element, 2]);
+            (Op::TypeFloat | Op::TypeVector, &[id, ..]) => {
+                if op == Op::TypeFloat && !std::mem::replace(&mut has_elements, true) {
+                    out.emit(op, &[&[types.element, 16], encoding].concat());
+                    out.emit(Op::TypeVector, &[types.element_pair, types.element, 2]);
+                }
+                if op == Op::TypeFloat && operands[1] == 32 {
+                    types.float = id;
+                }
+                if id != types.element && id != types.element_pair {
+                    out.emit(op, operands);
+                }
             }
             (Op::TypeCooperativeMatrixKHR, &[id, _, scope, rows, cols, role]) if is_operand(role) => {
                 out.emit(op, &[id, types.element, scope, rows, cols, role])

@@ -4,7 +4,7 @@ use serde::Serialize;
 use std::fmt;
 use wgsparse_gpu::{DType, Planner, Reachable};
 
-use super::sizes::{DEVICE_THREADS, Sizes};
+use crate::csr::sizes::{DEVICE_THREADS, Sizes};
 use crate::parts::gemm::coarse;
 use crate::parts::team::Team;
 

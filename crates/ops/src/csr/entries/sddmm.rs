@@ -1,11 +1,11 @@
-//! `values = a·bᵀ` at the stored entries: `sddmm`, and the gradient of `spmm`'s values.
+//! `values = a·bᵀ`, with a sum of its own for each stored entry.
 
 use serde::Serialize;
 use std::fmt;
 use wgsparse_gpu::{Call, Kernel, Planner, Reachable, Result, Scratch, Shader, Tensor};
 
-use super::pattern::TILE_ENTRIES;
-use super::sizes::{DEVICE_THREADS, Pieces, Sizes};
+use crate::csr::pattern::TILE_ENTRIES;
+use crate::csr::sizes::{DEVICE_THREADS, Pieces, Sizes};
 use crate::parts::gemm::coarse;
 use crate::parts::long_sums::Promotion;
 use crate::parts::team::Team;
@@ -15,7 +15,7 @@ const LEAST_LANES: usize = TILE_ENTRIES / 2;
 /// Eight lanes read a whole cache line.
 const REORDERED_TEAM: Team = Team { lanes: 8, threads: 512 };
 
-pub(super) struct SampledProduct {
+pub(crate) struct EntrySddmm {
     kernel: Kernel,
     team: Team,
     order: Option<Scratch>,
@@ -99,7 +99,7 @@ impl Sample {
     }
 }
 
-impl SampledProduct {
+impl EntrySddmm {
     pub fn plan(planner: &mut Planner, name: &'static str, sizes: Sizes, pieces: Pieces) -> Result<Self> {
         let sample = Sample::choose(planner, sizes);
         let (team, per_chunk) = (sample.team, planner.dtype().per_chunk());

@@ -1,3 +1,5 @@
+mod paths;
+
 use proptest::prelude::*;
 use wgsparse::csr::*;
 use wgsparse::reference::{Sources, WithGradients};

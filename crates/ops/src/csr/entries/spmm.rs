@@ -1,18 +1,18 @@
-//! `c = S·b` or `c = Sᵀ·b`, where S is the pattern with its values: `spmm`, and the dense gradients.
+//! `c = S·b` or `c = Sᵀ·b`, in which each entry gathers its row of `b`.
 
 use serde::Serialize;
 use wgsparse_gpu::{Call, DType, Kernel, Planner, Result, Scratch, Shader, Tensor};
 
 use super::gather::Gather;
-use super::pattern::Segments;
-use super::sizes::{Pieces, Sizes};
+use crate::csr::pattern::Segments;
+use crate::csr::sizes::{Pieces, Sizes};
 use crate::parts::long_sums::Promotion;
 use crate::parts::team::Team;
 
 /// The columns that one team of `shaders/csr/spmm_reduce.wgsl` owns.
 const REDUCTION_COLUMNS: usize = 8;
 
-pub(super) struct SparseProduct {
+pub(crate) struct EntrySpmm {
     kernel: Kernel,
     team: Team,
     tiles: usize,
@@ -53,7 +53,7 @@ struct ReductionConstants {
     promotion: Promotion,
 }
 
-impl SparseProduct {
+impl EntrySpmm {
     pub fn plan(
         planner: &mut Planner,
         name: &'static str,
@@ -66,11 +66,7 @@ impl SparseProduct {
         let (team, per_chunk) = (gather.team(), planner.dtype().per_chunk());
         let length = gather.segment_length(sizes, planner.dtype(), transposed);
         let segments = pattern.segments(planner, transposed, length)?;
-        let (b_pieces, c_pieces) = if transposed {
-            (pieces.of_rows, pieces.of_columns)
-        } else {
-            (pieces.of_columns, pieces.of_rows)
-        };
+        let [b_pieces, c_pieces] = pieces.of_spmm(transposed);
         let partials = (segments.slots > 0)
             .then(|| planner.scratch("partial sums", DType::F32, &[batch, segments.slots, k]))
             .transpose()?;
