@@ -13,7 +13,7 @@
 
 struct Params { panels: u32, col_tiles: u32, lines: u32, n: u32, k: u32 }
 @group(0) @binding(0) var<uniform> params: Params;
-// (first step, steps, first line). The loop reads four steps more.
+// (first step, steps, first line). The loop reads three steps more.
 {{ input("panels") }}
 // For each split of each step: (the first columns of its two slices, the step's first entry).
 {{ input("slices") }}
@@ -63,7 +63,8 @@ fn clear(start: u32) {
 struct Listed { first_entry: u32, items: array<vec2<u32>, ITEM_LOADS> }
 struct Fetched { places: array<u32, THREAD_ITEMS>, values: array<f16, THREAD_ITEMS> }
 
-// The compiler would await a load that it knows to be uniform at once, to move it into a uniform register.
+// It hides that a subgroup's lanes load the same slices. NVIDIA's compiler would else await that load at once, to move its
+// words into uniform registers.
 var<private> own_split: u32;
 fn own_slices(step: u32) -> vec4<u32> { return load_slices(step * SPLIT_K + own_split); }
 
@@ -76,9 +77,9 @@ fn list(step: u32) -> Listed {
 
 fn fetch(tile: Tile, listed: Listed) -> Fetched {
     var fetched: Fetched;
-    let first = values_row(tile.z) + pinned(listed.first_entry);
+    let first = values_row(tile.z) + listed.first_entry;
     @unroll for (var i = 0u; i < THREAD_ITEMS; i++) {
-        let item = pinned(listed.items[i / 2u][i % 2u]);
+        let item = listed.items[i / 2u][i % 2u];
         fetched.places[i] = item % (1u << PLACE_BITS);
         fetched.values[i] = load_values(first + (item >> PLACE_BITS));
     }
@@ -101,10 +102,11 @@ fn sparse_fragments(first: u32) -> RightFragments {
 alias SlicesOfB = array<RightLoader, 2>;
 
 fn load_slices_of_b(tile: Tile, slices: vec2<u32>) -> SlicesOfB {
-    return array(right_load(0u, tile, pinned(slices.x), Place()), right_load(0u, tile, pinned(slices.y), Place()));
+    return array(right_load(0u, tile, slices.x, Place()), right_load(0u, tile, slices.y, Place()));
 }
 
-// The loads in flight while a step is multiplied: b for the next step, the values of the one after it, and their tables.
+// The loads in flight while a step is multiplied: b for the next step, the values of the one after it, and the tables for
+// the loads that follow those.
 struct Ahead { b: SlicesOfB, slices: vec2<u32>, fetched: Fetched, listed: Listed }
 
 // Gives the rows of b for `step`, which is in `buffer`, and fills the next buffer.
@@ -133,13 +135,11 @@ fn sum_tile(tile: Tile, first: u32, steps: u32) -> Accumulators {
     clear(after(buffer) + thread.index);
     workgroupBarrier();
     scatter(at_first, buffer);
-    var b = begin_step(&ahead, tile, first, buffer);
-    // The compiler moves a trip's loads to its end, so they overlap only what the next trip does before its barrier.
     for (var step = first; step < first + steps; step++) {
+        let b = begin_step(&ahead, tile, step, buffer);
         @unroll for (var i = 0u; i < 2u; i++) { mma_tile(&acc, right_fragments(b[i], 0u), sparse_fragments(buffer + own + i * SLICE_VECTORS)); }
         buffer = after(buffer);
         clear(after(buffer) + thread.index);
-        b = begin_step(&ahead, tile, step + 1u, buffer);
     }
     return acc;
 }

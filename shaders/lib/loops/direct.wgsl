@@ -75,8 +75,8 @@ fn multiply_at(acc: ptr<function, Accumulators>, streamed: StreamedPointer, buff
     #endif
 }
 
-// If the first fragments are multiplied first, the matrix units have work while the buffer is filled. On an H200 that saves
-// up to 5% in long sums of the tallest tile, and costs as much in other tiles and in sums of 512.
+// After a step's first multiply-adds, the matrix units have work while the buffer is filled. On an H200 that saves up to 5%
+// in long sums of the tallest tile, and costs as much in other tiles and in sums of 512.
 const IS_FILLED_LATE = HAS_LONG_SUMS && BLOCK_M >= 128u && !DIRECT_LEFT;
 
 fn fill(buffered: BufferedPointer, buffer: u32, tile: Tile, next: Step) {

@@ -24,6 +24,7 @@ fn the_cost_model_picks_what_was_fastest_on_hopper() {
         (DType::Bf16, 128, true, "32x32x128 by 2x2 subgroups"),
         (DType::Bf16, 1024, true, "64x128x64 by 1x4 subgroups direct"),
         (DType::Bf16, 8192, true, "128x256x64 by 1x8 subgroups direct"),
+        (DType::F16, 1024, false, "64x64x64 by 2x2 subgroups"),
         (DType::F16, 4096, false, "128x256x64 by 1x8 subgroups direct"),
         (DType::F32, 512, true, "32x32x32 by 16x4 threads"),
         (DType::F32, 4096, true, "64x64x32 by 16x8 threads"),

@@ -40,6 +40,8 @@ fn the_path_follows_from_the_pattern() {
     assert_eq!(of(&pruned, DType::F16), ["tiles"; 3]);
     assert!(of(&pruned, DType::F32).is_empty());
     assert!(of(&pattern_where([2048; 2], |row, col| is_drawn(row, col, 500)), DType::F16).is_empty());
+    // A few tiles would leave most cores idle, and take longer than their entries.
+    assert_eq!(of(&pattern_where([256; 2], |row, col| is_drawn(row, col, 5)), DType::F16), ["entries"; 3]);
     let is_in_block = |row: usize, col: usize| is_drawn(row / 32, col / 32, 4);
     assert_eq!(of(&pattern_where([1024; 2], is_in_block), DType::F32), ["blocks"; 3]);
     let with_a_hole = pattern_where([1024; 2], |row, col| is_in_block(row, col) && row != 70);

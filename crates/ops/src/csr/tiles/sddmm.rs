@@ -11,13 +11,15 @@ use crate::csr::sizes::{Pieces, Sizes};
 use crate::parts::gemm::{CORES, MainLoop, Operands, Product, Tiling, has_direct_loops};
 use crate::parts::long_sums::longest_matrix_sum;
 
-/// A tile, its subgroups and its loop, with the microseconds that one of an H200's cores takes for a round and for each
-/// step of a round.
-const MENU: [([usize; 3], usize, MainLoop, [f64; 2]); 3] = [
-    ([128, 256, 64], 4, MainLoop::Stationary, [0.55, 0.0]),
-    ([128, 256, 64], 8, MainLoop::Direct, [2.6, 0.68]),
-    ([64, 128, 64], 4, MainLoop::Direct, [0.85, 0.22]),
+/// A tile, its subgroups and its loop, with an H200's microseconds: for a round and for each step of a round on a busy core,
+/// and for the whole tile on an idle one, besides its steps.
+const MENU: [([usize; 3], usize, MainLoop, [f64; 3]); 3] = [
+    ([128, 256, 64], 4, MainLoop::Stationary, [0.55, 0.0, 13.0]),
+    ([128, 256, 64], 8, MainLoop::Direct, [2.6, 0.68, 12.0]),
+    ([64, 128, 64], 4, MainLoop::Direct, [0.85, 0.22, 7.0]),
 ];
+/// The microseconds of a step on an idle core, which are those of its loads.
+const IDLE_STEP_TIME: f64 = 0.7;
 const MOST_THREAD_ITEMS: usize = 4;
 
 #[derive(Clone, Copy, Serialize)]
@@ -52,18 +54,21 @@ impl SddmmTile {
             && k <= longest_matrix_sum(planner.dtype())
             // An entry may have an item to itself.
             && pattern.nnz() <= planner.capabilities().binding_bytes / 8;
-        let timed = |&(sides, subgroups, main_loop, [round_time, step_time]): &(_, _, _, [f64; 2])| {
-            let tiling = Tiling::matrix(QUAD_SIDE, sides, [1, subgroups]).with_loop(main_loop);
-            let tile = Self { tiling, thread_items: 1 };
-            tiling.fits(planner, tile.operands(k)).then_some(())?;
-            let rounds: usize =
-                count_tiles(&pattern.sparsity.by_row, [tile.round_rows(), tiling.block_n])?.iter().sum();
-            // An eighth more than the mean suffices for most rounds.
-            let thread_items = (pattern.nnz() * 9 / 8).div_ceil(2 * rounds.max(1) * subgroups * QUAD_LANES);
-            let thread_items = thread_items.next_power_of_two().min(MOST_THREAD_ITEMS);
-            let time = round_time + step_time * k.div_ceil(tiling.block_k) as f64;
-            Some((Self { tiling, thread_items }, (batch * rounds).div_ceil(CORES) as f64 * time))
-        };
+        let timed =
+            |&(sides, subgroups, main_loop, [round_time, step_time, idle_time]): &(_, _, _, [f64; 3])| {
+                let tiling = Tiling::matrix(QUAD_SIDE, sides, [1, subgroups]).with_loop(main_loop);
+                let tile = Self { tiling, thread_items: 1 };
+                tiling.fits(planner, tile.operands(k)).then_some(())?;
+                let rounds: usize =
+                    count_tiles(&pattern.sparsity.by_row, [tile.round_rows(), tiling.block_n])?.iter().sum();
+                // An eighth more than the mean suffices for most rounds.
+                let thread_items =
+                    (pattern.nnz() * 9 / 8).div_ceil(2 * rounds.max(1) * subgroups * QUAD_LANES);
+                let thread_items = thread_items.next_power_of_two().min(MOST_THREAD_ITEMS);
+                let steps = k.div_ceil(tiling.block_k) as f64;
+                let busy = (batch * rounds).div_ceil(CORES) as f64 * (round_time + step_time * steps);
+                Some((Self { tiling, thread_items }, busy.max(idle_time + IDLE_STEP_TIME * steps)))
+            };
         MENU.iter().filter(|_| is_possible).filter_map(timed).collect()
     }
 }

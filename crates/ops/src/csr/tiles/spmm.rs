@@ -14,7 +14,7 @@ use crate::parts::long_sums::{Promotion, longest_matrix_sum};
 /// The columns of a subgroup.
 const STRIP: usize = 64;
 /// A panel's lines, its strips and its splits, with an H200's microseconds for a step.
-const MENU: [([usize; 3], f64); 3] = [([64, 2, 4], 1.3), ([32, 1, 8], 0.9), ([64, 4, 2], 1.3)];
+const MENU: [([usize; 3], f64); 3] = [([64, 2, 4], 1.0), ([32, 1, 8], 0.85), ([64, 4, 2], 1.2)];
 /// The microseconds that a workgroup takes besides its steps.
 const TILE_TIME: f64 = 7.0;
 /// The menu's tallest panel.
@@ -82,7 +82,8 @@ impl SpmmTile {
                     .max((ends[1] - ends[0]).div_ceil(tile.step_items()))
             };
             let times = || (0..slices.len()).map(|panel| TILE_TIME + step_time * steps(panel) as f64);
-            let spread = times().sum::<f64>() * (batch * tile.col_tiles(k)) as f64 / CORES as f64;
+            let waves = (batch * tile.col_tiles(k) * slices.len()).div_ceil(CORES);
+            let spread = waves as f64 * times().sum::<f64>() / slices.len().max(1) as f64;
             let most_steps = all_slices + pattern.nnz() / tile.step_items() + STEPS_AHEAD;
             let fits = tile.threads() <= capabilities.workgroup_threads
                 && 3 * tile.step_slices() * block_m * QUAD_SIDE * planner.dtype().size()

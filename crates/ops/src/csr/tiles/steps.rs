@@ -13,7 +13,7 @@ pub(super) const PLACE_BITS: usize = 13;
 pub(super) const MOST_OFFSET: usize = 1 << (32 - PLACE_BITS);
 
 /// How far the loop loads past a panel's last step.
-pub(super) const STEPS_AHEAD: usize = 4;
+pub(super) const STEPS_AHEAD: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Steps {

@@ -27,8 +27,10 @@ const STEP_WAIT: f64 = 1500.0;
 const TILE_WAIT: f64 = 5900.0;
 /// What is left of a step's wait in the loops that load an operand directly.
 const UNHIDDEN: f64 = 0.75;
-/// The share of its modelled time that the largest direct tile takes where both operands are MN-major.
-const TRANSPOSING_DIRECT: f64 = 0.8;
+/// Where the direct loop transposes its right operand: the factor on the time of a tile that is not the tallest, and that on
+/// the tallest one's if the left operand is MN-major too.
+const TRANSPOSING_SHORT: f64 = 1.3;
+const TRANSPOSING_BOTH: f64 = 0.8;
 
 /// Ragged products: a share of them, and their rows as a multiple of the mean.
 const RAGGED_ROWS: [(f64, f64); 3] = [(0.4, 0.25), (0.5, 1.0), (0.1, 4.0)];
@@ -41,10 +43,15 @@ pub(super) fn cycles(geometry: &Geometry, problem: Problem, workgroup_bytes: usi
         let m = ((problem.m as f64 * factor) as usize).max(1);
         share * even_cycles(geometry, Problem { m, ..problem }, resident)
     };
-    let Geometry { tiling, operands, .. } = *geometry;
-    let is_corrected =
-        tiling.main_loop == MainLoop::Direct && operands.left_mn_major && tiling.block_m > TALL;
-    shares.iter().map(of_share).sum::<f64>() * if is_corrected { TRANSPOSING_DIRECT } else { 1.0 }
+    shares.iter().map(of_share).sum::<f64>() * transposing_factor(geometry)
+}
+
+fn transposing_factor(&Geometry { tiling, operands, .. }: &Geometry) -> f64 {
+    match tiling.main_loop {
+        MainLoop::Direct if operands.right_mn_major && tiling.block_m <= TALL => TRANSPOSING_SHORT,
+        MainLoop::Direct if operands.left_mn_major => TRANSPOSING_BOTH,
+        _ => 1.0,
+    }
 }
 
 /// How many workgroups share a core, and so hide each other's waits.
