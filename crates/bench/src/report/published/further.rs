@@ -35,7 +35,7 @@ const OTHER_CASES: &[[&str; 3]] = &[
     [
         "grouped GEMM, 4000 × 7000: 4000 tokens for 4096",
         "grouped-gemm tokens=4000",
-        "grouped-gemm tokens=4096 experts=128 distribution=uniform",
+        "grouped-gemm tokens=4096 experts=128 distribution=uniform layout=nt",
     ],
     [
         "MoE layer, 2000 × 760: 1 token",

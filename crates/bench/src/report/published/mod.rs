@@ -19,7 +19,11 @@ use tables::{Figures, HEADLINES};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
 /// The peers of the cases that the second of those lacks.
-const MORE_PEERS: [&str; 2] = ["results/h200-peers-linear.json", "results/h200-peers-short-attention.json"];
+const MORE_PEERS: [&str; 3] = [
+    "results/h200-peers-gradients.json",
+    "results/h200-peers-linear.json",
+    "results/h200-peers-short-attention.json",
+];
 /// Runs on the same model of GPU, of cases and tiers that the full preset lacks.
 const FURTHER: &str = "results/further";
 const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];

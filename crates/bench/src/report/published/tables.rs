@@ -11,7 +11,8 @@ use crate::report::numbers::{factor, significant, time};
 /// Each row's title and its cases. Together they hold every case once.
 pub const HEADLINES: &[(&str, &str)] = &[
     ("grouped GEMM, decode (512 tokens)", "grouped-gemm tokens=512"),
-    ("grouped GEMM, prefill (4096 tokens)", "grouped-gemm tokens=4096"),
+    ("grouped GEMM, prefill (4096 tokens)", "grouped-gemm tokens=4096 layout=nt"),
+    ("grouped GEMM, its gradients nn and tn", "grouped-gemm layout=nn,tn"),
     ("linear layer in bf16, 1 and 8 tokens", "linear weights=plain tokens=1,8"),
     ("linear layer in bf16, 32 and 512 tokens", "linear weights=plain tokens=32,512"),
     ("quantized linear layer, 1 to 32 tokens", "linear weights=q4_k,q6_k tokens=1,8,32"),
