@@ -76,6 +76,7 @@ impl<Tile: Display + Copy> Path<Tile> {
 }
 
 /// `c = S·b` or `c = Sᵀ·b`, where S is the pattern with its values: `spmm`, and the dense gradients.
+#[expect(clippy::large_enum_variant, reason = "a plan holds at most two")]
 pub(super) enum SparseProduct {
     Entries(EntrySpmm),
     Tiles(TiledSpmm),
@@ -118,6 +119,7 @@ impl SparseProduct {
 }
 
 /// `values = a·bᵀ` at the stored entries: `sddmm`, and the gradient of `spmm`'s values.
+#[expect(clippy::large_enum_variant, reason = "a plan holds at most two")]
 pub(super) enum SampledProduct {
     Entries(EntrySddmm),
     Tiles(TiledSddmm),
