@@ -66,7 +66,8 @@ fn bench_stores_samples_accuracy_and_stages() {
 fn the_full_preset_lists_the_defined_workloads() {
     let sandbox = Sandbox::new();
     for (suite, cases) in [
-        ("grouped-gemm", 8),
+        ("grouped-gemm --layout nt", 8),
+        ("grouped-gemm", 16),
         ("gelu-sparse", 42),
         ("dense", 18),
         ("ffn", 4),
