@@ -102,7 +102,7 @@ fn sparse_fragments(first: u32) -> RightFragments {
 alias SlicesOfB = array<RightLoader, 2>;
 
 fn load_slices_of_b(tile: Tile, slices: vec2<u32>) -> SlicesOfB {
-    return array(right_load(0u, tile, slices.x, Place()), right_load(0u, tile, slices.y, Place()));
+    return SlicesOfB(right_load(0u, tile, slices.x, Place()), right_load(0u, tile, slices.y, Place()));
 }
 
 // The loads in flight while a step is multiplied: b for the next step, the values of the one after it, and the tables for
@@ -113,7 +113,7 @@ struct Ahead { b: SlicesOfB, slices: vec2<u32>, fetched: Fetched, listed: Listed
 fn begin_step(ahead: ptr<function, Ahead>, tile: Tile, step: u32, buffer: u32) -> SlicesOfB {
     // This buffer has been filled, the next one cleared, and the third one read.
     workgroupBarrier();
-    let b = array(right_unshuffled(ahead.b[0]), right_unshuffled(ahead.b[1]));
+    let b = SlicesOfB(right_unshuffled(ahead.b[0]), right_unshuffled(ahead.b[1]));
     scatter(ahead.fetched, after(buffer));
     ahead.b = load_slices_of_b(tile, ahead.slices);
     ahead.fetched = fetch(tile, ahead.listed);

@@ -226,7 +226,9 @@ alias {{ Loader }}LoaderFragments = array<{{ role | title }}Fragment, {{ sources
 
 fn {{ name }}_fragments(loader: {{ Argument }}, k: u32) -> {{ Loader }}LoaderFragments {
     #if by_row
-    return fragments_by_row(loader.{{ sources[0] }}[k / MMA_SIZE]);
+    // In naga's SPIR-V, an alias of an array is a type of its own.
+    let both = fragments_by_row(loader.{{ sources[0] }}[k / MMA_SIZE]);
+    return {{ Loader }}LoaderFragments(both[0], both[1]);
     #else
     var fragments: {{ Loader }}LoaderFragments;
     #for source in sources
