@@ -64,7 +64,7 @@ struct Shards {
     root: PathBuf,
     /// The shard of each tensor.
     homes: BTreeMap<String, String>,
-    /// The tensors of each shard. A shard is opened once, however many of them are taken.
+    /// The tensors of each shard. A shard's header is read once, however many of them are taken.
     opened: BTreeMap<String, OnceLock<Tensors>>,
 }
 

@@ -17,11 +17,10 @@ fn renamed(name: &str, from: &str, to: &str) -> Result<Config> {
 }
 
 /// A header of one list, whose type, count and items are `list`, and then the key `b` = −2.
-fn with_list(list: &[u8]) -> Result<Checkpoint> {
+fn with_list(draft: &Draft, list: &[u8]) -> Result<Checkpoint> {
     let (one, two) = (1u64.to_le_bytes(), 2u64.to_le_bytes());
     let file =
         [b"GGUF\x03\0\0\0", &[0; 8][..], &two, &one, b"a\x09\0\0\0", list, &one, b"b\x01\0\0\0\xfe"].concat();
-    let draft = Draft(tempfile::tempdir().unwrap());
     fs::write(draft.path(FILE), file).unwrap();
     Checkpoint::open(draft.path(FILE))
 }
@@ -32,13 +31,14 @@ fn list(code: u32, count: u64) -> Vec<u8> {
 
 #[test]
 fn lists_are_skipped_within_bounds() {
+    let draft = Draft(tempfile::tempdir().unwrap());
     let vocabulary = [list(8, 150_000), b"\x02\0\0\0\0\0\0\0ab".repeat(150_000)].concat();
     let nested = |depth| [list(9, 1).repeat(depth), list(4, 2), vec![0; 8]].concat();
     for items in [vocabulary, nested(3)] {
-        assert_eq!(with_list(&items).unwrap().get("b").unwrap(), Some(-2));
+        assert_eq!(with_list(&draft, &items).unwrap().get("b").unwrap(), Some(-2));
     }
-    assert_eq!(with_list(&nested(1)).unwrap().get("a").unwrap(), Some([[0, 0]]));
-    let problem = |items: &[u8]| with_list(items).unwrap_err().to_string();
+    assert_eq!(with_list(&draft, &nested(1)).unwrap().get("a").unwrap(), Some([[0, 0]]));
+    let problem = |items: &[u8]| with_list(&draft, items).unwrap_err().to_string();
     assert!(problem(&nested(100_000)).contains("nests lists"));
     assert!(problem(&list(13, 1)).contains("unknown type 13"));
     for code in [0, 8, 9, 12] {

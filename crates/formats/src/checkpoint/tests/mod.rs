@@ -60,6 +60,8 @@ fn read_contents(path: &Path) -> Contents {
 }
 
 /// A fixture's files in a temporary directory, to be changed.
+///
+/// It must outlive every read of values: all tests share the limit on open files, so a file may be opened anew.
 struct Draft(TempDir);
 
 impl Draft {

@@ -92,7 +92,7 @@ fn a_tensor_that_would_be_misread_is_refused() {
 }
 
 #[test]
-fn a_shard_is_needed_only_for_its_tensors_and_is_opened_once() {
+fn a_shard_is_needed_only_for_its_tensors_and_its_header_is_read_once() {
     let draft = Draft::of("qwen3_moe");
     let index: Value = serde_json::from_slice(&fs::read(draft.path(INDEX)).unwrap()).unwrap();
     let [first, last] = [1, 3].map(|number| format!("model-0000{number}-of-00003.safetensors"));
@@ -105,10 +105,10 @@ fn a_shard_is_needed_only_for_its_tensors_and_is_opened_once() {
     let checkpoint = Checkpoint::open(&draft).unwrap();
     assert!(checkpoint.has_tensor(absent));
     assert_refused(checkpoint.tensor(absent), &[&first, absent, "missing"]);
-    checkpoint.tensor(present[0]).unwrap();
-    let _draft = draft.without(&last);
     let whole = Checkpoint::open(fixture("qwen3_moe")).unwrap();
-    assert_eq!(decoded(&checkpoint, present[1]), decoded(&whole, present[1]));
+    assert_eq!(decoded(&checkpoint, present[0]), decoded(&whole, present[0]));
+    let _draft = draft.without(&last);
+    assert_eq!(checkpoint.tensor(present[1]).unwrap().shape(), whole.tensor(present[1]).unwrap().shape());
 }
 
 #[test]
