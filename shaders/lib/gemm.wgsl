@@ -13,7 +13,7 @@
 // MN-major operand; in that direction the argument is a multiple of PER_CHUNK.
 //
 // The constants are the fields of `Constants` (crates/ops/src/parts/gemm/constants.rs) and of `Operands` (operands.rs), whose
-// options ask more of a kernel. docs/main-loop.md follows one kernel through the library.
+// options ask more of a kernel. docs/contributing/shader-library.md follows one kernel through the library.
 
 // The names of the right operands.
 #set rights = ["right", "second"] if TWO_RIGHTS else ["right"]

@@ -21,5 +21,5 @@ fn three_quarters_of_each_operators_lines_are_plain_wgsl() {
 #[test]
 fn the_manual_shows_the_dense_kernel_as_it_is() {
     let kernel = wgsparse_shaders::template("dense/product.wgsl").unwrap();
-    assert!(include_str!("../../../docs/main-loop.md").contains(kernel));
+    assert!(include_str!("../../../docs/contributing/shader-library.md").contains(kernel));
 }

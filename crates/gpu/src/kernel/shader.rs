@@ -1,4 +1,4 @@
-//! Assembles WGSL from the embedded templates; `docs/main-loop.md` describes their language.
+//! Assembles WGSL from the embedded templates; `docs/contributing/shader-library.md` describes their language.
 //!
 //! `{{ input("a") }}` and `{{ output("c") }}` declare a tensor and its accessors (`shaders/lib/tensor.wgsl`); a second
 //! argument names the WGSL type to address it in. Sizes that a call may change are `var<uniform> params` at binding 0.
