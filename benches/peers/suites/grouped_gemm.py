@@ -9,7 +9,7 @@ from accuracy import Check, compare_product, compare_product_sample, worst
 from model import Case, Suite, Variant, Workload, choice, dtypes, integers, number
 from tensors import DEVICE, Inputs
 
-ROWS_PER_TOKEN = 8
+DEFAULT_TOP_K = 8
 CHECKED_COLUMNS = 32
 
 
@@ -28,7 +28,7 @@ def group_sizes(rows: int, experts: int, distribution: str) -> list[int]:
 
 def build(case: Case, _variant: str, seed: int) -> Workload:
     experts, tokens, n, k = integers(case, "experts", "tokens", "n", "k")
-    m = ROWS_PER_TOKEN * tokens
+    m = int(case.get("top-k", DEFAULT_TOP_K)) * tokens
     sizes = group_sizes(m, experts, case["distribution"])
     ends = list(itertools.accumulate(sizes))
     used = [expert for expert in range(experts) if sizes[expert]]
@@ -70,6 +70,7 @@ SUITE = Suite(
     (
         number("experts", 128, 256),
         number("tokens", 512, 4096),
+        number("top-k"),
         number("n", 4096),
         number("k", 7168),
         choice("distribution", "uniform", "skewed"),

@@ -30,7 +30,10 @@ pub struct Suite {
     #[cfg(feature = "run")]
     pub commands: &'static [crate::run::Command],
     pub mode: Mode,
+    /// The last is the one that users run.
     pub variants: &'static [&'static str],
+    /// What each dimension means, for `--help`.
+    pub flags: &'static [(&'static str, &'static str)],
     /// The cases are every combination of these. Each preset lists the same names.
     pub dimensions: fn(Preset) -> Vec<Dimension>,
     /// Further combinations, each of which replaces some of those dimensions. Its first is its subject: a flag
@@ -115,6 +118,11 @@ impl Dimensions {
             return Err(Error::invalid(format!("--{name} {size}: a size is at most {}", i32::MAX)));
         }
         Ok(size)
+    }
+
+    /// A size that a case has only if its flag was given.
+    pub fn size_or(&self, name: &str, default: usize) -> Result<usize> {
+        if self.0.contains_key(name) { self.size(name) } else { Ok(default) }
     }
 }
 

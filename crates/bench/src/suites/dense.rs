@@ -18,6 +18,14 @@ pub const SUITE: Suite = Suite {
     commands: &[],
     mode: Mode::Hot,
     variants: &["dense"],
+    flags: &[
+        ("size", "M, N and K at once"),
+        super::DTYPE_FLAG,
+        ("m", "M alone"),
+        ("n", "N alone"),
+        ("k", "K alone"),
+        super::VALUES_FLAG,
+    ],
     dimensions,
     grids,
     case,
@@ -57,7 +65,7 @@ struct Product {
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
-    let side = |name| dimensions.size(if dimensions.0.contains_key(name) { name } else { "size" });
+    let side = |name| dimensions.size_or(name, dimensions.size("size")?);
     let (dtype, m, n, k) = (dimensions.get("dtype")?, side("m")?, side("n")?, side("k")?);
     let config = with!(Config::new(dtype, m, n, k), trans_b = true);
     let (specs, seeds) = (config.tensors(m), super::seeds::<2>(seed));

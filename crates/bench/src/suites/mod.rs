@@ -43,6 +43,17 @@ pub const SUITES: &[Suite] = &[
     model::SUITE,
 ];
 
+const DTYPE_FLAG: (&str, &str) = ("dtype", "The type of the tensors: f32, f16 or bf16");
+const PASS_FLAG: (&str, &str) = ("pass", "forward, or forward-backward with the gradients");
+const VALUES_FLAG: (&str, &str) = (values::VALUES, "Unusual inputs, such as mean, large, small or nan");
+const WEIGHTS_FLAG: (&str, &str) =
+    ("weights", "plain, or a quantized format such as q4_k, q8_0, mxfp4 or fp8");
+
+/// The variant of a suite that users run. The others are baselines, or choices that it makes for them.
+pub fn users_variant(suite: &str) -> Option<&'static str> {
+    SUITES.iter().find(|known| known.name == suite)?.variants.last().copied()
+}
+
 /// A seed for each of a case's tensors.
 fn seeds<const N: usize>(seed: u32) -> [u32; N] {
     std::array::from_fn(|tensor| wgsparse_gpu::host::random::bits(seed, tensor as u32, 0))

@@ -5,6 +5,7 @@ pub(super) mod run;
 mod variants;
 
 use std::sync::OnceLock;
+use wgsparse_gpu::host::memory::with_room;
 use wgsparse_gpu::{Context, DType, Error, Plan, Result, named_choices};
 use wgsparse_ops::blocksparse::Layout;
 
@@ -12,7 +13,7 @@ use crate::measure::footprint::Footprint;
 use crate::measure::results::Mode as Timing;
 use crate::measure::suite::{Case, Dimension, Dimensions, Prepare, Preset, Suite, Work};
 use crate::suites::values::{VALUES, Values};
-use variants::Workload;
+use variants::{Sizes, Workload};
 
 pub const SUITE: Suite = Suite {
     name: "blocksparse",
@@ -21,6 +22,20 @@ pub const SUITE: Suite = Suite {
     commands: run::COMMANDS,
     mode: Timing::Cold,
     variants: &["dense", "csr", "blocksparse"],
+    flags: &[
+        ("op", "The operator"),
+        ("layout", "The stored blocks: diagonal, random, banded or causal"),
+        super::DTYPE_FLAG,
+        ("block", "The side of a block: 16, 32, 64 or 128"),
+        ("size", "M, N and K at once"),
+        ("m", "M alone"),
+        ("n", "N alone"),
+        ("k", "K alone"),
+        ("batch", "Z, the batch; 1 by default"),
+        ("heads", "H, the heads, which share one layout; 1 by default"),
+        ("density", "The share of blocks with --layout random; 0.1 by default"),
+        super::VALUES_FLAG,
+    ],
     dimensions,
     grids,
     case,
@@ -29,6 +44,7 @@ pub const SUITE: Suite = Suite {
 const DEFAULT_DENSITY: f64 = 0.1;
 /// Blocks on each side of the diagonal in the banded layout.
 const BAND_REACH: usize = 1;
+const MOST_MATRICES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Op {
@@ -38,6 +54,13 @@ enum Op {
     Softmax,
 }
 named_choices!(Op, "op", { Sdd => "sdd", Dsd => "dsd", Dds => "dds", Softmax => "softmax" });
+
+impl Op {
+    /// Whether the tensor at this place among `a`, `b` and the result is sparse.
+    fn is_sparse(self, place: usize) -> bool {
+        matches!((self, place), (Op::Softmax, _) | (Op::Dsd, 0) | (Op::Dds, 1) | (Op::Sdd, 2))
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Shape {
@@ -65,6 +88,11 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::new("dtype", dtypes),
         Dimension::new("block", blocks),
         Dimension::new("size", sizes),
+        Dimension::optional("m"),
+        Dimension::optional("n"),
+        Dimension::optional("k").absent_where("op", &[Op::Softmax]),
+        Dimension::optional("batch"),
+        Dimension::optional("heads"),
         Dimension::new("density", densities),
         Dimension::optional(VALUES),
     ]
@@ -95,7 +123,9 @@ fn grids(preset: Preset) -> Vec<Vec<Dimension>> {
 struct Sweep {
     op: Op,
     dtype: DType,
-    size: usize,
+    sizes: Sizes,
+    /// Whether each of its sides has a flag of its own.
+    has_every_side: bool,
     block: usize,
     shape: Shape,
     density: f64,
@@ -107,66 +137,116 @@ struct Sweep {
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
     let (op, dtype) = (dimensions.get("op")?, dimensions.get("dtype")?);
     let (size, block) = (dimensions.size("size")?, dimensions.size("block")?);
-    if size == 0 || !size.is_multiple_of(block) {
-        return Err(Error::invalid(format!("--size {size} must be one or more whole blocks of {block}")));
+    let side = |name: &str, is_in_blocks: bool| match dimensions.size_or(name, size)? {
+        side if side == 0 || is_in_blocks && !side.is_multiple_of(block) => {
+            let flag = if dimensions.0.contains_key(name) { name } else { "size" };
+            let unit = if is_in_blocks { format!(" whole blocks of {block}") } else { String::new() };
+            Err(Error::invalid(format!("--{flag} {side} must be one or more{unit}")))
+        }
+        side => Ok(side),
+    };
+    let [rows, cols, third] = match op {
+        Op::Sdd | Op::Softmax => ["m", "n", "k"],
+        Op::Dsd => ["m", "k", "n"],
+        Op::Dds => ["k", "n", "m"],
+    };
+    let sizes = Sizes {
+        batch: dimensions.size_or("batch", 1)?,
+        heads: dimensions.size_or("heads", 1)?,
+        rows: side(rows, true)?,
+        cols: side(cols, true)?,
+        third: if op == Op::Softmax { 0 } else { side(third, false)? },
+    };
+    let matrices = sizes.batch.saturating_mul(sizes.heads);
+    if !(1..=MOST_MATRICES).contains(&matrices) {
+        return Err(Error::invalid(format!("--batch times --heads must be 1 to {MOST_MATRICES}")));
     }
     let (shape, density) =
         (dimensions.get("layout")?, dimensions.optional("density")?.unwrap_or(DEFAULT_DENSITY));
-    let values = Values::of(dimensions)?;
-    values.check_stored(size.saturating_mul(size))?;
-    let sweep = Sweep { op, dtype, size, block, shape, density, values, seed, workload: OnceLock::new() };
+    let (values, longest) = (Values::of(dimensions)?, sizes.rows.max(sizes.cols));
+    values.check_stored(longest.max(sizes.third).saturating_mul(longest).saturating_mul(matrices))?;
+    let has_every_side = [rows, cols]
+        .into_iter()
+        .chain((op != Op::Softmax).then_some(third))
+        .all(|name| dimensions.0.contains_key(name));
+    let sweep = Sweep {
+        op,
+        dtype,
+        sizes,
+        has_every_side,
+        block,
+        shape,
+        density,
+        values,
+        seed,
+        workload: OnceLock::new(),
+    };
     // One block is enough to validate the block's side and the density.
-    sweep.layout(1)?;
+    sweep.layout([1, 1])?;
     Ok(Box::new(sweep))
 }
 
 impl Sweep {
-    fn layout(&self, blocks: usize) -> Result<Layout> {
-        match self.shape {
-            Shape::Diagonal => Layout::diagonal(self.block, blocks),
-            Shape::Random => Layout::random(self.block, [blocks; 2], self.density, self.seed),
-            Shape::Banded => Layout::banded(self.block, blocks, BAND_REACH),
-            Shape::Causal => Layout::causal(self.block, blocks),
-        }
+    /// One head of `[rows, cols]` blocks. Its diagonal starts at the first block.
+    fn layout(&self, [rows, cols]: [usize; 2]) -> Result<Layout> {
+        let (before, after) = match self.shape {
+            Shape::Random => return Layout::random(self.block, [rows, cols], self.density, self.seed),
+            Shape::Diagonal => (0, 0),
+            Shape::Banded => (BAND_REACH, BAND_REACH),
+            Shape::Causal => (rows, 0),
+        };
+        let mut stored = with_room(rows * cols)?;
+        stored.extend(
+            (0..rows).flat_map(|row| (0..cols).map(move |col| col + before >= row && col <= row + after)),
+        );
+        Layout::from_mask(self.block, [1, rows, cols], &stored)
     }
 
     fn workload(&self) -> Result<&Workload> {
         let build = || {
-            Workload::new(self.op, self.dtype, self.layout(self.size / self.block)?, self.values, self.seed)
+            let layout = self.layout([self.sizes.rows, self.sizes.cols].map(|side| side / self.block))?;
+            Workload::new(self.op, self.dtype, self.sizes, layout, self.values, self.seed)
         };
         self.workload.get_or_init(build).as_ref().map_err(Error::clone)
     }
 }
 
 impl Case for Sweep {
-    /// The baselines have suites of their own for unusual values.
+    /// The baselines have suites of their own for unusual values. The dense softmax is one square block.
     fn has_variant(&self, variant: &str) -> bool {
-        self.values == Values::Centred || variant == "blocksparse"
+        let is_oblong_softmax = self.op == Op::Softmax && self.sizes.rows != self.sizes.cols;
+        variant == "blocksparse"
+            || self.values == Values::Centred && !(variant == "dense" && is_oblong_softmax)
     }
 
     fn ignores(&self, dimension: &str, _: &str) -> bool {
         dimension == "density" && !matches!(self.shape, Shape::Random)
+            || dimension == "size" && self.has_every_side
     }
 
     fn footprint(&self, variant: &str) -> Footprint {
-        let &Self { dtype, size, block, .. } = self;
-        let blocks = size / block;
-        let (stored, ranked) = match self.shape {
-            Shape::Diagonal => (blocks, 0),
-            Shape::Random => ((self.density * (blocks as f64).powi(2)) as usize, blocks),
-            Shape::Banded => (blocks * (2 * BAND_REACH + 1), 0),
-            Shape::Causal => (blocks.saturating_mul(blocks) / 2, 0),
+        let &Self { dtype, sizes, block, .. } = self;
+        let (matrices, [rows, cols]) = (sizes.matrices(), [sizes.rows, sizes.cols].map(|side| side / block));
+        let stored = match self.shape {
+            Shape::Diagonal => rows.min(cols),
+            Shape::Random => (self.density * rows as f64 * cols as f64) as usize,
+            Shape::Banded => rows.min(cols) * (2 * BAND_REACH + 1),
+            Shape::Causal => rows.saturating_mul(cols) / 2,
         };
-        let (dense, packed) = ([1, size, size], [stored, block, block]);
-        let sparse = if variant == "dense" { dense } else { packed };
-        let layout = Footprint::default().planning(&[ranked, ranked, 8]).planning(&[stored, 32]);
-        let tensors = match self.op {
-            Op::Sdd => layout.input(dtype, &dense).input(dtype, &dense).output(dtype, &sparse),
-            Op::Dsd | Op::Dds => layout.input(dtype, &sparse).input(dtype, &dense).output(dtype, &dense),
-            Op::Softmax => layout.input(dtype, &sparse).output(dtype, &sparse),
-        };
+        // Drawing a random layout ranks its blocks, and the others are marked in a mask.
+        let bytes_a_place = if matches!(self.shape, Shape::Random) { 8 } else { 1 };
+        let layout =
+            Footprint::default().planning(&[rows, cols, bytes_a_place]).planning(&[sizes.heads, stored, 32]);
+        let [a, b, c] = [0, 1, 2].map(|place| {
+            let [rows, cols] = sizes.sides(self.op)[place];
+            let is_packed = self.op.is_sparse(place) && variant != "dense";
+            if is_packed { [matrices, stored, block, block] } else { [matrices, 1, rows, cols] }
+        });
+        let tensors = layout.input(dtype, &a).output(dtype, &c);
+        let tensors = if self.op == Op::Softmax { tensors } else { tensors.input(dtype, &b) };
         // The baselines get their operands through the host, and CSR has tables with a place for each element.
-        let through_host = [size, size, dtype.size()];
+        let longest = sizes.rows.max(sizes.cols);
+        let through_host = [matrices, longest, longest.max(sizes.third), dtype.size()];
         match (variant, self.op) {
             ("dense", Op::Dsd | Op::Dds | Op::Softmax) => tensors.checking(&through_host),
             ("csr", Op::Sdd | Op::Dds) => {

@@ -19,11 +19,41 @@ use crate::suites::values::{Role, Values};
 /// About how many entries of a CSR product, or rows of a block-sparse one, a sampled check takes.
 const SAMPLED: usize = 1 << 12;
 
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub batch: usize,
+    pub heads: usize,
+    /// Those of the sparse tensor.
+    pub rows: usize,
+    pub cols: usize,
+    /// The side of a product that the sparse tensor does not have.
+    pub third: usize,
+}
+
+impl Sizes {
+    pub fn matrices(self) -> usize {
+        self.batch * self.heads
+    }
+
+    /// The rows and columns of `a`, `b` and the result.
+    pub fn sides(self, op: Op) -> [[usize; 2]; 3] {
+        let Self { rows, cols, third, .. } = self;
+        let [m, n, k] = match op {
+            Op::Sdd => [rows, cols, third],
+            Op::Dsd => [rows, third, cols],
+            Op::Dds => [third, cols, rows],
+            Op::Softmax => return [[rows, cols]; 3],
+        };
+        [[m, k], [k, n], [m, n]]
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Workload {
     op: Op,
     dtype: DType,
-    size: usize,
+    sizes: Sizes,
+    /// Every head has the same blocks, so that one CSR pattern serves them all.
     pub layout: Layout,
     /// The operands as the block-sparse operator takes them. The softmax has no use for `b`.
     a: HostTensor,
@@ -34,60 +64,74 @@ pub(super) struct Workload {
 type Problem = (Sources, Expected);
 
 impl Workload {
-    pub fn new(op: Op, dtype: DType, layout: Layout, values: Values, seed: u32) -> Result<Self> {
-        let operand = |place: usize, sparse: bool| {
-            let shape = if sparse { layout.sparse_shape(1) } else { layout.dense_shape(1) };
+    /// `layout` is that of one head.
+    pub fn new(
+        op: Op,
+        dtype: DType,
+        sizes: Sizes,
+        layout: Layout,
+        values: Values,
+        seed: u32,
+    ) -> Result<Self> {
+        let (layout, sides) = (layout.repeated(sizes.heads)?, sizes.sides(op));
+        let operand = |place: usize| {
+            let dense = [sizes.batch, sizes.heads, sides[place][0], sides[place][1]];
+            let shape = if op.is_sparse(place) { layout.sparse_shape(sizes.batch) } else { dense };
             values.tensor(Role::OPERANDS[place], dtype, &shape, seeds::<2>(seed)[place], 1.0)
         };
-        let (a, b) = (operand(0, matches!(op, Op::Dsd | Op::Softmax))?, operand(1, op == Op::Dds)?);
         let is_empty = |of_columns, line: usize| {
             layout.sparsity.lines(of_columns).span(line / layout.block()).is_empty()
         };
-        let a = values.spoil(a, |row, col| {
-            op == Op::Sdd && is_empty(false, row) || op == Op::Dds && is_empty(false, col)
+        let a = values.spoil(operand(0)?, |row, col| {
+            op == Op::Sdd && is_empty(false, row % sizes.rows) || op == Op::Dds && is_empty(false, col)
         })?;
-        let b = values.spoil(b, |row, col| {
-            op == Op::Sdd && is_empty(true, col) || op == Op::Dsd && is_empty(true, row)
+        let b = values.spoil(operand(1)?, |row, col| {
+            op == Op::Sdd && is_empty(true, col) || op == Op::Dsd && is_empty(true, row % sizes.cols)
         })?;
-        Ok(Self { op, dtype, size: layout.sparsity.extent()[0], layout, a, b })
+        Ok(Self { op, dtype, sizes, layout, a, b })
     }
 
     pub fn work(&self) -> Work {
-        let (sparsity, block, size) = (&self.layout.sparsity, self.layout.block() as f64, self.size as f64);
+        let (sparsity, Sizes { batch, heads, rows, cols, third }) = (&self.layout.sparsity, self.sizes);
+        let [block, batch, heads, rows, cols, third] =
+            [self.layout.block(), batch, heads, rows, cols, third].map(|size| size as f64);
         let stored = sparsity.stored() as f64 * block * block;
         // Only the dense strips that meet a stored block must be read.
-        let strips = |transposed| sparsity.lines(transposed).occupied() as f64 * block * size;
+        let strips = |transposed| sparsity.lines(transposed).occupied() as f64 * block * third;
         let elements = match self.op {
             Op::Sdd => strips(false) + strips(true) + stored,
-            Op::Dsd => stored + strips(true) + size * size,
-            Op::Dds => strips(false) + stored + size * size,
+            Op::Dsd => stored + strips(true) + heads * rows * third,
+            Op::Dds => strips(false) + stored + heads * third * cols,
             Op::Softmax => 2.0 * stored,
         };
-        let flops = (self.op != Op::Softmax).then_some(2.0 * stored * size);
-        Work { flops, bytes: Some(elements * self.dtype.size() as f64) }
+        let flops = (self.op != Op::Softmax).then_some(2.0 * batch * stored * third);
+        Work { flops, bytes: Some(batch * elements * self.dtype.size() as f64) }
     }
 
     pub fn subject(&self, variant: &str) -> Result<Arc<dyn Subject>> {
-        let (dtype, size) = (self.dtype, self.size);
-        let softmax = |layout| subject::<blocksparse::SoftmaxKernels>(SoftmaxConfig::new(dtype, layout));
+        let [[m, k], [_, n], _] = self.sizes.sides(self.op);
         Ok(match (variant, self.matmul_config()) {
             ("dense", Some(_)) => subject::<dense::DenseKernels>(with!(
-                dense::Config::new(dtype, size, size, size),
-                batch = vec![1, 1]
+                dense::Config::new(self.dtype, m, n, k),
+                batch = vec![self.sizes.batch, self.sizes.heads]
             )),
-            ("dense", None) => softmax(&Layout::single_block(size)?),
+            ("dense", None) => subject::<blocksparse::SoftmaxKernels>(self.dense_softmax_config()?),
             ("csr", _) => self.csr_subject(&self.fine_pattern(self.op == Op::Dds)?.0),
             (_, Some(config)) => subject::<blocksparse::MatmulKernels>(config),
-            (_, None) => softmax(&self.layout),
+            (_, None) => subject::<blocksparse::SoftmaxKernels>(self.softmax_config()),
         })
     }
 
     fn csr_subject(&self, pattern: &Pattern) -> Arc<dyn Subject> {
-        let (dtype, size) = (self.dtype, self.size);
+        let (dtype, k, batch) = (self.dtype, self.sizes.third, self.sizes.matrices());
         match self.op {
-            Op::Sdd => subject::<csr::SddmmKernels>(csr::SddmmConfig::new(dtype, pattern, size)),
-            Op::Dsd | Op::Dds => subject::<csr::SpmmKernels>(csr::SpmmConfig::new(dtype, pattern, size)),
-            Op::Softmax => subject::<csr::SoftmaxKernels>(csr::SoftmaxConfig::new(dtype, pattern)),
+            Op::Sdd => subject::<csr::SddmmKernels>(with!(csr::SddmmConfig::new(dtype, pattern, k), batch)),
+            Op::Dsd | Op::Dds => {
+                subject::<csr::SpmmKernels>(with!(csr::SpmmConfig::new(dtype, pattern, k), batch))
+            }
+            Op::Softmax => {
+                subject::<csr::SoftmaxKernels>(with!(csr::SoftmaxConfig::new(dtype, pattern), batch))
+            }
         }
     }
 
@@ -124,24 +168,37 @@ impl Workload {
             Op::Dds => Mode::Dds,
             Op::Softmax => return None,
         };
-        Some(MatmulConfig::new(self.dtype, mode, &self.layout, self.size))
+        Some(with!(
+            MatmulConfig::new(self.dtype, mode, &self.layout, self.sizes.third),
+            batch = self.sizes.batch
+        ))
+    }
+
+    fn softmax_config(&self) -> SoftmaxConfig {
+        with!(SoftmaxConfig::new(self.dtype, &self.layout), batch = self.sizes.batch)
+    }
+
+    fn dense_softmax_config(&self) -> Result<SoftmaxConfig> {
+        Ok(with!(
+            SoftmaxConfig::new(self.dtype, &Layout::single_block(self.sizes.rows)?),
+            batch = self.sizes.matrices()
+        ))
     }
 
     pub fn expected(&self) -> Expected {
         let Some(config) = self.matmul_config() else {
-            return SparseSoftmax::blocksparse(&SoftmaxConfig::new(self.dtype, &self.layout), &self.a, None)
-                .y();
+            return SparseSoftmax::blocksparse(&self.softmax_config(), &self.a, None).y();
         };
         let (expected, block) =
             (SparseProduct::blocksparse(&config, &self.a, &self.b).result("c"), self.layout.block());
         match self.op {
             Op::Sdd => {
                 // A stride of an odd number of rows visits every row of a block, and as many blocks as it can.
-                let rows = self.layout.stored_blocks() * block;
+                let rows = self.sizes.batch * self.layout.stored_blocks() * block;
                 expected
                     .sampling_rows((0..rows).step_by((rows / SAMPLED).min(block - 1) | 1).chain([rows - 1]))
             }
-            Op::Dds => expected.sampling_cols(tile_edges(0..self.size, block)),
+            Op::Dds => expected.sampling_cols(tile_edges(0..self.sizes.cols, block)),
             _ => expected,
         }
     }
@@ -153,8 +210,9 @@ impl Workload {
             Op::Dsd => (self.layout.unpack(&self.a)?, self.b.clone()),
             Op::Dds => (self.a.clone(), self.layout.unpack(&self.b)?),
             Op::Softmax => {
+                let config = self.dense_softmax_config()?;
                 let masked = self.layout.unpack_over(&self.a, f64::NEG_INFINITY)?;
-                let config = SoftmaxConfig::new(self.dtype, &Layout::single_block(self.size)?);
+                let masked = masked.reshaped(&config.layout.sparse_shape(config.batch));
                 return Ok((
                     Sources::new().with("a", &masked),
                     SparseSoftmax::blocksparse(&config, &masked, None).y(),
@@ -167,16 +225,20 @@ impl Workload {
     /// The operands are put into the form that the CSR operators take outside the time: sdd gets bᵀ, and dds
     /// is computed as cᵀ = bᵀ·aᵀ.
     fn csr(&self, pattern: &Pattern, offsets: &[usize]) -> Result<Problem> {
-        let (dtype, size) = (self.dtype, self.size);
+        let (dtype, matrices) = (self.dtype, self.sizes.matrices());
         let values = |sparse: &HostTensor| {
             let (bytes, width) = (sparse.bytes(), dtype.size());
-            let gathered = offsets.iter().flat_map(|offset| &bytes[offset * width..][..width]);
-            HostTensor::from_bytes(dtype, &[1, offsets.len()], gathered.copied().collect())
+            let gathered = bytes
+                .chunks(offsets.len() * width)
+                .flat_map(|matrix| offsets.iter().flat_map(move |offset| &matrix[offset * width..][..width]));
+            HostTensor::from_bytes(dtype, &[matrices, offsets.len()], gathered.copied().collect())
         };
-        let matrix = |dense: &HostTensor| dense.reshaped(&[1, size, size]);
+        let matrix = |dense: &HostTensor| dense.reshaped(&[matrices, dense.shape()[2], dense.shape()[3]]);
         let transposed = |dense: &HostTensor| {
-            HostTensor::from_rows(dtype, &[1, size, size], |col, values| {
-                values.copy_from_slice(&dense.column(0..size, col))
+            let (rows, cols) = (dense.shape()[2], dense.shape()[3]);
+            HostTensor::from_rows(dtype, &[matrices, cols, rows], |line, values| {
+                let first = line / cols * rows;
+                values.copy_from_slice(&dense.column(first..first + rows, line % cols))
             })
         };
         let (values, b) = match self.op {
@@ -202,20 +264,22 @@ impl Workload {
         ))
     }
 
-    /// The stored elements as a CSR pattern, with each one's offset in the block-sparse tensor.
+    /// The first head's stored elements as a CSR pattern, with each one's offset in the block-sparse tensor.
     fn fine_pattern(&self, transposed: bool) -> Result<(Pattern, Vec<usize>)> {
-        let nnz = self.layout.stored_blocks() * self.layout.block().pow(2);
+        let [lines, width] =
+            if transposed { [self.sizes.cols, self.sizes.rows] } else { [self.sizes.rows, self.sizes.cols] };
+        let nnz = self.layout.stored_blocks() / self.sizes.heads * self.layout.block().pow(2);
         if nnz > i32::MAX as usize {
             return Err(Error::unsupported(format!("a CSR pattern cannot count {nnz} entries in 31 bits")));
         }
         let (mut indptr, mut indices, mut offsets) = (vec![0], with_room(nnz)?, with_room(nnz)?);
-        for line in 0..self.size {
+        for line in 0..lines {
             for (index, offset) in self.layout.sparsity.elements(transposed, 0, line) {
                 indices.push(index as i32);
                 offsets.push(offset);
             }
             indptr.push(indices.len() as i32);
         }
-        Ok((Pattern::new(self.size, &indptr, &indices)?, offsets))
+        Ok((Pattern::new(width, &indptr, &indices)?, offsets))
     }
 }

@@ -6,10 +6,6 @@ use wgsparse_gpu::host::random::bits;
 use wgsparse_gpu::{Error, Result, named_choices};
 use wgsparse_ops::csr::Pattern;
 
-const EDGES_PER_VERTEX: usize = 16;
-/// Entries on each side of the diagonal.
-const BAND_REACH: usize = 32;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Pruned90,
@@ -29,25 +25,43 @@ impl Kind {
             Kind::Band => 65_536,
         }
     }
+}
+
+/// A kind of pattern with its sizes.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Generated {
+    pub kind: Kind,
+    pub size: usize,
+    /// The share of entries that a pruned matrix keeps.
+    pub density: f64,
+    /// The mean entries in a row of a graph or a band.
+    pub degree: usize,
+    pub seed: u32,
+}
+
+impl Generated {
+    pub fn new(kind: Kind, size: usize, seed: u32) -> Self {
+        let density = if kind == Kind::Pruned98 { 0.02 } else { 0.1 };
+        Self { kind, size, density, degree: if kind == Kind::Band { 65 } else { 16 }, seed }
+    }
 
     /// Known without building the pattern.
-    pub fn approximate_entries(self, size: usize) -> usize {
-        size.saturating_mul(match self {
-            Kind::Pruned90 => size.div_ceil(10),
-            Kind::Pruned98 => size.div_ceil(50),
-            Kind::PowerLaw => EDGES_PER_VERTEX,
-            Kind::Band => 2 * BAND_REACH + 1,
+    pub fn approximate_entries(self) -> usize {
+        self.size.saturating_mul(match self.kind {
+            Kind::Pruned90 | Kind::Pruned98 => (self.size as f64 * self.density).ceil() as usize,
+            Kind::PowerLaw => self.degree,
+            Kind::Band => self.degree.min(self.size),
         })
     }
 
-    pub fn build(self, size: usize, seed: u32) -> Result<Pattern> {
-        require_countable(self.approximate_entries(size))?;
-        match self {
-            Kind::Pruned90 => pruned(size, 10, seed),
-            Kind::Pruned98 => pruned(size, 2, seed),
-            Kind::PowerLaw => power_law(size, seed),
+    pub fn build(self) -> Result<Pattern> {
+        let Self { kind, size, density, degree, seed } = self;
+        require_countable(self.approximate_entries())?;
+        match kind {
+            Kind::Pruned90 | Kind::Pruned98 => pruned(size, density, seed),
+            Kind::PowerLaw => power_law(size, degree, seed),
             Kind::Band => from_rows(size, |row| {
-                (row.saturating_sub(BAND_REACH) as i32..size.min(row + BAND_REACH + 1) as i32).collect()
+                (row.saturating_sub(degree / 2) as i32..size.min(row + degree.div_ceil(2)) as i32).collect()
             }),
         }
     }
@@ -68,21 +82,21 @@ fn from_rows(size: usize, columns: impl Fn(usize) -> Vec<i32> + Send + Sync) -> 
     Pattern::new(size, &indptr, &rows.concat())
 }
 
-fn pruned(size: usize, percent_kept: u64, seed: u32) -> Result<Pattern> {
-    let threshold = ((percent_kept << 32) / 100) as u32;
+fn pruned(size: usize, density: f64, seed: u32) -> Result<Pattern> {
+    let threshold = (density * 2f64.powi(32)) as u64;
     from_rows(size, |row| {
-        (0..size as i32).filter(|&col| bits(seed, row as u32, col as u32) < threshold).collect()
+        (0..size as i32).filter(|&col| u64::from(bits(seed, row as u32, col as u32)) < threshold).collect()
     })
 }
 
 /// Both ends of an edge have a rank that is the cube of a uniform draw. The multiplier scatters the ranks.
-fn power_law(size: usize, seed: u32) -> Result<Pattern> {
+fn power_law(size: usize, degree: usize, seed: u32) -> Result<Pattern> {
     let vertex = |edge: usize, end: u32| {
         let uniform = u64::from(bits(seed, edge as u32, end) >> 1);
         let cube = (((uniform * uniform) >> 31) * uniform) >> 31;
         ((cube * size as u64) >> 31) * 2_654_435_761 % size as u64
     };
-    let count = EDGES_PER_VERTEX * size;
+    let count = degree * size;
     let mut edges: Vec<u64> = with_room(count)?;
     edges.par_extend((0..count).into_par_iter().map(|edge| vertex(edge, 0) << 32 | vertex(edge, 1)));
     edges.par_sort_unstable();
@@ -105,12 +119,12 @@ mod tests {
             (Kind::PowerLaw, 5000, 73184, 0x03467e78),
             (Kind::Band, 300, 18444, 0xecb4d35f),
         ] {
-            let pattern = kind.build(size, 7).unwrap();
+            let pattern = Generated::new(kind, size, 7).build().unwrap();
             let rows = &pattern.sparsity.by_row;
             let mut crc = crc32fast::Hasher::new();
             [&rows.starts, &rows.indices].iter().for_each(|list| crc.update(bytemuck::cast_slice(list)));
             assert_eq!((pattern.nnz(), crc.finalize()), (entries, checksum), "{kind}");
-            assert_eq!(kind.build(0, 7).unwrap().shape(), [0, 0]);
+            assert_eq!(Generated::new(kind, 0, 7).build().unwrap().shape(), [0, 0]);
         }
     }
 }

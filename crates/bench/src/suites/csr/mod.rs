@@ -8,12 +8,12 @@ mod run;
 mod source;
 mod workload;
 
-use wgsparse_gpu::{DType, Result, named_choices};
+use wgsparse_gpu::{DType, Error, Result, named_choices};
 
 use crate::measure::results::Mode;
 use crate::measure::suite::{Case, Dimension, Dimensions, Preset, Suite};
 use crate::suites::values::{VALUES, Values};
-use generated::Kind;
+use generated::{Generated, Kind};
 use source::Source;
 use workload::Workload;
 
@@ -24,6 +24,17 @@ pub const SUITE: Suite = Suite {
     commands: run::COMMANDS,
     mode: Mode::Cold,
     variants: &["csr"],
+    flags: &[
+        ("matrix", "Your own sparse matrices, in place of the generated patterns"),
+        ("pattern", "The generated pattern"),
+        ("size", "Its rows and columns; by default 4096 if pruned, 1000000 for power-law and 65536 for band"),
+        ("density", "The share of entries that a pruned pattern keeps, in place of its own 0.1 or 0.02"),
+        ("degree", "The mean entries of a row in power-law, 16 by default, or in band, 65 by default"),
+        ("op", "The operator"),
+        super::DTYPE_FLAG,
+        ("k", "K, the width of the dense tensors"),
+        super::VALUES_FLAG,
+    ],
     dimensions,
     grids,
     case,
@@ -51,6 +62,12 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
         Dimension::path(MATRIX),
         Dimension::new("pattern", Kind::ALL).yielding_to(MATRIX),
         Dimension::new("size", sizes).yielding_to(MATRIX),
+        Dimension::optional("density")
+            .yielding_to(MATRIX)
+            .absent_where("pattern", &[Kind::PowerLaw, Kind::Band]),
+        Dimension::optional("degree")
+            .yielding_to(MATRIX)
+            .absent_where("pattern", &[Kind::Pruned90, Kind::Pruned98]),
         Dimension::exhaustive("op", Op::ALL),
         Dimension::new("dtype", dtypes),
         Dimension::new("k", widths).absent_where("op", &[Op::Softmax]),
@@ -83,6 +100,10 @@ fn source(dimensions: &Dimensions, seed: u32) -> Result<Source> {
         return Ok(Source::File(path));
     }
     let kind: Kind = dimensions.get("pattern")?;
-    let size = if dimensions.0.contains_key("size") { dimensions.size("size")? } else { kind.full_size() };
-    Ok(Source::Generated { kind, size, seed })
+    let usual = Generated::new(kind, dimensions.size_or("size", kind.full_size())?, seed);
+    let density = dimensions.optional("density")?.unwrap_or(usual.density);
+    if !(0.0..=1.0).contains(&density) {
+        return Err(Error::invalid(format!("--density must be from 0 to 1, not {density}")));
+    }
+    Ok(Source::Generated(Generated { density, degree: dimensions.size_or("degree", usual.degree)?, ..usual }))
 }

@@ -5,14 +5,14 @@ use std::sync::{Mutex, PoisonError};
 use wgsparse_gpu::Result;
 use wgsparse_ops::csr::Pattern;
 
-use super::generated::Kind;
+use super::generated::Generated;
 
 /// The last pattern, with its tables on the GPU. Building one takes far longer than timing a case.
 static LAST: Mutex<Option<(Source, Pattern)>> = Mutex::new(None);
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
-    Generated { kind: Kind, size: usize, seed: u32 },
+    Generated(Generated),
     File(PathBuf),
 }
 
@@ -20,7 +20,7 @@ impl Source {
     /// The rows, the columns and about the entries. A file is read for them, so a bad one is found before any work.
     pub fn extent(&self) -> Result<[usize; 3]> {
         match *self {
-            Source::Generated { kind, size, .. } => Ok([size, size, kind.approximate_entries(size)]),
+            Source::Generated(pattern) => Ok([pattern.size, pattern.size, pattern.approximate_entries()]),
             Source::File(_) => {
                 self.pattern().map(|pattern| [pattern.shape()[0], pattern.shape()[1], pattern.nnz()])
             }
@@ -35,7 +35,7 @@ impl Source {
             return Ok(pattern.clone());
         }
         let pattern = match *self {
-            Source::Generated { kind, size, seed } => kind.build(size, seed)?,
+            Source::Generated(pattern) => pattern.build()?,
             #[cfg(feature = "run")]
             Source::File(ref path) => wgsparse_formats::files::SparseMatrix::open(path)?.pattern,
             #[cfg(not(feature = "run"))]

@@ -21,6 +21,13 @@ pub const SUITE: Suite = Suite {
     commands: run::COMMANDS,
     mode: Mode::Hot,
     variants: &["unfused", "fused"],
+    flags: &[
+        ("tokens", "The rows"),
+        ("d", "The width of the result, which is half that of the input"),
+        super::DTYPE_FLAG,
+        ("approximate", "The form of the GELU: tanh, the default, or none"),
+        super::VALUES_FLAG,
+    ],
     dimensions,
     grids,
     case,

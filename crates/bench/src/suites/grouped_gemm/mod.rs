@@ -26,12 +26,24 @@ pub const SUITE: Suite = Suite {
     commands: run::COMMANDS,
     mode: Mode::Hot,
     variants: &["padded", "nopad", "persistent", "auto"],
+    flags: &[
+        ("experts", "E, the number of groups"),
+        ("tokens", "T; the product has T × top-k rows"),
+        ("top-k", "The rows that each token gives; 8 by default"),
+        ("n", "N, the width of the result"),
+        ("k", "K, the width of the input"),
+        ("distribution", "How the rows are shared between the groups: uniform or skewed"),
+        ("layout", "nt, or its gradients nn and tn, or tt"),
+        super::DTYPE_FLAG,
+        super::WEIGHTS_FLAG,
+        super::VALUES_FLAG,
+    ],
     dimensions,
     grids,
     case,
 };
 
-const ROWS_PER_TOKEN: usize = 8;
+const DEFAULT_TOP_K: usize = 8;
 const DEVIATION: f32 = 0.02;
 /// The rows after the last group, where they hold NaN.
 const SPARE_ROWS: usize = 5;
@@ -51,6 +63,7 @@ fn dimensions(preset: Preset) -> Vec<Dimension> {
     vec![
         Dimension::new("experts", experts),
         Dimension::new("tokens", tokens),
+        Dimension::optional("top-k"),
         Dimension::new("n", &[n]),
         Dimension::new("k", &[k]),
         Dimension::new("distribution", if checking { &[Distribution::Skewed] } else { Distribution::ALL }),
@@ -135,7 +148,10 @@ struct Workload {
 }
 
 fn case(dimensions: &Dimensions, seed: u32) -> Result<Box<dyn Case>> {
-    let (groups, rows) = (dimensions.size("experts")?, ROWS_PER_TOKEN * dimensions.size("tokens")?);
+    let (groups, top_k) = (dimensions.size("experts")?, dimensions.size_or("top-k", DEFAULT_TOP_K)?);
+    let rows = top_k.checked_mul(dimensions.size("tokens")?).filter(|&rows| rows <= i32::MAX as usize);
+    let rows =
+        rows.ok_or_else(|| Error::invalid(format!("--tokens times --top-k is at most {}", i32::MAX)))?;
     if !(1..=MOST_EXPERTS).contains(&groups) {
         return Err(Error::invalid(format!("--experts must be 1 to {MOST_EXPERTS}")));
     }

@@ -24,6 +24,7 @@ pub const SUITE: Suite = Suite {
     commands: run::COMMANDS,
     mode: Mode::Wall,
     variants: &["cpu", "cpu-upload", "gpu"],
+    flags: &[("steps", "N, the steps of the schedule"), ("shift", "The shift of the schedule")],
     dimensions,
     grids: |_| Vec::new(),
     case,
