@@ -5,7 +5,7 @@ use pollster::block_on;
 use std::cell::Cell;
 use std::path::PathBuf;
 use wgsparse_bench::measure::results::{Mode, Results, Status};
-use wgsparse_bench::measure::runner::{Runner, Timed};
+use wgsparse_bench::measure::runner::{Runner, Tilings, Timed};
 use wgsparse_bench::measure::selection::Selected;
 use wgsparse_bench::measure::suite::{Preset, Suite};
 use wgsparse_bench::report::{csv, markdown, table};
@@ -14,15 +14,18 @@ use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Result};
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print, print_table, progress};
+use super::{DeviceOptions, Outcome, complain, print, print_table, progress, terminal_width};
 
 #[derive(Args)]
-pub struct CheckArguments {
+pub struct CommonArguments {
     #[command(flatten)]
     selection: SuiteOptions,
     /// List the cases and their variants, and run nothing
     #[arg(long)]
     list: bool,
+    /// Print every row with its error, its kernels and their times
+    #[arg(long, short)]
+    verbose: bool,
     /// Run on every adapter in turn
     #[arg(long, conflicts_with = "adapter")]
     all_adapters: bool,
@@ -41,9 +44,18 @@ pub struct CheckArguments {
 }
 
 #[derive(Args)]
+pub struct CheckArguments {
+    #[command(flatten)]
+    pub(super) common: CommonArguments,
+    /// Run the cases with every tiling that the rules can choose on this device, and not only with every kernel
+    #[arg(long)]
+    all_tilings: bool,
+}
+
+#[derive(Args)]
 pub struct BenchArguments {
     #[command(flatten)]
-    pub(super) common: CheckArguments,
+    pub(super) common: CommonArguments,
     /// The timing mode [default: each suite's own]
     #[arg(long, value_name = "hot|cold|wall")]
     mode: Option<Mode>,
@@ -52,14 +64,19 @@ pub struct BenchArguments {
 }
 
 pub(super) fn check(
-    arguments: &CheckArguments,
+    CheckArguments { common: arguments, all_tilings }: &CheckArguments,
     device: &DeviceOptions,
     suites: &'static [Suite],
 ) -> Result<Outcome> {
     let preset = arguments.selection.preset.unwrap_or(Preset::Check);
+    let tilings = match preset {
+        _ if *all_tilings => Tilings::All,
+        Preset::Check => Tilings::EveryKernel,
+        Preset::Quick | Preset::Full => Tilings::Own,
+    };
     match arguments.selection.select(suites, preset) {
         Ok(cases) if arguments.list => device.check_named().and_then(|()| list(&cases)),
-        Ok(cases) => arguments.execute(device, &arguments.open(device)?, &cases, preset, None),
+        Ok(cases) => arguments.execute(device, &arguments.open(device)?, &cases, preset, None, tilings),
         Err(usage) => Ok(usage),
     }
 }
@@ -86,7 +103,7 @@ pub(super) fn bench(
     let timed = Timed { mode: arguments.mode, sampling: arguments.sampling.sampling() };
     match common.selection.select(suites, preset) {
         Ok(cases) if common.list => list(&cases),
-        Ok(cases) => common.execute(device, &contexts, &cases, preset, Some(timed)),
+        Ok(cases) => common.execute(device, &contexts, &cases, preset, Some(timed), Tilings::Own),
         Err(usage) => Ok(usage),
     }
 }
@@ -98,7 +115,7 @@ fn list(cases: &[Selected]) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-impl CheckArguments {
+impl CommonArguments {
     fn open(&self, device: &DeviceOptions) -> Result<Vec<Context>> {
         if self.all_adapters { device.open_all() } else { Ok(vec![device.open()?]) }
     }
@@ -110,6 +127,7 @@ impl CheckArguments {
         cases: &[Selected],
         preset: Preset,
         timed: Option<Timed>,
+        tilings: Tilings,
     ) -> Result<Outcome> {
         check_outputs(
             self.outputs().into_iter().flatten(),
@@ -126,7 +144,6 @@ impl CheckArguments {
             }
             _ => Ok(()),
         };
-        let checks_all_tilings = timed.is_none() && preset == Preset::Check;
 
         let mut stop = None;
         for context in contexts.iter().map(Some).chain(contexts.is_empty().then_some(None)) {
@@ -134,7 +151,7 @@ impl CheckArguments {
                 break;
             }
             let announce = &progress::bar(cases.len());
-            let mut runner = Runner { results, timed, checks_all_tilings, announce, save: &save };
+            let mut runner = Runner { results, timed, tilings, announce, save: &save };
             match context {
                 Some(context) => stop = stop.or(block_on(runner.run(context, cases)).err()),
                 None => block_on(runner.run_references(cases, "no GPU adapter"))?,
@@ -158,7 +175,7 @@ impl CheckArguments {
             self.json.iter().try_for_each(|path| write_json(path, results)),
             self.csv.iter().try_for_each(|path| write_bytes(path, csv::render(results).as_bytes())),
             self.markdown.iter().try_for_each(|path| write_bytes(path, markdown::render(results).as_bytes())),
-            print_table(&table::render(results), &self.outputs()),
+            print_table(&table::render(results, self.verbose, terminal_width()), &self.outputs()),
         ];
         attempts.into_iter().collect()
     }
@@ -237,6 +254,7 @@ mod tests {
         commands: &[],
         mode: Mode::Hot,
         variants: &["transposing"],
+        flags: &[],
         dimensions: |_| vec![Dimension::new("size", &[1, 9, 10])],
         grids: |_| Vec::new(),
         case: |dimensions, _| Ok(Box::new(Transposing(dimensions.size("size")?))),

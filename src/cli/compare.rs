@@ -8,7 +8,7 @@ use wgsparse_formats::text::printable;
 use wgsparse_formats::{files, say};
 use wgsparse_gpu::{Error, Result};
 
-use super::{Outcome, print_table};
+use super::{Outcome, print_table, terminal_width};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if let Some(path) = arguments.markdown.as_ref().filter(|_| is_usable) {
         files::write_bytes(path, comparison.to_markdown(arguments.all).as_bytes())?;
     }
-    print_table(&comparison.to_table(arguments.all), &outputs)?;
+    print_table(&comparison.to_table(arguments.all, terminal_width()), &outputs)?;
     let failure = if fails { "error" } else { "warning" };
     comparison.warnings.iter().for_each(|warning| say!("warning: {}", printable(warning)));
     comparison.failures.iter().for_each(|reason| say!("{failure}: {}", printable(reason)));

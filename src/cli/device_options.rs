@@ -97,6 +97,12 @@ impl DeviceOptions {
         Ok(tuned(self.open_untuned()?, &tuning))
     }
 
+    /// For output that names the device itself.
+    pub fn open_quietly(&self) -> Result<Context> {
+        let tuning = self.load_tuning()?;
+        Ok(tuned(Context::new(&self.context_options())?, &tuning))
+    }
+
     /// Every adapter that has the tier.
     pub fn open_all(&self) -> Result<Vec<Context>> {
         let (tuning, mut contexts) = (self.load_tuning()?, Vec::new());

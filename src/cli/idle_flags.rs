@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 
 const DEVICE: &[&str] = &["adapter", "backend", "tier", "tuning", "no_tuning"];
 const TUNING: &[&str] = &["tuning", "no_tuning"];
-const OF_A_RUN: &[&str] = &["json", "csv", "markdown", "seed", "tuning", "no_tuning"];
+const OF_A_RUN: &[&str] = &["json", "csv", "markdown", "seed", "verbose", "tuning", "no_tuning"];
 
 /// A subcommand, the flag that it must have for the rule to apply, and the flags that are then idle.
 const RULES: &[(&str, Option<&str>, &[&str])] = &[
@@ -14,7 +14,7 @@ const RULES: &[(&str, Option<&str>, &[&str])] = &[
     ("devices", None, TUNING),
     ("run", Some("reference"), DEVICE),
     ("check", Some("list"), OF_A_RUN),
-    ("check", Some("list"), &["tier", "all_adapters"]),
+    ("check", Some("list"), &["tier", "all_adapters", "all_tilings"]),
     ("bench", Some("list"), OF_A_RUN),
     ("bench", Some("list"), &["mode", "samples", "warmup"]),
     ("tune", None, &["no_tuning"]),

@@ -9,10 +9,12 @@ mod idle_flags;
 mod progress;
 mod report;
 mod run;
+mod score;
 mod shaders;
 mod suite_options;
 mod tune;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::ffi::OsString;
 use std::io::Write;
@@ -39,6 +41,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say in a few lines how fast this GPU is, beside an NVIDIA H200
+    Score(score::Arguments),
     /// List the adapters and their limits, and say why a GPU is missing
     Devices,
     /// Check every variant against the CPU reference
@@ -85,6 +89,11 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
             execute(arguments, &words).unwrap_or_else(|error| complain(&error, Outcome::Error))
         }
         Err(error) => {
+            let error = if error.kind() == ErrorKind::DisplayHelp {
+                help_of_suites(&words).unwrap_or(error)
+            } else {
+                error
+            };
             // If even that cannot be printed, the exit code still tells.
             drop(error.print());
             if error.use_stderr() { Outcome::Usage } else { Outcome::Done }
@@ -93,11 +102,26 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     outcome as u8
 }
 
+/// The help of a subcommand, with the dimensions of only the suites that its arguments name.
+fn help_of_suites(words: &[OsString]) -> Option<clap::Error> {
+    let others = words.iter().filter(|&word| word != "-h" && word != "--help");
+    let matches = Arguments::command().ignore_errors(true).try_get_matches_from(others).ok()?;
+    let (name, flags) = matches.subcommand()?;
+    let suites: Vec<&String> = flags.try_get_many("suites").ok()??.collect();
+    let command =
+        Arguments::command().mut_subcommand(name, |command| suite_options::describe(command, &suites));
+    command.try_get_matches_from(words).err()
+}
+
 fn execute(Arguments { mut command, device }: Arguments, words: &[OsString]) -> Result<Outcome> {
-    if let Command::Check(common) | Command::Bench(bench::BenchArguments { common, .. }) = &mut command {
-        common.command_line = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let command_line: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    if let Command::Check(bench::CheckArguments { common, .. })
+    | Command::Bench(bench::BenchArguments { common, .. }) = &mut command
+    {
+        common.command_line.clone_from(&command_line);
     }
     match command {
+        Command::Score(arguments) => score::run(arguments, &device, command_line),
         Command::Devices => devices::run(&device),
         Command::Check(arguments) => bench::check(&arguments, &device, SUITES),
         Command::Bench(arguments) => bench::bench(&arguments, &device, SUITES),
@@ -113,6 +137,13 @@ fn execute(Arguments { mut command, device }: Arguments, words: &[OsString]) -> 
 fn complain(error: &impl std::fmt::Display, outcome: Outcome) -> Outcome {
     say!("error: {error}");
     outcome
+}
+
+/// The columns that output may take: `COLUMNS`, or else the terminal's. Without either, what a log viewer shows.
+fn terminal_width() -> usize {
+    let given = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = || terminal_size::terminal_size().map(|(width, _)| usize::from(width.0));
+    given.filter(|&columns| columns > 0).or_else(measured).unwrap_or(100)
 }
 
 /// Prints a table, unless one of the `files` to be written is stdout too.

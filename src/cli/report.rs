@@ -57,12 +57,12 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     if let Some((path, page)) = arguments.html.as_ref().zip(page.as_ref()) {
         files::write_bytes(path, page.to_html()?.as_bytes())?;
     }
-    let merged = store::merge(loaded.into_iter().map(|(_, results)| results));
-    if let Some(path) = &arguments.csv {
-        files::write_bytes(path, csv::render(&merged).as_bytes())?;
-    }
     if let Some(path) = &arguments.markdown {
-        files::write_bytes(path, markdown::render(&merged).as_bytes())?;
+        files::write_bytes(path, markdown::render_files(&loaded).as_bytes())?;
+    }
+    if let Some(path) = &arguments.csv {
+        let merged = store::merge(loaded.into_iter().map(|(_, results)| results));
+        files::write_bytes(path, csv::render(&merged).as_bytes())?;
     }
     Ok(Outcome::Done)
 }

@@ -9,7 +9,7 @@ use wgsparse_bench::measure::selection::{Request, Selected};
 use wgsparse_bench::measure::suite::{Preset, Suite};
 use wgsparse_bench::suites::{MATRIX, MODEL, SUITES};
 use wgsparse_formats::checkpoint::Checkpoint;
-use wgsparse_gpu::Context;
+use wgsparse_gpu::{Context, distinct};
 
 use super::{Outcome, complain};
 
@@ -35,7 +35,7 @@ pub struct SuiteOptions {
 
 fn suites_help() -> String {
     let names: Vec<&str> = SUITES.iter().map(|suite| suite.name).collect();
-    format!("Any of {}; by default all", names.join(", "))
+    format!("Any of {}; by default all. Name one before --help to see its own flags", names.join(", "))
 }
 
 impl SuiteOptions {
@@ -77,6 +77,34 @@ fn dimension_owners() -> BTreeMap<&'static str, Vec<&'static str>> {
         }
     }
     owners
+}
+
+/// Hides the dimensions that none of the named suites has, and says what the others mean there.
+pub fn describe(command: Command, names: &[&String]) -> Command {
+    let suites: Vec<&Suite> =
+        SUITES.iter().filter(|suite| names.iter().any(|name| *name == suite.name)).collect();
+    if suites.is_empty() {
+        return command;
+    }
+    let help_in = |suite: &Suite, name: &str| {
+        let (_, meaning) = suite.flags.iter().find(|(flag, _)| *flag == name)?;
+        let axes = [(suite.dimensions)(Preset::Full), (suite.grids)(Preset::Full).concat()].concat();
+        let values = distinct(axes.into_iter().filter(|axis| axis.name == name).flat_map(|axis| axis.values));
+        let prefix = if suites.len() > 1 { format!("In {}: ", suite.name) } else { String::new() };
+        let values =
+            if values.is_empty() { String::new() } else { format!(" [full preset: {}]", values.join(",")) };
+        Some(format!("{prefix}{meaning}{values}"))
+    };
+    let variants = distinct(suites.iter().flat_map(|suite| suite.variants).copied()).join(", ");
+    let dimensions = dimension_owners();
+    command.mut_args(|flag| match flag.get_id().as_str() {
+        "variants" => flag.help(format!("Keep only these of the variants {variants}")),
+        name if dimensions.contains_key(name) => {
+            let lines: Vec<String> = suites.iter().filter_map(|suite| help_in(suite, name)).collect();
+            flag.hide(lines.is_empty()).help(lines.join("\n"))
+        }
+        _ => flag,
+    })
 }
 
 impl Args for DimensionFlags {

@@ -1,16 +1,16 @@
 //! `wgsparse tune`.
 
 use clap::Args;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use wgsparse_bench::measure::tuner::Tuner;
+use wgsparse_bench::report::table::wrap;
 use wgsparse_bench::suites::SUITES;
 use wgsparse_formats::files::{check_outputs, is_stream, make_directory, update_exclusively, write_bytes};
 use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Result, TuningFile};
 
 use super::suite_options::{SamplingOptions, SuiteOptions};
-use super::{DeviceOptions, Outcome, complain, print_table, progress};
+use super::{DeviceOptions, Outcome, complain, print_table, progress, terminal_width};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -96,21 +96,20 @@ fn load_for_update(path: &Path) -> Result<TuningFile> {
 }
 
 fn summary(tuner: &Tuner, verbose: bool) -> String {
-    let mut text = String::new();
+    let mut lines = Vec::new();
     let joined = |values: &[f64], digits: usize| {
         values.iter().map(|v| format!("{v:.digits$}")).collect::<Vec<_>>().join(" ")
     };
     for (class, standings) in &tuner.classes {
         let (winner, speedup) = standings.winner();
         let times = joined(&standings.built_in_ms, 4);
-        let _ = writeln!(
-            text,
+        lines.push(format!(
             "{class}: {winner}, {speedup:.3}x the built-in {} ({times} ms)",
             standings.built_in
-        );
+        ));
         for (name, mean, speedups) in standings.ranking().into_iter().filter(|_| verbose) {
-            let _ = writeln!(text, "  {mean:.3}x  {name}  ({})", joined(speedups, 2));
+            lines.push(format!("  {mean:.3}x  {name}  ({})", joined(speedups, 2)));
         }
     }
-    text
+    lines.iter().map(|line| wrap(line, 4, terminal_width())).collect()
 }

@@ -8,9 +8,10 @@ fn column<'a>(results: &'a Value, field: &str) -> Vec<&'a Value> {
 
 #[test]
 #[ignore = "needs time"]
-fn needs_time_check_passes_for_every_suite() {
+fn needs_time_check_passes_for_every_suite_with_every_tiling() {
     let sandbox = Sandbox::new();
-    sandbox.exits(0, "check --dtype f16 --json check.json");
+    let table = sandbox.exits(0, "check --all-tilings --dtype f16 --json check.json").stdout;
+    assert!(table.lines().count() == 3 + 11 && table.contains("other tilings"), "{table}");
     let results = sandbox.read_json("check.json");
     let mut suites = column(&results, "suite");
     suites.dedup();
@@ -79,6 +80,66 @@ fn the_full_preset_lists_the_defined_workloads() {
     ] {
         let listed = sandbox.exits(0, &format!("bench {suite} --preset full --list")).stdout;
         assert_eq!(listed.lines().count(), cases, "{listed}");
+    }
+}
+
+#[test]
+fn every_size_of_a_workload_has_a_flag() {
+    let sandbox = Sandbox::new();
+    let rows = |flags: &str| {
+        sandbox.exits(0, &format!("check {flags} --preset quick --dtype f32 --json out.json"));
+        sandbox.read_json("out.json")["rows"].as_array().unwrap().clone()
+    };
+    let grouped =
+        rows("grouped-gemm --top-k 3 --tokens 5 --experts 2 --n 8 --k 8 --variant auto --case uniform");
+    assert_eq!(grouped[0]["flops"], 2.0 * 15.0 * 8.0 * 8.0);
+
+    // The diagonal of 32 × 48 has two blocks, in each of six matrices.
+    let sparse =
+        rows("blocksparse --m 32 --n 48 --k 80 --batch 2 --heads 3 --block 16 --layout diagonal,causal");
+    assert!(sparse.len() == 2 * (3 * 3 + 2) && sparse.iter().all(|row| row["status"] == "ok"), "{sparse:?}");
+    assert_eq!(sparse[0]["flops"], 2.0 * 6.0 * 2.0 * 16.0 * 16.0 * 80.0);
+    sandbox.fails(64, "check blocksparse --op dsd --block 16 --k 40", &["--k 40", "whole blocks of 16"]);
+
+    let entries = |flags| rows(&format!("csr --op softmax --size 10 {flags}"))[0]["facts"]["entries"].clone();
+    assert_eq!(
+        [entries("--pattern band --degree 3"), entries("--pattern pruned-90 --density 1")],
+        ["28", "100"]
+    );
+    sandbox.fails(64, "check csr --density 2", &["--density", "0 to 1"]);
+    sandbox.fails(64, "check csr --pattern band --density 0.5", &["--density has no effect"]);
+}
+
+#[test]
+fn the_help_of_a_suite_has_only_its_own_dimensions() {
+    let sandbox = Sandbox::new();
+    for command in ["bench sigma --help", "check --help sigma", "tune --variant dense sigma -h"] {
+        let help = sandbox.exits(0, command).stdout;
+        assert!(
+            help.contains("--steps") && help.contains("25,50,1000,1000000") && !help.contains("--experts"),
+            "{help}"
+        );
+        assert!(!help.contains("--size"), "{help}");
+    }
+    assert!(sandbox.exits(0, "bench --help").stdout.contains("--experts"));
+    for suite in wgsparse_bench::suites::SUITES {
+        let dimensions = (suite.dimensions)(wgsparse_bench::measure::suite::Preset::Full);
+        let mut names = [
+            dimensions.iter().map(|axis| axis.name).collect(),
+            Vec::from_iter(suite.flags.iter().map(|flag| flag.0)),
+        ];
+        names.iter_mut().for_each(|names| names.sort());
+        assert_eq!(names[0], names[1], "{}", suite.name);
+    }
+}
+
+#[test]
+fn output_keeps_to_the_width_of_the_terminal() {
+    let sandbox = Sandbox::new().with_variable("COLUMNS", "60");
+    let bench = "bench sigma --steps 2,25 --shift 3 --samples 3 --verbose --json a.json";
+    for command in [bench, "compare a.json a.json --all", "bench sigma --help"] {
+        let text = sandbox.exits(0, command).stdout;
+        assert_eq!(text.lines().find(|line| line.chars().count() > 60), None, "{text}");
     }
 }
 

@@ -4,6 +4,7 @@ mod attention;
 mod bench;
 mod blocksparse;
 mod checkpoints;
+mod ci_jobs;
 mod compare;
 mod csr;
 mod devices;
@@ -21,6 +22,7 @@ mod ordinary_input;
 mod outputs;
 mod released;
 mod report;
+mod score;
 mod shaders;
 mod sigma_schedule;
 #[cfg(target_os = "linux")]

@@ -36,6 +36,11 @@ impl Sandbox {
         Self { variables: names.map(|name| (name, "/nonexistent.json")).into(), ..self }
     }
 
+    pub fn with_variable(mut self, name: &'static str, value: &'static str) -> Self {
+        self.variables.push((name, value));
+        self
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
@@ -55,7 +60,11 @@ impl Sandbox {
         command.args(words).current_dir(self.directory.path());
         // The user's own tuning file stays out of the tests, but Mesa's compiled shaders are kept.
         command.envs(mesa_cache().map(|directory| ("MESA_SHADER_CACHE_DIR", directory)));
-        command.env("XDG_CACHE_HOME", self.path("cache")).envs(self.variables.iter().copied());
+        // So wide that no line is wrapped.
+        command
+            .env("COLUMNS", "1000")
+            .env("XDG_CACHE_HOME", self.path("cache"))
+            .envs(self.variables.iter().copied());
         command
     }
 

@@ -3,7 +3,7 @@
 use wgsparse::{Context, Tier};
 use wgsparse_bench::measure::accuracy;
 use wgsparse_bench::measure::results::{Mode, Results, Row, Status};
-use wgsparse_bench::measure::runner::{Runner, Timed};
+use wgsparse_bench::measure::runner::{Runner, Tilings, Timed};
 use wgsparse_bench::measure::sampler::Sampling;
 use wgsparse_bench::measure::selection::{Request, Selected};
 use wgsparse_bench::measure::suite::Preset;
@@ -33,25 +33,19 @@ fn cases(words: &str, seed: u32) -> Vec<Selected> {
     request.select(SUITES, Preset::Check, seed).unwrap()
 }
 
-fn runner(seed: u32, timed: Option<Timed>, checks_all_tilings: bool) -> Runner<'static> {
+fn runner(seed: u32, timed: Option<Timed>, tilings: Tilings) -> Runner<'static> {
     let results = Results { seed, ..Results::default() };
-    Runner { results, timed, checks_all_tilings, announce: &|_, _| (), save: &|_| Ok(()) }
+    Runner { results, timed, tilings, announce: &|_, _| (), save: &|_| Ok(()) }
 }
 
-fn run(
-    context: &Context,
-    words: &str,
-    seed: u32,
-    timed: Option<Timed>,
-    checks_all_tilings: bool,
-) -> Vec<Row> {
-    let mut runner = runner(seed, timed, checks_all_tilings);
+fn run(context: &Context, words: &str, seed: u32, timed: Option<Timed>, tilings: Tilings) -> Vec<Row> {
+    let mut runner = runner(seed, timed, tilings);
     pollster::block_on(runner.run(context, &cases(words, seed))).unwrap();
     runner.results.rows
 }
 
 fn check(context: &Context, words: &str) -> Vec<Row> {
-    run(context, words, 0, None, false)
+    run(context, words, 0, None, Tilings::Own)
 }
 
 #[track_caller]
@@ -81,7 +75,10 @@ fn without_counter_reset() -> Context {
 fn a_kernel_that_is_right_only_once_fails_and_is_not_timed() {
     assert_right(&check(&support::context(), PERSISTENT));
     for timed in [None, Some(Timed { mode: None, sampling: FEW_SAMPLES })] {
-        assert_wrong(&run(&without_counter_reset(), PERSISTENT, 0, timed, false), "on a repeated call");
+        assert_wrong(
+            &run(&without_counter_reset(), PERSISTENT, 0, timed, Tilings::Own),
+            "on a repeated call",
+        );
     }
 }
 
@@ -161,7 +158,7 @@ fn needs_time_honest_rounding_passes_where_terms_cancel() {
             "moe moe dtype=bf16,f32 tokens=1,9 d=1",
             "dense dense dtype=f32 size=1 k=1000",
         ] {
-            assert_right(&run(&support::context(), words, seed, None, false));
+            assert_right(&run(&support::context(), words, seed, None, Tilings::Own));
         }
     }
 }
@@ -191,7 +188,7 @@ fn needs_long_loops_a_very_long_sum_passes_unless_it_loses_terms() {
 fn check_runs_the_tilings_of_larger_sizes() {
     let context = support::as_a_gpu(&support::context());
     let words = "dense dense dtype=f32 size=67";
-    let rows = run(&context, words, 0, None, true);
+    let rows = run(&context, words, 0, None, Tilings::All);
     assert_right(&rows);
     assert!(
         rows[0].other_tilings.iter().any(|title| title.ends_with("64x64x32 by 16x8 threads")),
@@ -204,13 +201,14 @@ fn check_runs_the_tilings_of_larger_sizes() {
         "vec2(thread_m() * OWN_ROWS + i + u32(BLOCK_M == 64u),",
     );
     assert_right(&check(&broken, words));
-    assert_wrong(&run(&broken, words, 0, None, true), "64x64x32 by 16x8 threads");
+    assert_wrong(&run(&broken, words, 0, None, Tilings::All), "64x64x32 by 16x8 threads");
 }
 
 #[test]
 fn check_runs_the_smem_tilings_of_a_case_in_registers() {
     let context = support::as_a_gpu(&support::context());
-    let rows = run(&context, "blocksparse blocksparse op=dds dtype=f32 block=16 size=48", 0, None, true);
+    let rows =
+        run(&context, "blocksparse blocksparse op=dds dtype=f32 block=16 size=48", 0, None, Tilings::All);
     assert_right(&rows);
     for words in [": registers 16x16x4", ": smem, blocksparse dds"] {
         assert!(rows[0].other_tilings.iter().any(|title| title.contains(words)), "{rows:?}");
@@ -224,7 +222,7 @@ fn a_peak_probe_that_fails_is_a_note_and_the_cases_still_run() {
         [("load_source(0u)", "its result is wrong"), ("no_such_function()", "no_such_function")]
     {
         let context = with_fault(&support::context(), "load_source(index)", wrong);
-        let mut runner = runner(0, Some(Timed { mode: None, sampling: FEW_SAMPLES }), false);
+        let mut runner = runner(0, Some(Timed { mode: None, sampling: FEW_SAMPLES }), Tilings::Own);
         pollster::block_on(runner.run(&context, &cases)).unwrap();
         let Results { devices, rows, .. } = &runner.results;
         assert!(rows[0].timed().is_some() && devices[0].peak_tflop_per_s.contains_key("f32"));
@@ -244,7 +242,8 @@ fn every_timing_mode_works_as_in_a_browser() {
     });
     for &mode in Mode::ALL {
         let timed = Timed { mode: Some(mode), sampling: FEW_SAMPLES };
-        let rows = run(&context, "gelu-sparse fused,unfused dtype=f32 tokens=3 d=40", 0, Some(timed), false);
+        let rows =
+            run(&context, "gelu-sparse fused,unfused dtype=f32 tokens=3 d=40", 0, Some(timed), Tilings::Own);
         assert_right(&rows);
         for timing in rows.iter().map(|row| row.timed().unwrap()) {
             assert_eq!((Some(timing.samples_ms.len()), timing.stages.len()), (FEW_SAMPLES.samples, 0));
@@ -302,7 +301,7 @@ fn assert_plain_wgsl_runs(in_the_other_form: bool) {
         "blocksparse blocksparse op=dds dtype=f16 block=16 size=48",
     ]
     .map(|words| cases(words, 0).swap_remove(0));
-    let mut runner = runner(0, Some(Timed { mode: None, sampling: FEW_SAMPLES }), false);
+    let mut runner = runner(0, Some(Timed { mode: None, sampling: FEW_SAMPLES }), Tilings::Own);
     pollster::block_on(runner.run(&context, &cases)).unwrap();
     assert_right(&runner.results.rows);
     assert_eq!(runner.results.devices[0].notes, [""; 0]);

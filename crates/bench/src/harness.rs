@@ -5,7 +5,7 @@ use wgsparse_gpu::{Context, Error, Result, distinct};
 
 use crate::measure::footprint::check_fit;
 use crate::measure::results::{Results, Row, Status};
-use crate::measure::runner::{Runner, Timed};
+use crate::measure::runner::{Runner, Tilings, Timed};
 use crate::measure::sampler::Sampling;
 use crate::measure::selection::{Request, Selected};
 use crate::measure::suite::Preset;
@@ -107,7 +107,7 @@ impl Harness {
         let mut runner = Runner {
             results: Results::new(command, SEED, self.preset),
             timed,
-            checks_all_tilings: timed.is_none(),
+            tilings: if timed.is_some() { Tilings::Own } else { Tilings::EveryKernel },
             announce: &|done, title| announce(done, cases.len(), title),
             save: &save,
         };

@@ -10,4 +10,5 @@ pub mod report;
 
 #[cfg(feature = "run")]
 pub mod run;
+pub mod score;
 pub mod suites;

@@ -9,12 +9,16 @@ mod tests;
 
 use wgpu::{Backend, Backends, DeviceType};
 use wgsparse_bench::measure::runner::device_kind;
+use wgsparse_bench::report::table::wrap;
 use wgsparse_formats::text::printable;
 use wgsparse_gpu::{
     Capabilities, Context, ContextOptions, DType, Result, Tier, describe_driver, list_adapters,
 };
 
-use super::{DeviceOptions, Outcome, print};
+use super::{DeviceOptions, Outcome, print, terminal_width};
+
+/// Where the values of an adapter's table start.
+const VALUE_COLUMN: usize = 16;
 
 /// Finding no adapter is an answer, not an error, unless one was asked for by name.
 pub(super) fn run(device: &DeviceOptions) -> Result<Outcome> {
@@ -30,6 +34,7 @@ fn report(options: &ContextOptions) -> String {
     let adapters = list_adapters(backends);
     let mut sections: Vec<Vec<String>> =
         adapters.iter().enumerate().map(|(index, adapter)| describe(index, adapter, options)).collect();
+    let described = sections.len();
     if adapters.is_empty() {
         sections.push(vec!["No adapter was found.".into()]);
     }
@@ -37,8 +42,15 @@ fn report(options: &ContextOptions) -> String {
         let all = if backends.is_all() { adapters } else { list_adapters(Backends::all()) };
         sections.push(explain(&all));
     }
-    let text = |lines: Vec<String>| lines.iter().map(|line| printable(line) + "\n").collect::<String>();
-    sections.into_iter().map(text).collect::<Vec<_>>().join("\n")
+    // Only an adapter's table is wrapped: a command in a fix must stay on one line, to be copied.
+    let shown = |place: usize, line: &String| match place < described {
+        true => wrap(line, VALUE_COLUMN, terminal_width()),
+        false => printable(line) + "\n",
+    };
+    let text = |(place, lines): (usize, Vec<String>)| {
+        lines.iter().map(|line| shown(place, line)).collect::<String>()
+    };
+    sections.into_iter().enumerate().map(text).collect::<Vec<_>>().join("\n")
 }
 
 fn is_gpu(adapter: &wgpu::Adapter) -> bool {

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Plan, Reachable, Result};
@@ -13,6 +13,16 @@ use super::accuracy;
 use super::footprint::check_fit;
 use super::selection::Selected;
 use super::suite::Prepare;
+
+/// Which tilings a case runs with, besides the one that the rules choose for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tilings {
+    Own,
+    /// Also those that bring in shader code which no other case has: another kernel, loop or loader.
+    EveryKernel,
+    /// Every tiling that the rules can choose on the device, at any size.
+    All,
+}
 
 /// Classes of decision, and the choice to force on each.
 type Forced = Vec<(String, String)>;
@@ -37,12 +47,12 @@ impl CompileTimes {
     }
 }
 
-/// The tilings that the rules can choose on a device, shared out among one suite's cases.
+/// The tilings that the rules can choose on a device, shared out among some cases.
 ///
 /// Compiling is most of the time. So of the kernels that would build the same loop, only the first does.
 #[derive(Default)]
 pub struct Coverage {
-    /// By the case's dimensions and the variant.
+    /// By the case's title and the variant.
     tilings: HashMap<(String, &'static str), Vec<Forced>>,
     pub compile_times: CompileTimes,
 }
@@ -52,17 +62,27 @@ fn plan_case(context: &Context, selected: &Selected, variant: &str, seed: u32) -
     check_fit(&*case, variant, context).and_then(|()| case.plan(context, variant)).ok().flatten()
 }
 
+/// The shader code in a plan: each function's name, with the template of its kernel.
+fn functions(plan: &Plan) -> impl Iterator<Item = (&'static str, &str)> {
+    plan.kernels.iter().flat_map(|kernel| {
+        let names = kernel.wgsl().lines().filter_map(|line| line.strip_prefix("fn ")?.split('(').next());
+        names.map(|name| (kernel.source.path, name.trim_end_matches(|last: char| last.is_ascii_digit())))
+    })
+}
+
 impl Coverage {
-    /// No tilings but the cases' own, which it compiles on all cores.
-    pub fn of_own_tilings(context: &Context, cases: &[&Selected], seed: u32) -> Self {
+    /// Also compiles every kernel, on all cores. What fails here fails again in its case, which reports it.
+    pub fn new(context: &Context, cases: &[&Selected], seed: u32, tilings: Tilings) -> Self {
+        if tilings != Tilings::Own {
+            return Self::with_other_tilings(context, cases, seed, tilings == Tilings::All);
+        }
         let plans = cases.iter().filter(|_| context.compiles_in_parallel()).flat_map(|case| {
             case.variants.iter().filter_map(move |variant| plan_case(context, case, variant, seed))
         });
         Self { compile_times: CompileTimes::ahead(context, &plans.collect::<Vec<_>>()), ..Self::default() }
     }
 
-    /// Also compiles every kernel, on all cores. What fails here fails again in its case, which reports it.
-    pub fn plan(context: &Context, cases: &[&Selected], seed: u32) -> Self {
+    fn with_other_tilings(context: &Context, cases: &[&Selected], seed: u32, takes_all: bool) -> Self {
         let plan =
             |context: &Context, selected: &Selected, variant| plan_case(context, selected, variant, seed);
         let mut owners = HashMap::new();
@@ -92,19 +112,24 @@ impl Coverage {
                         }
                     }
                 }
-                plans.push(found);
+                plans.extend(earlier.is_empty().then_some(found));
             }
         }
-        let forced = wanted
+        let forced: Vec<_> = wanted
             .par_iter()
-            .filter_map(|(selected, variant, forced)| plan(&force(context, forced), selected, variant));
-        plans.par_extend(forced);
-
-        let mut coverage = Self { compile_times: CompileTimes::ahead(context, &plans), ..Self::default() };
-        for (selected, variant, forced) in wanted {
-            coverage.tilings.entry((selected.dimensions.to_string(), variant)).or_default().push(forced);
+            .map(|(selected, variant, forced)| plan(&force(context, forced), selected, variant))
+            .collect();
+        let mut met: HashSet<_> = plans.iter().flat_map(functions).collect();
+        let (mut tilings, mut compiled) = (HashMap::<_, Vec<_>>::new(), plans.clone());
+        for ((selected, variant, choices), plan) in wanted.into_iter().zip(&forced) {
+            let before = met.len();
+            met.extend(plan.iter().flat_map(functions));
+            if takes_all || met.len() > before {
+                tilings.entry((selected.title(), variant)).or_default().push(choices);
+                compiled.extend(plan.clone());
+            }
         }
-        coverage
+        Self { tilings, compile_times: CompileTimes::ahead(context, &compiled) }
     }
 
     /// Checks the variant with each of its tilings, and lists them.
@@ -116,7 +141,7 @@ impl Coverage {
         prepare: &Prepare,
     ) -> Result<Vec<String>, Failure> {
         let mut checked = Vec::new();
-        for forced in self.tilings.get(&(selected.dimensions.to_string(), variant)).into_iter().flatten() {
+        for forced in self.tilings.get(&(selected.title(), variant)).into_iter().flatten() {
             let title = forced
                 .iter()
                 .map(|(class, choice)| format!("{class}: {choice}"))

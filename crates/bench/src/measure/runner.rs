@@ -7,6 +7,7 @@ use wgsparse_formats::say;
 use wgsparse_gpu::{Context, Error, Plan, Result, describe_driver};
 use wgsparse_reference::Failure;
 
+pub use super::coverage::Tilings;
 use super::coverage::{CompileTimes, Coverage};
 use super::footprint::check_fit;
 use super::results::{Device, Mode, Results, Row, Status};
@@ -14,6 +15,9 @@ use super::sampler::{Sampler, Sampling, SamplingBudget, sample_in_turn, wall_ms}
 use super::selection::Selected;
 use super::suite::{Case, Job, Prepare, Trial};
 use super::{accuracy, peaks};
+
+/// A run of so few cases compiles all its suites at once, since one suite would leave most cores idle.
+const MOST_CASES_COMPILED_TOGETHER: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timed {
@@ -26,8 +30,7 @@ pub struct Runner<'a> {
     pub results: Results,
     /// `None` checks without timing.
     pub timed: Option<Timed>,
-    /// Whether each case also runs with the tilings that other sizes would get.
-    pub checks_all_tilings: bool,
+    pub tilings: Tilings,
     /// Called with the count of cases that are done, and what comes next.
     pub announce: &'a dyn Fn(usize, &str),
     /// Called after each case, so that an interrupted run keeps what it finished.
@@ -52,11 +55,12 @@ impl Runner<'_> {
 
         let mut coverages = HashMap::new();
         for (done, selected) in cases.iter().enumerate() {
-            let coverage = coverages.entry(selected.suite.name).or_insert_with(|| {
-                (self.announce)(done, &format!("{}: compiling", selected.suite.name));
-                let covered = cases.iter().filter(|case| case.suite.name == selected.suite.name);
-                let plan = if self.checks_all_tilings { Coverage::plan } else { Coverage::of_own_tilings };
-                plan(context, &covered.collect::<Vec<_>>(), self.results.seed)
+            let batch =
+                |case: &Selected| (cases.len() > MOST_CASES_COMPILED_TOGETHER).then_some(case.suite.name);
+            let coverage = coverages.entry(batch(selected)).or_insert_with(|| {
+                (self.announce)(done, &format!("compiling {}", batch(selected).unwrap_or("the kernels")));
+                let covered: Vec<_> = cases.iter().filter(|case| batch(case) == batch(selected)).collect();
+                Coverage::new(context, &covered, self.results.seed, self.tilings)
             });
             (self.announce)(done, &selected.title());
             let case = (selected.suite.case)(&selected.dimensions, self.results.seed)?;

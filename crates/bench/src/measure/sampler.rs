@@ -59,7 +59,7 @@ impl Series {
         self.samples_ms.len() + self.dropped as usize
     }
 
-    /// Whether the median is known to about half a percent, and the later half agrees with the earlier.
+    /// Whether the median is known to about 1%, and the later half agrees with the earlier.
     fn is_settled(&self) -> bool {
         let count = self.samples_ms.len();
         if count < 4 {

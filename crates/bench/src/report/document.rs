@@ -19,20 +19,29 @@ impl Block {
     }
 }
 
-#[derive(Serialize)]
-struct Column {
-    title: String,
+#[derive(Clone, Serialize)]
+pub(super) struct Column {
+    pub title: String,
     is_numeric: bool,
-    cells: Vec<String>,
+    #[serde(skip)]
+    pub is_key: bool,
+    pub cells: Vec<String>,
 }
 
 /// A table that is built by columns, and leaves out those with nothing in them.
 #[derive(Default, Serialize)]
 pub struct Grid {
-    columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
 }
 
 impl Grid {
+    /// A column that says which row this is. The keys come before the other columns.
+    pub fn key<T>(&mut self, title: &str, rows: &[T], cell: impl FnMut(&T) -> Option<String>) {
+        let place = self.columns.len();
+        self.text(title, rows, cell);
+        self.columns[place..].iter_mut().for_each(|column| column.is_key = true);
+    }
+
     pub fn text<T>(&mut self, title: &str, rows: &[T], cell: impl FnMut(&T) -> Option<String>) {
         self.add(title, false, rows.iter().map(cell));
     }
@@ -45,8 +54,12 @@ impl Grid {
     fn add(&mut self, title: &str, is_numeric: bool, cells: impl Iterator<Item = Option<String>>) {
         let cells: Vec<String> = cells.map(Option::unwrap_or_default).collect();
         if cells.iter().any(|cell| !cell.is_empty()) {
-            self.columns.push(Column { title: title.to_owned(), is_numeric, cells });
+            self.columns.push(Column { title: title.to_owned(), is_numeric, is_key: false, cells });
         }
+    }
+
+    pub(super) fn select(&self, columns: &[usize]) -> Self {
+        Self { columns: columns.iter().map(|&column| self.columns[column].clone()).collect() }
     }
 
     /// Aligns the columns in a fixed-width font.

@@ -4,15 +4,26 @@ use comfy_table::presets::ASCII_MARKDOWN;
 use wgsparse_formats::text::printable;
 
 use super::document::{Block, Grid};
-use super::suite_tables;
+use super::suite_tables::{self, Detail};
+use super::{page, store, summary};
 use crate::measure::results::Results;
 
-/// The tables of the terminal, with GitHub's table syntax.
+/// The terminal's verbose output, with GitHub's table syntax.
 pub fn render(results: &Results) -> String {
-    render_blocks(&suite_tables::blocks(results))
+    let tables = suite_tables::blocks(results, Detail::Full);
+    render_blocks(&summary::blocks(results).into_iter().chain(tables).collect::<Vec<_>>())
 }
 
-pub(super) fn render_blocks(blocks: &[Block]) -> String {
+/// Several files, after the sentences that say which of their runs is faster.
+pub fn render_files(files: &[(String, Results)]) -> String {
+    let tables = render(&store::merge(files.iter().map(|(_, results)| results.clone())));
+    match Block::lines(page::headlines(files)) {
+        Some(headlines) => format!("{}\n{tables}", render_blocks(&[headlines])),
+        None => tables,
+    }
+}
+
+pub(crate) fn render_blocks(blocks: &[Block]) -> String {
     let item = |line: &String| format!("- {}\n", escape_line(line));
     let paragraphs = blocks.iter().map(|block| match block {
         Block::Heading(heading) => format!("### {}\n", escape(heading)),

@@ -4,9 +4,10 @@ mod baseline;
 mod cases;
 pub mod compare;
 pub mod csv;
-mod document;
+pub mod document;
+mod headline;
 pub mod markdown;
-mod numbers;
+pub(crate) mod numbers;
 pub mod page;
 mod plot;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod side_by_side;
 mod speedups;
 pub mod store;
 pub mod suite_tables;
+pub(crate) mod summary;
 pub mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -20,6 +20,7 @@ const MOST_CASES_UNFOLDED: usize = 16;
 
 #[derive(Serialize)]
 pub struct Page {
+    headlines: Vec<String>,
     devices: Vec<Block>,
     speedup: Option<Plot>,
     differences: Vec<Block>,
@@ -49,6 +50,7 @@ impl Page {
         let rooflines = (0..runs.len()).filter_map(|place| plot::roofline(&runs, place, &key).transpose());
         let suite = |name: &&str| Suite::new(name, &runs, &key, &speedups);
         Ok(Self {
+            headlines: headlines(files),
             devices: side_by_side::devices(&runs),
             speedup: speedups.overview()?,
             differences: differences(&runs),
@@ -124,18 +126,33 @@ pub fn speedup_plots(files: &[(String, Results)], suites: &[&str]) -> Result<Vec
     Ok(plots)
 }
 
-/// Each run against the first before it that shares a row with it. A peer is always the baseline.
-fn differences(runs: &[Run]) -> Vec<Block> {
-    let difference = |earlier, later| {
+/// Each run against the first before it that shares a row with it, with their places. A peer is always the baseline.
+fn pairs<'a>(runs: &[Run<'a>]) -> Vec<([usize; 2], DevicePair<'a>)> {
+    let pair = |earlier, later| {
         let mut places: [usize; 2] = [earlier, later];
         places.sort_by_key(|&place| !runs[place].is_peer());
         let pair = DevicePair::new(&runs[places[0]], &runs[places[1]], DEFAULT_THRESHOLD);
+        (!pair.is_empty()).then_some((places, pair))
+    };
+    (0..runs.len()).filter_map(|later| (0..later).find_map(|earlier| pair(earlier, later))).collect()
+}
+
+/// Which run is faster, by how much and where, for each pair of the files' runs.
+pub fn headlines(files: &[(String, Results)]) -> Vec<String> {
+    let runs = runs_of(files);
+    let name = |place: usize| {
+        format!("run {} ({}, {})", side_by_side::letter(place), runs[place].device.name, runs[place].file)
+    };
+    pairs(&runs).iter().flat_map(|([old, new], pair)| pair.headline([&name(*old), &name(*new)])).collect()
+}
+
+fn differences(runs: &[Run]) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for (places, pair) in pairs(runs) {
         let [old, new] = places.map(side_by_side::letter);
-        let mut blocks = vec![Block::Heading(format!("{new} against {old}"))];
+        blocks.push(Block::Heading(format!("{new} against {old}")));
         blocks.extend(pair.summary());
         blocks.extend(Block::lines(pair.warnings()));
-        (!pair.is_empty()).then_some(blocks)
-    };
-    let first_difference = |later| (0..later).find_map(|earlier| difference(earlier, later));
-    (0..runs.len()).filter_map(first_difference).flatten().collect()
+    }
+    blocks
 }

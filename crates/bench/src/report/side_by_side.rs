@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::cases::{Dimensions, distinct, group_by, index_by, join_present};
 use super::document::{Block, Grid};
 use super::run::Run;
-use super::{numbers, suite_tables};
+use super::{numbers, suite_tables, summary};
 use crate::measure::results::{Case, Row, Status};
 
 /// The short name of the run at this place: A to Z, then A2 and so on.
@@ -90,9 +90,7 @@ pub fn accuracy(runs: &[Run]) -> Vec<Block> {
         let groups = index_by(run.rows.iter().copied(), |row| kind(row));
         grid.numbers(&letter, &kinds, |kind| {
             let rows = groups.get(&Some(kind.clone()))?;
-            let errors = rows.iter().filter_map(|row| row.accuracy.as_ref());
-            // This order puts NaN above every number.
-            let worst = errors.map(|a| a.relative_error.abs()).max_by(f64::total_cmp)?;
+            let worst = summary::largest_error(rows)?;
             Some(format!("{} ({})", numbers::error(worst), count_statuses(rows)))
         });
         let failed = run.rows.iter().copied().filter(|row| row.status != Status::Ok);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::document::Grid;
-use super::numbers::{factor, time};
+use super::numbers::factor;
 use crate::measure::results::{Row, Summary};
 
 /// The variants that a suite's others are measured against.
@@ -12,8 +12,25 @@ fn baselines(suite: &str) -> &'static [&'static str] {
         "grouped-gemm" => &["padded", "nopad"],
         "gelu-sparse" | "attention" => &["unfused"],
         "blocksparse" | "ffn" => &["dense"],
+        // `cpu` leaves its result on the host, so only `cpu-upload` and `gpu` do the same job.
+        "sigma" => &["cpu-upload"],
         _ => &[],
     }
+}
+
+/// The geometric mean of a variant's speed-ups over the suite's first baseline, and that baseline.
+pub fn mean_over_baseline(suite: &str, variant: &str, rows: &[&Row]) -> Option<(f64, &'static str)> {
+    let baseline = *baselines(suite).first().filter(|&&baseline| baseline != variant)?;
+    let medians = |variant| {
+        rows.iter()
+            .filter(move |row| row.variant == variant)
+            .filter_map(|row| Some((&row.case, row.median_ms()?)))
+    };
+    let bases: HashMap<_, _> = medians(baseline).collect();
+    let logarithms: Vec<f64> =
+        medians(variant).filter_map(|(case, ms)| Some((bases.get(case)? / ms).ln())).collect();
+    (!logarithms.is_empty())
+        .then(|| ((logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp(), baseline))
 }
 
 /// Adds the speed-up columns for the rows of one suite on one device.
@@ -26,24 +43,22 @@ pub fn add_columns(grid: &mut Grid, suite: &str, rows: &[&Row]) {
         (base.mode == own.mode).then_some((base.summary, own.summary))
     };
     let by_median = |(base, own): (Summary, Summary)| factor(base.median_ms / own.median_ms);
-    for baseline in baselines(suite) {
-        let title = format!("vs {baseline}");
-        grid.numbers(&title, rows, |row| both(baseline, row).map(by_median));
+    if suite != "sigma" {
+        for baseline in baselines(suite) {
+            let is_other = |row: &Row| row.variant != *baseline;
+            grid.numbers(&format!("vs {baseline}"), rows, |row| {
+                both(baseline, row).filter(|_| is_other(row)).map(by_median)
+            });
+        }
+        return;
     }
-
-    // `cpu` leaves its result on the host, so only these two variants do the same job.
-    if suite == "sigma" {
-        let summary = |row: &Row| Some(row.timed()?.summary);
-        grid.numbers("mean", rows, |row| Some(time(summary(row)?.mean_ms)));
-        grid.numbers("deviation", rows, |r| Some(time(summary(r)?.deviation_ms)));
-        let pair = |row: &Row| both("cpu-upload", row).filter(|_| row.variant == "gpu");
-        grid.numbers("cpu-upload / gpu", rows, |row| pair(row).map(by_median));
-        grid.numbers("by mean", rows, |row| pair(row).map(|(base, own)| factor(base.mean_ms / own.mean_ms)));
-        grid.text("medians", rows, |row| {
-            let (base, own) = pair(row)?;
-            let gap = (base.median_ms - own.median_ms).abs();
-            let is_separated = gap > base.deviation_ms + own.deviation_ms;
-            Some(if is_separated { "separated" } else { "overlap" }.to_owned())
-        });
-    }
+    let pair = |row: &Row| both("cpu-upload", row).filter(|_| row.variant == "gpu");
+    grid.numbers("cpu-upload / gpu", rows, |row| pair(row).map(by_median));
+    grid.numbers("by mean", rows, |row| pair(row).map(|(base, own)| factor(base.mean_ms / own.mean_ms)));
+    grid.text("medians", rows, |row| {
+        let (base, own) = pair(row)?;
+        let gap = (base.median_ms - own.median_ms).abs();
+        let is_separated = gap > base.deviation_ms + own.deviation_ms;
+        Some(if is_separated { "separated" } else { "overlap" }.to_owned())
+    });
 }

@@ -4,57 +4,83 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::cases::{Dimensions, describe_device, distinct, group_by, join_present};
 use super::document::{Block, Grid};
+use super::summary::largest_error;
 use super::{numbers, speedups};
 use crate::measure::results::{Device, Results, Row, Status};
 
 type Facts<'a> = BTreeMap<&'a String, &'a String>;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// The figures that a suite is about.
+    Brief,
+    /// Also each row's quantiles, tier, error, kernels and time by kernel.
+    Full,
+}
+
+/// The facts that describe a plan, and not its case.
+const PLAN_FACTS: [&str; 2] = ["kernels", "scratch bytes"];
+
 /// One table for each device and suite.
-pub fn blocks(results: &Results) -> Vec<Block> {
+pub fn blocks(results: &Results, detail: Detail) -> Vec<Block> {
     let unknown = Device::default();
     let tables = group_by(&results.rows, |row| (row.device, row.suite.as_str()));
     let tables = tables.iter().flat_map(|((device, suite), rows)| {
         let device = results.devices.get(*device).unwrap_or(&unknown);
-        let heading = Block::Heading(format!("{suite} on {}", describe_device(device)));
-        std::iter::once(heading).chain(suite_blocks(suite, device, rows))
+        let place = (results.devices.len() > 1).then(|| format!(" on {}", describe_device(device)));
+        let heading = Block::Heading(format!("{suite}{}", place.unwrap_or_default()));
+        std::iter::once(heading).chain(table(suite, device, rows, detail))
     });
     tables.collect()
 }
 
+/// One suite's table in full, with the lines above and below it.
 pub fn suite_blocks(suite: &str, device: &Device, rows: &[&Row]) -> Vec<Block> {
-    let dimensions = Dimensions::of(rows.iter().map(|row| &row.case));
-    let suite_facts = shared_facts(rows);
-    let mut grid = Grid::default();
-    for &key in &dimensions.varying {
-        grid.text(key, rows, |row| row.case.get(key).cloned());
-    }
-    grid.text("variant", rows, |row| Some(row.variant.clone()));
-    grid.text("tier", rows, |row| row.tier.clone());
-    if rows.iter().any(|row| row.timed().is_none()) {
-        grid.text("status", rows, |row| Some(row.status.to_string()));
-    }
-    add_timing_columns(&mut grid, device, rows);
-    speedups::add_columns(&mut grid, suite, rows);
-    add_accuracy_columns(&mut grid, rows);
-    let notes = add_notes_column(&mut grid, rows, &suite_facts);
-
-    let facts = describe_facts(suite_facts);
-    let above = Block::lines([dimensions.constant, facts, describe_method(rows)]);
-    let blocks = [above, Some(Block::Table(grid)), notes];
-    blocks.into_iter().flatten().collect()
+    table(suite, device, rows, Detail::Full)
 }
 
-fn add_timing_columns(grid: &mut Grid, device: &Device, rows: &[&Row]) {
-    let modes = distinct(rows.iter().filter_map(|r| Some(r.timed()?.mode.to_string())));
-    if modes.len() > 1 {
-        grid.text("mode", rows, |row| Some(row.timed()?.mode.to_string()));
+fn table(suite: &str, device: &Device, rows: &[&Row], detail: Detail) -> Vec<Block> {
+    let dimensions = Dimensions::of(rows.iter().map(|row| &row.case));
+    let (mut grid, mut constant) = (Grid::default(), vec![dimensions.constant]);
+    for &key in &dimensions.varying {
+        grid.key(key, rows, |row| row.case.get(key).cloned());
     }
+    match &distinct(rows.iter().map(|row| &row.variant))[..] {
+        [variant] if !dimensions.varying.is_empty() => constant.push(format!("variant={variant}")),
+        _ => grid.key("variant", rows, |row| Some(row.variant.clone())),
+    }
+    if rows.iter().any(|row| row.status != Status::Ok) {
+        grid.text("status", rows, |row| Some(row.status.to_string()));
+    }
+    add_timing_columns(&mut grid, suite, device, rows, detail);
+    let tiers = distinct(rows.iter().filter_map(|row| row.tier.clone()));
+    if detail == Detail::Full {
+        if tiers.len() > 1 {
+            grid.text("tier", rows, |row| row.tier.clone());
+        }
+        add_accuracy_columns(&mut grid, rows);
+    }
+    let suite_facts = shared_facts(rows);
+    // The FFN's plan is part of its workload's result, since it decides the scratch memory.
+    let shows_plans = detail == Detail::Full || suite == "ffn";
+    let notes = add_notes_column(&mut grid, rows, &suite_facts, shows_plans, detail);
+
+    let above = Block::lines([join_present(constant, " ")]);
+    let shared =
+        suite_facts.into_iter().filter(|(key, _)| shows_plans || !PLAN_FACTS.contains(&key.as_str()));
+    let below = notes.into_iter().chain(shared.map(describe_fact)).chain([describe_method(rows, &tiers)]);
+    [above, Some(Block::Table(grid)), Block::lines(below)].into_iter().flatten().collect()
+}
+
+fn add_timing_columns(grid: &mut Grid, suite: &str, device: &Device, rows: &[&Row], detail: Detail) {
     let summary = |row: &Row| Some(row.timed()?.summary);
     let (time, rate) = (numbers::time, numbers::significant);
-    grid.numbers("median", rows, |row| Some(time(summary(row)?.median_ms)));
-    grid.numbers("20%", rows, |row| Some(time(summary(row)?.q20_ms)));
-    grid.numbers("80%", rows, |row| Some(time(summary(row)?.q80_ms)));
     grid.numbers("tokens/s", rows, |row| row.tokens_per_s().map(rate));
+    grid.numbers("median", rows, |row| {
+        let timing = row.timed()?;
+        Some(format!("{}{}", if timing.settled { "" } else { "~" }, time(timing.summary.median_ms)))
+    });
+    speedups::add_columns(grid, suite, rows);
     grid.numbers("TFLOP/s", rows, |row| row.tflop_per_s().map(rate));
     grid.numbers("GB/s", rows, |row| row.gb_per_s().map(rate));
     // The larger share is that of the limit which the row is nearer to.
@@ -63,6 +89,22 @@ fn add_timing_columns(grid: &mut Grid, device: &Device, rows: &[&Row]) {
         let (share, peak) = if math > copy { (math?, "math") } else { (copy?, "copy") };
         Some(format!("{} {peak}", numbers::percent(share)))
     });
+    // The GELU's times are a few microseconds, where the spread is part of the result.
+    if detail == Detail::Full || suite == "gelu-sparse" {
+        grid.numbers("20%", rows, |row| Some(time(summary(row)?.q20_ms)));
+        grid.numbers("80%", rows, |row| Some(time(summary(row)?.q80_ms)));
+    }
+    if detail == Detail::Full && suite == "sigma" {
+        grid.numbers("mean", rows, |row| Some(time(summary(row)?.mean_ms)));
+        grid.numbers("deviation", rows, |row| Some(time(summary(row)?.deviation_ms)));
+    }
+    if modes(rows).len() > 1 {
+        grid.text("mode", rows, |row| Some(row.timed()?.mode.to_string()));
+    }
+}
+
+fn modes(rows: &[&Row]) -> Vec<String> {
+    distinct(rows.iter().filter_map(|row| Some(row.timed()?.mode.to_string())))
 }
 
 fn add_accuracy_columns(grid: &mut Grid, rows: &[&Row]) {
@@ -82,76 +124,72 @@ pub fn describe_bound(bound: Option<f64>) -> String {
     }
 }
 
-/// Long text goes under the table, each text once; rows refer to it by number.
-fn add_notes_column(grid: &mut Grid, rows: &[&Row], suite_facts: &Facts) -> Option<Block> {
-    let cases = group_by(rows.iter().copied(), |row| &row.case);
-    let case_facts: HashMap<_, _> = cases.iter().map(|(case, rows)| (*case, shared_facts(rows))).collect();
+/// Each fact goes under the table once, and rows refer to it by number.
+fn add_notes_column(
+    grid: &mut Grid,
+    rows: &[&Row],
+    suite_facts: &Facts,
+    shows_plans: bool,
+    detail: Detail,
+) -> Vec<String> {
     let (mut notes, mut numbers) = (Vec::new(), HashMap::new());
+    let is_shown =
+        |key: &String| !suite_facts.contains_key(key) && (shows_plans || !PLAN_FACTS.contains(&key.as_str()));
     grid.text("notes", rows, |row| {
-        let facts = row.facts.iter();
-        let facts = facts.filter(|(key, _)| !suite_facts.contains_key(key));
-        let (of_case, of_variant): (Facts, Facts) =
-            facts.partition(|(key, _)| case_facts[&row.case].contains_key(key));
-        let reason = row.reason.as_ref();
-        let reason = reason.map(|reason| format!("{}: {reason}", row.status));
-        let texts = [
-            reason.unwrap_or_default(),
-            describe_facts(of_case),
-            describe_facts(of_variant),
-            describe_stages(row),
-        ];
-        let mut marks = Vec::new();
-        if let Some(timing) = &row.timing {
-            marks.extend((!timing.settled).then(|| "unsettled".to_owned()));
-            marks.extend((timing.dropped > 0).then(|| format!("{} dropped", timing.dropped)));
-        }
-        for text in texts.into_iter().filter(|text| !text.is_empty()) {
+        let reason = row.reason.as_ref().map(|reason| format!("{}: {reason}", row.status));
+        let facts = row.facts.iter().filter(|(key, _)| is_shown(key)).map(describe_fact);
+        let dropped = row.timing.as_ref().filter(|timing| timing.dropped > 0);
+        let dropped = dropped.map(|timing| format!("dropped samples: {}", timing.dropped));
+        let stages = describe_stages(row).filter(|_| detail == Detail::Full);
+        let marks = reason.into_iter().chain(facts).chain(dropped).chain(stages).map(|text| {
             let number = numbers.entry(text).or_insert_with_key(|text| {
                 notes.push(format!("[{}] {text}", notes.len() + 1));
                 notes.len()
             });
-            marks.push(format!("[{number}]"));
-        }
-        Some(marks.join(" "))
+            number.to_string()
+        });
+        Some(join_present(marks, ",")).filter(|marks| !marks.is_empty()).map(|marks| format!("[{marks}]"))
     });
-    Block::lines(notes)
+    if rows.iter().filter_map(|row| row.timed()).any(|timing| !timing.settled) {
+        notes.push("~ marks a time whose samples had not settled".into());
+    }
+    notes
 }
 
-/// The facts on which all rows that ran agree.
+/// The facts that have one value, in every row that ran.
 fn shared_facts<'a>(rows: &[&'a Row]) -> Facts<'a> {
     let ran = || rows.iter().filter(|row| row.status == Status::Ok);
     let candidates = ran().take(1).flat_map(|row| &row.facts);
     candidates.filter(|(key, value)| ran().all(|row| row.facts.get(*key) == Some(value))).collect()
 }
 
-fn describe_facts(facts: Facts) -> String {
-    let facts = facts.iter().map(|(key, value)| format!("{key}: {value}"));
-    join_present(facts, "; ")
+fn describe_fact((key, value): (&String, &String)) -> String {
+    format!("{key}: {value}")
 }
 
-fn describe_stages(row: &Row) -> String {
-    let stages = row.timed().map_or(&[][..], |timing| &timing.stages);
-    let total: f64 = stages.iter().map(|stage| stage.ms).sum();
-    if total <= 0.0 {
-        return String::new();
-    }
+fn describe_stages(row: &Row) -> Option<String> {
+    let stages = &row.timed()?.stages;
+    let total = Some(stages.iter().map(|stage| stage.ms).sum::<f64>()).filter(|&total| total > 0.0)?;
     let parts = stages.iter().map(|stage| {
         let (time, share) = (numbers::time(stage.ms), numbers::percent(stage.ms / total));
         format!("{} {time} ({share})", stage.name)
     });
-    format!("stages: {}", join_present(parts, ", "))
+    Some(format!("stages: {}", join_present(parts, ", ")))
 }
 
-/// The timing mode, and the time spent before timing began.
-fn describe_method(rows: &[&Row]) -> String {
-    let modes = rows.iter().filter_map(|r| Some(r.timed()?.mode.to_string()));
-    let modes = distinct(modes).join(" and ");
+/// How the rows ran and were timed, and the time spent before timing began.
+fn describe_method(rows: &[&Row], tiers: &[String]) -> String {
+    let listed = |what: &str, values: &[String]| {
+        (!values.is_empty()).then(|| format!("{what} {}", values.join(" and ")))
+    };
     let total = |what: &str, ms: fn(&Row) -> Option<f64>| {
         let total = rows.iter().filter_map(|row| ms(row)).reduce(|a, b| a + b)?;
         Some(format!("{what} {}", numbers::time(total)))
     };
     let parts = [
-        (!modes.is_empty()).then(|| format!("timing mode {modes}")),
+        listed("tier", tiers),
+        listed("timing mode", &modes(rows)),
+        largest_error(rows).map(|error| format!("largest error {}", numbers::error(error))),
         total("compile", |row| row.compile_ms),
         total("check", |row| row.gate_ms),
     ];

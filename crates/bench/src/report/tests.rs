@@ -91,54 +91,91 @@ fn grouped() -> Results {
 }
 
 #[test]
-fn table_shows_rates_speedups_and_each_note_once() {
-    let text = table::render(&grouped());
+fn bench_opens_with_a_line_a_suite_and_says_each_constant_once() {
+    let text = table::render(&grouped(), false, 100);
+    let opening: Vec<_> = text.lines().take(2).collect();
+    assert_eq!(opening, ["Card (vulkan)", "Peaks: copy 100 GB/s; multiply-add bf16 4.00 TFLOP/s"]);
     for line in [
-        "grouped-gemm on Card (vulkan)",
+        "grouped-gemm 2 auto 2.00 TFLOP/s 4.00× over padded",
         "dtype=bf16",
-        "groups: 3 to 9",
-        "timing mode hot; compile 3.00 s; check 60.0 ms",
-        "experts variant tier status median 20% 80% TFLOP/s GB/s of peak vs padded vs nopad error notes",
-        "8 auto matrix ok 1.00 ms 1.00 ms 1.00 ms 2.00 1.00 50% math 4.00× 2.00× 1.5e-3 unsettled 2 dropped [4] [5]",
-        "16 auto matrix skipped [2]",
+        "experts variant status median vs padded vs nopad TFLOP/s GB/s of peak notes",
+        "8 auto ok ~1.00 ms 4.00× 2.00× 2.00 1.00 50% math [4,5]",
+        "16 auto skipped [2]",
         "[2] skipped: too large",
         "[4] tile: 1x64",
-        "[5] stages: map 250 µs (25%), gemm 750 µs (75%)",
+        "[5] dropped samples: 2",
+        "groups: 3 to 9",
+        "tier matrix; timing mode hot; largest error 1.5e-3; compile 3.00 s; check 60.0 ms",
     ] {
         assert_line(&text, line);
     }
-    assert_eq!(text.matches("too large").count(), 1);
+    assert_eq!(["matrix", "=bf16", "3 to 9", "stages"].map(|part| text.matches(part).count()), [1, 1, 1, 0]);
+    let verbose = table::render(&grouped(), true, 200);
+    assert_line(&verbose, "8 auto ok ~1.00 ms 4.00× 2.00× 2.00 1.00 50% math 1.00 ms 1.00 ms 1.5e-3 [4,5,6]");
+    assert_line(&verbose, "[6] stages: map 250 µs (25%), gemm 750 µs (75%)");
 }
 
 #[test]
-fn rows_of_a_check_show_status_and_accuracy() {
-    let mut checked = row("dense", "size=8", "dense", &[]);
-    checked.timing = None;
-    let text = table::render(&results(vec![checked]));
-    assert_line(&text, "variant tier status error bound elements");
-    assert_line(&text, "dense matrix ok 1.5e-3 4.0e-3 640");
+fn a_narrow_terminal_gets_every_figure_within_its_width() {
+    let stored = store::parse(include_str!("../../../../results/h200.json")).unwrap();
+    let figures = |text: &str| ["×", "%", "µs"].map(|unit| text.matches(unit).count());
+    for is_verbose in [false, true] {
+        let whole = figures(&table::render(&stored, is_verbose, 10_000));
+        for width in [40, 80, 100] {
+            let text = table::render(&stored, is_verbose, width);
+            assert_eq!(text.lines().find(|line| line.chars().count() > width), None);
+            assert_eq!(figures(&text), whole);
+        }
+    }
+}
+
+#[test]
+fn a_wide_table_moves_its_leading_dimensions_above_their_rows() {
+    let timed = |(experts, variant)| row("moe", &format!("experts={experts}"), variant, &[1.0]);
+    let text = table::render(&results([(8, "a"), (8, "b"), (16, "a")].map(timed).into()), false, 44);
+    let (_, table) = text.split_once("\nmoe\n").unwrap();
+    let starts: Vec<_> =
+        table.lines().skip(2).take(5).map(|line| line.split_whitespace().next().unwrap()).collect();
+    assert_eq!(starts, ["experts=8", "a", "b", "experts=16", "a"], "{text}");
+}
+
+#[test]
+fn a_check_has_a_line_a_suite_and_details_only_for_failures() {
+    let checked = |suite, size| Row { timing: None, ..row(suite, &format!("size={size}"), suite, &[]) };
+    let mut file = results(vec![checked("dense", 8), checked("dense", 9), checked("csr", 8)]);
+    let passing = table::render(&file, false, 80);
+    assert_eq!(passing.lines().count(), 5, "{passing}");
+    assert_line(&passing, "dense 2 2 1.5e-3");
+    assert_line(&table::render(&file, true, 80), "9 1.5e-3 4.0e-3 640");
+
+    file.rows[1] = failed(file.rows[1].clone(), Status::Wrong, "row 3 is off");
+    let failing = table::render(&file, false, 80);
+    assert_line(&failing, "suite cases rows ok rows wrong largest error");
+    assert_line(&failing, "wrong: dense size=9, variant dense: row 3 is off");
+    assert!(!failing.contains("size=8"), "{failing}");
 }
 
 #[test]
 fn sigma_has_one_speedup_with_its_separation() {
     let render = |gpu: &[f64]| {
-        table::render(&results(vec![
+        let rows = vec![
             row("sigma", "", "cpu", &[1.0]),
             row("sigma", "", "cpu-upload", &[7.0, 8.0, 9.0]),
             row("sigma", "", "gpu", gpu),
-        ]))
+        ];
+        table::render(&results(rows), false, 200)
     };
     let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let apart = words(render(&[1.0, 2.0, 9.0]));
     assert!(apart.contains("4.00× 2.00× separated"), "{apart}");
-    assert_eq!(apart.matches('×').count(), 2);
+    assert!(apart.contains("4.00× over cpu-upload") && apart.matches('×').count() == 3, "{apart}");
     assert!(!render(&[6.0, 7.0, 8.0]).contains("separated"));
 }
 
 #[test]
 fn markdown_and_csv_hold_the_same_results() {
     let markdown = markdown::render(&grouped());
-    assert_line(&markdown, "### grouped-gemm on Card (vulkan)");
+    assert_line(&markdown, "### Card (vulkan)");
     assert!(markdown.contains("4.00× |") && markdown.contains("-:|"));
 
     let text = csv::render(&grouped());
@@ -155,7 +192,7 @@ fn markdown_and_csv_hold_the_same_results() {
 fn names_stay_text() {
     let hostile = hostile_results();
     let is_plain = |text: &str| !text.contains(|c: char| c.is_control() && c != '\n');
-    assert!(is_plain(&table::render(&hostile)));
+    assert!([1, 20, 200].iter().all(|&width| is_plain(&table::render(&hostile, true, width))));
 
     let markdown = markdown::render(&hostile);
     assert!(is_plain(&markdown));
@@ -282,6 +319,23 @@ fn the_page_takes_any_names_and_numbers() {
     for (name, _) in page.svg_files() {
         assert!(!name.contains(['/', '<', ' ']) && !name.starts_with('.'), "{name}");
     }
+}
+
+#[test]
+fn a_report_opens_with_which_run_is_faster_and_where() {
+    let run = |dense: f64, moe: f64| {
+        results(vec![row("dense", "", "dense", &[dense; 9]), row("moe", "", "moe", &[moe; 9])])
+    };
+    let files = [("a.json".to_owned(), run(8.0, 1.0)), ("b.json".to_owned(), run(1.0, 2.0))];
+    let sentences = [
+        "Run B (Card, b.json) is 2.00× faster than run A (Card, a.json), most in dense (8.00×).",
+        "Faster in dense (8.00×).",
+        "Slower in moe (2.00×).",
+    ];
+    assert_eq!(page::headlines(&files), sentences);
+    assert!(markdown::render_files(&files).starts_with(&format!("- {}\n", sentences[0])));
+    let html = page::Page::new(&files, None).unwrap().to_html().unwrap();
+    assert!(html.split_once("<nav>").unwrap().0.contains(sentences[0]));
 }
 
 #[test]

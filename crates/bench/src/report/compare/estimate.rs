@@ -106,6 +106,10 @@ impl Noise {
         let scatter = (sum / count as f64).min(clock.most_scatter).powi(2);
         Self { clock, drift: old.drift.powi(2) + new.drift.powi(2), scatter }
     }
+
+    pub fn is_of_a_cpu(self) -> bool {
+        self.clock.drift >= Clock::SHARED_CPU.drift
+    }
 }
 
 fn log_ratio([old, new]: [&Timing; 2]) -> f64 {

@@ -61,7 +61,7 @@ fn lost_devices(old: &[Run], new: &[Run], results: &Results) -> Vec<String> {
 }
 
 impl Comparison<'_> {
-    fn changes(&self) -> impl Iterator<Item = &Change<'_>> {
+    pub(super) fn changes(&self) -> impl Iterator<Item = &Change<'_>> {
         self.devices.iter().flat_map(|pair| &pair.rows)
     }
 

@@ -1,5 +1,6 @@
 //! Compares two result files.
 
+mod conclusion;
 mod estimate;
 mod faults;
 pub(super) mod pairing;
@@ -12,6 +13,7 @@ use serde::Serialize;
 use std::collections::{HashMap, HashSet};
 
 use super::cases::{distinct, group_by};
+use super::headline::Headline;
 use super::run::Run;
 use crate::measure::results::{Case, Device, Mode, Results, Row, Status};
 use estimate::{Estimate, Noise, Ratio};
@@ -80,6 +82,8 @@ pub(super) struct DevicePair<'a> {
     rows: Vec<Change<'a>>,
     means: Vec<Mean<'a>>,
     over_fastest_peer: Vec<OverPeers<'a>>,
+    #[serde(skip)]
+    headline: Headline<'a>,
 }
 
 #[derive(Serialize)]
@@ -95,6 +99,8 @@ struct Change<'a> {
     pair: Pair<'a>,
     #[serde(skip)]
     estimate: Option<Estimate>,
+    #[serde(skip)]
+    is_timed_on_cpu: bool,
 }
 
 #[derive(Serialize)]
@@ -203,6 +209,7 @@ impl<'a> DevicePair<'a> {
                 },
                 pair,
                 estimate,
+                is_timed_on_cpu: noise[suite].is_of_a_cpu(),
             }
         };
         let rows: Vec<Change> = pairs.iter().map(change).collect();
@@ -211,6 +218,7 @@ impl<'a> DevicePair<'a> {
             new: new.describe(),
             means: means(&rows, threshold),
             over_fastest_peer: peers::over_peers(old, new),
+            headline: Headline::new(old, new),
             rows,
         }
     }

@@ -15,8 +15,8 @@ const MOST_LINES: usize = 20;
 
 impl Comparison<'_> {
     /// `all` lists every row, not only those that changed.
-    pub fn to_table(&self, all: bool) -> String {
-        table::render_blocks(&self.blocks(all))
+    pub fn to_table(&self, all: bool, width: usize) -> String {
+        table::render_blocks(&self.blocks(all), width)
     }
 
     /// Holds the warnings too, which the terminal gets on stderr.
@@ -27,12 +27,8 @@ impl Comparison<'_> {
     }
 
     fn blocks(&self, all: bool) -> Vec<Block> {
-        let finding = if self.regression { "a" } else { "no" };
-        let conclusion =
-            format!("{finding} regression at a threshold of {}", numbers::percent(self.threshold));
         let mut blocks = Vec::new();
-        blocks.extend((!self.is_empty()).then_some(Block::Heading(conclusion)));
-        blocks.extend(Block::lines(self.failures.iter().cloned()));
+        blocks.extend(Block::lines(if self.is_empty() { self.failures.clone() } else { self.conclusion() }));
         for pair in &self.devices {
             blocks.push(Block::Heading("summary, with geometric means".to_owned()));
             blocks.extend(pair.summary());
@@ -58,8 +54,8 @@ impl DevicePair<'_> {
         let counts = format!("rows: {}", join_present(counts, ", "));
         let means = &self.means;
         let mut grid = Grid::default();
-        grid.text("suite", means, |mean| Some(mean.suite.to_owned()));
-        grid.text("variant", means, |mean| Some(mean.variants.map_or("(suite)".to_owned(), variants)));
+        grid.key("suite", means, |mean| Some(mean.suite.to_owned()));
+        grid.key("variant", means, |mean| Some(mean.variants.map_or("(suite)".to_owned(), variants)));
         grid.numbers("rows", means, |mean| Some(mean.rows.to_string()));
         add_ratio_columns(&mut grid, means, |mean| Some(mean.ratio));
         grid.text("verdict", means, |mean| Some(word(mean.verdict)));
@@ -74,8 +70,8 @@ impl DevicePair<'_> {
             return Vec::new();
         }
         let mut grid = Grid::default();
-        grid.text("suite", variants, |variant| Some(variant.suite.to_owned()));
-        grid.text("variant", variants, |variant| Some(variant.variant.to_owned()));
+        grid.key("suite", variants, |variant| Some(variant.suite.to_owned()));
+        grid.key("variant", variants, |variant| Some(variant.variant.to_owned()));
         grid.numbers("cases", variants, |variant| Some(variant.tally.cases.to_string()));
         grid.numbers("won", variants, |variant| Some(variant.tally.won.to_string()));
         grid.numbers("speed-up", variants, |variant| Some(numbers::factor(variant.tally.mean)));
@@ -142,9 +138,9 @@ fn changes(
 ) -> Grid {
     let mut grid = Grid::default();
     for &key in &dimensions.varying {
-        grid.text(key, rows, |row| row.case.get(key).cloned());
+        grid.key(key, rows, |row| row.case.get(key).cloned());
     }
-    grid.text("variant", rows, |row| Some(variants([row.old.variant, row.new.variant])));
+    grid.key("variant", rows, |row| Some(variants([row.old.variant, row.new.variant])));
     let time = |side: &Side| Some(side.median_ms.map_or(side.status.to_string(), numbers::time));
     grid.numbers("old", rows, |row| time(&row.old));
     grid.numbers("new", rows, |row| time(&row.new));
@@ -193,10 +189,10 @@ fn one_sided(title: &str, rows: &[Unmatched], all: bool) -> Vec<Block> {
     }
     let mut grid = Grid::default();
     if rows.iter().any(|row| row.device != rows[0].device) {
-        grid.text("device", &cases, |((device, ..), _)| Some(device.to_string()));
+        grid.key("device", &cases, |((device, ..), _)| Some(device.to_string()));
     }
-    grid.text("suite", &cases, |((_, suite, _), _)| Some(suite.to_string()));
-    grid.text("case", &cases, |((.., case), _)| Some(describe(case, case.keys())));
+    grid.key("suite", &cases, |((_, suite, _), _)| Some(suite.to_string()));
+    grid.key("case", &cases, |((.., case), _)| Some(describe(case, case.keys())));
     grid.text("variants", &cases, |(_, rows)| {
         let names = rows.iter().map(|row| match row.status {
             Status::Ok => row.variant.to_owned(),

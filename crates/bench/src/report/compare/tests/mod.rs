@@ -33,20 +33,67 @@ fn verdicts_follow_the_interval_and_the_threshold() {
     assert_eq!((comparison.only_old.len(), comparison.only_new.len()), (1, 0));
     let mean = comparison.devices[0].means[0].ratio.value;
     assert!((mean - (1.01 * 1.05 * 1.001f64.powi(40)).powf(1.0 / 44.0)).abs() < 1e-12);
-    let text = comparison.to_table(true);
+    let text = comparison.to_table(true, 400);
     assert_line(&text, "1 dense 1.00 ms 2.00 ms 2.00 1.98 to 2.02 0.500× slower");
     assert_line(&text, "dense size=44 dense");
 
-    let short = comparison.to_table(false);
-    assert!(
-        short.starts_with("a regression at a threshold of 5.0%\nslower: 1 row, at worst dense size=1"),
-        "{short}"
-    );
+    let short = comparison.to_table(false, 400);
+    let opening = "The new run is about as fast as the old one, but 2.00× faster in dense size=0.\n\
+        There is a regression at a threshold of 5.0%:\nslower: 1 row, at worst dense size=1";
+    assert!(short.starts_with(opening), "{short}");
     let (_, listed) = short.split_once("changed in dense").unwrap();
     assert_eq!(["slower", "faster", "same"].map(|verdict| listed.matches(verdict).count()), [1, 1, 0]);
 
     let lenient = Comparison::new(("a", &old), ("b", &new), 1.5);
     assert!(!lenient.regression && verdicts(&lenient) == [Same; 44]);
+}
+
+#[test]
+fn a_slowdown_that_cannot_be_judged_is_not_called_no_regression() {
+    let on_cpu = |ms| {
+        let mut file = dense(&[ms; 18]);
+        file.devices[0].kind = "software".into();
+        file
+    };
+    let (old, new) = (on_cpu(1.0), on_cpu(1.3));
+    let comparison = compare(&old, &new);
+    assert_eq!(verdicts(&comparison), [Verdict::Unclear; 18]);
+    let text = comparison.to_table(false, 400);
+    let lines: Vec<_> = text.lines().collect();
+    assert!(lines[0].starts_with("The new run looks 30% slower than the old one, most in dense"), "{text}");
+    assert_eq!(lines[2], "18 of 18 rows could not be judged.");
+    assert!(
+        lines[3].contains("`wgsparse bench dense --samples 50`") && !text.contains("no regression"),
+        "{text}"
+    );
+
+    // The threshold that it offers does judge them.
+    let offered: f64 =
+        lines[3].split_once("--threshold ").unwrap().1.split('`').next().unwrap().parse().unwrap();
+    assert_eq!(verdicts(&Comparison::new(("a", &old), ("b", &new), offered / 100.0)), [Verdict::Same; 18]);
+}
+
+#[test]
+fn the_first_lines_say_what_is_known() {
+    let opening = |old: &Results, new: &Results| {
+        compare(old, new).to_table(false, 400).split("\n\n").next().unwrap().to_owned()
+    };
+    let old = dense(&[1.0, 1.0]);
+    assert_eq!(
+        opening(&old, &dense(&[1.001, 0.999])),
+        "The new run is about as fast as the old one, in every case.\nThere is no regression at a threshold of 5.0%."
+    );
+    assert!(
+        opening(&old, &dense(&[0.8, 0.2]))
+            .starts_with("The new run is 2.50× faster than the old one, most in dense size=1 (5.00×).")
+    );
+    let mut other_mode = dense(&[1.0, 1.0]);
+    other_mode.rows.iter_mut().for_each(|row| row.timing.as_mut().unwrap().mode = Mode::Wall);
+    let text = opening(&old, &other_mode);
+    assert!(
+        text.contains("no times that can be compared") && text.contains("bench dense --mode hot`"),
+        "{text}"
+    );
 }
 
 #[track_caller]
@@ -145,7 +192,12 @@ fn each_case_is_measured_against_its_own_fastest_peer() {
         peer(2, "compiled", 2.0),
     ]);
     for comparison in [compare(&peers, &ours), compare(&ours, &peers)] {
-        assert_line(&comparison.to_table(false), "gelu-sparse fused 2 1 2.00× 0.500× 8.00×");
+        assert_line(&comparison.to_table(false, 400), "gelu-sparse fused 2 1 2.00× 0.500× 8.00×");
+        assert!(
+            comparison
+                .to_table(false, 400)
+                .contains(" 2.00× faster than the fastest peers, most in gelu-sparse size=1")
+        );
         let fastest = comparison.devices[0].over_fastest_peer[0].rows.iter().map(|row| row.peer);
         assert!(fastest.eq(["eager", "compiled"]));
     }
