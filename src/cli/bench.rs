@@ -8,6 +8,7 @@ use wgsparse_bench::measure::results::{Mode, Results, Status};
 use wgsparse_bench::measure::runner::{Runner, Tilings, Timed};
 use wgsparse_bench::measure::selection::Selected;
 use wgsparse_bench::measure::suite::{Preset, Suite};
+use wgsparse_bench::measure::thinning::thinned;
 use wgsparse_bench::report::{csv, markdown, table};
 use wgsparse_formats::files::{check_outputs, is_stream, write_bytes, write_json};
 use wgsparse_formats::say;
@@ -47,7 +48,7 @@ pub struct CommonArguments {
 pub struct CheckArguments {
     #[command(flatten)]
     pub(super) common: CommonArguments,
-    /// Run the cases with every tiling that the rules can choose on this device, and not only with every kernel
+    /// Run every case with every tiling that the rules can choose on this device [default: enough to meet every kernel]
     #[arg(long)]
     all_tilings: bool,
 }
@@ -115,6 +116,15 @@ fn list(cases: &[Selected]) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
+fn thin(context: &Context, cases: &[Selected], seed: u32) -> Vec<Selected> {
+    let kept = thinned(context, cases, seed);
+    let [all, rows] = [cases, &kept].map(|cases| cases.iter().map(|case| case.variants.len()).sum::<usize>());
+    if rows < all {
+        say!("note: {rows} of the {all} rows meet every kernel; --all-tilings runs them all");
+    }
+    kept
+}
+
 impl CommonArguments {
     fn open(&self, device: &DeviceOptions) -> Result<Vec<Context>> {
         if self.all_adapters { device.open_all() } else { Ok(vec![device.open()?]) }
@@ -150,6 +160,11 @@ impl CommonArguments {
             if timed.is_some() && results.has(Status::Wrong) {
                 break;
             }
+            let is_thinned = tilings == Tilings::EveryKernel && !self.selection.picks_cases();
+            let cases = &match context.filter(|context| is_thinned && context.capabilities().software) {
+                Some(context) => thin(context, cases, self.selection.seed),
+                None => cases.to_vec(),
+            };
             let announce = &progress::bar(cases.len());
             let mut runner = Runner { results, timed, tilings, announce, save: &save };
             match context {

@@ -50,6 +50,11 @@ impl SuiteOptions {
         request.select(suites, preset, self.seed).map_err(|error| complain(&error, Outcome::Usage))
     }
 
+    /// Whether a flag chooses among the suites' cases or variants.
+    pub fn picks_cases(&self) -> bool {
+        !(self.dimensions.0.is_empty() && self.cases.is_empty() && self.variants.is_empty())
+    }
+
     /// The checkpoints and matrices that the cases read, which no output may replace.
     pub fn input_files(&self) -> Vec<PathBuf> {
         let given = |name| self.dimensions.0.get(name).into_iter().flatten();
@@ -114,13 +119,13 @@ impl Args for DimensionFlags {
                 MODEL => Arg::new(name).value_name("PATH"),
                 // As a shell's wildcard gives them.
                 MATRIX => Arg::new(name).value_name("FILE").num_args(1..),
-                _ => Arg::new(name).value_name("VALUES").value_delimiter(','),
+                _ => Arg::new(name).value_name("A,B").value_delimiter(','),
             };
             flag.long(name)
                 .allow_negative_numbers(true)
                 .action(ArgAction::Append)
                 .help(format!("In {}", suites.join(", ")))
-                .help_heading("Dimensions (separate several values with commas, and files with spaces)")
+                .help_heading("Dimensions")
         }))
     }
 

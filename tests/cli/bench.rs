@@ -8,10 +8,24 @@ fn column<'a>(results: &'a Value, field: &str) -> Vec<&'a Value> {
 
 #[test]
 #[ignore = "needs time"]
-fn needs_time_check_passes_for_every_suite_with_every_tiling() {
+fn needs_time_check_passes_for_every_suite() {
+    assert_check_passes("");
+}
+
+/// Older drivers take too long to compile it.
+#[test]
+#[ignore = "needs time and lavapipe 26"]
+fn needs_time_needs_lavapipe_check_passes_with_every_tiling() {
+    let rows = assert_check_passes("--all-tilings");
+    let listed = Sandbox::new().exits(0, "check --list").stdout;
+    assert_eq!(rows, listed.lines().map(|line| line.split(", ").count()).sum::<usize>());
+}
+
+/// Gives the count of rows.
+fn assert_check_passes(flags: &str) -> usize {
     let sandbox = Sandbox::new();
-    let table = sandbox.exits(0, "check --all-tilings --dtype f16 --json check.json").stdout;
-    assert!(table.lines().count() == 3 + 11 && table.contains("other tilings"), "{table}");
+    let table = sandbox.exits(0, &format!("check {flags} --json check.json")).stdout;
+    assert_eq!(table.lines().count(), 3 + 11, "{table}");
     let results = sandbox.read_json("check.json");
     let mut suites = column(&results, "suite");
     suites.dedup();
@@ -33,6 +47,7 @@ fn needs_time_check_passes_for_every_suite_with_every_tiling() {
     );
     assert!(column(&results, "status").iter().all(|status| *status == "ok"));
     assert!(column(&results, "timing").iter().all(|timing| timing.is_null()));
+    column(&results, "status").len()
 }
 
 #[test]

@@ -216,6 +216,16 @@ fn check_runs_the_smem_tilings_of_a_case_in_registers() {
 }
 
 #[test]
+fn by_default_check_runs_only_the_tilings_that_have_other_code() {
+    let context = support::as_a_gpu(&support::context());
+    let tilings = |words, tilings| run(&context, words, 0, None, tilings).remove(0).other_tilings;
+    assert_eq!(tilings("dense dense dtype=f32 size=67", Tilings::EveryKernel), [""; 0]);
+    let other_loop =
+        tilings("blocksparse blocksparse op=dds dtype=f32 block=16 size=48", Tilings::EveryKernel);
+    assert!(other_loop.iter().any(|title| title.ends_with(": smem")), "{other_loop:?}");
+}
+
+#[test]
 fn a_peak_probe_that_fails_is_a_note_and_the_cases_still_run() {
     let cases = cases("dense dense dtype=f32 size=9", 0);
     for (wrong, cause) in

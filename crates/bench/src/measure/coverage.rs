@@ -57,13 +57,13 @@ pub struct Coverage {
     pub compile_times: CompileTimes,
 }
 
-fn plan_case(context: &Context, selected: &Selected, variant: &str, seed: u32) -> Option<Plan> {
+pub(super) fn plan_case(context: &Context, selected: &Selected, variant: &str, seed: u32) -> Option<Plan> {
     let case = (selected.suite.case)(&selected.dimensions, seed).ok()?;
     check_fit(&*case, variant, context).and_then(|()| case.plan(context, variant)).ok().flatten()
 }
 
 /// The shader code in a plan: each function's name, with the template of its kernel.
-fn functions(plan: &Plan) -> impl Iterator<Item = (&'static str, &str)> {
+pub(super) fn functions(plan: &Plan) -> impl Iterator<Item = (&'static str, &str)> {
     plan.kernels.iter().flat_map(|kernel| {
         let names = kernel.wgsl().lines().filter_map(|line| line.strip_prefix("fn ")?.split('(').next());
         names.map(|name| (kernel.source.path, name.trim_end_matches(|last: char| last.is_ascii_digit())))

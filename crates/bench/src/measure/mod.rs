@@ -12,6 +12,7 @@ pub mod selection;
 pub mod statistics;
 pub mod subject;
 pub mod suite;
+pub mod thinning;
 mod timestamps;
 #[cfg(feature = "run")]
 pub mod tuner;

@@ -20,6 +20,7 @@ pub struct Request {
     pub variants: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Selected {
     pub suite: &'static Suite,
     pub dimensions: Dimensions,

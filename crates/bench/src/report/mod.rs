@@ -1,7 +1,7 @@
 //! Result files, and what is made from them: tables, comparisons and plots.
 
 mod baseline;
-mod cases;
+pub(crate) mod cases;
 pub mod compare;
 pub mod csv;
 pub mod document;
