@@ -89,6 +89,15 @@ pub fn as_a_gpu(context: &Context) -> Context {
     context.with_capabilities(|capabilities| capabilities.software = false)
 }
 
+/// The same device, with the tiles of a GPU whose subgroups may have 64 lanes.
+pub fn with_wide_subgroups(context: &Context) -> Context {
+    as_a_gpu(context).with_capabilities(|capabilities| {
+        let sizes = capabilities.subgroup_sizes.as_ref().expect("this test needs subgroups");
+        capabilities.subgroup_sizes = Some(*sizes.start()..=64.max(*sizes.end()));
+        (capabilities.learned_lanes, capabilities.has_quad_layout) = (None, false);
+    })
+}
+
 /// The same device, with tensors split at `bytes`.
 pub fn with_binding_limit(context: &Context, bytes: usize) -> Context {
     context.with_capabilities(|capabilities| capabilities.binding_bytes = bytes)

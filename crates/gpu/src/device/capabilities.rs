@@ -124,6 +124,12 @@ impl Capabilities {
         self.learned_lanes.map(|lanes| lanes..=lanes).or_else(|| self.subgroup_sizes.clone())
     }
 
+    /// Whether subgroups may have 64 lanes or more. No API reports a thread's registers, so this stands for the GPUs
+    /// on which the usual tiles spill, as AMD's compiler shows.
+    pub fn has_wide_subgroups(&self) -> bool {
+        self.matrix_lanes().is_some_and(|lanes| *lanes.end() >= 64)
+    }
+
     /// The fragment side for products of `dtype`, or why they take the FMA loop.
     pub fn fragment_for(&self, dtype: DType) -> Result<usize, &'static str> {
         match (self.fragment, dtype) {

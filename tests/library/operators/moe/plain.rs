@@ -31,6 +31,25 @@ fn any_size_may_be_zero() {
 }
 
 #[test]
+#[ignore = "needs time and subgroups"]
+fn needs_time_needs_subgroups_wide_subgroups_spread_gate_and_up_over_more_threads() {
+    let context = support::with_wide_subgroups(&support::context());
+    let context =
+        context.with_capabilities(|capabilities| capabilities.drop_matrices("to take the FMA loop"));
+    for (dtype, format) in [(DType::F32, WeightFormat::Plain), (DType::Bf16, WeightFormat::Q4K)] {
+        let formats = Formats { gate: format, up: format, down: WeightFormat::Plain };
+        let config = with!(top_three(dtype, 90, [4, 256, 40]), formats);
+        let decisions = Moe::inspect(&context, &config).unwrap().decisions;
+        let decision = decisions.iter().find(|decision| decision.class.contains("gate and up")).unwrap();
+        let choices = &decision.reachable.choices;
+        assert!(choices.iter().any(|choice| choice.starts_with("64x32x32 by 32x4 threads")), "{decision:?}");
+        for choice in choices {
+            check(&context.with_choice(&decision.class, choice), &config, 90);
+        }
+    }
+}
+
+#[test]
 fn a_thousand_experts() {
     for tokens in [2, 40] {
         check(&support::context(), &top_three(DType::F16, 40, [1024, 16, 8]), tokens);

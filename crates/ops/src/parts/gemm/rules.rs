@@ -171,7 +171,11 @@ impl Rules<'_> {
                     self.with_whole_loads(Tiling::matrix(side, shared(tile), subgroups).with_loop(main_loop))
                 })
                 .into(),
-            None => FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows)).into(),
+            None => {
+                // Two results leave a tile half as many threads, and with wide subgroups their registers would spill.
+                let spread = if self.capabilities.has_wide_subgroups() { self.operands.rights() } else { 1 };
+                FMA_MENU.map(|(tile, thread_rows)| Tiling::fma(shared(tile), thread_rows / spread)).into()
+            }
         };
         let is_tall_enough = |tiling: &Tiling| tiling.block_m >= self.problem.ragged_to.unwrap_or(0);
         let mut fitting: Vec<Tiling> =
