@@ -20,6 +20,12 @@ const FRAGMENTS_N = 2u * ((HEAD_SIZE / 8u + HEAD_THREADS - 1u) / HEAD_THREADS);
 const BATCH = select(1u, 2u, BLOCK_M <= 8u && !IS_F32 && HEAD_SIZE % 16u == 0u);
 const_assert THREADS == SUBGROUPS_M * SUBGROUPS_N && SMEM_CHUNKS >= 4u * THREADS && HEAD_THREADS % BATCH == 0u;
 
+#if SAVES_REGISTERS is defined
+// Mesa unrolls a loop whose trips it can count, and the registers then spill. So the loops start from a hidden zero.
+#set zero = "hidden_zero()"
+#else
+#set zero = "0u"
+#endif
 // Nothing is kept from one step to the next.
 alias RowFragments = u32;
 struct Loaded { is_guarded: bool }
@@ -73,7 +79,7 @@ fn load_rights(tensor: u32, tile: Tile, step: Step, place: Place) -> vec4<u32> {
 
 fn score_fragment(tensor: u32, tile: Tile, step: Step) -> AccFragment {
     var acc = AccFragment();
-    for (var first = 0u; first < HEAD_SIZE; first += BLOCK_K) {
+    for (var first = {{ zero }}; first < HEAD_SIZE; first += BLOCK_K) {
         let rows = lefts_load(tensor, tile, step, Place(0u, first));
         let cols = rights_load(tensor, tile, step, Place(0u, first));
         workgroupBarrier();
@@ -91,7 +97,7 @@ fn score_fragment(tensor: u32, tile: Tile, step: Step) -> AccFragment {
 fn score_fragment(tensor: u32, tile: Tile, step: Step) -> AccFragment {
     let cols_at = cols_in_tensor(tile, step, vector_col(0u));
     var acc = AccFragment();
-    for (var chunk = 0u; chunk < HEAD_CHUNKS; chunk += 8u * BATCH / PER_CHUNK) {
+    for (var chunk = {{ zero }}; chunk < HEAD_CHUNKS; chunk += 8u * BATCH / PER_CHUNK) {
         var cols: array<FragmentPair, BATCH>;
         @unroll for (var part = 0u; part < BATCH; part++) { cols[part] = read_cols(tensor, cols_at, chunk + part); }
         @unroll for (var part = 0u; part < BATCH; part++) {
@@ -133,7 +139,7 @@ fn mma_seen(left: LeftFragment, right: RightFragment, before: AccFragment, col: 
 
 fn add_offered(tensor: u32, before: Accumulators, tile: Tile, step: Step, is_guarded: bool) -> Accumulators {
     var acc = before;
-    for (var first = 0u; first < HEAD_THREADS; first += BATCH) {
+    for (var first = {{ zero }}; first < HEAD_THREADS; first += BATCH) {
         @unroll for (var n = 0u; n < FRAGMENTS_N; n += 2u) {
             var cols: array<FragmentPair, BATCH>;
             @unroll for (var part = 0u; part < BATCH; part++) {

@@ -22,7 +22,12 @@ const_assert BLOCK_M % (SUBGROUPS_M * MMA_SIZE) == 0u && BLOCK_N % MMA_SIZE == 0
 // One step's scores as a product's result, and its weights as the next product's left operand.
 alias ScoreFragments = array<AccColumn, STEP_FRAGMENTS>;
 alias WeightFragments = array<LeftFragments, STEP_FRAGMENTS>;
+#if SAVES_REGISTERS is defined
+// Where they start in shared memory.
+alias RowFragments = u32;
+#else
 alias RowFragments = array<LeftFragments, SCORED_HEAD / MMA_SIZE>;
+#endif
 
 // A chunk of a row, which is zero past the head size.
 fn row_chunk(tensor: u32, tile: Tile, row: u32, chunk: u32) -> vec4<u32> {
@@ -33,7 +38,12 @@ fn score(tensor: u32, rows: RowFragments, loaded: Loaded, tile: Tile, step: Step
     var acc = ScoreFragments();
     if multiplies() {
         @unroll for (var k = 0u; k < SCORED_HEAD / MMA_SIZE; k++) {
+            #if SAVES_REGISTERS is defined
+            let left = row_fragments(rows, k);
+            @unroll for (var n = 0u; n < STEP_FRAGMENTS; n++) { acc[n] = mma_column(left, scored_fragment(loaded, tensor, n, k), acc[n]); }
+            #else
             @unroll for (var n = 0u; n < STEP_FRAGMENTS; n++) { acc[n] = mma_column(rows[k], scored_fragment(loaded, tensor, n, k), acc[n]); }
+            #endif
         }
     }
     return scores_from(acc);

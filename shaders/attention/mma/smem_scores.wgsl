@@ -45,6 +45,26 @@ fn left_fragments(chunks: Chunks) -> WeightFragments {
     return left;
 }
 
+#if SAVES_REGISTERS is defined
+// The rows stay in shared memory, before the subtile. The first step's barrier shows them to all threads.
+const ROWS_PITCH = PADDED_HEAD / 8u + 1u;
+const ROWS_START = LEFT_START - ROW_TENSOR_COUNT * BLOCK_M * ROWS_PITCH;
+
+fn load_rows(tensor: u32, tile: Tile) -> RowFragments {
+    const ROW_CHUNKS = PADDED_HEAD / 8u;
+    let start = ROWS_START + tensor * BLOCK_M * ROWS_PITCH;
+    for (var index = thread.index; index < BLOCK_M * ROW_CHUNKS; index += THREADS) {
+        set_smem_chunk(start + index / ROW_CHUNKS * ROWS_PITCH + index % ROW_CHUNKS, row_chunk(tensor, tile, index / ROW_CHUNKS, index % ROW_CHUNKS));
+    }
+    return start;
+}
+
+fn row_fragments(start: RowFragments, k: u32) -> LeftFragments {
+    var left: LeftFragments;
+    @unroll for (var m = 0u; m < FRAGMENTS_M; m++) { left[m] = load_left_fragment(start + fragment_row(m) * ROWS_PITCH + k * MMA_SIZE / 8u, ROWS_PITCH, false); }
+    return left;
+}
+#else
 fn load_rows(tensor: u32, tile: Tile) -> RowFragments {
     var rows: RowFragments;
     @unroll for (var subtile = 0u; subtile < SUBTILES; subtile++) {
@@ -59,6 +79,7 @@ fn load_rows(tensor: u32, tile: Tile) -> RowFragments {
     }
     return rows;
 }
+#endif
 
 fn weight_fragments(weights: Scores) -> WeightFragments {
     var chunks: Chunks;

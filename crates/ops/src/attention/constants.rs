@@ -110,6 +110,8 @@ pub(super) struct LoopConstants {
     smem_chunks: usize,
     loads_rows_from_smem: bool,
     has_unmasked_loop: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    saves_registers: bool,
 }
 
 impl LoopConstants {
@@ -148,9 +150,10 @@ impl LoopConstants {
             head_threads: shared.head_threads().min(block_n / 4),
             mma_size: capabilities.fragment.filter(|_| !is_fma),
             padded_head: tiling.padded_head(head_size),
-            smem_chunks: tiling.smem_chunks(head_size),
+            smem_chunks: tiling.smem_chunks(role, head_size),
             loads_rows_from_smem: tiling.loads_rows_from_smem(head_size),
             has_unmasked_loop: tiling.has_scores_in_registers(),
+            saves_registers: tiling.saves_registers,
         }
     }
 }

@@ -98,7 +98,7 @@ impl Problem {
 
     pub fn choose(self, planner: &mut Planner) -> Result<Tiling> {
         let capabilities = planner.capabilities().clone();
-        let fits = |tiling: &Tiling| tiling.fits(&capabilities, self.head_size);
+        let fits = |tiling: &Tiling| tiling.fits(&capabilities, self.role, self.head_size);
         let best = |problem: Self| problem.preferred(&capabilities).into_iter().find(fits);
         let default =
             best(self).ok_or_else(|| Error::unsupported("no attention tile fits this device's limits"))?;
@@ -141,8 +141,13 @@ impl Problem {
         self.head_size.next_power_of_two().max(64)
     }
 
-    /// Best first.
+    /// Best first. With wide subgroups, most tiles would spill unless they save registers.
     fn preferred(self, capabilities: &Capabilities) -> Vec<Tiling> {
+        let saves_registers = capabilities.has_wide_subgroups();
+        self.shapes(capabilities).into_iter().map(|tiling| Tiling { saves_registers, ..tiling }).collect()
+    }
+
+    fn shapes(self, capabilities: &Capabilities) -> Vec<Tiling> {
         let rows = self.rows;
         match self.family {
             Family::Fma if capabilities.software => vec![Tiling::fma(if rows > 8 { 16 } else { 4 }, 32)],
@@ -153,6 +158,11 @@ impl Problem {
             Family::Fma if rows <= 8 => vec![Tiling::fma(rows, 128), Tiling::fma(rows, 64)],
             Family::Fma => vec![Tiling::fma(rows.min(32), 64)],
             Family::SmemScores(side) if capabilities.software => vec![Tiling::smem_scores(16, 16 / side, 16)],
+            // Rows this wide may fit shared memory only by 32, and one subgroup's share of the columns would spill.
+            Family::SmemScores(_) if capabilities.has_wide_subgroups() && self.width() > 128 => {
+                let tiling = |rows| Tiling::smem_scores(rows, rows / QUAD_SIDE, 16);
+                vec![tiling(rows.clamp(32, 64)), tiling(32), Tiling::fma(16, 32)]
+            }
             Family::SmemScores(_) => {
                 let rows = rows.clamp(QUAD_SIDE, 64);
                 let tiling = |step| Tiling::smem_scores(rows, rows / QUAD_SIDE, step);
@@ -194,6 +204,7 @@ impl Problem {
         let Tiling { block_m: rows, subgroups, block_n: step, .. } = default;
         let with_rows = |block_m, subgroups| Tiling { block_m, subgroups, ..default };
         let mut candidates = Vec::from([1, 2, 4].map(|waves| Tiling { waves, ..default }));
+        candidates.extend(default.saves_registers.then_some(Tiling { saves_registers: false, ..default }));
         let shortest = if default.main_loop == MainLoop::Fma { 32 } else { 16 };
         candidates.extend([step / 2, 2 * step].map(|step| Tiling { block_n: step.max(shortest), ..default }));
         match default.main_loop {

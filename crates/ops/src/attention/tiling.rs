@@ -53,11 +53,21 @@ pub(super) struct Tiling {
     pub waves: usize,
     /// Whether the subgroups of [`MainLoop::Direct`] split the columns of one tile, and merge their sums.
     pub merges: bool,
+    /// Whether [`MainLoop::SmemScores`] leaves the rows in shared memory, and [`MainLoop::Fma`] keeps its loops rolled.
+    pub saves_registers: bool,
 }
 
 impl Tiling {
     pub fn fma(block_m: usize, block_n: usize) -> Self {
-        Self { main_loop: MainLoop::Fma, block_m, subgroups: 1, block_n, waves: WAVES, merges: false }
+        Self {
+            main_loop: MainLoop::Fma,
+            block_m,
+            subgroups: 1,
+            block_n,
+            waves: WAVES,
+            merges: false,
+            saves_registers: false,
+        }
     }
 
     pub fn smem_scores(block_m: usize, subgroups: usize, block_n: usize) -> Self {
@@ -133,7 +143,7 @@ impl Tiling {
     }
 
     /// What the operands need of shared memory.
-    pub fn smem_chunks(self, head_size: usize) -> usize {
+    pub fn smem_chunks(self, role: Role, head_size: usize) -> usize {
         let Self { block_m, block_n, .. } = self;
         let chunks = |rows: usize, elements: usize| rows * (elements / PER_CHUNK + 1);
         let cols = 2 * chunks(block_n, self.padded_head(head_size));
@@ -141,6 +151,10 @@ impl Tiling {
             // A step's weights, or 16 elements of each row and column, in f32.
             MainLoop::Fma if block_m > 8 => (block_m * block_n).max(16 * (block_m + block_n)) / 4,
             MainLoop::Fma => block_m * block_n / 4,
+            MainLoop::SmemScores if self.saves_registers => {
+                let rows = role.row_tensors().len() * chunks(block_m, self.padded_head(head_size));
+                cols + rows + chunks(block_m, block_n)
+            }
             MainLoop::SmemScores => cols + chunks(block_m, block_n),
             MainLoop::Smem if self.loads_rows_from_smem(head_size) => {
                 cols.max(chunks(block_m, 2 * QUAD_SIDE))
@@ -150,12 +164,12 @@ impl Tiling {
         }
     }
 
-    pub fn fits(self, capabilities: &Capabilities, head_size: usize) -> bool {
+    pub fn fits(self, capabilities: &Capabilities, role: Role, head_size: usize) -> bool {
         let has_smem_scores = self.main_loop == MainLoop::SmemScores;
         let scores = if has_smem_scores { self.block_m * (self.block_n / 4 + 1) } else { 0 };
         let merged = if self.merges { self.subgroups * self.block_m * (head_size / 4 + 1) } else { 0 };
         // The columns' statistics and a vote take the rest.
-        let chunks = self.smem_chunks(head_size) + scores + merged + self.block_n / 2 + 2;
+        let chunks = self.smem_chunks(role, head_size) + scores + merged + self.block_n / 2 + 2;
         self.threads(capabilities) <= capabilities.workgroup_threads
             && chunks * CHUNK_BYTES <= capabilities.workgroup_bytes
     }
@@ -171,11 +185,12 @@ impl Tiling {
 /// Tuning files store this text.
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { main_loop, block_m, subgroups, block_n, waves, merges } = *self;
+        let Self { main_loop, block_m, subgroups, block_n, waves, merges, saves_registers } = *self;
         write!(f, "{} {block_m}x{block_n}", <&str>::from(main_loop))?;
         let options = [
             (subgroups > 1, format!("{subgroups} subgroups")),
             (merges, "merging".into()),
+            (saves_registers, "saving registers".into()),
             (waves != WAVES, format!("fill {waves}")),
         ];
         options.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, words)| write!(f, ", {words}"))

@@ -2,6 +2,7 @@
 
 mod extremes;
 mod options;
+mod saving_registers;
 
 use wgsparse::attention::{
     Attention, AttentionConfig, AttentionGradients, AttentionKernels, AttentionTensors,
