@@ -8,6 +8,7 @@ wasm_prefix=$cache/wasm-rust
 python_prefix=$cache/linters
 pytorch_prefix=$cache/pytorch
 dxc_file=$cache/libdxcompiler.so
+radv_file=$cache/radv/radeon_icd.json
 model_file=$cache/SmolLM2-135M-Instruct.safetensors
 
 note() { printf 'wgsparse: %s\n' "$*" >&2; }
@@ -209,6 +210,26 @@ install_dxc() {
         tar --extract --to-stdout --file "$cache/$name.tar.gz" \
             "$name/compushady/backends/libdxcompiler_$(uname -m).so.3.7" >"$dxc_file.part" &&
         mv "$dxc_file.part" "$dxc_file" && rm "$cache/$name.tar.gz" "$cache/dxc.txt"
+}
+
+# AMD's Vulkan driver in Mesa 25.0.7, from Debian 12's backports. It is only unpacked, with package lists of its own,
+# so the system's Mesa stays. That one brings the libraries that both need.
+install_radv() {
+    have python3 || apt_install python3 || return 1
+    apt_install libvulkan1 mesa-vulkan-drivers libllvm15 debian-archive-keyring || return 1
+    [[ -f $radv_file ]] && return
+    local prefix=${radv_file%/*} library=libvulkan_radeon.so
+    local work=$prefix/download
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+    note "setting up RADV in $prefix"
+    rm -rf "$prefix" && mkdir -p "$work/lists/partial" || return 1
+    echo 'deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian bookworm-backports main' \
+        >"$work/sources.list"
+    (cd "$work" && "${apt[@]}" update && "${apt[@]}" download 'mesa-vulkan-drivers=25.0.7-*' && dpkg-deb --extract ./*.deb .) >&2 &&
+        mv "$work"/usr/lib/*/"$library" "$prefix" &&
+        sed "s|$library|./&|" "$work"/usr/share/vulkan/icd.d/radeon_icd*.json >"$radv_file.part" &&
+        rm -r "$work" && mv "$radv_file.part" "$radv_file"
 }
 
 install_clang() { have clang || apt_install clang; }

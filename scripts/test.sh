@@ -17,7 +17,7 @@ esac
 filters=("$@")
 
 # The marks of the tests that the quick run leaves out, and of those that Debian 12's lavapipe cannot run.
-slow_marks=(needs_time needs_emulation needs_model needs_spirv_val needs_tint needs_clang needs_dxc)
+slow_marks=(needs_time needs_emulation needs_model needs_spirv_val needs_tint needs_clang needs_dxc needs_radv)
 recent_marks=(needs_matrices needs_subgroups needs_long_loops needs_lavapipe needs_emulation)
 left_out=()
 unmet_marks=()
@@ -90,8 +90,9 @@ set_up_the_rest() {
     meet needs_tint "Node.js or its packages could not be installed" install_node_packages
     meet needs_clang "clang could not be installed" install_clang
     meet needs_dxc "DXC could not be installed" install_dxc
+    meet needs_radv "RADV could not be set up" install_radv
     meet needs_opengl "Mesa's EGL could not be installed" apt_install libegl1 libegl-mesa0 libgl1-mesa-dri
-    export WGSPARSE_TEST_MODEL=$model_file WGSPARSE_TEST_DXC=$dxc_file
+    export WGSPARSE_TEST_MODEL=$model_file WGSPARSE_TEST_DXC=$dxc_file WGSPARSE_TEST_RADV=$radv_file
 }
 
 # The tests in `plans` and `references` use no driver, so they run once.
@@ -153,8 +154,9 @@ start_opengl_and_the_page() {
 }
 
 test_everything() {
-    local name
+    local name radv_report=$logs/radv.tsv
     set_up_the_rest
+    rm -f "$radv_report"
     if ((${#filters[@]})); then
         left_out+=("OpenGL's check and the page: they run only without a filter")
     else
@@ -170,6 +172,7 @@ test_everything() {
         # A filter may select no test on that driver.
         grep -E '^(test result: ok. [1-9]|ℹ pass|[0-9]+ ok,)' "$logs/$name.log" || note "none was selected"
     done
+    [[ ! -f $radv_report ]] || note "$(head -n 1 "$radv_report"); $radv_report has each kernel"
 }
 
 stop_started() { for group in "${started[@]}"; do kill -- "-$group" 2>/dev/null || true; done; }

@@ -4,107 +4,31 @@ use naga::back::{hlsl, msl};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use rayon::prelude::*;
 use std::collections::{BTreeSet, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::hash::Hash;
 use std::process::Command;
 use std::sync::Arc;
 use wgsparse_gpu::{DType, Source, Tier};
 
 use super::kernels::{kernels_of, parse};
+use super::verdicts::{compile, helper, read, reports, run};
 use super::workloads::PLANNED;
-
-fn helper(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compilers").join(name)
-}
-
-fn read(path: impl AsRef<Path>) -> Vec<u8> {
-    std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display()))
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// Its standard output, or all that it said if it failed.
-fn run(command: &mut Command) -> Result<String, String> {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    if output.status.success() {
-        Ok(text(&output.stdout))
-    } else {
-        Err(text(&output.stdout) + &text(&output.stderr))
-    }
-}
 
 /// Each template's path and text, in a fixed order.
 fn texts(kernels: &HashSet<Arc<Source>>) -> Vec<(&str, &str)> {
     BTreeSet::from_iter(kernels.iter().map(|source| (source.path, &*source.wgsl))).into_iter().collect()
 }
 
-/// Gives the shaders as a directory of files to a script, which prints how many it compiled.
-fn compile(interpreter: &str, script: &str, shaders: &[(&str, impl AsRef<[u8]>)]) -> Result<String, String> {
-    let directory = tempfile::tempdir().unwrap();
-    for (number, (path, text)) in shaders.iter().enumerate() {
-        std::fs::write(directory.path().join(format!("{number}-{}", path.replace('/', "-"))), text).unwrap();
-    }
-    run(Command::new(interpreter).arg(helper(script)).arg(directory.path()))
-}
-
-/// Gives the compiler the shaders that `record` does not list as accepted, and lists those that it accepts.
-/// `identity` is all that a verdict depends on besides the shader's text. Tells how many verdicts were reused.
-fn compile_changed(
-    record: &Path,
-    identity: impl Hash,
-    compiler: impl Sync + Fn(&[(&str, &str)]) -> Result<String, String>,
-    shaders: &[(&str, impl AsRef<str>)],
-) -> Result<usize, String> {
-    let identity = hash(identity);
-    let key = |(_, text): &(&str, &str)| format!("{:016x}", hash((identity, text)));
-    let earlier = std::fs::read_to_string(record).unwrap_or_default();
-    let earlier: HashSet<_> = earlier.lines().collect();
-    let (reused, changed): (Vec<_>, Vec<_>) = shaders
-        .iter()
-        .map(|(path, text)| (*path, text.as_ref()))
-        .partition(|shader| earlier.contains(&*key(shader)));
-    let accept = |part| {
-        assert_eq!(compiler(part)?.trim().parse(), Ok(part.len()));
-        Ok(part)
-    };
-    let verdicts: Vec<Result<&[_], String>> = changed.par_chunks(25).map(accept).collect();
-    let accepted = reused.iter().chain(verdicts.iter().flatten().copied().flatten());
-    std::fs::write(record, accepted.map(key).collect::<Vec<_>>().join("\n")).unwrap();
-    verdicts.into_iter().try_for_each(|verdict| verdict.map(drop)).map(|()| reused.len())
-}
-
-/// Keeps its record in cargo's target directory.
+/// `compiler` tells how many shaders it has compiled.
 fn assert_compiles(
     name: &str,
     identity: impl Hash,
     compiler: impl Sync + Fn(&[(&str, &str)]) -> Result<String, String>,
     shaders: &[(&str, impl AsRef<str>)],
 ) {
-    let record = std::env::current_exe().unwrap().with_file_name(format!("accepted-by-{name}.txt"));
+    let without_reports =
+        |part: &[(&str, &str)]| Ok(vec![String::new(); compiler(part)?.trim().parse().unwrap()]);
     // This file has the compilers' flags.
-    let identity = (identity, include_str!("compilers.rs"));
-    let reused =
-        compile_changed(&record, identity, compiler, shaders).unwrap_or_else(|refusals| panic!("{refusals}"));
-    println!("note: {name} accepts {} shaders; {reused} of these verdicts were reused", shaders.len());
-}
-
-#[test]
-fn only_the_same_compilers_acceptance_of_the_same_text_is_reused() {
-    let record = tempfile::NamedTempFile::new().unwrap();
-    let compiler = |shaders: &[(&str, &str)]| match shaders.iter().find(|(_, text)| *text == "bad") {
-        Some((path, _)) => Err(path.to_string()),
-        None => Ok(shaders.len().to_string()),
-    };
-    let reused = |version: u32, second: &str| {
-        compile_changed(record.path(), version, compiler, &[("first", "good"), ("second", second)])
-    };
-    assert_eq!([reused(1, "a"), reused(1, "a"), reused(1, "b"), reused(2, "b")], [0, 2, 1, 0].map(Ok));
-    assert_eq!([reused(2, "bad"), reused(2, "bad")], ["second"; 2].map(|path| Err(path.into())));
+    reports(name, (identity, include_str!("compilers.rs")), without_reports, shaders);
 }
 
 /// Each shader in another language.
@@ -116,7 +40,7 @@ fn translated<'a>(
 }
 
 fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
-    compile("node", "tint.js", shaders)
+    compile(Command::new("node"), "tint.js", shaders)
 }
 
 #[test]
@@ -230,7 +154,7 @@ fn to_hlsl(path: &str, wgsl: &str) -> String {
 }
 
 fn dxc(shaders: &[(&str, &str)]) -> Result<String, String> {
-    compile("python3", "dxc.py", shaders)
+    compile(Command::new("python3"), "dxc.py", shaders)
 }
 
 #[test]
