@@ -153,10 +153,6 @@ impl Inputs {
         self.optional_as(name, self.convert_to)
     }
 
-    pub fn weights(&self, name: &str) -> Result<HostWeights> {
-        self.required(name, self.optional_weights(name)?)
-    }
-
     /// A quantized tensor as it is, and any other as [`Inputs::optional_float`] gives it.
     pub fn optional_weights(&self, name: &str) -> Result<Option<HostWeights>> {
         if let Some((file, key)) = self.locate(name)?

@@ -336,7 +336,7 @@ fn quantized_tensors_are_weights_and_nothing_else() {
     let arguments =
         [format!("b={}:q5_k", model_fixture("blocks.gguf")), model_fixture("blocks.expected.safetensors")];
     let inputs = Inputs::open(&arguments, None).unwrap();
-    let (weights, expected) = (inputs.weights("b").unwrap(), inputs.float("q5_k").unwrap());
+    let (weights, expected) = (inputs.optional_weights("b").unwrap().unwrap(), inputs.float("q5_k").unwrap());
     assert_eq!((weights.format(), weights.shape()), (WeightFormat::Q5K, expected.shape()));
     assert_eq!(weights.decode(DType::F32).unwrap().to_f32(), expected.to_f32());
     assert_eq!(weights.values(4..5).unwrap(), weights.values(0..6).unwrap()[4 * 512..5 * 512]);
@@ -355,7 +355,7 @@ fn plain_tensors_are_as_from_any_file() {
     let stored = inputs.float(name).unwrap();
     assert_eq!((stored.dtype(), stored.shape()), (DType::F16, &[8, 16, 48][..]));
     assert_eq!(inputs.float_type([name].into_iter()).unwrap(), Some(DType::F16));
-    let wide = Inputs::open(&arguments, Some(DType::F32)).unwrap().weights(name).unwrap();
+    let wide = Inputs::open(&arguments, Some(DType::F32)).unwrap().optional_weights(name).unwrap().unwrap();
     assert_eq!((wide.format(), wide.dtype()), (WeightFormat::Plain, DType::F32));
     assert_eq!(wide.values(0..wide.rows()).unwrap(), stored.to_f64());
 }
@@ -373,7 +373,7 @@ fn one_of_each() -> [(String, &'static str); 6] {
 }
 
 fn values_of_x(inputs: &Inputs) -> Result<Vec<f32>> {
-    Ok(inputs.weights("x")?.decode(DType::F32)?.to_f32())
+    Ok(inputs.optional_weights("x")?.unwrap().decode(DType::F32)?.to_f32())
 }
 
 #[test]

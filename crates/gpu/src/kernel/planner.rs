@@ -87,11 +87,6 @@ impl Planner {
         Self { context: context.clone(), dtype, programs: Vec::new(), scratch: Vec::new(), plan }
     }
 
-    /// The device that is planned for.
-    pub fn context(&self) -> &Context {
-        &self.context
-    }
-
     #[doc(hidden)]
     pub fn capabilities(&self) -> &Capabilities {
         self.context.capabilities()
