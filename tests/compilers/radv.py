@@ -1,8 +1,8 @@
 """Compiles a directory of SPIR-V files with the Vulkan driver, which is to be RADV.
 
-Prints a line of JSON for each, with the driver's version and statistics. The device and the pipelines are
-made as wgpu makes them, as far as the compiler sees. wgpu itself cannot open a RADV without a
-GPU, which has no memory and takes no submissions.
+Prints a line of JSON for each, with the driver's version and statistics. The device and the
+pipelines are made as wgpu makes them, as far as the compiler sees. wgpu itself is not used, since
+it gives no statistics.
 """
 
 import ctypes
@@ -12,7 +12,7 @@ from array import array
 from collections import defaultdict
 from ctypes import addressof, byref, c_char_p, c_float, c_uint32, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 VULKAN_1_3 = 1 << 22 | 3 << 12
 EXTENSIONS = (
@@ -54,17 +54,23 @@ class Statistic(ctypes.Structure):
     )
 
 
-def struct(*members: Any) -> ctypes.Structure:
-    """A C struct of these values. An int is a uint32_t, and None a null pointer."""
+# An int is a uint32_t, and None a null pointer.
+Member: TypeAlias = "int | ctypes._CDataType | None"
+Pointer: TypeAlias = "ctypes._Pointer[ctypes.Structure]"
+
+
+def struct(*members: Member) -> ctypes.Structure:
+    """A C struct of these values, in the order of the Vulkan specification."""
     values = [
-        c_uint32(m) if isinstance(m, int) else c_void_p() if m is None else m for m in members
+        c_uint32(member) if isinstance(member, int) else c_void_p() if member is None else member
+        for member in members
     ]
     fields = [(f"member{index}", type(value)) for index, value in enumerate(values)]
     made: ctypes.Structure = type("Struct", (ctypes.Structure,), {"_fields_": fields})(*values)
     return made
 
 
-def pointer_to(*members: Any) -> Any:
+def pointer_to(*members: Member) -> Pointer:
     return ctypes.pointer(struct(*members))
 
 
