@@ -19,14 +19,16 @@ fn tiles_of_an_rdna3(dtype: DType) -> BTreeSet<String> {
         .collect()
 }
 
-/// Each in every kernel at once.
-fn check_every_tile(dtype: DType) {
+/// The gradients' kernels share the forward one's loop and are far slower to compile, so only `with_gradients` has them.
+fn check_every_tile(dtype: DType, with_gradients: &str) {
     let unit = Unit { context: support::with_wide_subgroups(&context()), dtype };
     let case = unit.case(1, 70, 131).with(|case| case.config.causal = true);
     let decisions = Attention::inspect(&unit.context, &case.config).unwrap().decisions;
     let tiles = tiles_of_an_rdna3(dtype);
     assert!(tiles.len() >= 4 && tiles.iter().all(|tile| tile.ends_with("saving registers")), "{tiles:?}");
+    assert!(tiles.contains(with_gradients), "{tiles:?}");
     for tile in tiles {
+        let case = case.clone().with(|case| case.config.backward = tile == with_gradients);
         let force = |context: Context, Decision { class, candidates, reachable, .. }: &Decision| {
             let choice = candidates.iter().chain(&reachable.choices).find(|choice| choice.starts_with(&tile));
             context.with_choice(class, choice.unwrap_or_else(|| panic!("{class} cannot take {tile}")))
@@ -39,13 +41,13 @@ fn check_every_tile(dtype: DType) {
 #[test]
 #[ignore = "needs time and subgroups"]
 fn needs_time_needs_subgroups_the_fma_loop_is_right_in_every_tile() {
-    check_every_tile(DType::F32);
+    check_every_tile(DType::F32, "fma 16x64, saving registers");
 }
 
 #[test]
 #[ignore = "needs time and matrix units"]
 fn needs_time_needs_matrices_rows_in_shared_memory_are_right_in_every_tile() {
-    check_every_tile(DType::F16);
+    check_every_tile(DType::F16, "smem scores 16x16, saving registers");
 }
 
 /// The forward kernel then stores its rows a second time.
