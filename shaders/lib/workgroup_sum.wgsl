@@ -20,7 +20,20 @@ struct Place { @builtin(subgroup_id) subgroup: u32, @builtin(num_subgroups) subg
 var<private> subgroup_place: Place;
 var<private> subgroup_lane: u32;
 
+#if IN_BROWSER
+var<workgroup> total_sum: vec2<f32>;
+
+// Barriers may follow a branch on the result, and to a browser's compiler a subgroup's sum is not uniform.
 fn workgroup_sum(thread: u32, terms: vec2<f32>) -> vec2<f32> {
+    let total = sum_over_subgroups(terms);
+    if thread == 0u { total_sum = total; }
+    return workgroupUniformLoad(&total_sum);
+}
+
+fn sum_over_subgroups(terms: vec2<f32>) -> vec2<f32> {
+#else
+fn workgroup_sum(thread: u32, terms: vec2<f32>) -> vec2<f32> {
+#endif
     let lane = subgroup_lane;
     let partial = subgroupAdd(terms);
     if lane == 0u { partial_sums[subgroup_place.subgroup] = partial; }

@@ -74,6 +74,13 @@ fn compute(index: u32, thread: u32) {
             }
             group = workgroupUniformLoad(&chosen[slot]);
         }
+        #if IN_BROWSER
+        else {
+            // `indices` is writable here, so to a browser's compiler what it holds is not uniform.
+            if thread == 0u { chosen[slot] = group; }
+            group = workgroupUniformLoad(&chosen[slot]);
+        }
+        #endif
         #endif
         if group < params.first_group || group >= params.end_group { return; }
         range.group = group;

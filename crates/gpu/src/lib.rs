@@ -54,5 +54,6 @@ pub use util::{distinct, lock, parse_choice};
 
 #[doc(hidden)]
 pub use {
-    device::vulkan::Extras as VulkanExtras, probe::layout::layout_shader, probe::trial::trial_shader, serde,
+    device::vulkan::Extras as VulkanExtras, probe::layout::layout_shader, probe::subgroups::subgroups_shader,
+    probe::trial::trial_shader, serde,
 };

@@ -9,9 +9,10 @@ use std::process::Command;
 use std::sync::Arc;
 use wgsparse_gpu::{DType, Source, Tier};
 
-use super::kernels::{kernels_of, parse};
+use super::kernels::{all_kernels, kernels_of, parse};
 use super::verdicts::{compile, helper, read, reports, run};
 use super::workloads::PLANNED;
+use crate::support::Vendor;
 
 /// Each template's path and text, in a fixed order.
 fn texts(kernels: &HashSet<Arc<Source>>) -> Vec<(&str, &str)> {
@@ -43,6 +44,10 @@ fn tint(shaders: &[(&str, &str)]) -> Result<String, String> {
     compile(Command::new("node"), "tint.js", shaders)
 }
 
+fn tint_identity() -> impl Hash {
+    ["tint.js", "../../node_modules/webgpu/package.json"].map(|name| read(helper(name)))
+}
+
 #[test]
 #[ignore = "needs the Node.js packages that scripts/test.sh --all installs"]
 fn needs_tint_to_accept_every_portable_shader() {
@@ -51,11 +56,28 @@ fn needs_tint_to_accept_every_portable_shader() {
     let held_to_tier = DType::FLOATS.into_iter().flat_map(|dtype| kernels_of(Tier::Portable, dtype, false));
     all.extend(held_to_tier.map(|kernel| kernel.source));
     let shaders = texts(&all);
-    let identity = ["tint.js", "../../node_modules/webgpu/package.json"].map(|name| read(helper(name)));
-    assert_compiles("Tint", identity, tint, &shaders);
+    assert_compiles("Tint", tint_identity(), tint, &shaders);
 
     let (path, gelu) = shaders.iter().find(|(path, _)| *path == "gelu_sparse/fused.wgsl").unwrap();
     let careless = gelu.replace("workgroupUniformLoad(&partial_sums)", "partial_sums");
+    assert!(tint(&[(path, &careless)]).unwrap_err().contains("uniform control flow"));
+}
+
+#[test]
+#[ignore = "needs the Node.js packages that scripts/test.sh --all installs"]
+fn needs_tint_to_accept_every_subgroup_shader_of_a_browser() {
+    let [.., any_size, _] = &*PLANNED;
+    let mut all = any_size.kernels.clone();
+    // A known size takes other branches of the templates.
+    let one_size = Vendor::webgpu_with_subgroups([32, 32]).planning_context();
+    all.extend(all_kernels(&one_size, DType::F16).into_iter().map(|kernel| kernel.source));
+    let mut shaders = texts(&all);
+    shaders.retain(|(_, wgsl)| wgsl.contains("@builtin(subgroup_"));
+    assert!(shaders.iter().any(|(path, _)| *path == "moe/few_gate_up.wgsl"));
+    assert_compiles("Tint-with-subgroups", tint_identity(), tint, &shaders);
+
+    let (path, gelu) = shaders.iter().find(|(path, _)| *path == "gelu_sparse/fused.wgsl").unwrap();
+    let careless = gelu.replace("workgroupUniformLoad(&total_sum)", "total");
     assert!(tint(&[(path, &careless)]).unwrap_err().contains("uniform control flow"));
 }
 

@@ -9,14 +9,15 @@ use wgsparse::{
     Context, DType, KernelPlan, Result, Tier, attention, blocksparse, copy, csr, dense, gelu_sparse,
     grouped_gemm, linear, model, moe, sample, sigma_schedule,
 };
-use wgsparse_gpu::{Filler, Planner, Shader, layout_shader, trial_shader, with};
+use wgsparse_gpu::{Filler, Planner, Shader, layout_shader, subgroups_shader, trial_shader, with};
 use wgsparse_reference::model::Shape;
 use wgsparse_reference::moe::Family;
 
 use crate::support::{hopper, without_a_driver};
 
 pub fn parse(path: &str, wgsl: &str) -> (naga::Module, ModuleInfo) {
-    let module = naga::front::wgsl::parse_str(wgsl).expect(path);
+    // Only a browser's kernels have this directive, which naga refuses.
+    let module = naga::front::wgsl::parse_str(wgsl.trim_start_matches("enable subgroups;")).expect(path);
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).expect(path);
     (module, info)
 }
@@ -124,6 +125,7 @@ fn plan_support(context: &Context, dtype: DType) -> Result<()> {
         shader("probe/rounding.wgsl"),
         shader("peaks/fma.wgsl").dtype(DType::F32).constants(json!({ "trip_steps": 2 })),
     ];
+    shaders.extend((context.tier() >= Tier::Subgroup).then(subgroups_shader));
     if let Ok(side) = context.capabilities().fragment_for(dtype) {
         shaders.push(shader("peaks/matrix.wgsl").constants(json!({ "mma_size": side, "subgroups": 4 })));
         shaders.push(trial_shader(side));
@@ -174,6 +176,7 @@ pub fn kernels_of(tier: Tier, dtype: DType, amended: bool) -> Vec<KernelPlan> {
         (!amended, "csr/spmm_tiles.wgsl"),
         (lacks_matrices, "peaks/matrix.wgsl"),
         (lacks_matrices, "probe/trial.wgsl"),
+        (tier == Tier::Portable, "probe/subgroups.wgsl"),
     ];
     assert_eq!(missing, unavailable.into_iter().filter_map(|(is, path)| is.then_some(path)).collect());
     kernels

@@ -24,9 +24,15 @@ pub(super) struct Planned {
     refusals: Vec<String>,
 }
 
-/// Apple, AMD, Intel and WebGPU. One pass, since generating the cases takes much of the time.
-pub(super) static PLANNED: LazyLock<[Planned; 4]> = LazyLock::new(|| {
-    let vendors = [Vendor::apple_m(), Vendor::amd_rdna3(), Vendor::intel_arc(), Vendor::default_webgpu()];
+/// Apple, AMD, Intel, and WebGPU with and without extras. One pass, since generating the cases takes much of the time.
+pub(super) static PLANNED: LazyLock<[Planned; 5]> = LazyLock::new(|| {
+    let vendors = [
+        Vendor::apple_m(),
+        Vendor::amd_rdna3(),
+        Vendor::intel_arc(),
+        Vendor::webgpu_with_subgroups([4, 128]),
+        Vendor::default_webgpu(),
+    ];
     let contexts = vendors.each_ref().map(Vendor::planning_context);
     let mut all = vendors.map(|vendor| Planned {
         vendor,
@@ -124,8 +130,8 @@ fn needs_time_every_kernel_of_the_full_workloads_keeps_to_each_vendors_limits() 
 #[test]
 #[ignore = "needs time"]
 fn needs_time_only_default_webgpu_refuses_workloads_and_only_for_its_bindings() {
-    let [native @ .., webgpu] = &*PLANNED;
-    native.iter().for_each(|planned| assert_eq!(planned.refusals, [""; 0]));
+    let [others @ .., webgpu] = &*PLANNED;
+    others.iter().for_each(|planned| assert_eq!(planned.refusals, [""; 0]));
     assert!(!webgpu.refusals.is_empty());
     for refusal in &webgpu.refusals {
         assert!(
@@ -138,7 +144,7 @@ fn needs_time_only_default_webgpu_refuses_workloads_and_only_for_its_bindings() 
 #[test]
 #[ignore = "needs time"]
 fn needs_time_apple_and_amd_multiply_on_matrix_units_and_the_others_say_why_not() {
-    let [apple, amd, intel, webgpu] = &*PLANNED;
+    let [apple, amd, intel, _, webgpu] = &*PLANNED;
     for planned in [apple, amd] {
         assert!(planned.on_matrices.contains("blocksparse"), "{:?}", planned.on_matrices);
     }

@@ -92,6 +92,16 @@ impl Vendor {
         }
     }
 
+    /// A browser on a desktop GPU.
+    pub fn webgpu_with_subgroups(sizes: [u32; 2]) -> Self {
+        Self {
+            info: info("WebGPU with subgroups", Backend::BrowserWebGpu, sizes),
+            features: Features::SUBGROUP,
+            limits: Limits { min_storage_buffer_offset_alignment: 256, ..large_limits(32 << 10, 16, 28) },
+            ..Self::default_webgpu()
+        }
+    }
+
     pub fn capabilities(&self) -> Capabilities {
         let matrix = |&[m_size, n_size, k_size]: &[u32; 3]| CooperativeMatrixProperties {
             m_size,

@@ -40,6 +40,8 @@ pub struct Capabilities {
     /// Whether matrices are loaded from arrays of scalars. naga hands Metal the pointer and the stride as they are,
     /// so vectors do not compile there. Vulkan needs vectors, since it wants the pointer aligned to 16 bytes.
     pub loads_scalars: bool,
+    /// Whether a browser compiles the WGSL. Unlike naga, it wants proof that every barrier is in uniform control flow.
+    pub compiles_in_browser: bool,
     /// Whether the driver may be given SPIR-V 1.6 directly.
     pub takes_spirv: bool,
     /// Whether shaders may be retyped to bfloat16.

@@ -116,8 +116,7 @@ impl Context {
         options: &ContextOptions,
         capabilities: Capabilities,
     ) -> Result<Self> {
-        let mut useful = adapter.features() & Self::USEFUL_FEATURES;
-        useful.set(Features::SUBGROUP, capabilities.subgroup_sizes.is_some());
+        let useful = adapter.features() & Self::USEFUL_FEATURES;
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("wgsparse"),
             required_features: useful | options.extra_features,
@@ -164,6 +163,7 @@ impl Context {
     async fn probed(self) -> Self {
         let context = self.with_probed_rounding().await.with_probed_lanes();
         let context = context.with_probed_layout().await.with_tried_matrices().await;
+        let context = context.with_tried_subgroups().await;
         // What a failed probe has yet to report is no error of the application's.
         let _ = context.settle().await;
         context

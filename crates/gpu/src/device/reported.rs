@@ -20,8 +20,6 @@ impl Capabilities {
         matrices: &[wgpu::CooperativeMatrixProperties],
     ) -> Self {
         let in_browser = info.backend == wgpu::Backend::BrowserWebGpu;
-        // A browser wants `enable subgroups`, which naga refuses, and stricter uniformity than the kernels have.
-        let features = if in_browser { features - Features::SUBGROUP } else { features };
         let subgroup_sizes = features
             .contains(Features::SUBGROUP)
             .then_some(info.subgroup_min_size as usize..=info.subgroup_max_size as usize);
@@ -51,6 +49,7 @@ impl Capabilities {
             },
             learned_lanes: None,
             loads_scalars: info.backend == wgpu::Backend::Metal,
+            compiles_in_browser: in_browser,
             takes_spirv: false,
             bf16: false,
             has_quad_layout: false,

@@ -63,6 +63,8 @@ struct DeviceConstants {
     loads_scalars: bool,
     /// Whether a matrix kernel's SPIR-V is amended; see `spirv`.
     amended: bool,
+    /// Set only where a browser compiles the kernel, so that no native kernel's text has it.
+    in_browser: Option<bool>,
 }
 
 /// Collects an operator's kernels and scratch memory, so that they can be inspected before they exist.
@@ -115,6 +117,7 @@ impl Planner {
             uses_matrices,
             loads_scalars: capabilities.loads_scalars,
             amended: capabilities.takes_spirv && shader.text.is_none(),
+            in_browser: capabilities.compiles_in_browser.then_some(true),
         });
         // Before assembling too, which would take long for thousands of bindings.
         self.check_bindings(&shader, shader.pieces.values().copied().fold(0, usize::max))?;

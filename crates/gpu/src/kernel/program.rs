@@ -10,6 +10,10 @@ use crate::kernel::shader::{PARAMS_BINDING, PLACEMENTS_BINDING, Slot};
 use crate::kernel::source::{Source, parse};
 use crate::{Context, Error, Result, Shader, Tier, lock};
 
+/// What a browser needs before a kernel with subgroups. naga refuses the `enable`, so it is added after parsing.
+/// No compiler can see that a branch on a team is uniform within a subgroup.
+const BROWSER_SUBGROUPS: &str = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+
 /// A planned kernel, for [`Call::launch`](crate::Call::launch).
 #[derive(Clone)]
 pub struct Kernel {
@@ -70,7 +74,7 @@ impl Program {
     }
 
     fn new(shader: &Shader, context: &Context) -> Result<Self> {
-        let (wgsl, slots) = shader.assemble(&context.templates)?;
+        let (mut wgsl, slots) = shader.assemble(&context.templates)?;
         let (module, _) = parse(shader.path, &wgsl)?;
         let has_type =
             |wanted: fn(&naga::TypeInner) -> bool| module.types.iter().any(|(_, ty)| wanted(&ty.inner));
@@ -81,6 +85,11 @@ impl Program {
         } else {
             Tier::Subgroup
         };
+        let capabilities = context.capabilities();
+        if capabilities.compiles_in_browser && capabilities.subgroup_sizes.is_some() && tier == Tier::Subgroup
+        {
+            wgsl.insert_str(0, BROWSER_SUBGROUPS);
+        }
         let mut params = Vec::new();
         let mut workgroup_bytes = 0;
         for (_, variable) in module.global_variables.iter() {
@@ -109,7 +118,7 @@ impl Program {
         let sizes = module.entry_points.iter().flat_map(|entry| entry.workgroup_size);
         let is_trusted = shader.text.is_none();
         let amended_to =
-            shader.dtype.filter(|_| is_trusted && context.capabilities().takes_spirv && tier == Tier::Matrix);
+            shader.dtype.filter(|_| is_trusted && capabilities.takes_spirv && tier == Tier::Matrix);
         Ok(Self {
             source: Arc::new(Source { path: shader.path, wgsl, amended_to }),
             slots,

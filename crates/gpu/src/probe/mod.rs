@@ -3,4 +3,5 @@
 mod lanes;
 pub(crate) mod layout;
 mod rounding;
+pub(crate) mod subgroups;
 pub(crate) mod trial;

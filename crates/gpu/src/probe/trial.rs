@@ -29,10 +29,6 @@ impl Context {
         let Ok(side) = self.capabilities().fragment_for(dtype) else {
             return Ok(());
         };
-        let summary = |error: Error| {
-            let text = error.to_string();
-            text.split_whitespace().take(40).collect::<Vec<_>>().join(" ")
-        };
         self.compare_product(dtype, side).await.map_err(summary)
     }
 
@@ -63,6 +59,11 @@ impl Context {
         }
         Ok(())
     }
+}
+
+/// The start of an error, on one line.
+pub(super) fn summary(error: Error) -> String {
+    error.to_string().split_whitespace().take(40).collect::<Vec<_>>().join(" ")
 }
 
 /// The trial's kernel, for fragments of this side.
