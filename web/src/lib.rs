@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::cell::OnceCell;
 use wasm_bindgen::prelude::*;
-use wgsparse_bench::harness::{self, Harness, Identity};
+use wgsparse_bench::harness::{self, Harness, Identity, Review};
 use wgsparse_gpu::{Context, ContextOptions, Error, Result};
 
 /// The run that a visitor's is plotted beside.
@@ -21,7 +21,7 @@ const PUBLISHED: &str = include_str!("../../results/h200.json");
 enum Job {
     Survey { choices: Choices },
     Run { choices: Choices, suites: Vec<String> },
-    Plot { file: String },
+    Review { file: String },
 }
 
 #[derive(Deserialize)]
@@ -61,10 +61,9 @@ pub async fn work(job: &str, listener: Function) {
 async fn perform(job: &str) -> Result<()> {
     match serde_json::from_str(job).map_err(|error| Error::InvalidArgument(error.to_string()))? {
         Job::Survey { choices } => {
-            let harness = open(choices).await?;
-            for suite in harness::suite_names() {
-                reply(json!({ "kind": "fit", "suite": suite, "fit": harness.fit(suite)? }));
-            }
+            let tell = |suite: &str, fit| reply(json!({ "kind": "fit", "suite": suite, "fit": fit }));
+            let mismatch = open(choices).await?.survey(tell)?;
+            reply(json!({ "kind": "surveyed", "mismatch": mismatch }));
         }
         Job::Run { choices, suites } => {
             let announce = |done, cases, title: &str| {
@@ -73,9 +72,7 @@ async fn perform(job: &str) -> Result<()> {
             let save = |snapshot| reply(json!({ "kind": "snapshot", "snapshot": snapshot }));
             open(choices).await?.run(&suites, announce, save).await?;
         }
-        Job::Plot { file } => {
-            reply(json!({ "kind": "plots", "plots": harness::speedup_plots(PUBLISHED, &file)? }))
-        }
+        Job::Review { file } => reply(json!({ "kind": "review", "review": Review::new(&file, PUBLISHED)? })),
     }
     Ok(())
 }

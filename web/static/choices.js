@@ -6,7 +6,9 @@ import { find, make } from "./dom.js";
 
 export const form = find("choices", HTMLFormElement);
 
-/** @type {Map<string, { box: HTMLInputElement, fit: HTMLElement }>} */
+const count = find("count", HTMLElement);
+
+/** @type {Map<string, { box: HTMLInputElement, fit: HTMLElement, fitting: number }>} */
 const suites = new Map();
 
 /** @returns {Choices} */
@@ -41,12 +43,14 @@ export function showAdapter(adapter) {
   for (const name of adapter.suites.filter((name) => !suites.has(name))) {
     const parts = { box: make("input", { type: "checkbox", value: name, checked: true }), fit: make("small") };
     find("suites", HTMLElement).append(make("label", {}, parts.box, make("span", {}, `${name} `, parts.fit)));
-    suites.set(name, parts);
+    suites.set(name, { ...parts, fitting: 0 });
   }
 }
 
-// The old text keeps its room. A click on Run ends the typing of a filter, and is lost if the button then moves.
+// The old text keeps its room, since a click on Run is lost if the button moves under it.
 export function forgetFits() {
+  count.className = "";
+  count.textContent = "Counting the cases…";
   for (const { box, fit } of suites.values()) {
     box.disabled = false;
     fit.style.visibility = "hidden";
@@ -60,7 +64,16 @@ export function forgetFits() {
 export function showFit(suite, { cases, fitting, obstacle }) {
   const parts = suites.get(suite);
   if (!parts) return;
+  parts.fitting = fitting;
   parts.box.disabled = fitting === 0;
   parts.fit.style.visibility = "";
   parts.fit.textContent = obstacle ? `${fitting} of ${cases} cases fit (${obstacle})` : `${cases} cases`;
+}
+
+/** @param {string | null} mismatch why the filter matches no case of any suite */
+export function showCount(mismatch) {
+  const cases = [...suites.values()].reduce((sum, { box, fitting }) => sum + (box.checked ? fitting : 0), 0);
+  const obstacle = mismatch ?? "no ticked suite has a case that matches and fits.";
+  count.className = cases ? "" : "wrong";
+  count.textContent = cases ? `Cases to run: ${cases}.` : `Nothing to run: ${obstacle}`;
 }

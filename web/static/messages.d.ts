@@ -10,7 +10,7 @@ export interface Choices {
 export type Job =
   | { kind: "survey"; choices: Choices }
   | { kind: "run"; choices: Choices; suites: string[] }
-  | { kind: "plot"; file: string };
+  | { kind: "review"; file: string };
 
 export interface Adapter {
   name: string;
@@ -31,18 +31,28 @@ export interface Column {
   cells: string[];
 }
 
+export interface Block {
+  heading?: string;
+  lines?: string[];
+  table?: { columns: Column[] };
+}
+
 export interface Snapshot {
   file: string;
   tally: string;
   failure: string | null;
   notes: string[];
-  suite: string;
-  blocks: { lines?: string[]; table?: { columns: Column[] } }[];
+  tables: { suite: string; blocks: Block[] }[];
 }
 
 export interface Plot {
   name: string;
   svg: string;
+}
+
+export interface Review {
+  snapshot: Snapshot;
+  plots: Plot[] | null;
 }
 
 export interface Failure {
@@ -53,8 +63,9 @@ export interface Failure {
 export type News =
   | ({ kind: "adapter" } & Adapter)
   | { kind: "fit"; suite: string; fit: Fit }
+  | { kind: "surveyed"; mismatch: string | null }
   | { kind: "progress"; done: number; cases: number; title: string }
   | { kind: "snapshot"; snapshot: Snapshot }
-  | { kind: "plots"; plots: Plot[] };
+  | { kind: "review"; review: Review };
 
 export type Ending = { kind: "done" } | { kind: "stopped" } | ({ kind: "failed" } & Failure);

@@ -19,11 +19,12 @@ export function clear() {
 /** @param {Snapshot} snapshot */
 export function showRows(snapshot) {
   notes.replaceChildren(...items(snapshot.notes));
-  if (!snapshot.suite) return;
-  // Only the insides are replaced, so that the focus and the scroll position stay.
-  const { scroller, details } = shown.get(snapshot.suite) ?? addSuite(snapshot.suite);
-  scroller.replaceChildren(...snapshot.blocks.flatMap((block) => (block.table ? [table(block.table.columns)] : [])));
-  details.replaceChildren(...items(snapshot.blocks.flatMap((block) => block.lines ?? [])));
+  for (const { suite, blocks } of snapshot.tables) {
+    // Only the insides are replaced, so that the focus and the scroll position stay.
+    const { scroller, details } = shown.get(suite) ?? addSuite(suite);
+    scroller.replaceChildren(...blocks.flatMap((block) => (block.table ? [table(block.table.columns)] : [])));
+    details.replaceChildren(...items(blocks.flatMap((block) => block.lines ?? [])));
+  }
 }
 
 /** @param {Plot[]} drawn */

@@ -33,7 +33,7 @@ async function serve(prelude) {
   return server;
 }
 
-/** Gives `use` the page. Fails if it logs an error, or asks for anything but its own files. */
+/** Gives `use` the page, and returns what it does. Fails if the page logs an error, or asks for anything but its own files. */
 export async function visit({ prelude, width = 1200 }, use) {
   const server = await serve(prelude);
   const origin = `http://127.0.0.1:${server.address().port}/`;
@@ -53,8 +53,9 @@ export async function visit({ prelude, width = 1200 }, use) {
       if (!isOwn) faults.push(`${request.method()} ${request.url()}`);
     });
     await page.goto(origin);
-    await use(page);
+    const outcome = await use(page);
     assert.deepEqual(faults, []);
+    return outcome;
   } finally {
     await browser.close();
     server.close();

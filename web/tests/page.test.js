@@ -8,7 +8,7 @@ import { choose, download, ending, visit } from "./browser.js";
 const MINUTE = 60_000;
 
 function surveyed(page) {
-  return page.locator("[value=blocksparse] + span small:visible, #problem p").waitFor();
+  return page.locator("#count", { hasText: /to run/ }).or(page.locator("#problem p")).waitFor();
 }
 
 async function assertChecks(page, filter, isChosen) {
@@ -28,16 +28,70 @@ async function assertChecks(page, filter, isChosen) {
   assert.deepEqual([...new Set(results.rows.map((row) => row.suite))], suites);
   assert.equal(await page.locator("tbody tr").count(), results.rows.length);
   assert.match(report, /swiftshader/);
+  return results;
 }
 
 // SwiftShader compiles slowly, on one core for each browser, and keeps nothing. So each suite runs in one type.
-test("every suite's check passes, and the command reads the file", () => {
+test("every suite's check passes, and the command reads the file", async () => {
   const otherwise = "dtype=bf16";
   const filters = { moe: "dtype=f16", "grouped-gemm": "dtype=f32", csr: "dtype=f32", dense: "dtype=f32", sigma: "" };
   const check = (filter) =>
     visit({}, (page) => assertChecks(page, filter, (suite) => (filters[suite] ?? otherwise) === filter));
-  return Promise.all([...new Set([otherwise, ...Object.values(filters)])].map(check));
+  const runs = await Promise.all([...new Set([otherwise, ...Object.values(filters)])].map(check));
+  const withSubgroups = new Set(runs.flatMap(({ rows }) => rows.filter((row) => row.tier === "subgroup").map((row) => row.suite)));
+  for (const suite of ["gelu-sparse", "moe", "csr", "blocksparse"]) assert.ok(withSubgroups.has(suite), suite);
 });
+
+const WITHOUT_SUBGROUPS = [
+  {
+    name: "no subgroups",
+    note: /^$/,
+    prelude: () => {
+      const { values } = GPUSupportedFeatures.prototype;
+      GPUSupportedFeatures.prototype.values = function () {
+        return values.call(this).filter((feature) => feature !== "subgroups");
+      };
+    },
+  },
+  {
+    name: "subgroups but no subgroup_id",
+    note: /^subgroups are not used.*compiling probe\/subgroups.wgsl/,
+    prelude: () => {
+      const { createShaderModule } = GPUDevice.prototype;
+      GPUDevice.prototype.createShaderModule = function ({ code }) {
+        return createShaderModule.call(this, { code: code.replace("@builtin(subgroup_id)", "@builtin(unknown)") });
+      };
+    },
+  },
+  {
+    name: "subgroups that shuffle wrongly",
+    note: /^subgroups are not used.*thread 1 saw/,
+    prelude: () => {
+      const { createShaderModule } = GPUDevice.prototype;
+      GPUDevice.prototype.createShaderModule = function ({ code }) {
+        return createShaderModule.call(this, { code: code.replace("subgroupShuffleXor", "subgroupShuffle") });
+      };
+    },
+  },
+  {
+    name: "subgroups of another size than it reports",
+    note: /^subgroups are not used.*have 4 lanes, but the adapter reports 32..=32/,
+    prelude: () => {
+      for (const name of ["subgroupMinSize", "subgroupMaxSize"]) {
+        Object.defineProperty(GPUAdapterInfo.prototype, name, { value: 32 });
+      }
+    },
+  },
+];
+
+for (const { name, note, prelude } of WITHOUT_SUBGROUPS) {
+  test(`a browser with ${name} runs the portable kernels`, () =>
+    visit({ prelude }, async (page) => {
+      const { rows } = await assertChecks(page, "dtype=f32", (suite) => suite === "gelu-sparse");
+      assert.ok(rows.every((row) => row.tier === "portable"));
+      assert.match(await page.textContent("#notes"), note);
+    }));
+}
 
 test("a benchmark runs by keyboard at a phone's width, and is plotted beside the H200", () =>
   visit({ width: 360 }, async (page) => {
@@ -46,7 +100,8 @@ test("a benchmark runs by keyboard at a phone's width, and is plotted beside the
     };
     await page.locator("#start:enabled").waitFor();
     await press("Tab", "ArrowDown", "Tab", "Tab");
-    for (const box of await page.getByRole("checkbox").all()) {
+    await surveyed(page);
+    for (const box of await page.getByRole("checkbox", { disabled: false }).all()) {
       await press("Tab");
       if ((await box.getAttribute("value")) !== "sigma") await press("Space");
     }
@@ -54,7 +109,11 @@ test("a benchmark runs by keyboard at a phone's width, and is plotted beside the
     assert.match(await ending(page), /^Finished: 24 ok/);
 
     const plot = page.getByRole("img", { name: "speed-up", exact: true });
-    assert.match(decodeURIComponent(await plot.getAttribute("src")), /over A: NVIDIA H200/);
+    const svg = decodeURIComponent(await plot.getAttribute("src"));
+    assert.match(svg, /over A: NVIDIA H200/);
+    // A third of the rows are of the variant that users run, and the others of its baselines.
+    assert.match(svg, /\d of 8 won/);
+    assert.doesNotMatch(svg, /cpu/);
     assert.ok(await plot.evaluate((image) => image.naturalWidth > 0));
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
 
@@ -66,19 +125,56 @@ test("a benchmark runs by keyboard at a phone's width, and is plotted beside the
     assert.match(comparison, /sigma/);
   }));
 
-test("a run shows rows as they come, works off the page's thread, and keeps them when stopped", () =>
+test("a run shows rows as they come, and keeps them through double clicks, a reload and going back", () =>
   visit({}, async (page) => {
+    const rows = page.locator("tbody tr");
     await choose(page, "quick", ["grouped-gemm", "blocksparse"]);
-    await page.click("#start");
-    await page.locator("tbody tr").first().waitFor();
+    await page.dblclick("#start");
+    await rows.first().waitFor();
     assert.match(await page.textContent("#step"), /^\d+ of \d+: /);
     assert.equal(page.workers().length, 1);
-    await page.getByRole("button", { name: "Stop" }).click();
+    await page.dblclick("#stop", { delay: 100 });
     assert.match(await ending(page), /^Stopped: [1-9]\d* ok/);
     assert.match(await page.textContent("#plots"), /No case of this run matches/);
-
     const { results } = await download(page);
     assert.ok(!results.complete && results.rows.every((row) => row.timing.median_ms > 0));
+
+    const shown = async () => [await ending(page), await page.textContent("#plots"), await rows.allTextContents()];
+    const before = await shown();
+    await page.reload();
+    assert.deepEqual(await shown(), before);
+    await page.goto(new URL("style.css", page.url()).href);
+    await page.goBack();
+    assert.deepEqual(await shown(), before);
+
+    await page.click("#start");
+    await page.click("#stop");
+    assert.match(await ending(page), /^Stopped: no case was done. These are the previous run's/);
+    assert.deepEqual((await download(page)).results, results);
+
+    // A reload in the middle of a run keeps its finished cases.
+    await choose(page, "check", ["gelu-sparse", "blocksparse"]);
+    await page.click("#start");
+    await page.getByRole("heading", { name: "gelu-sparse" }).waitFor();
+    await page.reload();
+    assert.match(await ending(page), /^Stopped: [1-9]\d* ok/);
+    assert.equal((await download(page)).results.preset, "check");
+  }));
+
+test("results that cannot be stored are still shown, with a warning", () =>
+  visit({}, async (page) => {
+    await page.addInitScript(() =>
+      Object.defineProperty(window, "sessionStorage", {
+        get: () => {
+          throw new DOMException("denied", "SecurityError");
+        },
+      }),
+    );
+    await page.reload();
+    await choose(page, "check", ["sigma"]);
+    await page.click("#start");
+    assert.match(await ending(page), /^Finished: [1-9]\d* ok/);
+    assert.match(await page.locator("#problem p").textContent(), /store its results.*Download them/);
   }));
 
 test("every size is planned for a real GPU on 32 bits, and more memory fits more cases", () => {
@@ -98,24 +194,35 @@ test("every size is planned for a real GPU on 32 bits, and more memory fits more
   });
 });
 
-test("a filter without cases is explained, and one click runs the one that was just typed", () =>
+test("a filter is counted as it is typed, and one click runs the one that was just typed", () =>
   visit({}, async (page) => {
     const filter = page.getByLabel("Only cases with");
-    await choose(page, "quick", ["dense"]);
-    await filter.fill("colour=red");
-    await filter.blur();
-    await surveyed(page);
+    const count = async (text) => {
+      await filter.fill(text);
+      await surveyed(page);
+      return page.textContent("#count");
+    };
+    for (const preset of ["full", "check", "quick"]) {
+      await choose(page, preset);
+      assert.match(await count(await filter.getAttribute("placeholder")), /^Cases to run: [1-9]/);
+    }
+    assert.match(await count("dtype=f61"), /^Nothing to run: no case.*`dtype=f61`; did you mean `dtype=f16`\?$/);
+    assert.match(await count("<b>red</b>"), /^Nothing to run: no case.*`<b>red<\/b>`/);
     await page.click("#start");
     assert.match(await page.textContent("#problem"), /no case to run.*filter/);
 
     await filter.fill("");
-    await choose(page, "full");
-    await surveyed(page);
+    await choose(page, "quick", ["dense"]);
+    assert.match(await count("steps=25"), /^Nothing to run: no ticked suite/);
     assert.equal(await page.textContent("#problem"), "");
+    await page.getByRole("checkbox", { name: "sigma" }).check();
+    assert.match(await page.textContent("#count"), /^Cases to run: [1-9]/);
+
     await choose(page, "full", ["sigma"]);
-    await filter.fill("steps=25");
+    await filter.fill("steps=50");
     await page.click("#start");
     assert.match(await ending(page), /^Finished: [1-9]\d* ok/);
+    assert.ok((await download(page)).results.rows.every((row) => row.case.steps === "50"));
   }));
 
 test("tensors above 128 MiB span bindings within WebGPU's default limits", () => {

@@ -1,13 +1,14 @@
 //! What the page in `web/` needs of the suites and reports. This is no stable API.
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use wgsparse_gpu::{Context, Error, Result, distinct};
 
 use crate::measure::footprint::check_fit;
 use crate::measure::results::{Results, Row, Status};
 use crate::measure::runner::{Runner, Tilings, Timed};
 use crate::measure::sampler::Sampling;
-use crate::measure::selection::{Request, Selected};
+use crate::measure::selection::{LIST_HINT, Request, Selected};
 use crate::measure::suite::Preset;
 use crate::report::{page, store, suite_tables};
 use crate::suites::SUITES;
@@ -57,14 +58,24 @@ impl Harness {
     }
 
     fn select(&self, suites: &[String]) -> Result<Vec<Selected>> {
-        Request { suites: suites.to_vec(), cases: self.filters.clone(), ..Request::default() }.select(
-            SUITES,
-            self.preset,
-            SEED,
-        )
+        let request = Request { suites: suites.to_vec(), cases: self.filters.clone(), ..Request::default() };
+        // A page has no flags.
+        let reword = |error: Error| Error::invalid(error.to_string().trim_end_matches(LIST_HINT).trim_end());
+        request.select(SUITES, self.preset, SEED).map_err(reword)
     }
 
-    pub fn fit(&self, suite: &str) -> Result<Fit> {
+    /// Tells how much of each suite fits. If the filter matches no case of any, it gives the explanation.
+    pub fn survey(&self, tell: impl Fn(&str, Fit)) -> Result<Option<String>> {
+        let mut cases = 0;
+        for suite in suite_names() {
+            let fit = self.fit(suite)?;
+            cases += fit.cases;
+            tell(suite, fit);
+        }
+        Ok(if cases == 0 { self.select(&[]).err().map(|error| error.to_string()) } else { None })
+    }
+
+    fn fit(&self, suite: &str) -> Result<Fit> {
         let cases = match self.select(&[suite.into()]) {
             // The filter is meant for another suite.
             Err(_) if !self.filters.is_empty() => Vec::new(),
@@ -102,7 +113,7 @@ impl Harness {
             for device in &mut results.devices {
                 (device.name, device.driver) = (self.identity.name.clone(), self.identity.driver.clone());
             }
-            Snapshot::of(&results).map(&save)
+            Snapshot::of(&results, results.rows.last().map(|row| row.suite.as_str())).map(&save)
         };
         let mut runner = Runner {
             results: Results::new(command, SEED, self.preset),
@@ -127,32 +138,65 @@ pub struct Snapshot {
     /// The first row that is wrong or failed.
     failure: Option<String>,
     notes: Vec<String>,
-    /// The suite of the last row, and its table.
+    /// Those that have changed.
+    tables: Vec<SuiteTable>,
+}
+
+#[derive(Serialize)]
+struct SuiteTable {
     suite: String,
-    blocks: serde_json::Value,
+    blocks: Value,
 }
 
 impl Snapshot {
-    fn of(results: &Results) -> Result<Self> {
+    fn of<'a>(results: &Results, suites: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let device = results.devices.first().cloned().unwrap_or_default();
-        let suite = results.rows.last().map(|row| row.suite.clone()).unwrap_or_default();
-        let rows: Vec<&Row> = results.rows.iter().filter(|row| row.suite == suite).collect();
+        let table = |suite: &str| {
+            let rows: Vec<&Row> = results.rows.iter().filter(|row| row.suite == suite).collect();
+            SuiteTable {
+                suite: suite.into(),
+                blocks: json!(suite_tables::suite_blocks(suite, &device, &rows)),
+            }
+        };
         Ok(Self {
             file: serde_json::to_string_pretty(results).map_err(Error::invalid)? + "\n",
             tally: results.tally(),
             failure: results.first_failure().map(|(_, cause)| cause),
-            blocks: serde_json::json!(suite_tables::suite_blocks(&suite, &device, &rows)),
+            tables: suites.into_iter().map(table).collect(),
             notes: device.notes,
-            suite,
         })
     }
 }
 
-/// The speed-ups of a result file over the published run, each with a name and an SVG. None if no case matches.
-pub fn speedup_plots(published: &str, file: &str) -> Result<serde_json::Value> {
-    let parse = |text: &str| store::parse(text).map_err(Error::invalid);
+/// All that there is to show of a run that has ended.
+#[derive(Serialize)]
+pub struct Review {
+    snapshot: Snapshot,
+    /// The speed-ups over the published run. Null for a check.
+    plots: Value,
+}
 
-    let files = [("h200.json".to_owned(), parse(published)?), ("this run".to_owned(), parse(file)?)];
-    let suites = distinct(files[1].1.rows.iter().map(|row| row.suite.as_str()));
-    Ok(serde_json::json!(page::speedup_plots(&files, &suites)?))
+impl Review {
+    /// Both are result files.
+    pub fn new(file: &str, published: &str) -> Result<Self> {
+        let parse = |text: &str| store::parse(text).map_err(Error::invalid);
+        let results = parse(file)?;
+        let suites = distinct(results.rows.iter().map(|row| row.suite.as_str()));
+        let plot = || {
+            let runs = [("h200.json", &parse(published)?), ("this run", &results)];
+            page::speedup_plots(&runs.map(|(name, run)| (name.to_owned(), without_baselines(run))), &suites)
+        };
+        let plots = (results.preset != Preset::Check.to_string()).then(plot).transpose()?;
+        Ok(Self { snapshot: Snapshot::of(&results, suites)?, plots: json!(plots) })
+    }
+}
+
+/// Keeps each suite's last variant, which is the one that users run.
+fn without_baselines(results: &Results) -> Results {
+    let is_for_users = |row: &Row| {
+        SUITES.iter().any(|suite| suite.name == row.suite && suite.variants.last() == Some(&&*row.variant))
+    };
+    let mut results = results.clone();
+    results.rows.retain(is_for_users);
+    results
 }

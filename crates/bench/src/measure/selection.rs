@@ -9,6 +9,8 @@ use super::suite::{Dimension, Dimensions, Preset, Suite};
 const MOST_CASES: usize = 50_000;
 /// A name that is less like the user's than this is no help.
 const LEAST_LIKENESS: f64 = 0.7;
+/// Ends the error for a filter that matches nothing.
+pub(crate) const LIST_HINT: &str = "`--list` shows the cases";
 
 /// What the user asked for; an empty list means everything.
 #[derive(Clone, Debug, Default)]
@@ -81,7 +83,7 @@ impl Request {
             let stray = split_terms(filter).find(|term| !terms.contains(*term)).unwrap_or(filter);
             let hint = suggestion(stray, terms.iter().map(String::as_str));
             return Err(Error::invalid(format!(
-                "no case of the {preset} preset matches `{filter}`{hint} `--list` shows the cases"
+                "no case of the {preset} preset matches `{filter}`{hint} {LIST_HINT}"
             )));
         }
         selected.retain(|case| !case.variants.is_empty());
