@@ -37,11 +37,17 @@ export interface Block {
   table?: { columns: Column[] };
 }
 
+export interface Score {
+  blocks: Block[];
+  markdown: string;
+}
+
 export interface Snapshot {
   file: string;
   tally: string;
   failure: string | null;
   notes: string[];
+  score: Score | null;
   tables: { suite: string; blocks: Block[] }[];
 }
 

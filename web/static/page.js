@@ -15,6 +15,8 @@ const VERDICTS = { done: "Finished", stopped: "Stopped", failed: "Failed" };
 const start = find("start", HTMLButtonElement);
 const stop = find("stop", HTMLButtonElement);
 const download = find("download", HTMLButtonElement);
+const copy = find("copy", HTMLButtonElement);
+const copied = find("copied", HTMLElement);
 const progress = find("progress", HTMLProgressElement);
 const step = find("step", HTMLElement);
 const status = find("status", HTMLElement);
@@ -91,6 +93,8 @@ async function run(suites) {
 function show(snapshot) {
   shown = snapshot;
   download.disabled = false;
+  find("sharing", HTMLElement).hidden = !snapshot.score;
+  copied.textContent = "";
   results.showRows(snapshot);
 }
 
@@ -128,7 +132,7 @@ async function submit(event) {
   event.preventDefault();
   problem.replaceChildren();
   const suites = choices.chosenSuites();
-  if (suites.length === 0) {
+  if (suites.length === 0 && choices.read().preset !== "score") {
     return complain({ cause: "there is no case to run", advice: "Tick a suite, or change the sizes or the filter." });
   }
   // A survey would compete for the CPU.
@@ -147,6 +151,15 @@ download.addEventListener("click", () => {
   const href = URL.createObjectURL(new Blob([shown?.file ?? ""], { type: "application/json" }));
   make("a", { href, download: "wgsparse-results.json" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+});
+
+copy.addEventListener("click", async () => {
+  try {
+    await navigator.clipboard.writeText(shown?.score?.markdown ?? "");
+    copied.textContent = "Copied.";
+  } catch (error) {
+    copied.textContent = `The browser did not allow it (${error}).`;
+  }
 });
 
 find("adapter", HTMLElement).textContent = "Looking for an adapter…";

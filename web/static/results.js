@@ -1,9 +1,10 @@
-// Shows tables and plots. Their contents come from the same code as the command's.
+// Shows the score, tables and plots. Their contents come from the same code as the command's.
 
-/** @import { Column, Plot, Snapshot } from "./messages" */
+/** @import { Block, Column, Plot, Snapshot } from "./messages" */
 
 import { find, make } from "./dom.js";
 
+const score = find("score", HTMLElement);
 const tables = find("tables", HTMLElement);
 const plots = find("plots", HTMLElement);
 const notes = find("notes", HTMLElement);
@@ -13,12 +14,13 @@ const shown = new Map();
 
 export function clear() {
   shown.clear();
-  for (const part of [tables, plots, notes]) part.replaceChildren();
+  for (const part of [score, tables, plots, notes]) part.replaceChildren();
 }
 
 /** @param {Snapshot} snapshot */
 export function showRows(snapshot) {
   notes.replaceChildren(...items(snapshot.notes));
+  score.replaceChildren(...(snapshot.score?.blocks.flatMap(scorePart) ?? []));
   for (const { suite, blocks } of snapshot.tables) {
     // Only the insides are replaced, so that the focus and the scroll position stay.
     const { scroller, details } = shown.get(suite) ?? addSuite(suite);
@@ -30,14 +32,23 @@ export function showRows(snapshot) {
 /** @param {Plot[]} drawn */
 export function showPlots(drawn) {
   const explanation = drawn.length
-    ? "Each dot is one case: the H200's median time over this one's. The H200 ran natively on Vulkan, with its " +
-      "matrix units; a browser offers none."
-    : "No case of this run matches the stored H200 run, which has the full sizes.";
+    ? "Each dot is one case in the variant that users run: the H200's median time over this one's. The H200 ran " +
+      "natively on Vulkan, with its matrix units, which this page cannot use."
+    : "No case of this run matches the stored H200 run. For a comparison, run the score or the full benchmark.";
   const figures = drawn.map(({ name, svg }, place) => {
     const image = make("img", { alt: name, src: `data:image/svg+xml,${encodeURIComponent(svg)}` });
     return place === 0 ? scrolling(name, image) : image;
   });
   plots.replaceChildren(make("h3", {}, "Beside an H200"), make("p", {}, explanation), ...figures);
+}
+
+/**
+ * @param {Block} block
+ * @returns {HTMLElement[]}
+ */
+function scorePart({ heading, lines = [], table: grid }) {
+  if (heading) return [make("h3", {}, heading)];
+  return grid ? [scrolling("score", table(grid.columns))] : lines.map((line) => make("p", {}, line));
 }
 
 /** @param {string} suite */

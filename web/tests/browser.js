@@ -43,7 +43,7 @@ export async function visit({ prelude, width = 1200 }, use) {
     chromiumSandbox: false,
   });
   try {
-    const page = await browser.newPage({ viewport: { width, height: 800 } });
+    const page = await browser.newPage({ viewport: { width, height: 800 }, permissions: ["clipboard-read", "clipboard-write"] });
     const faults = [];
     page.setDefaultTimeout(120_000);
     page.on("pageerror", (error) => faults.push(error.message));
@@ -62,7 +62,7 @@ export async function visit({ prelude, width = 1200 }, use) {
   }
 }
 
-/** Chooses a preset and, unless all are wanted, some suites. */
+/** Chooses a preset of the suites and, unless all are wanted, some suites. */
 export async function choose(page, preset, suites) {
   await page.locator("#start:enabled").waitFor();
   await page.check(`[name=preset][value=${preset}]`);

@@ -1,6 +1,7 @@
 // Uses the page as a visitor would, on SwiftShader.
 
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
 import { choose, download, ending, visit } from "./browser.js";
@@ -30,6 +31,73 @@ async function assertChecks(page, filter, isChosen) {
   assert.match(report, /swiftshader/);
   return results;
 }
+
+async function storedScore() {
+  return JSON.parse(await readFile(new URL("../../crates/bench/src/score/h200.json", import.meta.url), "utf8"));
+}
+
+async function copiedScore(page) {
+  await page.getByRole("button", { name: "Copy as Markdown" }).click();
+  await page.getByText("Copied.").waitFor();
+  return page.evaluate(() => navigator.clipboard.readText());
+}
+
+test("Run with the defaults gives the score, which on a CPU has no ratios", () =>
+  visit({}, async (page) => {
+    await page.click("#start");
+    assert.match(await ending(page, 10 * MINUTE), /^Finished: 10 ok, 0 skipped/);
+    assert.equal(await page.textContent("#problem"), "");
+    assert.equal(await page.locator("#score tbody tr").count(), 10);
+    assert.match(await page.textContent("#score"), /swiftshader.*subgroup tier.*No score: this ran on the CPU/);
+    const markdown = await copiedScore(page);
+    assert.match(markdown, /^\| *dense *\|.*FLOP\/s/m);
+    assert.doesNotMatch(markdown, /vs H200/);
+    assert.equal((await download(page)).results.score.lines.length, 10);
+  }));
+
+test("a GPU's score has ratios to the H200, and names are shown as text", () =>
+  visit({ width: 360 }, async (page) => {
+    const results = await storedScore();
+    results.devices[0].name = "<b>half</b> as fast";
+    results.rows = results.rows.filter((row) => row.suite !== "model");
+    for (const { timing } of results.rows) {
+      timing.samples_ms = timing.samples_ms.map((ms) => 2 * ms);
+      for (const key in timing) if (/^(?!samples).*_ms$/.test(key)) timing[key] *= 2;
+    }
+    await page.evaluate((kept) => sessionStorage.setItem("wgsparse run", JSON.stringify(kept)), {
+      verdict: "Finished",
+      results,
+    });
+    await page.reload();
+    await ending(page);
+    assert.match(await page.textContent("#score"), /on <b>half<\/b> as fast.*Score: 0.500× an H200/);
+    assert.deepEqual(await page.locator("#score td:last-child").allTextContents(), Array(10).fill("0.500×"));
+    assert.match(await copiedScore(page), /vs H200.*Score: 0.500× an H200/s);
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  }));
+
+test("a GPU gets the H200's cases within its own limits, and no score for a wrong result", () => {
+  // SwiftShader would take very long over these sizes, so it poses as a GPU that computes nothing.
+  const prelude = () => {
+    Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+    GPUComputePassEncoder.prototype.dispatchWorkgroups = () => {};
+    const { createBindGroup } = GPUDevice.prototype;
+    GPUDevice.prototype.createBindGroup = function (descriptor) {
+      for (const { resource } of descriptor.entries) console.info(resource.size ?? resource.buffer.size);
+      return createBindGroup.call(this, descriptor);
+    };
+  };
+  return visit({ prelude }, async (page) => {
+    const bindingBytes = [];
+    page.on("console", (message) => bindingBytes.push(Number(message.text())));
+    await page.click("#start");
+    assert.match(await ending(page, 10 * MINUTE), / 1 wrong/);
+    assert.ok(bindingBytes.some((bytes) => bytes > 2 ** 27));
+    assert.equal(await page.textContent("#score"), "");
+    assert.ok(await page.isHidden("#copy"));
+    assert.deepEqual((await download(page)).results.rows[0].case, (await storedScore()).rows[0].case);
+  });
+});
 
 // SwiftShader compiles slowly, on one core for each browser, and keeps nothing. So each suite runs in one type.
 test("every suite's check passes, and the command reads the file", async () => {
@@ -99,7 +167,7 @@ test("a benchmark runs by keyboard at a phone's width, and is plotted beside the
       for (const key of keys) await page.keyboard.press(key);
     };
     await page.locator("#start:enabled").waitFor();
-    await press("Tab", "ArrowDown", "Tab", "Tab");
+    await press("Tab", "ArrowDown", "ArrowDown", "Tab", "Tab");
     await surveyed(page);
     for (const box of await page.getByRole("checkbox", { disabled: false }).all()) {
       await press("Tab");
