@@ -104,6 +104,8 @@ impl Context {
             let tries_matrices = context.tier() == Tier::Matrix;
             let context = before_probes(context).probed().await;
             match context.wait_async().await {
+                // The portable tier would hold a browser without subgroups to WebGPU's default limits.
+                Ok(()) if options.tier.is_none() && capabilities.compiles_in_browser => return Ok(context),
                 Ok(()) => return context.with_tier(options.tier.unwrap_or(context.tier())),
                 Err(loss) if tries_matrices => capabilities.fail_matrix_trial(loss),
                 Err(loss) => return Err(loss),
