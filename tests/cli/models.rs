@@ -184,7 +184,7 @@ fn on_a_terminal_a_conversation_keeps_its_cache() {
 
 #[test]
 fn the_suite_reports_tokens_experts_and_kernels_for_a_users_model() {
-    let (sandbox, flags) = (Sandbox::new(), "--tokens 6 --depth 3 --dtype f32 --samples 2");
+    let (sandbox, flags) = (Sandbox::new(), "--tokens 6 --depth 3 --dtype f32 --samples 2 --verbose");
     let table = sandbox.exits(0, &format!("bench model --model {DATA}/models/mixtral {flags}")).stdout;
     for part in ["prefill", "decode", "tokens/s", "copy", "distinct experts a layer: ", "decode attention"] {
         assert!(table.contains(part), "{table} lacks {part}");

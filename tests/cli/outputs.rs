@@ -150,7 +150,7 @@ fn two_tunings_at_once_both_store_their_choices() {
 
 #[test]
 fn a_full_stdout_that_does_not_block_is_waited_for() {
-    for (flags, expected) in [("", "same bits"), ("--json /dev/stdout", "\"complete\":true")] {
+    for (flags, expected) in [("--verbose", "same bits"), ("--json /dev/stdout", "\"complete\":true")] {
         let (mut reader, mut writer) = UnixStream::pair().unwrap();
         writer.set_nonblocking(true).unwrap();
         while writer.write(&[b' '; 1024]).is_ok() {}

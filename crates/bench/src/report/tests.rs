@@ -109,7 +109,10 @@ fn bench_opens_with_a_line_a_suite_and_says_each_constant_once() {
     ] {
         assert_line(&text, line);
     }
-    assert_eq!(["matrix", "=bf16", "3 to 9", "stages"].map(|part| text.matches(part).count()), [1, 1, 1, 0]);
+    assert_eq!(
+        ["matrix", "[2] skipped", "3 to 9", "stages"].map(|part| text.matches(part).count()),
+        [1, 1, 1, 0]
+    );
     let verbose = table::render(&grouped(), true, 200);
     assert_line(&verbose, "8 auto ok ~1.00 ms 4.00× 2.00× 2.00 1.00 50% math 1.00 ms 1.00 ms 1.5e-3 [4,5,6]");
     assert_line(&verbose, "[6] stages: map 250 µs (25%), gemm 750 µs (75%)");

@@ -4,6 +4,7 @@
 
 mod further;
 mod models;
+mod score;
 mod tables;
 
 use std::fs;
@@ -18,15 +19,10 @@ use further::Further;
 use tables::{Figures, HEADLINES};
 
 const FILES: [&str; 2] = ["results/h200.json", "results/h200-pytorch.json"];
-/// The peers of the cases that the second of those lacks.
-const MORE_PEERS: [&str; 3] = [
-    "results/h200-peers-gradients.json",
-    "results/h200-peers-linear.json",
-    "results/h200-peers-short-attention.json",
-];
-/// Runs on the same model of GPU, of cases and tiers that the full preset lacks.
+/// Runs on the same GPU, of cases and tiers that the full preset lacks.
 const FURTHER: &str = "results/further";
-const PAGES: [&str; 2] = ["README.md", "docs/performance.md"];
+/// Each with a table that it must have.
+const PAGES: [[&str; 2]; 2] = [["README.md", "overview"], ["docs/performance.md", "headlines"]];
 const PLOT: &str = "docs/speed-up.svg";
 /// A table stands between `<!-- generated: RECIPE -->` and this.
 const END: &str = "<!-- end -->";
@@ -36,12 +32,7 @@ fn path(name: &str) -> PathBuf {
 }
 
 fn load() -> [(String, Results); 2] {
-    let [ours, mut peers] = FILES.map(|name| (name.to_owned(), store::load(&path(name)).unwrap()));
-    for more in MORE_PEERS.map(|name| store::load(&path(name)).unwrap()) {
-        assert!(more.complete && more.devices[0].name == peers.1.devices[0].name, "{:?}", more.command);
-        peers.1.rows.extend(more.rows);
-    }
-    [ours, peers]
+    FILES.map(|name| (name.to_owned(), store::load(&path(name)).unwrap()))
 }
 
 fn load_further() -> Vec<Results> {
@@ -57,13 +48,16 @@ fn fill(page: &str, figures: &Figures, further: &Further) -> String {
     let opening = parts.next().unwrap().to_owned();
     parts.fold(opening, |text, part| {
         let (recipe, rest) = part.split_once(" -->").unwrap();
-        let grid = match recipe {
-            "portable" => further.portable(),
-            "models" => models::table(),
-            "other cases" => further.other_cases(),
-            _ => figures.table(recipe),
+        let shown = |grid| markdown::render_blocks(&[Block::Table(grid)]);
+        let table = match recipe {
+            "score" => score::output(),
+            "compile times" => shown(score::compile_times()),
+            "overview" => shown(figures.overview(&models::load())),
+            "portable" => shown(further.portable()),
+            "models" => shown(models::table()),
+            "other cases" => shown(further.other_cases()),
+            _ => shown(figures.table(recipe)),
         };
-        let table = markdown::render_blocks(&[Block::Table(grid)]);
         format!("{text}{START}{recipe} -->\n\n{table}\n{END}{}", rest.split_once(END).unwrap().1)
     })
 }
@@ -85,9 +79,9 @@ fn assert_current(name: &str, make: impl FnOnce(&str) -> String) {
 fn the_tables_are_those_of_the_stored_results() {
     let (files, runs) = (load(), load_further());
     let (figures, further) = (Figures::new(&files), Further::new(&files, &runs));
-    for page in PAGES {
+    for [page, recipe] in PAGES {
         assert_current(page, |text| {
-            assert!(text.contains("<!-- generated: headlines -->"), "{page} has no headlines");
+            assert!(text.contains(&format!("<!-- generated: {recipe} -->")), "{page} has no {recipe}");
             fill(text, &figures, &further)
         });
     }
@@ -114,10 +108,12 @@ fn the_headlines_hold_every_case_of_whole_runs_once() {
 }
 
 #[test]
-fn the_further_runs_are_whole_and_from_the_same_gpu() {
+fn the_other_runs_are_whole_and_from_the_same_gpu() {
     let [(_, main), _] = load();
     let identity = |run: &Results| (run.devices[0].name.clone(), run.devices[0].driver.clone());
-    for run in load_further() {
+    let others = ["h200-check", "h200-model", "h200-model-portable", "h200-score-again"];
+    let others = others.map(|name| store::load(&path(&format!("results/{name}.json"))).unwrap());
+    for run in load_further().into_iter().chain(others) {
         assert_eq!(identity(&run), identity(&main));
         assert!(run.complete && run.rows.iter().all(|row| row.status == Status::Ok), "{:?}", run.command);
     }

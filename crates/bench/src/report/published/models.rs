@@ -1,7 +1,7 @@
 //! The table of whole models beside llama.cpp.
 
 use super::path;
-use crate::measure::results::{Row, Status};
+use crate::measure::results::{Results, Row, Status};
 use crate::report::document::Grid;
 use crate::report::numbers::{factor, percent};
 use crate::report::store;
@@ -9,8 +9,12 @@ use crate::report::store;
 /// Ours on the best tier and on the portable one, and the peer's.
 const FILES: [&str; 3] = ["h200-model.json", "h200-model-portable.json", "h200-model-llama-cpp.json"];
 
+pub(super) fn load() -> [Results; 3] {
+    FILES.map(|name| store::load(&path(&format!("results/{name}"))).unwrap())
+}
+
 pub(super) fn table() -> Grid {
-    let runs @ [best, _, peer] = &FILES.map(|name| store::load(&path(&format!("results/{name}"))).unwrap());
+    let runs @ [best, _, peer] = &load();
     for run in runs {
         assert!(run.complete && run.rows.iter().all(|row| row.status == Status::Ok), "{:?}", run.command);
         assert_eq!(run.devices[0].name, best.devices[0].name);

@@ -39,6 +39,20 @@ pub const HEADLINES: &[(&str, &str)] = &[
     ("sigma schedule, 1,000,000 steps", "sigma steps=1000000"),
 ];
 
+/// The README's rows, of a whole model and then of operators.
+const MODEL_OVERVIEW: [(&str, &str); 2] = [
+    ("Qwen3-30B-A3B in Q4_K_M, reading a prompt", "model phase=prefill"),
+    ("Qwen3-30B-A3B in Q4_K_M, decoding", "model phase=decode"),
+];
+const OVERVIEW: [(&str, &str); 6] = [
+    ("CSR products and softmax", "csr"),
+    ("MoE layer, in bf16 and quantized", "moe"),
+    ("block-sparse products and softmax", "blocksparse"),
+    ("grouped GEMM and its gradients", "grouped-gemm"),
+    ("attention and its gradients", "attention"),
+    ("dense product", "dense"),
+];
+
 /// A case leaves out the family of a plain layer.
 fn value_of<'a>(row: &'a Row, key: &str) -> &'a str {
     row.case.get(key).map_or("plain", String::as_str)
@@ -74,6 +88,7 @@ fn peer_name(row: &Row) -> &str {
         "triton" => "Triton",
         "cpu-upload" => "CPU and copy",
         "dense" => "dense PyTorch",
+        "llama-bench" => "llama.cpp",
         variant => variant,
     }
 }
@@ -132,6 +147,18 @@ impl<'a> Figures<'a> {
         }
     }
 
+    pub fn overview(&self, [ours, _, peer]: &[Results; 3]) -> Grid {
+        let speedups = over_fastest_peer(&Vec::from_iter(&ours.rows), &Vec::from_iter(&peer.rows));
+        let of_model = |(title, cases): (&str, &str)| {
+            (
+                title.to_owned(),
+                speedups.iter().copied().filter(|speedup| is_among(speedup.row, cases)).collect(),
+            )
+        };
+        let of_operator = |(title, cases): (&str, &str)| (title.to_owned(), self.select(cases));
+        Self::tally_rows(MODEL_OVERVIEW.map(of_model).into_iter().chain(OVERVIEW.map(of_operator)).collect())
+    }
+
     fn tallies(&self, selections: &[(&str, &str)]) -> Grid {
         Self::tally_rows(
             selections.iter().map(|&(title, cases)| (title.to_owned(), self.select(cases))).collect(),
@@ -148,7 +175,7 @@ impl<'a> Figures<'a> {
         grid.text("workload", &rows, |row| Some(row.0.clone()));
         grid.text("fastest peer", &rows, |row| {
             let peers: BTreeSet<_> = row.1.iter().map(|speedup| peer_name(speedup.baseline)).collect();
-            Some(join_present(peers, " or "))
+            Some(join_present(peers, ", "))
         });
         let tallies: Vec<Tally> = rows.iter().map(|row| Tally::of(&row.1)).collect();
         grid.numbers("speed-up", &tallies, |tally| Some(factor(tally.mean)));
