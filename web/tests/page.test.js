@@ -211,7 +211,7 @@ test("a run shows rows as they come, and keeps them through double clicks, a rel
     const before = await shown();
     await page.reload();
     assert.deepEqual(await shown(), before);
-    await page.goto(new URL("style.css", page.url()).href);
+    await page.goto("about:blank");
     await page.goBack();
     assert.deepEqual(await shown(), before);
 
