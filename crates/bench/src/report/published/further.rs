@@ -14,7 +14,7 @@ const PORTABLE: &[[&str; 3]] = &[
     ["attention, decoding 2 sequences", "attention queries=1", "fused"],
     ["CSR in f16, pruned-98 and band", "csr", "csr"],
     ["block-sparse softmax in f16, 4096, random blocks of 32", "blocksparse op=softmax", "blocksparse"],
-    ["block-sparse products, the same", "blocksparse op=sdd,dsd,dds", "blocksparse"],
+    ["block-sparse products in f16, 4096, random blocks of 32", "blocksparse op=sdd,dsd,dds", "blocksparse"],
     ["MoE layer in every format, 512 tokens", "moe tokens=512", "moe"],
     ["grouped GEMM, 128 uniform experts, 512 tokens", "grouped-gemm", "auto"],
     ["sparse FFN, even, forward", "ffn", "sparse"],
@@ -24,16 +24,16 @@ const PORTABLE: &[[&str; 3]] = &[
 
 /// A title, its case, and the case that it is set beside.
 const OTHER_CASES: &[[&str; 3]] = &[
-    ["dense in bf16: 1000 for 1024", "dense size=1000", "dense size=1024 dtype=bf16"],
-    ["dense in bf16: 4000 for 4096", "dense size=4000", "dense size=4096 dtype=bf16"],
-    ["dense in bf16: 4099 for 4096", "dense size=4099", "dense size=4096 dtype=bf16"],
+    ["dense in bf16: 1000 in place of 1024", "dense size=1000", "dense size=1024 dtype=bf16"],
+    ["dense in bf16: 4000 in place of 4096", "dense size=4000", "dense size=4096 dtype=bf16"],
+    ["dense in bf16: 4099 in place of 4096", "dense size=4099", "dense size=4096 dtype=bf16"],
     [
-        "grouped GEMM, 4000 × 7000: 500 tokens for 512",
+        "grouped GEMM, 4000 × 7000: 500 tokens in place of 512",
         "grouped-gemm tokens=500",
         "grouped-gemm tokens=512 experts=128 distribution=uniform",
     ],
     [
-        "grouped GEMM, 4000 × 7000: 4000 tokens for 4096",
+        "grouped GEMM, 4000 × 7000: 4000 tokens in place of 4096",
         "grouped-gemm tokens=4000",
         "grouped-gemm tokens=4096 experts=128 distribution=uniform layout=nt",
     ],
@@ -43,18 +43,22 @@ const OTHER_CASES: &[[&str; 3]] = &[
         "moe d=2048 top-k=8 family=plain weights=plain tokens=1",
     ],
     [
-        "MoE layer, 2000 × 760: 500 tokens for 512",
+        "MoE layer, 2000 × 760: 500 tokens in place of 512",
         "moe d=2000 tokens=500",
         "moe d=2048 top-k=8 family=plain weights=plain tokens=512",
     ],
     [
-        "sparse FFN: 65000 × 504 for 65536 × 512",
+        "sparse FFN: 65000 × 504 in place of 65536 × 512",
         "ffn d=504",
         "ffn d=512 dtype=bf16 routing=even pass=forward",
     ],
-    ["sparse GELU: 2000 × 16001 for 2048 × 16384", "gelu-sparse d=16001", "gelu-sparse d=16384 tokens=2048"],
     [
-        "causal attention: 8003 for 8192",
+        "sparse GELU: 2000 × 16001 in place of 2048 × 16384",
+        "gelu-sparse d=16001",
+        "gelu-sparse d=16384 tokens=2048",
+    ],
+    [
+        "causal attention: 8003 in place of 8192",
         "attention keys=8003",
         "attention queries=8192 mask=causal pass=forward",
     ],
@@ -64,38 +68,46 @@ const OTHER_CASES: &[[&str; 3]] = &[
         "attention mask=causal pass=forward-backward values=plain",
     ],
     [
-        "attention in a window, the same",
+        "attention in a window, forward and backward: keys and values with a mean",
         "attention mask=window values=mean",
         "attention mask=window pass=forward-backward values=plain",
     ],
     [
-        "sdd in f16, random blocks of 32: 4000 for 4096",
+        "sdd in f16, random blocks of 32: 4000 in place of 4096",
         "blocksparse op=sdd size=4000",
         "blocksparse op=sdd size=4096 block=32 dtype=f16 layout=random",
     ],
     [
-        "dsd, the same",
+        "dsd in f16, random blocks of 32: 4000 in place of 4096",
         "blocksparse op=dsd size=4000",
         "blocksparse op=dsd size=4096 block=32 dtype=f16 layout=random",
     ],
     [
-        "dds, the same",
+        "dds in f16, random blocks of 32: 4000 in place of 4096",
         "blocksparse op=dds size=4000",
         "blocksparse op=dds size=4096 block=32 dtype=f16 layout=random",
     ],
     [
-        "sddmm in f16, band: k of 250 for 256",
+        "sddmm in f16, band: k of 250 in place of 256",
         "csr op=sddmm k=250",
         "csr op=sddmm k=256 dtype=f16 pattern=band",
     ],
-    ["spmm, the same", "csr op=spmm k=250", "csr op=spmm k=256 dtype=f16 pattern=band"],
-    ["sparse FFN: f16 for bf16", "ffn dtype=f16", "ffn d=512 dtype=bf16 routing=even pass=forward"],
     [
-        "DeepSeek-V3's router and shared expert for 9 plain choices, 1 token",
+        "spmm in f16, band: k of 250 in place of 256",
+        "csr op=spmm k=250",
+        "csr op=spmm k=256 dtype=f16 pattern=band",
+    ],
+    ["sparse FFN: f16 in place of bf16", "ffn dtype=f16", "ffn d=512 dtype=bf16 routing=even pass=forward"],
+    [
+        "DeepSeek-V3's router and shared expert in place of 9 plain choices, 1 token",
         "moe family=deepseek_v3 tokens=1",
         "moe top-k=9 tokens=1",
     ],
-    ["the same, 512 tokens", "moe family=deepseek_v3 tokens=512", "moe top-k=9 tokens=512"],
+    [
+        "DeepSeek-V3's router and shared expert in place of 9 plain choices, 512 tokens",
+        "moe family=deepseek_v3 tokens=512",
+        "moe top-k=9 tokens=512",
+    ],
 ];
 
 pub struct Further<'a> {
