@@ -57,9 +57,8 @@ pub(super) fn run(
         [_, true] => print(&score.to_markdown())?,
         _ => print_table(&score.to_table(terminal_width()), &[&json, &markdown])?,
     }
-    let is_on_adapter = results.devices[0].kind != "host";
-    for row in results.rows.iter().filter(|row| row.status == Status::Skipped && is_on_adapter) {
-        note(&format!("{} was skipped: {}", row.suite, row.reason.as_deref().unwrap_or_default()));
+    if results.devices[0].kind != "host" {
+        score.skips().for_each(|skip| note(&skip));
     }
     Ok(match (stop, results.first_failure()) {
         (Some(error), _) => complain(&error, Outcome::Error),

@@ -53,7 +53,7 @@ impl Snapshot {
         let mut notes = device.notes.clone();
         let (file, tables) = match &score {
             Some(score) => {
-                notes.extend(results.rows.iter().filter_map(describe_skip));
+                notes.extend(score.skips());
                 (serde_json::to_string_pretty(&score.to_file()), Vec::new())
             }
             None => (serde_json::to_string_pretty(results), suites.into_iter().map(table).collect()),
@@ -68,11 +68,6 @@ impl Snapshot {
             tables,
         })
     }
-}
-
-fn describe_skip(row: &Row) -> Option<String> {
-    let reason = row.reason.as_ref().filter(|_| row.status == Status::Skipped)?;
-    Some(format!("{} was skipped: {reason}", row.suite))
 }
 
 /// All that there is to show of a run that has ended.

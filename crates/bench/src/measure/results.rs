@@ -51,8 +51,7 @@ impl Results {
     pub fn first_failure(&self) -> Option<(Status, String)> {
         let first = |status| self.rows.iter().find(|row| row.status == status);
         let row = first(Status::Wrong).or(first(Status::Error))?;
-        let (case, reason) = (Dimensions(row.case.clone()), row.reason.as_deref().unwrap_or_default());
-        Some((row.status, format!("{} {case}, variant {}: {reason}", row.suite, row.variant)))
+        Some((row.status, row.describe_failure()))
     }
 
     /// The count of rows of each status, in words.
@@ -80,6 +79,13 @@ pub struct Device {
     /// Why a tier was not used, or a peak not measured.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+impl Device {
+    /// Whether it is a software adapter or the CPU references.
+    pub fn is_cpu(&self) -> bool {
+        matches!(&self.kind[..], "software" | "host")
+    }
 }
 
 /// A case's dimensions by flag name.
@@ -116,6 +122,12 @@ pub struct Row {
 }
 
 impl Row {
+    /// Which row this is, and why it is not ok.
+    pub fn describe_failure(&self) -> String {
+        let (case, reason) = (Dimensions(self.case.clone()), self.reason.as_deref().unwrap_or_default());
+        format!("{} {case}, variant {}: {reason}", self.suite, self.variant)
+    }
+
     /// The timing, if the result was right and a sample was kept.
     pub fn timed(&self) -> Option<&Timing> {
         self.timing.as_ref().filter(|timing| {

@@ -1,6 +1,13 @@
-//! Summaries of timing samples.
+//! Summaries of timing samples, and of their ratios.
 
 use super::results::Summary;
+
+/// NaN when there are no ratios.
+pub fn geometric_mean(ratios: impl IntoIterator<Item = f64>) -> f64 {
+    let (sum, count) =
+        ratios.into_iter().fold((0.0, 0.0), |(sum, count), ratio| (sum + ratio.ln(), count + 1.0));
+    (sum / count).exp()
+}
 
 /// All zeros when there are no samples.
 pub fn summarize(samples_ms: &[f64]) -> Summary {

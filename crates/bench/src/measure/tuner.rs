@@ -12,6 +12,7 @@ use super::footprint::check_fit;
 use super::results::Mode;
 use super::sampler::{Sampler, Sampling};
 use super::selection::Selected;
+use super::statistics::geometric_mean;
 use super::suite::{Job, Prepare, Trial};
 
 /// Candidates that are built and timed together; each holds its own scratch memory.
@@ -33,10 +34,9 @@ impl Standings {
     /// The candidates that passed every case, fastest first, with their mean and their speed-up in each case.
     pub fn ranking(&self) -> Vec<(&str, f64, &[f64])> {
         let complete = self.speedups.iter().filter(|(_, speedups)| speedups.len() == self.built_in_ms.len());
-        let mean =
-            |speedups: &[f64]| (speedups.iter().map(|s| s.ln()).sum::<f64>() / speedups.len() as f64).exp();
-        let mut ranking: Vec<_> =
-            complete.map(|(name, speedups)| (name.as_str(), mean(speedups), &speedups[..])).collect();
+        let mut ranking: Vec<_> = complete
+            .map(|(name, speedups)| (name.as_str(), geometric_mean(speedups.iter().copied()), &speedups[..]))
+            .collect();
         ranking.sort_by(|a, b| b.1.total_cmp(&a.1));
         ranking
     }

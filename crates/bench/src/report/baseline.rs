@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use super::cases::group_by;
 use super::compare::pairing::pair_rows;
 use crate::measure::results::Row;
+use crate::measure::statistics::geometric_mean;
 
 #[derive(Clone, Copy)]
 pub struct Speedup<'a> {
@@ -81,7 +82,7 @@ impl Tally {
         Self {
             cases: speedups.len(),
             won: factors().filter(|&factor| factor > 1.0).count(),
-            mean: (factors().map(f64::ln).sum::<f64>() / speedups.len() as f64).exp(),
+            mean: geometric_mean(factors()),
             worst: factors().fold(f64::INFINITY, f64::min),
             best: factors().fold(0.0, f64::max),
         }

@@ -5,12 +5,13 @@ use super::cases::{Dimensions, describe, distinct, group_by, join_present};
 use super::compare::DEFAULT_THRESHOLD;
 use super::numbers::{factor, percent};
 use super::run::Run;
+use crate::measure::statistics::geometric_mean;
 
 /// One run's speed over another's.
 pub struct Headline<'a> {
     /// Whether the speed-ups are those of the old run, because the new one is a peer's.
     pub is_of_old: bool,
-    pub is_over_peers: bool,
+    is_over_peers: bool,
     suites: Vec<(&'a str, Vec<Speedup<'a>>)>,
 }
 
@@ -35,7 +36,7 @@ impl<'a> Headline<'a> {
 
     /// Each suite counts alike, however many cases it has.
     pub fn mean(&self) -> f64 {
-        (self.means().map(|(_, mean)| mean.ln()).sum::<f64>() / self.suites.len() as f64).exp()
+        geometric_mean(self.means().map(|(_, mean)| mean))
     }
 
     /// `names` are those of the old run and the new. A difference that noise could explain only "looks" so.

@@ -48,12 +48,13 @@ impl Page {
         let rows = runs.iter().flat_map(|run| &run.rows);
         let suites = distinct(rows.map(|row| row.suite.as_str()));
         let rooflines = (0..runs.len()).filter_map(|place| plot::roofline(&runs, place, &key).transpose());
+        let pairs = pairs(&runs);
         let suite = |name: &&str| Suite::new(name, &runs, &key, &speedups);
         Ok(Self {
-            headlines: headlines(files),
+            headlines: describe_pairs(&runs, &pairs),
             devices: side_by_side::devices(&runs),
             speedup: speedups.overview()?,
-            differences: differences(&runs),
+            differences: differences(&pairs),
             suites: suites.iter().map(suite).collect::<Result<_>>()?,
             rooflines: rooflines.collect::<Result<_>>()?,
             accuracy: side_by_side::accuracy(&runs),
@@ -126,8 +127,11 @@ pub fn speedup_plots(files: &[(String, Results)], suites: &[&str]) -> Result<Vec
     Ok(plots)
 }
 
-/// Each run against the first before it that shares a row with it, with their places. A peer is always the baseline.
-fn pairs<'a>(runs: &[Run<'a>]) -> Vec<([usize; 2], DevicePair<'a>)> {
+/// The places of an old run and a new one, and their comparison.
+type Pair<'a> = ([usize; 2], DevicePair<'a>);
+
+/// Each run against the first before it that shares a row with it. A peer is always the baseline.
+fn pairs<'a>(runs: &[Run<'a>]) -> Vec<Pair<'a>> {
     let pair = |earlier, later| {
         let mut places: [usize; 2] = [earlier, later];
         places.sort_by_key(|&place| !runs[place].is_peer());
@@ -140,15 +144,19 @@ fn pairs<'a>(runs: &[Run<'a>]) -> Vec<([usize; 2], DevicePair<'a>)> {
 /// Which run is faster, by how much and where, for each pair of the files' runs.
 pub fn headlines(files: &[(String, Results)]) -> Vec<String> {
     let runs = runs_of(files);
+    describe_pairs(&runs, &pairs(&runs))
+}
+
+fn describe_pairs(runs: &[Run], pairs: &[Pair]) -> Vec<String> {
     let name = |place: usize| {
         format!("run {} ({}, {})", side_by_side::letter(place), runs[place].device.name, runs[place].file)
     };
-    pairs(&runs).iter().flat_map(|([old, new], pair)| pair.headline([&name(*old), &name(*new)])).collect()
+    pairs.iter().flat_map(|([old, new], pair)| pair.headline([&name(*old), &name(*new)])).collect()
 }
 
-fn differences(runs: &[Run]) -> Vec<Block> {
+fn differences(pairs: &[Pair]) -> Vec<Block> {
     let mut blocks = Vec::new();
-    for (places, pair) in pairs(runs) {
+    for (places, pair) in pairs {
         let [old, new] = places.map(side_by_side::letter);
         blocks.push(Block::Heading(format!("{new} against {old}")));
         blocks.extend(pair.summary());

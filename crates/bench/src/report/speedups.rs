@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::document::Grid;
 use super::numbers::factor;
 use crate::measure::results::{Row, Summary};
+use crate::measure::statistics::geometric_mean;
 
 /// The variants that a suite's others are measured against.
 fn baselines(suite: &str) -> &'static [&'static str] {
@@ -27,10 +28,8 @@ pub fn mean_over_baseline(suite: &str, variant: &str, rows: &[&Row]) -> Option<(
             .filter_map(|row| Some((&row.case, row.median_ms()?)))
     };
     let bases: HashMap<_, _> = medians(baseline).collect();
-    let logarithms: Vec<f64> =
-        medians(variant).filter_map(|(case, ms)| Some((bases.get(case)? / ms).ln())).collect();
-    (!logarithms.is_empty())
-        .then(|| ((logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp(), baseline))
+    let speedups: Vec<f64> = medians(variant).filter_map(|(case, ms)| Some(bases.get(case)? / ms)).collect();
+    (!speedups.is_empty()).then(|| (geometric_mean(speedups), baseline))
 }
 
 /// Adds the speed-up columns for the rows of one suite on one device.

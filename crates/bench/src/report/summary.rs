@@ -1,6 +1,6 @@
 //! What opens the output of `bench` and `check`: a line for each suite, and then whatever did not pass.
 
-use super::cases::{describe, describe_device, distinct, group_by, join_present};
+use super::cases::{describe_device, distinct, group_by, join_present};
 use super::document::{Block, Grid};
 use super::{numbers, speedups};
 use crate::measure::results::{Device, Results, Row, Status};
@@ -101,11 +101,7 @@ fn timed(suites: &Suites) -> Grid {
 
 /// Every row that is wrong or failed, and for each suite the first of those that were skipped.
 fn problems(suites: &Suites) -> Vec<String> {
-    let line = |row: &Row| {
-        let (case, reason) =
-            (describe(&row.case, row.case.keys()), row.reason.as_deref().unwrap_or_default());
-        format!("{}: {} {case}, variant {}: {reason}", row.status, row.suite, row.variant)
-    };
+    let line = |row: &Row| format!("{}: {}", row.status, row.describe_failure());
     let mut lines = Vec::new();
     for (_, rows) in suites {
         let (skipped, failed): (Vec<&Row>, _) =

@@ -7,7 +7,8 @@ mod tests;
 use serde::Serialize;
 use wgsparse_gpu::{Error, Result};
 
-use crate::measure::results::{Device, Results, Row};
+use crate::measure::results::{Device, Results, Row, Status};
+use crate::measure::statistics::geometric_mean;
 use crate::report::document::{Block, Grid};
 use crate::report::summary::describe_peaks;
 use crate::report::{markdown, numbers, store, table};
@@ -54,13 +55,9 @@ pub struct ScoreFile<'a> {
     score: &'a Score<'a>,
 }
 
-fn is_cpu(device: &Device) -> bool {
-    matches!(&device.kind[..], "software" | "host")
-}
-
 impl Line {
     fn score<'a>(&self, results: &'a Results, device: &Device, h200: &Results) -> Option<Scored<'a>> {
-        let case = self.case(is_cpu(device));
+        let case = self.case(device.is_cpu());
         let is_own = |row: &&Row| row.suite == self.suite && row.case == case;
         let row = results.rows.iter().find(is_own)?;
         let steps = || Some(row.case.get("steps")?.parse::<f64>().ok()? / row.median_ms()? / 1e3);
@@ -72,7 +69,7 @@ impl Line {
         };
         let stored = h200.rows.iter().find(is_own).and_then(Row::median_ms);
         let ratio_to_h200 = stored.zip(row.median_ms()).map(|(stored, own)| stored / own);
-        let title = self.title(is_cpu(device));
+        let title = self.title(device.is_cpu());
         Some(Scored { suite: self.suite, title, rate, unit, share_of_peak, ratio_to_h200, row })
     }
 }
@@ -83,9 +80,8 @@ impl<'a> Score<'a> {
         let h200 = store::parse(H200).map_err(Error::invalid)?;
         let device = results.devices.first().ok_or_else(|| Error::invalid("the results have no device"))?;
         let lines: Vec<_> = LINES.iter().filter_map(|line| line.score(results, device, &h200)).collect();
-        let logarithms: Vec<f64> = lines.iter().filter_map(|line| Some(line.ratio_to_h200?.ln())).collect();
-        let geometric_mean = (!logarithms.is_empty())
-            .then(|| (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp());
+        let ratios: Vec<f64> = lines.iter().filter_map(|line| line.ratio_to_h200).collect();
+        let geometric_mean = (!ratios.is_empty()).then(|| geometric_mean(ratios));
         Ok(Self { lines, geometric_mean, results, device })
     }
 
@@ -130,11 +126,19 @@ impl<'a> Score<'a> {
             Some(mean) => {
                 format!("Score: {mean} an H200, the geometric mean of {counted} of the {} cases", LINES.len())
             }
-            None if is_cpu(self.device) => {
+            None if self.device.is_cpu() => {
                 "No score: this ran on the CPU, with smaller cases than a GPU gets.".into()
             }
             None => "No score: no case has been timed.".into(),
         }
+    }
+
+    /// Why each line that was skipped has no rate.
+    pub fn skips(&self) -> impl Iterator<Item = String> {
+        let skipped = self.lines.iter().filter(|line| line.row.status == Status::Skipped);
+        skipped.map(|line| {
+            format!("{} was skipped: {}", line.suite, line.row.reason.as_deref().unwrap_or_default())
+        })
     }
 
     pub fn to_table(&self, width: usize) -> String {

@@ -68,10 +68,9 @@ impl Clock {
 
     fn of(device: &Device, timings: &[&Timing]) -> Self {
         let spreads: Vec<f64> = timings.iter().copied().filter_map(spread).collect();
-        match device.kind.as_str() {
-            "software" | "host" => Self::SHARED_CPU,
-            _ if timings.iter().all(|timing| timing.mode != Mode::Wall) => Self::TIMESTAMPS,
-            _ if summarize(&spreads).median_ms <= MOST_GPU_BOUND_SPREAD => Self::GPU_BOUND_WALL,
+        match device.is_cpu() {
+            false if timings.iter().all(|timing| timing.mode != Mode::Wall) => Self::TIMESTAMPS,
+            false if summarize(&spreads).median_ms <= MOST_GPU_BOUND_SPREAD => Self::GPU_BOUND_WALL,
             _ => Self::SHARED_CPU,
         }
     }
